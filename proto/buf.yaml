@@ -1,0 +1,11 @@
+version: v2
+lint:
+  use: [STANDARD, COMMENT_RPC, COMMENT_SERVICE, COMMENT_ENUM]
+  # The services are named for what they hold: Sandboxes, Processes, Files.
+  except: [SERVICE_SUFFIX]
+  # Exec and Attach stream one event type.
+  ignore_only:
+    RPC_REQUEST_RESPONSE_UNIQUE: [sandgate/v1/processes.proto]
+    RPC_RESPONSE_STANDARD_NAME: [sandgate/v1/processes.proto]
+breaking:
+  use: [FILE]

@@ -1,0 +1,27 @@
+use std::{env, error::Error, fs, path::PathBuf};
+
+const PUBLIC: [&str; 5] = [
+    "sandgate/v1/access.proto",
+    "sandgate/v1/files.proto",
+    "sandgate/v1/network.proto",
+    "sandgate/v1/processes.proto",
+    "sandgate/v1/sandboxes.proto",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=sandgate");
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+
+    let mut compiler = protox::Compiler::new(["."])?;
+    compiler.include_imports(true).include_source_info(true).open_files(PUBLIC)?;
+    // Encoded by protox, since prost's own descriptor types would drop the capability option.
+    fs::write(out_dir.join("descriptor.bin"), compiler.encode_file_descriptor_set())?;
+
+    compiler.open_file("sandgate/guest/v1/guest.proto")?;
+    tonic_prost_build::configure()
+        .build_transport(false)
+        .bytes(".")
+        .btree_map(".")
+        .compile_fds(compiler.file_descriptor_set())?;
+    Ok(())
+}

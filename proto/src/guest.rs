@@ -1,0 +1,29 @@
+//! What controller and guest agree on. Released values never change: a controller meets old guests.
+
+#[allow(clippy::all)]
+mod generated {
+    tonic::include_proto!("sandgate.guest.v1");
+}
+pub use generated::*;
+
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// Holds the [`GuestConfig`].
+pub const CONFIG_VARIABLE: &str = "SANDGATE_GUEST";
+
+/// The guest's first bytes on a link. They tell it apart from an engine's error text.
+pub const GREETING: &[u8; 8] = b"sandgate";
+
+pub const SECRET_BYTES: usize = 32;
+
+/// Sent from outside the sandbox, this makes the guest stop with [`exit_code::DISK_LIMIT`].
+pub const DISK_LIMIT_SIGNAL: &str = "SIGUSR1";
+
+/// The guest's exit code tells a later controller why the sandbox stopped.
+pub mod exit_code {
+    pub const REQUESTED: i32 = 0;
+    pub const EXPIRED: i32 = 80;
+    pub const IDLE: i32 = 81;
+    pub const DISK_LIMIT: i32 = 82;
+    pub const FAILED: i32 = 83;
+}

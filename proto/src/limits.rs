@@ -1,0 +1,22 @@
+//! The sizes that guest, controller and clients must agree on.
+
+const MIB: usize = 1 << 20;
+
+/// The data in one message of a stream.
+pub const CHUNK_BYTES: usize = 256 << 10;
+
+/// One request: a command with its input, or an edit that quotes a whole file.
+pub const MAX_REQUEST_BYTES: usize = 16 * MIB;
+
+/// One response. It is what every gRPC client accepts by default.
+pub const MAX_RESPONSE_BYTES: usize = 4 * MIB;
+
+/// The HTTP/2 window of one stream, on every hop. The guest's replay buffer is larger than
+/// all of them together, so that what a lost link held can be sent again.
+pub const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+
+/// The streams on one connection.
+pub const MAX_STREAMS: u32 = 1024;
+
+/// Large enough for every stream's window, so that a stalled stream holds up no other.
+pub const CONNECTION_WINDOW_BYTES: u32 = MAX_STREAMS * STREAM_WINDOW_BYTES;
