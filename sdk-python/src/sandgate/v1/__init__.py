@@ -1,0 +1,1 @@
+"""Messages and stubs generated from the proto files, for calls that the client does not wrap."""

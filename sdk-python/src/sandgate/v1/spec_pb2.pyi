@@ -1,0 +1,86 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class SandboxSpec(_message.Message):
+    __slots__ = ("image", "name", "working_dir", "keep_image_working_dir", "max_lifetime_seconds", "mem_limit", "cpus", "unlimited_cpus", "pids_limit", "unlimited_pids", "network_mode", "no_new_privileges", "cap_drop_all", "cap_add", "volumes", "labels", "env", "user", "shell", "platform", "shm_size", "read_only_root", "runtime", "idle_timeout_seconds", "disk_limit", "allow_hosts")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class EnvEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    WORKING_DIR_FIELD_NUMBER: _ClassVar[int]
+    KEEP_IMAGE_WORKING_DIR_FIELD_NUMBER: _ClassVar[int]
+    MAX_LIFETIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MEM_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    UNLIMITED_CPUS_FIELD_NUMBER: _ClassVar[int]
+    PIDS_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    UNLIMITED_PIDS_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_MODE_FIELD_NUMBER: _ClassVar[int]
+    NO_NEW_PRIVILEGES_FIELD_NUMBER: _ClassVar[int]
+    CAP_DROP_ALL_FIELD_NUMBER: _ClassVar[int]
+    CAP_ADD_FIELD_NUMBER: _ClassVar[int]
+    VOLUMES_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    ENV_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    SHELL_FIELD_NUMBER: _ClassVar[int]
+    PLATFORM_FIELD_NUMBER: _ClassVar[int]
+    SHM_SIZE_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_ROOT_FIELD_NUMBER: _ClassVar[int]
+    RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    IDLE_TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DISK_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_HOSTS_FIELD_NUMBER: _ClassVar[int]
+    image: str
+    name: str
+    working_dir: str
+    keep_image_working_dir: bool
+    max_lifetime_seconds: int
+    mem_limit: str
+    cpus: float
+    unlimited_cpus: bool
+    pids_limit: int
+    unlimited_pids: bool
+    network_mode: str
+    no_new_privileges: bool
+    cap_drop_all: bool
+    cap_add: _containers.RepeatedScalarFieldContainer[str]
+    volumes: _containers.RepeatedCompositeFieldContainer[Volume]
+    labels: _containers.ScalarMap[str, str]
+    env: _containers.ScalarMap[str, str]
+    user: str
+    shell: _containers.RepeatedScalarFieldContainer[str]
+    platform: str
+    shm_size: str
+    read_only_root: bool
+    runtime: str
+    idle_timeout_seconds: int
+    disk_limit: str
+    allow_hosts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, image: _Optional[str] = ..., name: _Optional[str] = ..., working_dir: _Optional[str] = ..., keep_image_working_dir: bool = ..., max_lifetime_seconds: _Optional[int] = ..., mem_limit: _Optional[str] = ..., cpus: _Optional[float] = ..., unlimited_cpus: bool = ..., pids_limit: _Optional[int] = ..., unlimited_pids: bool = ..., network_mode: _Optional[str] = ..., no_new_privileges: bool = ..., cap_drop_all: bool = ..., cap_add: _Optional[_Iterable[str]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., env: _Optional[_Mapping[str, str]] = ..., user: _Optional[str] = ..., shell: _Optional[_Iterable[str]] = ..., platform: _Optional[str] = ..., shm_size: _Optional[str] = ..., read_only_root: bool = ..., runtime: _Optional[str] = ..., idle_timeout_seconds: _Optional[int] = ..., disk_limit: _Optional[str] = ..., allow_hosts: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Volume(_message.Message):
+    __slots__ = ("source", "target", "writable")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    WRITABLE_FIELD_NUMBER: _ClassVar[int]
+    source: str
+    target: str
+    writable: bool
+    def __init__(self, source: _Optional[str] = ..., target: _Optional[str] = ..., writable: bool = ...) -> None: ...
