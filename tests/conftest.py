@@ -1,0 +1,132 @@
+"""The fixtures of every test that needs a controller."""
+
+import contextlib
+import os
+import subprocess
+
+import pytest
+
+from harness import images as test_images
+from harness import program, selection
+from harness.controller import Controllers
+from harness.host import current_host
+from harness.link_proxy import LinkProxy
+
+LOG_LINES_SHOWN = 15
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(selection)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Shows the end of each controller's log beside a failure."""
+    report = yield
+    if report.failed:
+        for value in (getattr(item, "funcargs", None) or {}).values():
+            for each in value.started if isinstance(value, Controllers) else ():
+                tail = each.log_text().splitlines()[-LOG_LINES_SHOWN:]
+                report.sections.append((f"log of {each.directory}", "\n".join(tail)))
+    return report
+
+
+@pytest.fixture(scope="session")
+def host():
+    return current_host()
+
+
+@pytest.fixture(scope="session")
+def engine(host):
+    """A docker-py client, for looking and acting behind the controller's back."""
+    return host.engine
+
+
+@pytest.fixture(scope="session")
+def images(host):
+    return test_images.load(host)
+
+
+def controllers_fixture(scope):
+    @pytest.fixture(scope=scope)
+    def start(host, tmp_path_factory):
+        with Controllers(host, tmp_path_factory.mktemp("c")) as controllers:
+            yield controllers
+
+    return start
+
+
+start_controller = controllers_fixture("function")
+start_module_controller = controllers_fixture("module")
+start_session_controller = controllers_fixture("session")
+
+
+@pytest.fixture(scope="session")
+def controller(start_session_controller):
+    """A controller with default settings, one for each pytest worker."""
+    return start_session_controller()
+
+
+@pytest.fixture(scope="session")
+def client(controller):
+    """The administrator's client."""
+    return controller.client()
+
+
+@contextlib.contextmanager
+def sandbox_factory(client, images):
+    from sandgate import SandboxSpec
+
+    with contextlib.ExitStack() as made:
+
+        def create(**fields):
+            sandbox = client.create(SandboxSpec(**{"image": images.debian, **fields}))
+            made.callback(sandbox.destroy)
+            return sandbox
+
+        yield create
+
+
+@pytest.fixture
+def create(client, images):
+    """Creates sandboxes from spec fields, by default on Debian, and destroys them afterwards."""
+    with sandbox_factory(client, images) as factory:
+        yield factory
+
+
+@pytest.fixture(scope="module")
+def create_shared(client, images):
+    """As `create`, for sandboxes that last as long as the module."""
+    with sandbox_factory(client, images) as factory:
+        yield factory
+
+
+@pytest.fixture
+def sandbox(create):
+    return create()
+
+
+@pytest.fixture(scope="module")
+def shared_sandbox(create_shared):
+    return create_shared()
+
+
+@pytest.fixture(scope="session")
+def cli(controller):
+    """Runs `sandgate` as the administrator. Other keywords go to `subprocess.run`."""
+
+    def run(*args, input=None, env=None, **options):
+        return subprocess.run(
+            [program("sandgate"), *map(str, args)],
+            input=input.encode() if isinstance(input, str) else input or b"",
+            env={**os.environ, "SANDGATE_CONFIG": str(controller.config), **(env or {})},
+            **{"capture_output": True, "timeout": 180, **options},
+        )
+
+    return run
+
+
+@pytest.fixture
+def link_proxy(controller):
+    with LinkProxy(controller) as proxy:
+        yield proxy

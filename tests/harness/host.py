@@ -1,0 +1,93 @@
+"""The place where a run's sandboxes live. SANDGATE_TEST_HOST names it.
+
+A host is running before pytest starts, and the environment (DOCKER_HOST, KUBECONFIG) leads to it.
+"""
+
+import contextlib
+import fcntl
+import functools
+import importlib
+import os
+from typing import Protocol
+
+import docker
+
+ENGINES = ("docker", "podman", "remote", "gvisor")
+HOSTS = (*ENGINES, "kubernetes")
+
+
+class Host(Protocol):
+    name: str
+
+    def settings(self) -> dict:
+        """What every controller's `[sandboxes]` table needs to run here."""
+
+    def load_image(self, recipe) -> None:
+        """Makes `recipe.tag` present, from `recipe.archive()`. Workers call it at once."""
+
+    def remove_installation(self, installation_id: str) -> None:
+        """Removes all that has this installation's label, and nothing else."""
+
+
+class EngineHost:
+    """An engine that speaks Docker's API."""
+
+    def __init__(self, name):
+        self.name = name
+
+    @functools.cached_property
+    def engine(self):
+        return docker.from_env(timeout=300)
+
+    def settings(self):
+        return {}
+
+    def load_image(self, recipe):
+        if self._has(recipe.tag):
+            return
+        with recipe.archive().open("rb") as archive:
+            fcntl.flock(archive, fcntl.LOCK_EX)
+            if not self._has(recipe.tag):
+                self.engine.images.load(archive)
+
+    def remove_installation(self, installation_id):
+        api = self.engine.api
+        ours = {"label": f"sandgate.installation={installation_id}"}
+        for container in api.containers(all=True, filters=ours):
+            remove_container(self.engine, container["Id"])
+        for volume in api.volumes(filters=ours)["Volumes"] or ():
+            with contextlib.suppress(docker.errors.NotFound):
+                api.remove_volume(volume["Name"])
+        for image in api.images(filters=ours):
+            with contextlib.suppress(docker.errors.NotFound):
+                api.remove_image(image["Id"], force=True)
+
+    def _has(self, tag):
+        try:
+            return bool(self.engine.api.inspect_image(tag))
+        except docker.errors.NotFound:
+            return False
+
+
+def remove_container(engine, container_id):
+    """Removes a container with its anonymous volumes, even if its removal has begun."""
+    with contextlib.suppress(docker.errors.NotFound):
+        try:
+            engine.api.remove_container(container_id, force=True, v=True)
+        except docker.errors.APIError as error:
+            if error.status_code != 409:
+                raise
+            engine.api.wait(container_id, condition="removed")
+
+
+def host_name():
+    name = os.environ.get("SANDGATE_TEST_HOST") or "docker"
+    if name not in HOSTS:
+        raise ValueError(f"SANDGATE_TEST_HOST is {name!r}: choose from {', '.join(HOSTS)}")
+    return name
+
+
+def current_host() -> Host:
+    if (name := host_name()) in ENGINES:
+        return EngineHost(name)
+    return importlib.import_module("harness.kubernetes").KubernetesHost()

@@ -1,0 +1,100 @@
+"""A TCP proxy before a controller, which fails as networks do."""
+
+import contextlib
+import socket
+import tempfile
+import threading
+import time
+import tomllib
+from pathlib import Path
+
+import tomli_w
+
+
+class LinkProxy:
+    """Clients that use `config` reach the controller through it.
+
+    Set `idle_limit` to drop each connection that carries nothing for that many seconds.
+    `connections` counts those accepted, and `idle_drops` those dropped as idle.
+    """
+
+    def __init__(self, controller, config=None, idle_limit=None):
+        self.idle_limit = idle_limit
+        self.connections = 0
+        self.idle_drops = 0
+        host, port = controller.endpoint.rsplit(":", 1)
+        self._upstream = (host, int(port))
+        self._last_active = {}
+        self._flowing = threading.Event()
+        self._flowing.set()
+        self._closed = threading.Event()
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener.settimeout(0.05)
+        self.endpoint = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self.config = Path(tempfile.mkdtemp(dir=controller.directory), "client.toml")
+        self._write_config(Path(config or controller.config))
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def cut(self):
+        """Breaks every open connection. New ones are still accepted."""
+        for link in list(self._last_active):
+            self._drop(link)
+
+    def stall(self):
+        """Holds back all bytes, both ways, until `resume`."""
+        self._flowing.clear()
+
+    def resume(self):
+        self._flowing.set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._closed.set()
+        self._thread.join()
+        self._listener.close()
+        self.cut()
+        self.resume()
+
+    def _write_config(self, original):
+        keys = tomllib.loads(original.read_text())
+        paths = {key: str(original.parent / keys[key]) for key in ("ca", "cert", "key")}
+        self.config.write_text(tomli_w.dumps({**keys, **paths, "endpoint": self.endpoint}))
+
+    def _serve(self):
+        while not self._closed.is_set():
+            with contextlib.suppress(TimeoutError):
+                near, _ = self._listener.accept()
+                self.connections += 1
+                threading.Thread(target=self._relay, args=(near,), daemon=True).start()
+            for link, active in list(self._last_active.items()):
+                if self.idle_limit and time.monotonic() - active[0] > self.idle_limit:
+                    self.idle_drops += 1
+                    self._drop(link)
+
+    def _relay(self, near):
+        with near, contextlib.suppress(OSError), socket.create_connection(self._upstream) as far:
+            link = (near, far)
+            for end in link:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            active = self._last_active[link] = [time.monotonic()]
+            back = threading.Thread(target=self._copy, args=(link, far, near, active), daemon=True)
+            back.start()
+            self._copy(link, near, far, active)
+            back.join()
+
+    def _copy(self, link, source, sink, active):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                self._flowing.wait()
+                active[0] = time.monotonic()
+                sink.sendall(data)
+        self._drop(link)
+
+    def _drop(self, link):
+        if self._last_active.pop(link, None):
+            for end in link:
+                with contextlib.suppress(OSError):
+                    end.shutdown(socket.SHUT_RDWR)
