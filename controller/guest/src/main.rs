@@ -1,1 +1,4 @@
+mod limits;
+mod workers;
+
 fn main() {}
