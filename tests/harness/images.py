@@ -171,4 +171,4 @@ def load(host):
 
 if __name__ == "__main__":
     for each in recipes():
-        print(each.tag, each.archive())
+        each.archive()

@@ -1,0 +1,1 @@
+"""Private container engines, each in namespaces of its own. `python -m hosts` runs one."""

@@ -1,0 +1,24 @@
+"""Runs a command against a private engine, which is removed afterwards."""
+
+import argparse
+
+from harness.foreground import exit_with
+from hosts.engines import GvisorDocker, PrivateDocker, PrivatePodman, RemoteDocker
+
+ENGINES = {
+    "docker": PrivateDocker,
+    "podman": PrivatePodman,
+    "remote": RemoteDocker,
+    "gvisor": GvisorDocker,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--join", action="store_true", help="run it on the engine's own network")
+parser.add_argument("host", choices=ENGINES)
+parser.add_argument("command", nargs=argparse.REMAINDER)
+arguments = parser.parse_args()
+
+with ENGINES[arguments.host]() as engine:
+    env = {**engine.env, "SANDGATE_TEST_HOST": arguments.host}
+    command = arguments.command
+    exit_with(engine.enclosure.on_its_network(command, env) if arguments.join else command, env)

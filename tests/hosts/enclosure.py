@@ -1,0 +1,65 @@
+"""A scratch directory with private network and mount namespaces, for a daemon that runs as root.
+
+Bridges, firewall rules and mounts made inside never touch the machine's, and vanish with it.
+"""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+# Hiding these keeps a private dockerd from joining the machine's own containerd.
+SET_UP = """
+set -e
+ip link set lo up
+for shared in /run/containerd /run/docker /run/netns; do
+  mkdir -p $shared
+  mount -t tmpfs tmpfs $shared
+done
+echo $$
+exec cat
+"""
+SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+
+
+def as_root(*command):
+    return [*(["sudo"] if os.geteuid() else []), "env", f"PATH={SEARCH_PATH}", *map(str, command)]
+
+
+class Enclosure:
+    def __enter__(self):
+        # Any prompt for a password comes here, while the terminal is still ours.
+        subprocess.run(as_root("true"), check=True)
+        # Short, since sockets live in it; and on disk, since images do.
+        self.directory = Path(tempfile.mkdtemp(prefix="sandgate-", dir="/var/tmp"))
+        self.directory.chmod(0o711)
+        self._holder = subprocess.Popen(
+            as_root("unshare", "--net", "--mount", "sh", "-c", SET_UP),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            process_group=0,
+        )
+        self._pid = self._holder.stdout.readline().decode().strip()
+        if not self._pid:
+            shutil.rmtree(self.directory)
+            raise RuntimeError("a private engine needs the right to make namespaces, see above")
+        return self
+
+    def __exit__(self, *_):
+        self._holder.communicate()
+        subprocess.run(as_root("rm", "-rf", "--one-file-system", self.directory), check=True)
+
+    def inside(self, *command):
+        """The command line that runs `command` inside, as root."""
+        return as_root("nsenter", "--target", self._pid, "--net", "--mount", *command)
+
+    def on_its_network(self, command, env):
+        """The command line that runs `command` as this user, with the loopback of the inside."""
+        enter = ["nsenter", "--target", self._pid, "--net"]
+        if not os.geteuid():
+            return [*enter, *command]
+        user = ["--setuid", str(os.getuid()), "--setgid", str(os.getgid())]
+        # sudo replaces these two even when it keeps the rest.
+        kept = [f"{name}={env[name]}" for name in ("PATH", "HOME")]
+        return ["sudo", "--preserve-env", *enter, *user, "env", *kept, *command]

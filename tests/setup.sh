@@ -1,0 +1,183 @@
+# shellcheck shell=bash
+# Sourced by the quick start and by each part of the tests. Every `need_` function installs what is
+# missing, and is quick when nothing is. All but Debian's packages stays in .venv and .cache.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+root=$PWD
+cache=$root/.cache
+mkdir -p "$cache"
+export PATH=$root/.venv/bin:$cache/debs/usr/bin:$PATH:/usr/sbin:/sbin
+export PYTHONPATH=$root/tests
+
+say() { printf '==> %s\n' "$*" >&2; }
+die() { printf 'error: %s\n' "$*" >&2 && exit 1; }
+have() { command -v "$1" >/dev/null; }
+on_debian() { grep -Eqs '^ID="?(debian|ubuntu)"?$' /etc/os-release; }
+
+# permit WHAT: root goes ahead; anyone else is asked before sudo is used.
+permit() {
+  [[ $EUID != 0 && -z ${SANDGATE_ASSUME_YES:-} ]] || return 0
+  [[ -t 0 ]] || die "root is needed to $1. Run this in a terminal, or set SANDGATE_ASSUME_YES=1."
+  local answer
+  read -r -p "Use sudo to $1? [y/N] " answer
+  [[ $answer == [yY]* ]] || die "cannot go on without leave to $1"
+}
+
+apt_get() {
+  local command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@")
+  [[ $EUID == 0 ]] || command=(sudo "${command[@]}")
+  "${command[@]}" >"$cache/apt.log" 2>&1 || die "apt-get $* failed: $(tail "$cache/apt.log")"
+}
+
+# need_apt PACKAGE...
+need_apt() {
+  on_debian || die "this needs Debian or Ubuntu, for these packages: $*"
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  permit "install ${missing[*]}"
+  say "Installing ${missing[*]}"
+  apt_get update
+  apt_get install -y --no-install-recommends "${missing[@]}"
+}
+
+# need_program PROGRAM PACKAGE: takes the program from anywhere on PATH, else from that package.
+need_program() {
+  have "$1" && return
+  on_debian || die "install $1, and run this again"
+  need_apt "$2"
+}
+
+# Unpacked, since installing the package would start a registry that listens on every address.
+need_registry() {
+  have docker-registry || have registry && return
+  on_debian || die "install the Distribution project's \`registry\`, and run this again"
+  mkdir -p "$cache/debs"
+  if ! (cd "$cache/debs" && apt-get -qq download docker-registry 2>/dev/null); then
+    permit "update the package lists"
+    apt_get update
+    (cd "$cache/debs" && apt-get -qq download docker-registry)
+  fi
+  dpkg-deb -x "$cache"/debs/docker-registry_*.deb "$cache/debs"
+  rm "$cache"/debs/docker-registry_*.deb
+}
+
+# need_conda PACKAGE...: from conda-forge, into $conda_prefix, whose programs go last on PATH.
+need_conda() {
+  conda_prefix=$cache/conda/$(cksum <<<"$*" | cut -d' ' -f1)
+  if [[ ! -e $conda_prefix/.complete ]]; then
+    have micromamba || die "install micromamba, which fetches $* from conda-forge"
+    say "Installing $*"
+    rm -rf "$conda_prefix"
+    micromamba create -qy -p "$conda_prefix" --override-channels -c conda-forge "$@" >&2
+    touch "$conda_prefix/.complete"
+  fi
+  PATH=$PATH:$conda_prefix/bin
+}
+
+need_venv() {
+  local wanted
+  wanted=$(cat tests/requirements.txt sdk-python/pyproject.toml - <<<"$root" | cksum)
+  [[ $(cat .venv/.installed 2>/dev/null) != "$wanted" ]] || return 0
+  say "Installing the Python packages into .venv"
+  if [[ ! -x .venv/bin/uv ]]; then
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+      die "python3 must be Python 3.11 or newer"
+    python3 -c 'import ensurepip' 2>/dev/null || need_apt python3-venv
+    python3 -m venv .venv
+    .venv/bin/python -m pip install -q --disable-pip-version-check -c tests/requirements.txt uv
+  fi
+  uv pip install -q --compile-bytecode --python .venv -r tests/requirements.txt -e sdk-python
+  echo "$wanted" >.venv/.installed
+}
+
+need_rust() {
+  have cargo || die "install Rust with rustup, and run this again"
+  need_program cc build-essential
+}
+
+# need_programs [CARGO_ARGUMENT...]: builds both programs, unless SANDGATE_BIN_DIR names them.
+# shellcheck disable=SC2120
+need_programs() {
+  if [[ -z ${SANDGATE_BIN_DIR:-} ]]; then
+    need_rust
+    # The same selection of packages everywhere, so that each dependency is compiled once.
+    cargo build --locked --workspace --bins "$@" || { wait && die "the build failed"; }
+    export SANDGATE_BIN_DIR=${CARGO_TARGET_DIR:-$root/target}/debug
+  fi
+  PATH=$SANDGATE_BIN_DIR:$PATH
+}
+
+need_image_tools() {
+  if on_debian; then need_apt mmdebstrap busybox-static; fi
+  if on_debian && [[ $EUID != 0 ]]; then need_apt uidmap; fi
+}
+
+need_images() {
+  need_venv
+  need_image_tools
+  python -m harness.images
+}
+
+# What a private engine of any kind needs.
+need_enclosure() {
+  need_program ip iproute2
+  permit "start a private container engine, which is removed afterwards"
+}
+
+need_dockerd() {
+  need_program dockerd docker.io
+  need_enclosure
+}
+
+# Sets $engine to `present` if the machine's engine answers, else readies a private one.
+need_engine() {
+  [[ -z ${engine:-} ]] || return 0
+  need_venv
+  if [[ -z ${DOCKER_HOST:-} ]] && have docker; then
+    local address
+    address=$(docker context inspect --format '{{.Endpoints.docker.Host}}' 2>/dev/null) || true
+    if [[ $address == unix://* ]]; then export DOCKER_HOST=$address; fi
+  fi
+  engine=$(python -m hosts.probe)
+  [[ $engine == absent ]] || return 0
+  on_debian || die "no container engine answers. Install and start Docker (Engine or Desktop), or" \
+    "install Podman and set DOCKER_HOST to its socket."
+  say "No container engine answers${DOCKER_HOST:+ at $DOCKER_HOST}, so a private one will be used"
+  need_dockerd
+}
+
+# prepare [CARGO_ARGUMENT...]: the venv, the images and the programs, side by side.
+# shellcheck disable=SC2120
+prepare() {
+  need_venv
+  need_image_tools
+  python -m harness.images &
+  local images=$!
+  need_programs "$@"
+  wait "$images"
+}
+
+# with_engine [--join] COMMAND...: with --join it shares a private engine's loopback, and has no
+# other network.
+with_engine() {
+  local join=()
+  if [[ $1 == --join ]]; then join=("$1") && shift; fi
+  need_engine
+  if [[ $engine == present ]]; then "$@"; else python -m hosts "${join[@]}" docker "$@"; fi
+}
+
+# Most tests spend their time waiting, so there are more workers than a small machine has cores.
+pytest=(pytest -q -n "${SANDGATE_TEST_WORKERS:-4}")
+
+run_pytest() {
+  if [[ ${SANDGATE_TEST_HOST:-docker} == docker ]]; then
+    with_engine --join "${pytest[@]}" "$@"
+  else
+    "${pytest[@]}" "$@"
+  fi
+}
