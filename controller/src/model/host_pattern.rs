@@ -1,0 +1,168 @@
+//! The entries of `allow_hosts`.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv6Addr},
+};
+
+const DEFAULT_PORTS: [u16; 2] = [80, 443];
+const MAX_NAME_BYTES: usize = 253;
+const MAX_LABEL_BYTES: usize = 63;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostPattern {
+    hosts: Hosts,
+    port: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Hosts {
+    Any,
+    /// Every name below this one, at any depth, and not the name itself.
+    Below(String),
+    Name(String),
+    Address(IpAddr),
+}
+
+impl HostPattern {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let refusal = || {
+            format!(
+                "{text:?} is not a host: write a name with no scheme or path, as in example.org, \
+                 *.example.org or example.org:8443 (other scripts in punycode, IPv6 in brackets)"
+            )
+        };
+        let trimmed = text.trim();
+        let (host, port) = match trimmed.rsplit_once(':') {
+            Some((host, port)) if !trimmed.ends_with(']') => {
+                (host, Some(port.parse().ok().filter(|port| *port != 0).ok_or_else(refusal)?))
+            }
+            _ => (trimmed, None),
+        };
+        let hosts = if host == "*" {
+            Some(Hosts::Any)
+        } else if let Some(parent) = host.strip_prefix("*.") {
+            dns_name(parent).map(Hosts::Below)
+        } else if let Some(inner) = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            inner.parse::<Ipv6Addr>().ok().map(|address| Hosts::Address(address.into()))
+        } else if host.contains(':') {
+            None
+        } else {
+            Hosts::one(host)
+        };
+        Ok(Self { hosts: hosts.ok_or_else(refusal)?, port })
+    }
+
+    /// `host` is a name, or an address without brackets.
+    pub fn allows(&self, host: &str, port: u16) -> bool {
+        Hosts::one(host).is_some_and(|hosts| self.covers(&Self { hosts, port: Some(port) }))
+    }
+
+    /// Whether this allows all that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.ports().iter().all(|port| self.ports().contains(port))
+            && match (&self.hosts, &other.hosts) {
+                (Hosts::Any, _) => true,
+                (Hosts::Below(parent), Hosts::Name(name) | Hosts::Below(name))
+                    if name.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.')) =>
+                {
+                    true
+                }
+                (ours, theirs) => ours == theirs,
+            }
+    }
+
+    fn ports(&self) -> &[u16] {
+        if self.port.is_some() { self.port.as_slice() } else { &DEFAULT_PORTS }
+    }
+}
+
+impl Hosts {
+    fn one(host: &str) -> Option<Self> {
+        host.parse().map(Self::Address).ok().or_else(|| dns_name(host).map(Self::Name))
+    }
+}
+
+fn dns_name(text: &str) -> Option<String> {
+    let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let is_label = |label: &str| {
+        (1..=MAX_LABEL_BYTES).contains(&label.len())
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    // A resolver reads `127.1` and `0x7f000001` as addresses; no top-level name begins with a digit.
+    let is_number = name.rsplit('.').next()?.starts_with(|first: char| first.is_ascii_digit());
+    (name.len() <= MAX_NAME_BYTES && name.split('.').all(is_label) && !is_number).then_some(name)
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.hosts {
+            Hosts::Any => formatter.write_str("*"),
+            Hosts::Below(parent) => write!(formatter, "*.{parent}"),
+            Hosts::Name(name) => formatter.write_str(name),
+            Hosts::Address(IpAddr::V4(address)) => write!(formatter, "{address}"),
+            Hosts::Address(IpAddr::V6(address)) => write!(formatter, "[{address}]"),
+        }?;
+        self.port.map_or(Ok(()), |port| write!(formatter, ":{port}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const PATTERN: &str = "(\\*|(\\*\\.)?[ab]{1,2}(\\.[ab]{1,2}){0,2})(:(80|443|8080))?";
+
+    fn pattern(text: &str) -> HostPattern {
+        HostPattern::parse(text).unwrap()
+    }
+
+    #[test]
+    fn a_wildcard_allows_names_below_and_no_lookalike() {
+        let below = pattern("*.Example.org");
+        assert!(below.allows("a.example.org", 443) && below.allows("A.b.EXAMPLE.org.", 80));
+        for host in ["example.org", "badexample.org", "a.example.org.evil.test", ".example.org"] {
+            assert!(!below.allows(host, 443), "{host}");
+        }
+    }
+
+    #[test]
+    fn a_port_replaces_the_default_ones() {
+        assert!(!pattern("example.org").allows("example.org", 22));
+        assert!(pattern("example.org:22").allows("example.org", 22));
+        assert!(!pattern("example.org:22").allows("example.org", 443));
+        assert!(pattern("[::1]:22").allows("0:0::1", 22));
+    }
+
+    #[test]
+    fn what_is_no_host_is_refused() {
+        for text in ["", "https://a.org", "a.org/b", "a*.org", "a.org:0", "::1", "127.1", "a..b"] {
+            assert!(HostPattern::parse(text).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_a_pattern_parses_back_from_its_text(text in "[*a-cA0-2.:\\[\\] é]{0,12}") {
+            if let Ok(parsed) = HostPattern::parse(&text) {
+                prop_assert_eq!(HostPattern::parse(&parsed.to_string()), Ok(parsed));
+            }
+        }
+
+        #[test]
+        fn prop_a_covering_pattern_allows_all_that_the_covered_does(
+            wide in PATTERN,
+            narrow in PATTERN,
+            host in "[ab]{1,2}(\\.[ab]{1,2}){0,3}",
+            port in prop::sample::select(vec![80u16, 443, 8080]),
+        ) {
+            if pattern(&wide).covers(&pattern(&narrow)) && pattern(&narrow).allows(&host, port) {
+                prop_assert!(pattern(&wide).allows(&host, port));
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The key that the controllers of one installation share, and all that follows from it.
+
+use std::sync::Arc;
+
+use hmac::{Hmac, Mac};
+use sha2::Sha256;
+
+const ID_BYTES: usize = 6;
+
+#[derive(Clone)]
+pub struct Installation {
+    key: [u8; 32],
+    id: Arc<str>,
+}
+
+impl Installation {
+    pub fn new(key: [u8; 32]) -> Self {
+        let mut installation = Self { key, id: "".into() };
+        installation.id = hex::encode(&installation.derive("id", &[])[..ID_BYTES]).into();
+        installation
+    }
+
+    /// For an installation that something else names, such as a sidecar's pod.
+    pub fn with_id(self, id: &str) -> Self {
+        Self { id: id.into(), ..self }
+    }
+
+    /// Marks this installation's containers among all others.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// A secret or digest for one purpose. Stored sandboxes and tokens depend on the results.
+    pub fn derive(&self, purpose: &str, parts: &[&[u8]]) -> [u8; 32] {
+        let mut mac = Hmac::<Sha256>::new_from_slice(&self.key).expect("HMAC takes any key");
+        for part in [purpose.as_bytes()].iter().chain(parts) {
+            mac.update(&(part.len() as u64).to_be_bytes());
+            mac.update(part);
+        }
+        mac.finalize().into_bytes().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_id_of_a_key_never_changes() {
+        assert_eq!(Installation::new([7; 32]).id(), "ef94d101949b");
+    }
+
+    #[test]
+    fn parts_cannot_run_into_each_other() {
+        let installation = Installation::new([7; 32]);
+        assert_ne!(
+            installation.derive("name", &[b"ab", b"c"]),
+            installation.derive("name", &[b"a", b"bc"])
+        );
+    }
+}

@@ -1,0 +1,22 @@
+//! The values that every layer shares, each parsed once at the edge.
+
+mod host_pattern;
+mod ids;
+mod installation;
+mod size;
+
+pub use host_pattern::HostPattern;
+pub use ids::{Identity, Name, SandboxId, Scope};
+pub use installation::Installation;
+pub use size::{format_size, parse_size};
+
+/// Seeded unless `PROPTEST_RNG_SEED` says otherwise, so that a failure repeats.
+#[cfg(test)]
+pub fn proptest_config() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    let mut config = Config { failure_persistence: None, ..Config::default() };
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(7464);
+    }
+    config
+}

@@ -1,0 +1,165 @@
+//! A sandbox as its platform reports it.
+
+use std::time::{Duration, SystemTime};
+
+use sandgate_proto::{
+    Failure,
+    guest::exit_code,
+    v1::{self, ErrorReason, SandboxStatus, StopReason},
+};
+
+use super::Record;
+use crate::model::{Identity, Name, Scope};
+
+/// What is unique among an installation's sandboxes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Title {
+    pub holder: Holder,
+    pub name: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Holder {
+    Owner(Identity),
+    /// It waits in a warm pool, and no caller sees it.
+    Pool,
+}
+
+impl Title {
+    pub fn owned(owner: &Identity, name: Name) -> Self {
+        Self { holder: Holder::Owner(owner.clone()), name }
+    }
+
+    pub fn owner(&self) -> Option<&Identity> {
+        match &self.holder {
+            Holder::Owner(owner) => Some(owner),
+            Holder::Pool => None,
+        }
+    }
+
+    pub fn is_in(&self, scope: &Scope) -> bool {
+        self.owner().is_some_and(|owner| scope.includes(owner))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Container {
+    pub container_id: String,
+    pub title: Title,
+    pub record: Record,
+    pub status: SandboxStatus,
+    pub created_at: SystemTime,
+    pub image_id: String,
+    pub started_at: Option<SystemTime>,
+    pub stopped_at: Option<SystemTime>,
+    pub stop_reason: StopReason,
+    pub stop_detail: String,
+    /// The spec's fields whose live value is not the record's.
+    pub drifted: Vec<&'static str>,
+    /// The guest's process id on the engine's host.
+    pub host_pid: Option<i32>,
+}
+
+impl Container {
+    /// What a listing tells of a sandbox.
+    pub fn outline(
+        container_id: String,
+        title: Title,
+        record: Record,
+        status: SandboxStatus,
+        created_at: SystemTime,
+    ) -> Self {
+        Self {
+            container_id,
+            title,
+            record,
+            status,
+            created_at,
+            image_id: String::new(),
+            started_at: None,
+            stopped_at: None,
+            stop_reason: StopReason::Unspecified,
+            stop_detail: String::new(),
+            drifted: Vec::new(),
+            host_pid: None,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.status == SandboxStatus::Running
+    }
+
+    /// It has never run: a create is under way, or was cut off.
+    pub fn is_new(&self) -> bool {
+        matches!(self.status, SandboxStatus::Creating | SandboxStatus::Created)
+    }
+
+    pub fn not_running(&self) -> Failure {
+        let (name, status) = (&self.title.name, self.status.name());
+        let mut cause = match self.stop_reason {
+            StopReason::Unspecified => String::new(),
+            reason => format!(" ({})", reason.name()),
+        };
+        if !self.stop_detail.is_empty() {
+            cause = format!("{cause}: {}", self.stop_detail);
+        }
+        let message = format!("sandbox {name} is {status}{cause}. Start it, or create a new one");
+        let failure = Failure::new(ErrorReason::SandboxNotRunning, message)
+            .with("sandbox_id", &self.record.id)
+            .with("name", name)
+            .with("status", status);
+        match self.stop_reason {
+            StopReason::Unspecified => failure,
+            reason => failure.with("stop_reason", reason.name()),
+        }
+    }
+
+    pub fn to_proto(&self) -> v1::Sandbox {
+        let record = &self.record;
+        let lifetime = record.limits.lifetime_seconds.filter(|_| self.is_running());
+        let expires_at = self.started_at.zip(lifetime);
+        let expires_at = expires_at.map(|(at, seconds)| at + Duration::from_secs(seconds.into()));
+        v1::Sandbox {
+            id: record.id.to_string(),
+            name: self.title.name.to_string(),
+            owner: self.title.owner().map(Identity::to_string).unwrap_or_default(),
+            container_id: self.container_id.clone(),
+            status: self.status.into(),
+            stop_reason: self.stop_reason.into(),
+            stop_detail: self.stop_detail.clone(),
+            spec: Some(v1::SandboxSpec {
+                // A pool's record was written before the sandbox had a name.
+                name: match self.title.name.is_generated() || record.adopted {
+                    true => String::new(),
+                    false => self.title.name.to_string(),
+                },
+                ..record.asked.clone()
+            }),
+            fingerprint: if record.adopted { String::new() } else { record.canonical.fingerprint() },
+            image_id: self.image_id.clone(),
+            working_dir: record.working_dir.clone(),
+            limits: Some(record.limits.to_proto(&record.asked)),
+            created_at: Some(self.created_at.into()),
+            started_at: self.started_at.map(Into::into),
+            expires_at: expires_at.map(Into::into),
+            stopped_at: self.stopped_at.map(Into::into),
+            adopted: record.adopted,
+            unenforced: record.unenforced.clone(),
+        }
+    }
+}
+
+/// The guest's own exit code comes first: an engine's flag stays set after any process of the
+/// workload was killed for memory.
+pub fn stop_reason(code: i32, oom_killed: bool) -> StopReason {
+    const KILLED: i32 = 128 + 9;
+    match code {
+        exit_code::REQUESTED => StopReason::Requested,
+        exit_code::EXPIRED => StopReason::Expired,
+        exit_code::IDLE => StopReason::Idle,
+        exit_code::DISK_LIMIT => StopReason::DiskLimit,
+        _ if oom_killed => StopReason::OutOfMemory,
+        KILLED => StopReason::Killed,
+        _ => StopReason::Failed,
+    }
+}

@@ -1,0 +1,116 @@
+//! What is stored with a sandbox, in its labels, so that a controller needs no database.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use prost::Message;
+use sandgate_proto::v1::SandboxSpec;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use crate::{
+    model::SandboxId,
+    spec::{Canonical, InForce},
+};
+
+pub const INSTALLATION_LABEL: &str = "sandgate.installation";
+pub const ID_LABEL: &str = "sandgate.id";
+pub const RECORD_LABEL: &str = "sandgate.record";
+
+/// A new field needs a default, and no new version. A reader leaves alone a sandbox whose
+/// version it does not know.
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    version: u32,
+    #[serde(serialize_with = "write_id", deserialize_with = "read_id")]
+    pub id: SandboxId,
+    /// Without the values of `env`. Stored in its wire form, which only grows.
+    #[serde(serialize_with = "write_spec", deserialize_with = "read_spec")]
+    pub asked: SandboxSpec,
+    pub canonical: Canonical,
+    pub limits: InForce,
+    /// Empty until it is known, if the image decides.
+    pub working_dir: String,
+    /// A keyed digest of the create's idempotency key.
+    #[serde(default)]
+    pub key_digest: Option<String>,
+    /// It began in a pool, so its guest waits to be told that its lifetime has begun.
+    #[serde(default)]
+    pub pooled: bool,
+    #[serde(default)]
+    pub adopted: bool,
+    #[serde(default)]
+    pub unenforced: Vec<String>,
+    /// Where the volumes that live and die with the sandbox are mounted.
+    #[serde(default)]
+    pub own_volumes: Vec<String>,
+    /// The directory of the engine's host in which the guest dials the controller.
+    #[serde(default)]
+    pub dial_dir: Option<String>,
+}
+
+impl Record {
+    pub fn new(id: SandboxId) -> Self {
+        Self {
+            version: VERSION,
+            id,
+            asked: SandboxSpec::default(),
+            canonical: Canonical::default(),
+            limits: InForce::default(),
+            working_dir: String::new(),
+            key_digest: None,
+            pooled: false,
+            adopted: false,
+            unenforced: Vec::new(),
+            own_volumes: Vec::new(),
+            dial_dir: None,
+        }
+    }
+
+    pub fn encode(&self) -> String {
+        serde_json::to_string(self).expect("a record has only text keys")
+    }
+
+    pub fn decode(text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok().filter(|record: &Self| record.version == VERSION)
+    }
+}
+
+fn write_id<S: Serializer>(id: &SandboxId, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(id.as_str())
+}
+
+fn read_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SandboxId, D::Error> {
+    SandboxId::parse(&String::deserialize(deserializer)?).map_err(Error::custom)
+}
+
+fn write_spec<S: Serializer>(spec: &SandboxSpec, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(spec.encode_to_vec()))
+}
+
+fn read_spec<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SandboxSpec, D::Error> {
+    let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(Error::custom)?;
+    SandboxSpec::decode(bytes.as_slice()).map_err(Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &str = r#"{"version":1,"id":"0123456789abcdef01234567","asked":"CgNhOjE=",
+        "canonical":{"image":"a:1"},"limits":{"memory_bytes":2147483648,"cpus":2.0,"pids":512,
+        "lifetime_seconds":3600,"network_mode":"none"},"working_dir":"/workspace","pooled":true}"#;
+
+    #[test]
+    fn a_record_of_version_1_opens_whole() {
+        let record = Record::decode(VERSION_1).unwrap();
+        assert_eq!(record.id.as_str(), "0123456789abcdef01234567");
+        assert_eq!((record.asked.image.as_str(), record.pooled), ("a:1", true));
+        assert_eq!((record.limits.pids, record.limits.lifetime_seconds), (Some(512), Some(3600)));
+        assert_eq!(Record::decode(&record.encode()), Some(record));
+    }
+
+    #[test]
+    fn a_record_of_a_later_version_is_left_alone() {
+        assert_eq!(Record::decode(&VERSION_1.replace(r#""version":1"#, r#""version":2"#)), None);
+    }
+}

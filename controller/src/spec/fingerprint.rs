@@ -1,0 +1,86 @@
+//! The canonical form of a spec. Stored sandboxes depend on it: it may only gain fields, and a
+//! field at its default is left out, so that older fingerprints stay as they are.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{Asked, NO_NETWORK, Spec, limits::*};
+use crate::model::Installation;
+
+/// The fields that differ from their defaults, but for `name`. `env` is a keyed digest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Canonical(BTreeMap<String, Value>);
+
+impl Spec {
+    pub fn canonical(&self, installation: &Installation) -> Canonical {
+        let volumes: Vec<_> =
+            self.volumes.iter().map(|v| json!([v.source, v.target, v.writable])).collect();
+        let hosts: Vec<_> = self.allow_hosts.iter().map(ToString::to_string).collect();
+        let env: Vec<_> = self.env.iter().flat_map(|(k, v)| [k.as_bytes(), v.as_bytes()]).collect();
+        let env = (!env.is_empty()).then(|| hex::encode(installation.derive("env", &env)));
+        let fields = [
+            ("image", json!(self.image), Value::Null),
+            ("working_dir", json!(self.working_dir), json!(DEFAULT_WORKING_DIR)),
+            limit("max_lifetime_seconds", self.max_lifetime_seconds, DEFAULT_LIFETIME_SECONDS),
+            limit("mem_limit", self.memory_bytes, DEFAULT_MEMORY_BYTES),
+            // As text, because a float need not come back from JSON as it went in.
+            limit("cpus", self.cpus.map(|cpus| cpus.to_string()), DEFAULT_CPUS.to_string()),
+            limit("pids_limit", self.pids, DEFAULT_PIDS),
+            ("network_mode", json!(self.network_mode), json!(NO_NETWORK)),
+            ("no_new_privileges", json!(self.no_new_privileges), json!(true)),
+            ("cap_drop_all", json!(self.cap_drop_all), json!(true)),
+            ("cap_add", json!(self.cap_add), json!([])),
+            ("volumes", json!(volumes), json!([])),
+            ("labels", json!(Vec::from_iter(&self.labels)), json!([])),
+            ("env", json!(env), Value::Null),
+            ("user", json!(self.user), Value::Null),
+            ("shell", json!(self.shell), json!(DEFAULT_SHELL)),
+            ("platform", json!(self.platform), Value::Null),
+            ("shm_size", json!(self.shm_bytes), Value::Null),
+            ("read_only_root", json!(self.read_only_root), json!(false)),
+            ("runtime", json!(self.runtime), Value::Null),
+            ("idle_timeout_seconds", json!(self.idle_timeout_seconds), Value::Null),
+            ("disk_limit", json!(self.disk_bytes), Value::Null),
+            ("allow_hosts", json!(hosts), json!([])),
+        ];
+        let asked = fields.into_iter().filter(|(_, value, default)| value != default);
+        Canonical(asked.map(|(name, value, _)| (name.to_owned(), value)).collect())
+    }
+}
+
+fn limit<T: Serialize>(name: &str, asked: Asked<T>, default: T) -> (&str, Value, Value) {
+    let value = match asked {
+        Asked::Default => json!(default),
+        Asked::Unlimited => json!("unlimited"),
+        Asked::Exactly(value) => json!(value),
+    };
+    (name, value, json!(default))
+}
+
+impl<T> Asked<T> {
+    fn map<U>(self, convert: impl FnOnce(T) -> U) -> Asked<U> {
+        match self {
+            Self::Default => Asked::Default,
+            Self::Unlimited => Asked::Unlimited,
+            Self::Exactly(value) => Asked::Exactly(convert(value)),
+        }
+    }
+}
+
+impl Canonical {
+    /// Hex SHA-256 of the compact JSON, whose keys are sorted.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(Sha256::digest(serde_json::to_vec(&self.0).expect("JSON values serialise")))
+    }
+
+    pub fn differing_fields<'a>(&'a self, other: &'a Self) -> Vec<&'a str> {
+        let mut names: Vec<_> = self.0.keys().chain(other.0.keys()).map(String::as_str).collect();
+        names.retain(|name| self.0.get(*name) != other.0.get(*name));
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+}

@@ -1,0 +1,91 @@
+//! From what was asked to the limits that apply.
+
+use std::collections::BTreeMap;
+
+use sandgate_proto::v1;
+use serde::{Deserialize, Serialize};
+
+use super::{Asked, Spec, limits::*};
+
+/// What a policy adds to a spec that it has allowed: a field that was left out shrinks to its
+/// ceiling here. None means that there is no ceiling.
+#[derive(Clone, Debug, Default)]
+pub struct Bounds {
+    pub memory_bytes: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u32>,
+    pub lifetime_seconds: Option<u32>,
+    pub idle_timeout_seconds: Option<u32>,
+    pub disk_bytes: Option<u64>,
+    /// For a spec that names none.
+    pub runtime: Option<String>,
+    /// Each host path as it was asked, and as it was checked. The checked one is mounted.
+    pub host_paths: BTreeMap<String, String>,
+}
+
+/// The limits of one sandbox. It is stored with it, so a new field needs a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct InForce {
+    pub memory_bytes: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u32>,
+    pub lifetime_seconds: Option<u32>,
+    pub idle_timeout_seconds: Option<u32>,
+    pub disk_bytes: Option<u64>,
+    /// The platform holds `disk_bytes` itself. Otherwise the controller watches.
+    pub disk_quota: bool,
+    pub runtime: Option<String>,
+    pub network_mode: String,
+}
+
+impl Spec {
+    pub fn in_force(&self, bounds: &Bounds) -> InForce {
+        InForce {
+            memory_bytes: self.memory_bytes.resolve(DEFAULT_MEMORY_BYTES, bounds.memory_bytes),
+            cpus: self.cpus.resolve(DEFAULT_CPUS, bounds.cpus),
+            pids: self.pids.resolve(DEFAULT_PIDS, bounds.pids),
+            lifetime_seconds: self
+                .max_lifetime_seconds
+                .resolve(DEFAULT_LIFETIME_SECONDS, bounds.lifetime_seconds),
+            idle_timeout_seconds: self.idle_timeout_seconds.or(bounds.idle_timeout_seconds),
+            disk_bytes: self.disk_bytes.or(bounds.disk_bytes),
+            disk_quota: false,
+            runtime: self.runtime.clone().or_else(|| bounds.runtime.clone()),
+            network_mode: self.network_mode.clone(),
+        }
+    }
+}
+
+impl<T: PartialOrd + Copy> Asked<T> {
+    fn resolve(self, default: T, ceiling: Option<T>) -> Option<T> {
+        match self {
+            Self::Default => Some(ceiling.filter(|ceiling| *ceiling < default).unwrap_or(default)),
+            Self::Unlimited => None,
+            Self::Exactly(value) => Some(value),
+        }
+    }
+}
+
+impl InForce {
+    pub fn to_proto(&self, asked: &v1::SandboxSpec) -> v1::Limits {
+        let disk_enforcement = match (self.disk_bytes, self.disk_quota) {
+            (None, _) => v1::DiskEnforcement::Unspecified,
+            (Some(_), true) => v1::DiskEnforcement::Quota,
+            (Some(_), false) => v1::DiskEnforcement::Watched,
+        };
+        v1::Limits {
+            memory_bytes: self.memory_bytes,
+            cpus: self.cpus,
+            pids: self.pids,
+            max_lifetime_seconds: self.lifetime_seconds,
+            idle_timeout_seconds: self.idle_timeout_seconds,
+            disk_bytes: self.disk_bytes,
+            disk_enforcement: disk_enforcement.into(),
+            network_mode: self.network_mode.clone(),
+            allow_hosts: asked.allow_hosts.clone(),
+            read_only_root: asked.read_only_root,
+            runtime: self.runtime.clone().unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What a caller asks for: checked, in canonical form, and with its defaults.
+
+mod fingerprint;
+mod image;
+mod in_force;
+mod limits;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use fingerprint::Canonical;
+pub use image::{ImageName, SNAPSHOT_SCHEME, check_image};
+pub use in_force::{Bounds, InForce};
+use sandgate_proto::v1;
+
+use crate::model::{HostPattern, Name};
+
+/// Where Sandgate mounts its own files in a sandbox.
+pub const RESERVED_DIR: &str = "/.sandgate";
+/// Begins Sandgate's own labels, containers and volumes.
+pub const RESERVED_PREFIX: &str = "sandgate.";
+pub const CREATED_BY_LABEL: &str = "created-by";
+pub const NO_NETWORK: &str = "none";
+
+/// A limit as it was asked for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Asked<T> {
+    Default,
+    Unlimited,
+    Exactly(T),
+}
+
+/// A valid spec. It has no `Debug`, since `env` holds secrets.
+#[derive(Clone)]
+pub struct Spec {
+    pub image: String,
+    pub name: Option<Name>,
+    /// None keeps the image's.
+    pub working_dir: Option<String>,
+    /// Never unlimited.
+    pub max_lifetime_seconds: Asked<u32>,
+    pub memory_bytes: Asked<u64>,
+    pub cpus: Asked<f64>,
+    pub pids: Asked<u32>,
+    pub network_mode: String,
+    pub no_new_privileges: bool,
+    pub cap_drop_all: bool,
+    /// In upper case, without `CAP_`.
+    pub cap_add: BTreeSet<String>,
+    /// In the order of their targets.
+    pub volumes: Vec<Volume>,
+    pub labels: BTreeMap<String, String>,
+    pub env: BTreeMap<String, String>,
+    pub user: Option<String>,
+    pub shell: Vec<String>,
+    pub platform: Option<String>,
+    pub shm_bytes: Option<u64>,
+    pub read_only_root: bool,
+    pub runtime: Option<String>,
+    pub idle_timeout_seconds: Option<u32>,
+    pub disk_bytes: Option<u64>,
+    pub allow_hosts: Vec<HostPattern>,
+    /// As it was sent, without the values of `env`: what is stored and shown.
+    pub redacted: v1::SandboxSpec,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Volume {
+    /// A normalised absolute path, or a volume's name.
+    pub source: String,
+    pub target: String,
+    pub writable: bool,
+}
+
+impl Volume {
+    pub fn is_host_path(&self) -> bool {
+        self.source.starts_with('/')
+    }
+}

@@ -1,0 +1,279 @@
+//! Checks a spec field by field, before anything is touched.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    ops::RangeInclusive,
+    path::Path,
+};
+
+use prost::Message;
+use sandgate_proto::{Failure, v1};
+
+use super::{
+    Asked, CREATED_BY_LABEL, NO_NETWORK, RESERVED_DIR, RESERVED_PREFIX, Spec, Volume, check_image,
+    limits::*,
+};
+use crate::model::{HostPattern, Name, format_size, parse_size};
+
+const LINUX_CAPABILITIES: &str = "ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF \
+    CHECKPOINT_RESTORE CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID IPC_LOCK IPC_OWNER KILL \
+    LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE MKNOD NET_ADMIN NET_BIND_SERVICE NET_BROADCAST \
+    NET_RAW PERFMON SETFCAP SETGID SETPCAP SETUID SYSLOG SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_MODULE \
+    SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM";
+
+/// What is wrong with a value; [`field`] adds the field's name.
+type Checked<T> = Result<T, String>;
+
+fn field<T>(name: &str, checked: Checked<T>) -> Result<T, Failure> {
+    checked.map_err(|problem| Failure::invalid(name, problem))
+}
+
+impl Spec {
+    pub fn parse(mut asked: v1::SandboxSpec) -> Result<Self, Failure> {
+        check_image(&asked.image)?;
+        let env = field("env", env(asked.env.clone()))?;
+        asked.env.values_mut().for_each(String::clear);
+        if asked.encoded_len() > MAX_STORED_BYTES {
+            let problem = format!("is larger than {}: shorten it", size_text(MAX_STORED_BYTES));
+            return Err(Failure::invalid("spec", problem));
+        }
+        let seconds = |value| within(value, 1..=MAX_SECONDS);
+        let network_mode = field("network_mode", word(&asked.network_mode, ""))?;
+        let spec = Self {
+            image: asked.image.clone(),
+            name: name(&asked.name)?,
+            working_dir: field("working_dir", working_dir(&asked))?,
+            max_lifetime_seconds: field(
+                "max_lifetime_seconds",
+                limit(asked.max_lifetime_seconds, false, 1..=MAX_SECONDS),
+            )?,
+            memory_bytes: field("mem_limit", memory(&asked.mem_limit))?,
+            cpus: field("cpus", limit(asked.cpus, asked.unlimited_cpus, MIN_CPUS..=MAX_CPUS))?,
+            pids: field(
+                "pids_limit",
+                limit(asked.pids_limit, asked.unlimited_pids, MIN_PIDS..=MAX_PIDS),
+            )?,
+            network_mode: network_mode.unwrap_or_else(|| NO_NETWORK.to_owned()),
+            no_new_privileges: asked.no_new_privileges.unwrap_or(true),
+            cap_drop_all: asked.cap_drop_all.unwrap_or(true),
+            cap_add: field("cap_add", capabilities(&asked.cap_add))?,
+            volumes: field("volumes", volumes(&asked.volumes))?,
+            labels: field("labels", labels(&asked.labels))?,
+            env,
+            user: field("user", user(&asked.user))?,
+            shell: field("shell", shell(&asked.shell))?,
+            platform: field("platform", word(&asked.platform, "/"))?,
+            shm_bytes: field("shm_size", size(&asked.shm_size, MIN_SHM_BYTES))?,
+            read_only_root: asked.read_only_root,
+            runtime: field("runtime", word(&asked.runtime, ""))?,
+            idle_timeout_seconds: field(
+                "idle_timeout_seconds",
+                asked.idle_timeout_seconds.map(seconds).transpose(),
+            )?,
+            disk_bytes: field("disk_limit", size(&asked.disk_limit, MIN_DISK_BYTES))?,
+            allow_hosts: field("allow_hosts", hosts(&asked.allow_hosts))?,
+            redacted: asked,
+        };
+        if !spec.allow_hosts.is_empty() && spec.network_mode != NO_NETWORK {
+            let problem = "would not hold in a sandbox that has a network: leave network_mode out";
+            return Err(Failure::invalid("allow_hosts", problem));
+        }
+        Ok(spec)
+    }
+}
+
+fn name(text: &str) -> Result<Option<Name>, Failure> {
+    let name = (!text.is_empty()).then(|| Name::parse(text)).transpose()?;
+    if name.as_ref().is_some_and(Name::is_generated) {
+        let problem = format!("{text:?} has the form of a generated name: choose another");
+        return Err(Failure::invalid("name", problem));
+    }
+    Ok(name)
+}
+
+fn within<T: PartialOrd + Display>(value: T, range: RangeInclusive<T>) -> Checked<T> {
+    if !range.contains(&value) {
+        return Err(format!("{value} is out of range: give {} to {}", range.start(), range.end()));
+    }
+    Ok(value)
+}
+
+fn limit<T: PartialOrd + Display>(
+    value: Option<T>,
+    unlimited: bool,
+    range: RangeInclusive<T>,
+) -> Checked<Asked<T>> {
+    match (value, unlimited) {
+        (None, false) => Ok(Asked::Default),
+        (None, true) => Ok(Asked::Unlimited),
+        (Some(value), false) => within(value, range).map(Asked::Exactly),
+        (Some(_), true) => Err("is both set and unlimited: give one of the two".to_owned()),
+    }
+}
+
+fn size(text: &str, least_bytes: u64) -> Checked<Option<u64>> {
+    match (!text.is_empty()).then(|| parse_size(text)).transpose()? {
+        Some(bytes) if bytes < least_bytes => Err(format!(
+            "{text:?} is {bytes} bytes, and the least is {}: is the unit missing?",
+            format_size(least_bytes)
+        )),
+        bytes => Ok(bytes),
+    }
+}
+
+fn size_text(bytes: usize) -> String {
+    format_size(bytes as u64)
+}
+
+fn memory(text: &str) -> Checked<Asked<u64>> {
+    if text.trim().eq_ignore_ascii_case("unlimited") {
+        return Ok(Asked::Unlimited);
+    }
+    Ok(size(text, MIN_MEMORY_BYTES)?.map_or(Asked::Default, Asked::Exactly))
+}
+
+fn at_most(count: usize, most: usize) -> Checked<()> {
+    if count > most { Err(format!("has {count} entries, and the most is {most}")) } else { Ok(()) }
+}
+
+fn plain_text(text: &str) -> Checked<&str> {
+    if text.len() > MAX_TEXT_BYTES || text.contains('\0') {
+        return Err(format!("a value may have at most {MAX_TEXT_BYTES} bytes, and no NUL"));
+    }
+    Ok(text)
+}
+
+/// A name that the engine knows. None if it is empty.
+fn word(text: &str, also_allowed: &str) -> Checked<Option<String>> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
+    if plain_text(text)?.starts_with(['.', '-'])
+        || !text.chars().all(|c| is_allowed(c) || also_allowed.contains(c))
+    {
+        return Err(format!("{text:?} is not valid: use letters, digits and _.-{also_allowed}"));
+    }
+    Ok((!text.is_empty()).then(|| text.to_owned()))
+}
+
+fn user(text: &str) -> Checked<Option<String>> {
+    let parts: Vec<_> = text.split(':').collect();
+    if !text.is_empty() && (parts.len() > 2 || parts.contains(&"")) {
+        return Err(format!("{text:?} is not a user: write USER or USER:GROUP, by name or number"));
+    }
+    word(text, ":")
+}
+
+fn absolute_path(text: &str) -> Checked<String> {
+    let names = plain_text(text)?.split('/').filter(|name| !matches!(*name, "" | "."));
+    let names: Vec<_> = names.collect();
+    if !text.starts_with('/') || names.contains(&"..") {
+        return Err(format!("{text:?} must be an absolute path without `..`"));
+    }
+    Ok(format!("/{}", names.join("/")))
+}
+
+fn sandbox_path(text: &str) -> Checked<String> {
+    let path = absolute_path(text)?;
+    if Path::new(&path).starts_with(RESERVED_DIR) {
+        return Err(format!("{RESERVED_DIR} is Sandgate's own: choose another path"));
+    }
+    Ok(path)
+}
+
+fn working_dir(asked: &v1::SandboxSpec) -> Checked<Option<String>> {
+    match (asked.working_dir.as_str(), asked.keep_image_working_dir) {
+        ("", true) => Ok(None),
+        ("", false) => Ok(Some(DEFAULT_WORKING_DIR.to_owned())),
+        (path, false) => sandbox_path(path).map(Some),
+        (_, true) => Err("is set along with keep_image_working_dir: give one of the two".into()),
+    }
+}
+
+fn capabilities(names: &[String]) -> Checked<BTreeSet<String>> {
+    at_most(names.len(), MAX_ITEMS)?;
+    let known = |name: &String| {
+        let upper = name.to_ascii_uppercase();
+        let bare = upper.strip_prefix("CAP_").unwrap_or(&upper);
+        if !LINUX_CAPABILITIES.split(' ').any(|known| known == bare) {
+            return Err(format!("{name:?} is not a Linux capability: see capabilities(7)"));
+        }
+        Ok(bare.to_owned())
+    };
+    names.iter().map(known).collect()
+}
+
+fn volumes(asked: &[v1::Volume]) -> Checked<Vec<Volume>> {
+    at_most(asked.len(), MAX_ITEMS)?;
+    let mut by_target = BTreeMap::new();
+    for volume in asked {
+        let target = sandbox_path(&volume.target)?;
+        if target == "/" {
+            return Err("nothing can be mounted on /: choose a directory".to_owned());
+        }
+        let source = volume_source(&volume.source)?;
+        let volume = Volume { source, target: target.clone(), writable: volume.writable };
+        if let Some(earlier) = by_target.insert(target, volume) {
+            return Err(format!("{:?} is the target of two volumes: keep one", earlier.target));
+        }
+    }
+    Ok(by_target.into_values().collect())
+}
+
+fn volume_source(text: &str) -> Checked<String> {
+    if text.starts_with('/') {
+        return absolute_path(text);
+    }
+    if text.starts_with(RESERVED_PREFIX) {
+        return Err(format!("names that start with {RESERVED_PREFIX:?} are Sandgate's own"));
+    }
+    let name = word(text, "").ok().flatten();
+    name.ok_or_else(|| format!("{text:?} is neither an absolute path nor a volume's name"))
+}
+
+fn labels(labels: &BTreeMap<String, String>) -> Checked<BTreeMap<String, String>> {
+    at_most(labels.len(), MAX_ITEMS)?;
+    for (key, value) in labels {
+        plain_text(value)?;
+        if plain_text(key)?.is_empty() || key.contains(|c: char| c == '=' || c.is_control()) {
+            return Err(format!("{key:?} is not a key: it needs text without `=` or line breaks"));
+        }
+        if key == CREATED_BY_LABEL || key.starts_with(RESERVED_PREFIX) {
+            return Err(format!("{key:?} is one of Sandgate's own: choose another key"));
+        }
+    }
+    Ok(labels.clone())
+}
+
+/// No message here shows a value, nor the part of a name that could be one.
+fn env(env: BTreeMap<String, String>) -> Checked<BTreeMap<String, String>> {
+    const FRAMING_BYTES: usize = 8;
+    let bytes: usize = env.iter().map(|(key, value)| key.len() + value.len() + FRAMING_BYTES).sum();
+    if bytes > MAX_ENV_BYTES {
+        let most = size_text(MAX_ENV_BYTES);
+        return Err(format!("has {bytes} bytes, and the most is {most}: upload a file instead"));
+    }
+    for (key, value) in &env {
+        if key.is_empty() || key.contains(['=', '\0']) {
+            return Err("a name must not be empty, nor hold `=` or NUL".to_owned());
+        }
+        if value.contains('\0') {
+            return Err(format!("the value of {key:?} holds NUL, which no variable can"));
+        }
+    }
+    Ok(env)
+}
+
+fn shell(words: &[String]) -> Checked<Vec<String>> {
+    at_most(words.len(), MAX_ITEMS)?;
+    match words.first().map(String::as_str) {
+        None => Ok(DEFAULT_SHELL.map(String::from).into()),
+        Some("") => Err("must begin with a program, as in [\"bash\", \"-c\"]".to_owned()),
+        Some(_) => words.iter().map(|word| plain_text(word).map(String::from)).collect(),
+    }
+}
+
+fn hosts(patterns: &[String]) -> Checked<Vec<HostPattern>> {
+    at_most(patterns.len(), MAX_ALLOWED_HOSTS)?;
+    let parsed: Checked<BTreeSet<_>> = patterns.iter().map(|text| HostPattern::parse(text)).collect();
+    Ok(parsed?.into_iter().collect())
+}
