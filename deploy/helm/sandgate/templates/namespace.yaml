@@ -1,0 +1,9 @@
+{{- if .Values.sandboxes.createNamespace }}
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ include "sandgate.sandboxNamespace" . | quote }}
+  labels:
+    {{- include "sandgate.labels" . | nindent 4 }}
+    pod-security.kubernetes.io/enforce: {{ .Values.sandboxes.podSecurity }}
+{{- end }}

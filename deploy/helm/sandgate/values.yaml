@@ -1,0 +1,70 @@
+image:
+  # Required: where you pushed the image that deploy/image/build makes. Sandboxes get their guest
+  # from it too.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+replicas: 2
+
+# Set one of the two.
+tls:
+  # A Secret with ca.crt (which signs the clients), tls.crt and tls.key.
+  secretName: ""
+  certManager:
+    # A CA issuer, such as {name: my-ca, kind: ClusterIssuer}. Whoever can get a certificate from it
+    # can be any identity, so keep it for Sandgate alone.
+    issuerRef: {}
+    # Beside the Service's own names.
+    dnsNames: []
+
+installationKey:
+  # A Secret whose `key` has 32 characters or more. Default: one is generated and kept across
+  # upgrades. Name one if you render the chart without a cluster, as Argo CD does.
+  secretName: ""
+
+# The policy file, as TOML text. With none, each identity gets hardened sandboxes of its own.
+policy: ""
+
+sandboxes:
+  # Default: the release's namespace with "-sandboxes" added. Keep nothing else there: the
+  # controller may run commands in each of its pods.
+  namespace: ""
+  createNamespace: true
+  # The Pod Security level of a namespace that the chart creates. `restricted` needs a user other
+  # than root, from the spec or from template.user.
+  podSecurity: baseline
+  # What a sandbox may run without where the cluster does not enforce it. Its state then says so.
+  acceptUnenforced:
+    # Kubernetes has no process limit for one pod. Set podPidsLimit on the nodes.
+    - pids_limit
+    # Remove this once your network plugin enforces NetworkPolicy. Where it does not, a sandbox
+    # with "no network" can reach the cluster's.
+    - network_mode
+  # [sandboxes.kubernetes.template] of docs/kubernetes.md: node_selector, tolerations, user, ...
+  template:
+    requests:
+      cpu: 100m
+      memory: 128Mi
+
+# Merged over the controller's configuration, such as {sandboxes: {retention: 1h}}.
+config: {}
+
+service:
+  type: ClusterIP
+  port: 7464
+  annotations: {}
+
+# For the controller's own pods.
+resources:
+  requests:
+    cpu: 100m
+    memory: 64Mi
+  limits:
+    memory: 1Gi
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
