@@ -1,0 +1,87 @@
+"""What the file calls give back."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sandgate._wire import enum_name, moment, optional
+from sandgate.v1 import files_pb2 as pb
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileInfo:
+    path: str
+    kind: str
+    """`file`, `directory`, `symlink` or `other`."""
+    size: int
+    mode: int
+    uid: int
+    gid: int
+    modified_at: datetime | None
+    link_target: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextPage:
+    """Lines joined with LF, with none at the end. They count from 1; both are 0 if none."""
+
+    text: str
+    start_line: int
+    end_line: int
+    next_offset: int | None
+    """None at the end of the file."""
+    total_lines: int | None
+    """None if the file is large and the page does not reach its end."""
+    cut: bool
+    """The page reached its size limit."""
+
+
+@dataclass(frozen=True)
+class GlobResult:
+    matches: list[FileInfo]
+    truncation: str | None
+    """None if the result is whole, else `budget` or `unreadable`."""
+
+
+@dataclass(frozen=True)
+class GrepMatch:
+    path: str
+    line: int
+    text: str
+    cut: bool
+    """The line is too long, and `text` is the part around the match."""
+
+
+@dataclass(frozen=True)
+class GrepResult:
+    matches: list[GrepMatch]
+    truncation: str | None
+    """None if the result is whole, else `budget` or `unreadable`."""
+
+
+def read_info(info: pb.FileInfo) -> FileInfo:
+    return FileInfo(
+        path=info.path,
+        kind=enum_name(pb.FileKind, info.kind),
+        size=info.size,
+        mode=info.mode,
+        uid=info.uid,
+        gid=info.gid,
+        modified_at=moment(info, "modified_at"),
+        link_target=info.link_target or None,
+    )
+
+
+def read_page(reply: pb.ReadTextResponse) -> TextPage:
+    page = reply.text
+    return TextPage(
+        text=page.text,
+        start_line=page.start_line,
+        end_line=page.end_line,
+        next_offset=optional(page, "next_offset"),
+        total_lines=0 if reply.empty else optional(page, "total_lines"),
+        cut=page.cut,
+    )
+
+
+def read_truncation(truncation: int) -> str | None:
+    return enum_name(pb.Truncation, truncation) if truncation else None

@@ -1,0 +1,262 @@
+"""A command in a sandbox: its start, its input and its end."""
+
+import contextlib
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Self, TypeAlias, TypedDict
+
+from sandgate import _cancel
+from sandgate._connection import Connection
+from sandgate._errors import SandboxError, UnavailableError, invalid
+from sandgate._events import Event, ExecResult, Exit, collect
+from sandgate._follower import Follower
+from sandgate._limits import CANCEL_SECONDS, DISCONNECT_GRACE_SECONDS, STDIN_CHUNK_BYTES
+from sandgate._retry import Backoff
+from sandgate._wire import duration
+from sandgate.v1 import processes_pb2 as pb
+
+logger = logging.getLogger("sandgate")
+
+Command: TypeAlias = str | Sequence[str]
+Stdin: TypeAlias = bytes | str | Iterable[bytes] | Iterable[str]
+
+# A cancellation can overtake the command that it is meant for.
+_OVERTAKING_SECONDS = 0.5
+
+
+class CommandOptions(TypedDict, total=False):
+    cwd: str | None
+    """Default: the sandbox's working directory."""
+    env: Mapping[str, str] | None
+    """Added to the image's and the spec's variables."""
+    timeout: float | timedelta | None
+    """In seconds. Then all that the command started gets TERM, and KILL 2 s later."""
+    stdin: Stdin | None
+    """Bytes, text, an open file or an iterable of chunks. The input ends after it."""
+    merge_output: bool
+    """Send stderr as stdout, in the order written."""
+    max_output_bytes: int | None
+    """Keep the head and the tail, with a `Gap` between them."""
+
+
+def exec_request(sandbox_id: str, command: Command, options: CommandOptions) -> pb.ExecRequest:
+    """The request for a command, but for its input."""
+    if unknown := options.keys() - CommandOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    timeout, cap, env = options.get("timeout"), options.get("max_output_bytes"), options.get("env")
+    if cap is not None and cap < 0:
+        raise invalid("max_output_bytes", f"cannot be negative, as {cap} is")
+    request = pb.ExecRequest(
+        sandbox_id=sandbox_id,
+        process_id=os.urandom(16).hex(),
+        cwd=options.get("cwd"),
+        env=dict(env) if env else None,
+        timeout=None if timeout is None else duration("timeout", timeout),
+        merge_output=options.get("merge_output", False),
+        max_output_bytes=cap,
+    )
+    request.disconnect_grace.seconds = DISCONNECT_GRACE_SECONDS
+    if isinstance(command, str):
+        # On the wire an empty command is an absent one; to a shell, a blank is the same.
+        request.command = command or " "
+    else:
+        request.argv.extend(map(os.fspath, command))
+    return request
+
+
+class Process:
+    """A command that runs. Iterate over it for its events, or `wait` for its result.
+
+    One thread may read while others write and signal. Leaving a `with` block cancels the
+    command, unless it was detached or attached to.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        request: pb.ExecRequest | pb.AttachRequest,
+        stdin: Stdin | None = None,
+        deadline: float | None = None,
+    ) -> None:
+        self.id: str = request.process_id
+        self._connection = connection
+        self._address: dict[str, Any] = {"sandbox_id": request.sandbox_id, "process_id": self.id}
+        self._owned = isinstance(request, pb.ExecRequest) and not request.detach
+        self._stdin_lock = threading.Lock()
+        self._stdin_offset: int | None = None
+        self._stdin_failure: Exception | None = None
+        self._unread_events: deque[Event] = deque()
+        self._follower = Follower(connection, request, deadline)
+
+        if stdin is not None and isinstance(request, pb.ExecRequest):
+            stdin = stdin.encode() if isinstance(stdin, str) else stdin
+            stdin = bytes(stdin) if isinstance(stdin, bytearray | memoryview) else stdin
+            if isinstance(stdin, bytes) and len(stdin) <= STDIN_CHUNK_BYTES:
+                request.stdin, stdin = stdin, None
+            request.keep_stdin_open = stdin is not None
+        try:
+            self._follower.wait_until_started()
+        except SandboxError:
+            raise
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(request, pb.ExecRequest) and request.detach:
+            # An unread stream would hold the command up.
+            self._follower.disconnect()
+        if stdin is not None:
+            threading.Thread(target=self._feed, args=(stdin,), daemon=True).start()
+
+    def __repr__(self) -> str:
+        return f"<Process {self.id}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[Event]:
+        return self
+
+    def __next__(self) -> Event:
+        if self._unread_events:
+            return self._unread_events.popleft()
+        if self._follower.exit is not None:
+            raise StopIteration
+        event = self._follower.next_event()
+        if self._stdin_failure is not None and isinstance(event, Exit):
+            raise self._stdin_failure
+        return event
+
+    @property
+    def pid(self) -> int:
+        """As seen in the sandbox; 0 if the program could not be run."""
+        return self._follower.pid or 0
+
+    def wait(self) -> ExecResult:
+        """Waits for the end. The result holds the output that has not been iterated over."""
+        events: list[Event] = []
+        try:
+            events.extend(self)
+        except BaseException:
+            self._unread_events.extend(events)
+            raise
+        assert self._follower.exit is not None
+        return collect([*events, self._follower.exit])
+
+    def write(self, data: bytes | str) -> None:
+        """Writes to the command's input, and returns once the command can read it all."""
+        data = data.encode() if isinstance(data, str) else data
+        with self._stdin_lock:
+            for start in range(0, len(data), STDIN_CHUNK_BYTES):
+                self._write_piece(bytes(data[start : start + STDIN_CHUNK_BYTES]))
+
+    def close_stdin(self) -> None:
+        """Ends the command's input."""
+        with self._stdin_lock:
+            self._write_stdin(pb.WriteStdinRequest(**self._address, close=True))
+
+    def signal(self, number: int) -> None:
+        """Sends a signal, by Linux's number, to the command and all that it started."""
+        request = pb.SignalRequest(**self._address, signal=number)
+        self._connection.call("Processes/Signal", request, pb.SignalResponse, repeatable=False)
+
+    def cancel(self) -> None:
+        """Ends the command and all that it started: TERM, then KILL 2 s later."""
+        request = pb.SignalRequest(**self._address, cancel=True)
+        self._connection.call("Processes/Signal", request, pb.SignalResponse)
+
+    def resize(self, rows: int, columns: int) -> None:
+        """Sets the size of the command's terminal."""
+        size = pb.TerminalSize(rows=rows, columns=columns)
+        request = pb.ResizeRequest(**self._address, size=size)
+        self._connection.call("Processes/Resize", request, pb.ResizeResponse)
+
+    def close(self) -> None:
+        """Lets go of the command, and cancels it unless it was detached or attached to."""
+        owned, self._owned = self._owned, False
+        try:
+            if owned and self._follower.exit is None:
+                with _cancel.shielded():
+                    self._cancel_briefly()
+        finally:
+            self._follower.disconnect()
+
+    def _unread(self, event: Event | None) -> None:
+        if event is not None:
+            self._unread_events.appendleft(event)
+
+    def _cancel_briefly(self) -> None:
+        request = pb.SignalRequest(**self._address, cancel=True)
+        began = time.monotonic()
+        deadline = began + CANCEL_SECONDS
+        backoff = Backoff(CANCEL_SECONDS, deadline)
+        while True:
+            try:
+                self._connection.call_once("Processes/Signal", request, pb.SignalResponse, deadline)
+                return
+            except RuntimeError:
+                return  # The client is closed, so the command ends with its grace.
+            except SandboxError as error:
+                on_its_way = self._follower.pid is None and error.code == "PROCESS_NOT_FOUND"
+                if on_its_way and time.monotonic() - began < _OVERTAKING_SECONDS:
+                    time.sleep(0.02)
+                elif not backoff.wait(error, repeatable=True):
+                    if isinstance(error, UnavailableError):
+                        logger.warning("could not cancel command %s: %s", self.id, error)
+                    return
+
+    def _write_piece(self, data: bytes) -> None:
+        # The offset is what makes a retry double nothing. A failed write leaves it unknown.
+        offset, self._stdin_offset = self._stdin_offset, None
+        if offset is None:
+            offset = self._write_stdin(pb.WriteStdinRequest(**self._address))
+        end = self._write_stdin(pb.WriteStdinRequest(**self._address, offset=offset, data=data))
+        # Only a command's owner can count on being its one writer.
+        self._stdin_offset = end if self._owned else None
+
+    def _write_stdin(self, request: pb.WriteStdinRequest) -> int:
+        backoff = None
+        while True:
+            try:
+                method = "Processes/WriteStdin"
+                return self._connection.call_once(method, request, pb.WriteStdinResponse).offset
+            except SandboxError as error:
+                backoff = backoff or Backoff(DISCONNECT_GRACE_SECONDS)
+                self._connection.recover(error, backoff)
+
+    def _feed(self, stdin: Stdin) -> None:
+        try:
+            for chunk in _chunks(stdin):
+                self.write(chunk)
+            self.close_stdin()
+        except Exception as error:
+            # As in a pipeline, a command need not read all of its input.
+            if isinstance(error, SandboxError) and error.code == "STDIN_CLOSED":
+                return
+            self._stdin_failure = error
+            with contextlib.suppress(SandboxError, RuntimeError):
+                self.cancel()
+
+
+def _chunks(stdin: Stdin) -> Iterable[bytes | str]:
+    if isinstance(stdin, bytes | str):
+        return [stdin]
+    # A file iterates by lines, which may be tiny or endless.
+    if read := getattr(stdin, "read1", None) or getattr(stdin, "read", None):
+        return iter(lambda: read(STDIN_CHUNK_BYTES) or b"", b"")
+    return stdin
+
+
+def run(
+    connection: Connection, request: pb.ExecRequest, stdin: Stdin | None
+) -> Generator[Event, None, None]:
+    """A command's events. Giving them up, or an interrupt, cancels it."""
+    with Process(connection, request, stdin) as process:
+        yield from process

@@ -1,0 +1,165 @@
+"""What is wanted of a sandbox."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from sandgate._errors import invalid
+from sandgate.v1 import spec_pb2
+
+V = TypeVar("V")
+
+
+class _Default:
+    """Marks a value that shows the controller's default, and so is not sent.
+
+    A mark on the value, unlike a record of the arguments, survives `dataclasses.replace`.
+    """
+
+
+class _DefaultStr(_Default, str): ...
+
+
+class _DefaultInt(_Default, int): ...
+
+
+class _DefaultFloat(_Default, float): ...
+
+
+class _DefaultTuple(_Default, tuple[str, ...]): ...
+
+
+class _FrozenMap(Mapping[str, V]):
+    def __init__(self, items: Mapping[str, V]) -> None:
+        self._items = dict(items)
+
+    def __getitem__(self, key: str) -> V:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SandboxSpec:
+    """An immutable description of a sandbox. With only `image` it is fully hardened.
+
+    A field that is left out is not sent: the controller applies its default, which shrinks to
+    fit the host and the policy. A value that is given is applied exactly, or refused.
+    docs/sandboxes.md explains each field.
+    """
+
+    image: str
+    name: str | None = None
+    working_dir: str | None = _DefaultStr("/workspace")
+    max_lifetime_seconds: int = _DefaultInt(3600)
+    mem_limit: str | int | None = _DefaultStr("2g")
+    cpus: float | None = _DefaultFloat(2.0)
+    pids_limit: int | None = _DefaultInt(512)
+    network_mode: str | None = _DefaultStr("none")
+    no_new_privileges: bool = True
+    cap_drop_all: bool = True
+    cap_add: Sequence[str] = ()
+    volumes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    user: str | int | None = None
+    shell: Sequence[str] = _DefaultTuple(("sh", "-c"))
+    platform: str | None = None
+    shm_size: str | int | None = None
+    read_only_root: bool = False
+    runtime: str | None = None
+    idle_timeout_seconds: int | None = None
+    disk_limit: str | int | None = None
+    allow_hosts: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in (f.name for f in fields(self)):
+            object.__setattr__(self, name, _frozen(getattr(self, name)))
+        to_message(self)
+
+    def __eq__(self, other: object) -> bool:
+        """Specs are equal if they ask for the same, so `cpus=2.0` differs from the default."""
+        if not isinstance(other, SandboxSpec):
+            return NotImplemented
+        return to_message(self) == to_message(other)
+
+    def __hash__(self) -> int:
+        return hash(to_message(self).SerializeToString(deterministic=True))
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return _FrozenMap({_frozen(key): _frozen(item) for key, item in value.items()})
+    if isinstance(value, list):
+        return tuple(value)
+    if isinstance(value, set | frozenset):
+        return tuple(sorted(value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+_NONE_MEANS: dict[str, dict[str, Any]] = {
+    "working_dir": {"keep_image_working_dir": True},
+    "mem_limit": {"mem_limit": "unlimited"},
+    "cpus": {"unlimited_cpus": True},
+    "pids_limit": {"unlimited_pids": True},
+    "network_mode": {"network_mode": "default"},
+}
+_FLAGS = {"no_new_privileges": True, "cap_drop_all": True, "read_only_root": False}
+_NUMBER_OR_TEXT = ("mem_limit", "shm_size", "disk_limit", "user")
+_LISTS = ("cap_add", "shell", "allow_hosts")
+
+
+def to_message(spec: SandboxSpec) -> spec_pb2.SandboxSpec:
+    message = spec_pb2.SandboxSpec()
+    for name in (f.name for f in fields(spec)):
+        try:
+            message.MergeFrom(spec_pb2.SandboxSpec(**_wire_fields(name, getattr(spec, name))))
+        except (TypeError, ValueError, OverflowError) as error:
+            problem = "must map strings to strings" if name == "env" else str(error)
+            raise invalid(name, problem) from None
+    return message
+
+
+def _wire_fields(name: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, _Default):
+        return {}
+    if name in _FLAGS:
+        if not isinstance(value, bool):
+            raise TypeError(f"must be True or False, not {value!r}")
+        return {} if value == _FLAGS[name] else {name: value}
+    if value is None:
+        if name in ("image", "max_lifetime_seconds"):
+            raise ValueError("cannot be None")
+        return _NONE_MEANS.get(name, {})
+    # On the wire, an empty value would quietly become the default.
+    if value == "" or (name == "shell" and not value):
+        raise ValueError("cannot be empty")
+    if isinstance(value, bool):
+        raise TypeError(f"cannot be {value!r}")
+    if name in _LISTS and isinstance(value, str):
+        raise TypeError(f"must be a list of strings, such as [{value!r}]")
+    if name in _NUMBER_OR_TEXT and isinstance(value, int):
+        return {name: str(value)}
+    if name in ("volumes", "labels", "env") and not isinstance(value, Mapping):
+        raise TypeError("must be a dict")
+    if name == "volumes":
+        return {name: [_volume(source, value[source]) for source in sorted(value)]}
+    return {name: dict(value) if isinstance(value, Mapping) else value}
+
+
+def _volume(source: str, mount: object) -> spec_pb2.Volume:
+    if (
+        not isinstance(mount, Mapping)
+        or set(mount) - {"mode"} != {"bind"}
+        or mount.get("mode", "ro") not in ("ro", "rw")
+    ):
+        raise ValueError(f'{source!r} must map to {{"bind": "/path", "mode": "ro" or "rw"}}')
+    return spec_pb2.Volume(source=source, target=mount["bind"], writable=mount.get("mode") == "rw")

@@ -1,0 +1,194 @@
+"""What the controller says of sandboxes, snapshots and callers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from sandgate._wire import enum_name, moment, optional
+from sandgate.v1 import access_pb2, capability_pb2
+from sandgate.v1 import sandboxes_pb2 as pb
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The limits in force. None means that there is none."""
+
+    memory_bytes: int | None
+    cpus: float | None
+    pids: int | None
+    max_lifetime_seconds: int | None
+    idle_timeout_seconds: int | None
+    disk_bytes: int | None
+    disk_enforcement: str | None
+    """`quota` or `watched`."""
+    network_mode: str
+    allow_hosts: tuple[str, ...]
+    read_only_root: bool
+    runtime: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SandboxState:
+    """A sandbox at one moment."""
+
+    id: str
+    name: str
+    owner: str
+    container_id: str
+    status: str
+    """`creating`, `created`, `running`, `paused` or `stopped`."""
+    stop_reason: str | None
+    """Such as `requested`, `expired`, `idle`, `out_of_memory` or `disk_limit`."""
+    stop_detail: str
+    image: str
+    image_id: str
+    labels: Mapping[str, str]
+    fingerprint: str
+    working_dir: str
+    limits: Limits
+    created_at: datetime | None
+    started_at: datetime | None
+    expires_at: datetime | None
+    stopped_at: datetime | None
+    adopted: bool
+    """An adopted container is not hardened: it runs as its creator set it up."""
+    unenforced: tuple[str, ...]
+    """The spec's fields that the platform does not enforce, as its operator accepted."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    """What a sandbox uses. None where that cannot be measured."""
+
+    memory_bytes: int | None
+    cpu_seconds: float | None
+    pids: int | None
+    disk_bytes: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """A sandbox's saved files. Give `image` to a spec to start from them."""
+
+    name: str
+    image: str
+    owner: str
+    size_bytes: int
+    created_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PullProgress:
+    """Over the layers that are known so far."""
+
+    status: str
+    downloaded_bytes: int
+    total_bytes: int
+
+
+@dataclass(frozen=True)
+class WatchEvent:
+    kind: str
+    """`changed`, `removed`, or `synced` once all that existed has been sent."""
+    state: SandboxState | None
+    """None for `synced`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenScope:
+    issuer: str
+    sandbox_id: str
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """Who the controller takes the client for."""
+
+    identity: str
+    administrator: bool
+    capabilities: tuple[str, ...]
+    certificate_expires_at: datetime | None
+    controller_version: str
+    token: TokenScope | None
+
+
+def read_state(sandbox: pb.Sandbox) -> SandboxState:
+    reason = sandbox.stop_reason
+    return SandboxState(
+        id=sandbox.id,
+        name=sandbox.name,
+        owner=sandbox.owner,
+        container_id=sandbox.container_id,
+        status=enum_name(pb.SandboxStatus, sandbox.status),
+        stop_reason=enum_name(pb.StopReason, reason) if reason else None,
+        stop_detail=sandbox.stop_detail,
+        image=sandbox.spec.image,
+        image_id=sandbox.image_id,
+        labels=dict(sandbox.spec.labels),
+        fingerprint=sandbox.fingerprint,
+        working_dir=sandbox.working_dir,
+        limits=_read_limits(sandbox.limits),
+        created_at=moment(sandbox, "created_at"),
+        started_at=moment(sandbox, "started_at"),
+        expires_at=moment(sandbox, "expires_at"),
+        stopped_at=moment(sandbox, "stopped_at"),
+        adopted=sandbox.adopted,
+        unenforced=tuple(sandbox.unenforced),
+    )
+
+
+def _read_limits(limits: pb.Limits) -> Limits:
+    enforcement = limits.disk_enforcement
+    return Limits(
+        memory_bytes=optional(limits, "memory_bytes"),
+        cpus=optional(limits, "cpus"),
+        pids=optional(limits, "pids"),
+        max_lifetime_seconds=optional(limits, "max_lifetime_seconds"),
+        idle_timeout_seconds=optional(limits, "idle_timeout_seconds"),
+        disk_bytes=optional(limits, "disk_bytes"),
+        disk_enforcement=enum_name(pb.DiskEnforcement, enforcement) if enforcement else None,
+        network_mode=limits.network_mode,
+        allow_hosts=tuple(limits.allow_hosts),
+        read_only_root=limits.read_only_root,
+        runtime=limits.runtime or None,
+    )
+
+
+def read_stats(stats: pb.GetSandboxStatsResponse) -> Stats:
+    return Stats(
+        memory_bytes=optional(stats, "memory_bytes"),
+        cpu_seconds=optional(stats, "cpu_seconds"),
+        pids=optional(stats, "pids"),
+        disk_bytes=optional(stats, "disk_bytes"),
+    )
+
+
+def read_snapshot(snapshot: pb.Snapshot) -> Snapshot:
+    return Snapshot(
+        name=snapshot.name,
+        image=snapshot.image,
+        owner=snapshot.owner,
+        size_bytes=snapshot.size_bytes,
+        created_at=moment(snapshot, "created_at"),
+    )
+
+
+def capability_name(number: int) -> str:
+    return enum_name(capability_pb2.Capability, number).replace("_", ".")
+
+
+def read_caller(reply: access_pb2.WhoAmIResponse) -> Caller:
+    scope = TokenScope(
+        issuer=reply.token.issuer,
+        sandbox_id=reply.token.sandbox_id,
+        expires_at=moment(reply.token, "expires_at"),
+    )
+    return Caller(
+        identity=reply.identity,
+        administrator=reply.administrator,
+        capabilities=tuple(map(capability_name, reply.capabilities)),
+        certificate_expires_at=moment(reply, "certificate_expires_at"),
+        controller_version=reply.controller_version,
+        token=scope if reply.HasField("token") else None,
+    )

@@ -1,0 +1,71 @@
+"""Finds out why TLS failed. gRPC reports most refusals only as a closed socket."""
+
+import socket
+import ssl
+
+from sandgate._config import Config
+from sandgate._errors import SandboxError, error_for
+
+_PROBE_SECONDS = 2.0
+_REISSUE = "Get a new one with `sandgate-controller issue` on the controller's machine"
+# OpenSSL's X509_V_ERR_* numbers.
+_OUTSIDE_VALIDITY = (9, 10)
+_WRONG_NAME = (62, 64)
+
+
+def diagnose(config: Config) -> SandboxError | None:
+    """Shakes hands once more, and gives the cause if it lies with TLS."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_alpn_protocols(["h2"])
+    try:
+        context.load_verify_locations(config.ca)
+        context.load_cert_chain(config.cert, config.key, password="")
+    except OSError as error:
+        problem = f"`ca`, `cert` and `key` do not load as a set: {error}. {_REISSUE}"
+        return error_for("INVALID_CONFIG", f"{config.path}: {problem}")
+
+    name = config.server_name or config.host
+    try:
+        with (
+            socket.create_connection((config.host, config.port), _PROBE_SECONDS) as plain,
+            context.wrap_socket(plain, server_hostname=name) as secure,
+        ):
+            # In TLS 1.3 the verdict on a client's certificate comes after the handshake.
+            secure.recv(1)
+    except ssl.SSLCertVerificationError as error:
+        return error_for("UNAUTHENTICATED", _distrust(config, name, error))
+    except ssl.SSLError as error:
+        if cause := _refusal(config, error.reason or ""):
+            return error_for("UNAUTHENTICATED", cause)
+    except OSError:
+        pass
+    return None
+
+
+def _distrust(config: Config, name: str, error: ssl.SSLCertVerificationError) -> str:
+    subject = f"the certificate of the controller at {config.endpoint}"
+    if error.verify_code in _OUTSIDE_VALIDITY:
+        return f"{subject} has expired or is not valid yet. Renew it, and check both clocks"
+    if error.verify_code in _WRONG_NAME:
+        return (
+            f"{subject} is not for the name {name!r}. Start it with `--san {name}`, "
+            f"or set `server_name` in {config.path}"
+        )
+    return (
+        f"{subject} is from another CA than {config.ca} ({error.verify_message}). "
+        "Use the client.toml that this controller issued"
+    )
+
+
+def _refusal(config: Config, reason: str) -> str | None:
+    subject = f"the controller at {config.endpoint} refused the client certificate {config.cert}"
+    if "CERTIFICATE_EXPIRED" in reason:
+        return f"{subject}: it has expired or is not valid yet. {_REISSUE}"
+    # A CA of the same name with another key shows as a bad signature.
+    if "UNKNOWN_CA" in reason or "DECRYPT_ERROR" in reason:
+        return f"{subject}: it is from another CA than the controller trusts. {_REISSUE}"
+    if "ALERT" in reason and "CERTIFICATE" in reason:
+        return f"{subject} ({reason}). {_REISSUE}"
+    if reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+        return f"{config.endpoint} does not speak TLS. Check `endpoint` in {config.path}"
+    return None
