@@ -1,0 +1,128 @@
+//! EditFile.
+
+use std::{
+    io::{self, BufWriter, Write},
+    os::fd::{AsFd, BorrowedFd},
+    path::Path,
+};
+
+use memchr::memmem::Finder;
+use sandgate_proto::v1::{EditFileRequest, ErrorReason};
+
+use super::{
+    draft::{Draft, ReadOnlyFile, WriteTurn},
+    fault::{Fault, Result},
+    limits::MAX_EDIT_BYTES,
+    paths::open_regular,
+    place::Place,
+    window::{WINDOW_BYTES, Window, utf8_prefix},
+};
+
+#[derive(Clone, Copy)]
+enum LineEnds {
+    AsGiven,
+    CrLf,
+    Lf,
+}
+
+impl LineEnds {
+    fn apply(self, text: &str) -> std::borrow::Cow<'_, str> {
+        match self {
+            Self::AsGiven => text.into(),
+            Self::CrLf => text.replace("\r\n", "\n").replace('\n', "\r\n").into(),
+            Self::Lf => text.replace("\r\n", "\n").into(),
+        }
+    }
+}
+
+/// Returns the number of occurrences that it replaced.
+pub async fn edit(path: &Path, request: &EditFileRequest, turn: &WriteTurn<'_>) -> Result<u64> {
+    if request.old_text.is_empty() {
+        return Err(Fault::invalid("old_text", "the text to replace is empty"));
+    }
+    let (file, status) = open_regular(path)?;
+    check_size(status.st_size as u64)?;
+    // The text may double with CRLF, and the window must advance by at least as much.
+    let window = Window::new(WINDOW_BYTES + 4 * request.old_text.len());
+    let mut source = Source { file: file.as_fd(), window };
+    source.require_text().await?;
+
+    for line_ends in [LineEnds::AsGiven, LineEnds::CrLf, LineEnds::Lf] {
+        let old = line_ends.apply(&request.old_text);
+        let count = source.replace(&old, "", &mut io::sink()).await?;
+        if count == 0 {
+            continue;
+        }
+        if count > 1 && !request.replace_all {
+            let problem = format!(
+                "the text occurs multiple times ({count}); quote more of it, or replace all"
+            );
+            return Err(Fault::new(ErrorReason::TextAmbiguous, problem).with("occurrences", count));
+        }
+        let new = line_ends.apply(&request.new_text);
+        check_size(status.st_size as u64 + count * new.len().saturating_sub(old.len()) as u64)?;
+
+        let draft = Draft::begin(Place::of(path)?.follow_links()?, ReadOnlyFile::Refuse)?;
+        let mut output = BufWriter::with_capacity(WINDOW_BYTES, draft.file());
+        if source.replace(&old, &new, &mut output).await? != count {
+            let problem = "a command changed the file during the edit; try again";
+            return Err(Fault::new(ErrorReason::FileIo, problem));
+        }
+        output.into_inner().map_err(io::IntoInnerError::into_error)?;
+        draft.publish(None, turn)?;
+        return Ok(count);
+    }
+    let problem = "the text to replace was not found; read the file and quote it exactly";
+    Err(Fault::new(ErrorReason::TextNotFound, problem))
+}
+
+fn check_size(size: u64) -> Result<()> {
+    if size > MAX_EDIT_BYTES {
+        return Err(Fault::too_large(MAX_EDIT_BYTES, "change such a file with a command"));
+    }
+    Ok(())
+}
+
+struct Source<'a> {
+    file: BorrowedFd<'a>,
+    window: Window,
+}
+
+impl Source<'_> {
+    async fn require_text(&mut self) -> Result<()> {
+        loop {
+            self.window.fill(self.file).await?;
+            match utf8_prefix(self.window.bytes()) {
+                Some(len) if !self.window.at_end() => self.window.consume(len),
+                Some(len) if len == self.window.bytes().len() => return Ok(()),
+                _ => return Err(Fault::new(ErrorReason::NotText, "is not a UTF-8 text file")),
+            }
+        }
+    }
+
+    /// Writes the file with `new` for each `old`, and counts them.
+    async fn replace(&mut self, old: &str, new: &str, output: &mut impl Write) -> Result<u64> {
+        let finder = Finder::new(old);
+        let mut count = 0;
+        self.window.rewind();
+        loop {
+            self.window.fill(self.file).await?;
+            let bytes = self.window.bytes();
+            let mut written = 0;
+            for at in finder.find_iter(bytes) {
+                output.write_all(&bytes[written..at])?;
+                output.write_all(new.as_bytes())?;
+                written = at + old.len();
+                count += 1;
+            }
+            if self.window.at_end() {
+                output.write_all(&bytes[written..])?;
+                return Ok(count);
+            }
+            // The last bytes may begin an occurrence.
+            let settled = written.max(bytes.len() + 1 - old.len());
+            output.write_all(&bytes[written..settled])?;
+            self.window.consume(settled);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! RemovePath.
+
+use std::path::Path;
+
+use rustix::{
+    fs::{self, AtFlags, FileType},
+    io::Errno,
+};
+use sandgate_proto::{
+    Failure,
+    v1::{ErrorReason, RemovePathRequest},
+};
+
+use super::{
+    fault::{Fault, Result},
+    paths::{join, kind_of},
+    turns::pause,
+    walk::{Step, Walk},
+};
+
+pub async fn remove(path: &Path, request: &RemovePathRequest) -> std::result::Result<(), Failure> {
+    let at_top = |fault: Fault| fault.at(&request.path);
+    let last_name = request.path.trim_end_matches('/').rsplit('/').next();
+    if matches!(last_name, Some("" | "." | "..")) {
+        return Err(at_top(Fault::invalid("path", "`/`, `.` and `..` are never removed")));
+    }
+    // Without its trailing slash, which would make a link stand for its target.
+    let path = path.components().as_path();
+    if remove_if_leaf(path, request).map_err(at_top)? {
+        return Ok(());
+    }
+    empty(Walk::open(path).map_err(at_top)?, &request.path).await?;
+    fs::rmdir(path).map_err(|errno| at_top(errno.into()))
+}
+
+/// False for a directory that has to be emptied first.
+fn remove_if_leaf(path: &Path, request: &RemovePathRequest) -> Result<bool> {
+    match kind_of(&fs::lstat(path)?) {
+        FileType::Directory => match fs::rmdir(path) {
+            Ok(()) => Ok(true),
+            Err(_) if request.recursive => Ok(false),
+            Err(Errno::NOTEMPTY | Errno::EXIST) => Err(Fault::new(
+                ErrorReason::IsDirectory,
+                "is a directory that is not empty; set `recursive` to remove it",
+            )),
+            Err(errno) => Err(errno.into()),
+        },
+        FileType::RegularFile if request.path.ends_with('/') => Err(Errno::NOTDIR.into()),
+        _ => Ok(fs::unlink(path).map(|()| true)?),
+    }
+}
+
+/// Removes all that it can, and reports the first entry that stays.
+async fn empty(mut walk: Walk, shown: &str) -> std::result::Result<(), Failure> {
+    let mut outcome = Ok(());
+    while let Some(step) = walk.step() {
+        let removed = match step {
+            // One that cannot be entered may be empty.
+            Step::Entry(FileType::Directory) => walk
+                .enter()
+                .or_else(|cause| unlink(&walk, AtFlags::REMOVEDIR).map_err(|_| cause.into())),
+            Step::Entry(_) => unlink(&walk, AtFlags::empty()),
+            Step::Left => unlink(&walk, AtFlags::REMOVEDIR),
+            Step::Failed(errno) => Err(errno.into()),
+        };
+        if outcome.is_ok() {
+            outcome = removed.map_err(|fault| fault.at(&join(shown, walk.path())));
+        }
+        pause().await;
+    }
+    outcome
+}
+
+fn unlink(walk: &Walk, flags: AtFlags) -> Result<()> {
+    match fs::unlinkat(walk.dir(), walk.name(), flags) {
+        Ok(()) | Err(Errno::NOENT) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}

@@ -1,0 +1,101 @@
+//! What Glob and Grep share: the files of a tree that a pattern selects, within a time.
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use rustix::fs::{self, FileType};
+use sandgate_proto::v1::Truncation;
+
+use super::{
+    fault::Result,
+    pattern::{Pattern, Places},
+    turns::pause,
+    walk::{Step, Walk},
+};
+
+/// The kernel's own trees, left out of a search from `/`.
+const KERNEL_TREES: [&[u8]; 3] = [b"dev", b"proc", b"sys"];
+
+pub struct Search {
+    pub walk: Walk,
+    /// With its places in each directory that the walk is in.
+    pattern: Option<(Pattern, Vec<Places>)>,
+    skipped_name: Option<&'static [u8]>,
+    from_root: bool,
+    pub deadline: Instant,
+    pub truncation: Truncation,
+}
+
+impl Search {
+    pub fn new(top: &Path, pattern: Option<Pattern>, time: Duration) -> Result<Self> {
+        let walk = Walk::open(top)?;
+        let (top, root) = (fs::fstat(walk.dir())?, fs::stat("/")?);
+        Ok(Self {
+            walk,
+            pattern: pattern.map(|pattern| {
+                let places = vec![pattern.at_top()];
+                (pattern, places)
+            }),
+            skipped_name: None,
+            from_root: (top.st_dev, top.st_ino) == (root.st_dev, root.st_ino),
+            deadline: Instant::now() + time,
+            truncation: Truncation::Unspecified,
+        })
+    }
+
+    pub fn skipping(self, directory_name: &'static [u8]) -> Self {
+        Self { skipped_name: Some(directory_name), ..self }
+    }
+
+    /// Records a gap in the result. `Unreadable` ranks highest, since no narrower search mends it.
+    pub fn note(&mut self, truncation: Truncation) {
+        self.truncation = self.truncation.max(truncation);
+    }
+
+    /// Moves the walk to the next selected entry that is no directory, and gives its kind.
+    pub async fn next(&mut self) -> Option<FileType> {
+        loop {
+            pause().await;
+            let step = self.walk.step()?;
+            if Instant::now() >= self.deadline {
+                self.note(Truncation::Budget);
+                return None;
+            }
+            match step {
+                Step::Entry(FileType::Directory) => self.enter(),
+                Step::Entry(FileType::Unknown) | Step::Failed(_) => {
+                    self.note(Truncation::Unreadable);
+                }
+                Step::Entry(kind) if self.is_selected() => return Some(kind),
+                Step::Entry(_) | Step::Left => {}
+            }
+        }
+    }
+
+    fn is_selected(&self) -> bool {
+        self.pattern.as_ref().is_none_or(|(pattern, places)| {
+            pattern.matches(&places[self.walk.depth()], &String::from_utf8_lossy(self.walk.name()))
+        })
+    }
+
+    fn enter(&mut self) {
+        let (name, depth) = (self.walk.name(), self.walk.depth());
+        if self.skipped_name == Some(name)
+            || (self.from_root && depth == 0 && KERNEL_TREES.contains(&name))
+        {
+            return;
+        }
+        if let Some((pattern, places)) = &mut self.pattern {
+            let Some(below) = pattern.enter(&places[depth], &String::from_utf8_lossy(name)) else {
+                return;
+            };
+            places.truncate(depth + 1);
+            places.push(below);
+        }
+        if let Err(cause) = self.walk.enter() {
+            self.note(cause.truncation());
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Runs blocking work on the workers, in short turns.
+//!
+//! The work is written as a future that makes blocking system calls and is polled on a worker.
+//! At an `await` it gives the worker back, so a long search neither starves other calls nor
+//! outlives its own: a cancelled call drops the future at the end of the turn.
+
+use std::{
+    cell::Cell,
+    future::poll_fn,
+    sync::Arc,
+    task::{Context, Poll, Wake, Waker},
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Notify;
+
+use crate::workers;
+
+const TURN: Duration = Duration::from_millis(10);
+
+thread_local! {
+    static TURN_ENDS: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+#[derive(Default)]
+struct Wakeup(Notify);
+
+impl Wake for Wakeup {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
+pub async fn on_workers<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    let mut work = Box::pin(work);
+    let wakeup = Arc::new(Wakeup::default());
+    loop {
+        let waker = Waker::from(wakeup.clone());
+        let turn = workers::run(move || {
+            TURN_ENDS.set(Some(Instant::now() + TURN));
+            match work.as_mut().poll(&mut Context::from_waker(&waker)) {
+                Poll::Ready(output) => Ok(output),
+                Poll::Pending => Err(work),
+            }
+        });
+        match turn.await {
+            Ok(output) => return output,
+            Err(unfinished) => work = unfinished,
+        }
+        wakeup.0.notified().await;
+    }
+}
+
+/// Gives the worker back if this turn is over. Every loop over a file or a tree calls it.
+pub async fn pause() {
+    poll_fn(|context| {
+        if TURN_ENDS.get().is_some_and(|end| Instant::now() >= end) {
+            TURN_ENDS.set(None);
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Poll::Ready(())
+    })
+    .await;
+}
