@@ -1,0 +1,106 @@
+//! From a name to its addresses, and from addresses to one connection.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs},
+    sync::Arc,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::{sync::Semaphore, task, time};
+
+use super::limits::{MAX_ADDRESSES, NEXT_ADDRESS_DELAY};
+
+/// The addresses of a host that needs no resolver: an address, or a name in `localhost`
+/// (RFC 6761).
+pub fn known_addresses(host: &str) -> Option<Vec<IpAddr>> {
+    if let Ok(address) = host.parse() {
+        return Some(vec![address]);
+    }
+    let top = host.trim_end_matches('.').rsplit('.').next()?;
+    top.eq_ignore_ascii_case("localhost")
+        .then(|| vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()])
+}
+
+/// Takes a seat of each semaphore, and keeps it for as long as the lookup holds its thread.
+pub async fn look_up(name: &str, seats: [&Arc<Semaphore>; 2]) -> io::Result<Vec<IpAddr>> {
+    let mut held = Vec::new();
+    for semaphore in seats {
+        held.push(semaphore.clone().acquire_owned().await.map_err(io::Error::other)?);
+    }
+    let name = name.to_owned();
+    task::spawn_blocking(move || {
+        let _held = held;
+        Ok((name, 0).to_socket_addrs()?.map(|address| address.ip()).collect())
+    })
+    .await?
+}
+
+/// The first connection that opens. A silent address delays the next only briefly.
+pub async fn first_to_connect<T, F>(
+    addresses: Vec<IpAddr>,
+    connect: impl Fn(IpAddr) -> F,
+) -> io::Result<(T, IpAddr)>
+where
+    F: Future<Output = io::Result<T>>,
+{
+    let mut waiting = alternate_families(addresses).into_iter().take(MAX_ADDRESSES);
+    let mut attempts = FuturesUnordered::new();
+    let mut first_error = None;
+    loop {
+        if let Some(address) = waiting.next() {
+            let attempt = connect(address);
+            attempts.push(async move { attempt.await.map(|stream| (stream, address)) });
+        }
+        match time::timeout(NEXT_ADDRESS_DELAY, attempts.next()).await {
+            Ok(Some(Ok(connected))) => return Ok(connected),
+            Ok(Some(Err(error))) => first_error = first_error.or(Some(error)),
+            Ok(None) => return Err(first_error.unwrap_or_else(|| io::Error::other("no address"))),
+            Err(_still_waiting) => {}
+        }
+    }
+}
+
+/// So that a host without a route for one family soon tries the other.
+fn alternate_families(addresses: Vec<IpAddr>) -> Vec<IpAddr> {
+    let mut seen = [0, 0];
+    let mut ranked = Vec::new();
+    for address in addresses {
+        let count = &mut seen[usize::from(address.is_ipv6())];
+        ranked.push((*count, address));
+        *count += 1;
+    }
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, address)| address).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_family_gives_way_to_the_other() {
+        let mut addresses = vec![IpAddr::from(Ipv6Addr::LOCALHOST); MAX_ADDRESSES];
+        addresses.push(Ipv4Addr::LOCALHOST.into());
+        let started = time::Instant::now();
+        let connect = |address: IpAddr| async move {
+            if address.is_ipv6() { pending().await } else { Ok(()) }
+        };
+        let ((), address) = first_to_connect(addresses, connect).await.unwrap();
+        assert_eq!((address.is_ipv4(), started.elapsed()), (true, NEXT_ADDRESS_DELAY));
+    }
+
+    #[tokio::test]
+    async fn the_first_error_is_reported_when_all_fail() {
+        let connect =
+            |address: IpAddr| async move { Err::<(), _>(io::Error::other(address.to_string())) };
+        let addresses = known_addresses("app.LOCALHOST.").unwrap();
+        assert_eq!(
+            first_to_connect(addresses, connect).await.unwrap_err().to_string(),
+            "127.0.0.1"
+        );
+        assert_eq!(known_addresses("localhost.example.org"), None);
+    }
+}
