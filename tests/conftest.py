@@ -3,13 +3,15 @@
 import contextlib
 import os
 import subprocess
+import uuid
 
 import pytest
 
 from harness import images as test_images
 from harness import program, selection
 from harness.controller import Controllers
-from harness.host import current_host
+from harness.engine_proxy import EngineProxy
+from harness.host import current_host, remove_container
 from harness.link_proxy import LinkProxy
 
 LOG_LINES_SHOWN = 15
@@ -130,3 +132,48 @@ def cli(controller):
 def link_proxy(controller):
     with LinkProxy(controller) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def engine_proxy(engine):
+    with EngineProxy() as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def unique():
+    """A name that no other test uses."""
+    return f"t{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def make_image(engine, tmp_path, unique):
+    """Makes busybox images with more files and settings. Ask for it before `create`."""
+    with contextlib.ExitStack() as made:
+
+        def make(files=None, tag=None, **settings):
+            mark = uuid.uuid4().hex
+            tag = tag or f"localhost/sandgate-test-{unique}:{mark}"
+            root, archive = tmp_path / f"{mark}.root", tmp_path / f"{mark}.tar"
+            root.write_bytes(test_images.busybox_with({"/.mark": mark.encode(), **(files or {})}))
+            test_images.pack(root, tag, archive, settings)
+            engine.images.load(archive.read_bytes())
+            made.callback(engine.images.remove, engine.images.get(tag).id, force=True)
+            return tag
+
+        yield make
+
+
+@pytest.fixture
+def foreign_container(engine, images):
+    """Starts containers as another program would. Keywords are those of docker-py."""
+    with contextlib.ExitStack() as made:
+
+        def start(image=images.busybox, **options):
+            options = {"network_mode": "none", "stop_signal": "SIGKILL", **options}
+            container = engine.containers.create(image, ["sleep", "3600"], **options)
+            made.callback(remove_container, engine, container.id)
+            container.start()
+            return container
+
+        yield start

@@ -26,6 +26,7 @@ class Controller:
 
     def __init__(self, directory, host, config="", policy=None, env=None, state_dir=None, args=()):
         self.directory = directory
+        self._host = host
         self.state_dir = Path(state_dir or directory / "state")
         self.policy_file = directory / "policy.toml"
         self.config_file = directory / "controller.toml"
@@ -54,6 +55,11 @@ class Controller:
     @property
     def installation_id(self):
         return (self.state_dir / "installation-id").read_text().strip()
+
+    def containers(self):
+        """All that the engine holds of this installation, as its API lists them."""
+        ours = {"label": f"sandgate.installation={self.installation_id}"}
+        return self._host.engine.api.containers(all=True, filters=ours)
 
     def start(self):
         """Starts it and waits until it listens; on the same port, if it ran before."""

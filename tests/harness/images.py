@@ -73,24 +73,39 @@ class Recipe:
         return path
 
 
-def pack(root, tag, destination):
-    """Wraps the tar file of a root filesystem as an image of one layer."""
-    with root.open("rb") as file:
-        layer = hashlib.file_digest(file, "sha256").hexdigest()
+def image_config(layer_digest, settings=None):
+    """The configuration of an image of one layer. `settings` are such as `{"User": "1234"}`."""
     config = {
         "architecture": ARCHITECTURE,
         "os": "linux",
         "created": "2024-01-01T00:00:00Z",
-        "config": {"Env": [SEARCH_PATH]},
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{layer}"]},
+        "config": {"Env": [SEARCH_PATH], **(settings or {})},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{layer_digest}"]},
         "history": [{"created": "2024-01-01T00:00:00Z"}],
     }
+    return json.dumps(config).encode()
+
+
+def pack(root, tag, destination, settings=None):
+    """Wraps the tar file of a root filesystem as an image."""
+    with root.open("rb") as file:
+        config = image_config(hashlib.file_digest(file, "sha256").hexdigest(), settings)
     manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]
+    documents = {"config.json": config, "manifest.json": json.dumps(manifest).encode()}
     with tarfile.open(destination, "w") as archive:
         archive.add(root, "layer.tar")
-        for name, document in (("config.json", config), ("manifest.json", manifest)):
-            content = json.dumps(document).encode()
+        for name, content in documents.items():
             archive.addfile(entry(name, size=len(content)), io.BytesIO(content))
+
+
+def busybox_with(files):
+    """The tar file of busybox's root filesystem, with `files` (path to bytes) added."""
+    with tarfile.open(recipes()[1].archive()) as image:
+        root = io.BytesIO(image.extractfile("layer.tar").read())
+    with tarfile.open(fileobj=root, mode="a") as archive:
+        for path, content in files.items():
+            archive.addfile(entry(path.lstrip("/"), size=len(content)), io.BytesIO(content))
+    return root.getvalue()
 
 
 def entry(name, **fields):

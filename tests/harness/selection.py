@@ -19,6 +19,8 @@ def reason_to_leave_out(item, host):
             return mark.kwargs["reason"]
     if host not in ENGINES and "engine" in item.fixturenames:
         return "it uses Docker's API"
+    if host == "remote" and "engine_proxy" in item.fixturenames:
+        return "it reads the engine's requests, which TLS hides"
     return None
 
 

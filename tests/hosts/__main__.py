@@ -1,6 +1,7 @@
 """Runs a command against a private engine, which is removed afterwards."""
 
 import argparse
+import sys
 
 from harness.foreground import exit_with
 from hosts.engines import GvisorDocker, PrivateDocker, PrivatePodman, RemoteDocker
@@ -19,6 +20,7 @@ parser.add_argument("command", nargs=argparse.REMAINDER)
 arguments = parser.parse_args()
 
 with ENGINES[arguments.host]() as engine:
+    print(f"==> Started a private engine in {engine.directory}", file=sys.stderr)
     env = {**engine.env, "SANDGATE_TEST_HOST": arguments.host}
     command = arguments.command
     exit_with(engine.enclosure.on_its_network(command, env) if arguments.join else command, env)

@@ -159,8 +159,12 @@ class PrivatePodman(PrivateEngine):
             f'[network]\nnetwork_config_dir = "{self.directory}/networks"\n'
             '[engine]\nlock_type = "file"\n'
         )
+        # Docker lets a registry on loopback speak plain HTTP, and Podman must be told to.
+        registries = self.directory / "registries.conf"
+        registries.write_text('[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n')
         return (
-            *("env", f"CONTAINERS_CONF={config}", "podman", "--runtime", "runc"),
+            *("env", f"CONTAINERS_CONF={config}", f"CONTAINERS_REGISTRIES_CONF={registries}"),
+            *("podman", "--runtime", "runc"),
             *("--cgroup-manager", "cgroupfs", "--events-backend", "file"),
             *("--root", self.directory / "data", "--runroot", self.directory / "run"),
             *("--tmpdir", self.directory / "tmp"),

@@ -1,0 +1,100 @@
+"""The recipes of docs/recipes.md."""
+
+import functools
+import hashlib
+import http.server
+import threading
+
+import pytest
+
+from harness.outcomes import output
+
+pytestmark = pytest.mark.not_on("kubernetes", reason="a pod has neither host paths nor its network")
+
+CONTROL = """\
+Package: greeting
+Version: 1.0
+Architecture: all
+Maintainer: Sandgate tests
+Description: says hello
+"""
+
+
+@pytest.fixture
+def mirror(shared_sandbox, tmp_path):
+    """The URL of an apt repository on loopback, with one package."""
+    shared_sandbox.write_file("p/DEBIAN/control", CONTROL.encode())
+    shared_sandbox.write_file("p/usr/bin/greeting", b"#!/bin/sh\necho hello\n", mode=0o755)
+    output(shared_sandbox, "dpkg-deb --build p greeting.deb")
+    package = shared_sandbox.read_file("greeting.deb")
+    (tmp_path / "greeting.deb").write_bytes(package)
+    (tmp_path / "Packages").write_text(
+        f"{CONTROL}Filename: greeting.deb\nSize: {len(package)}\n"
+        f"SHA256: {hashlib.sha256(package).hexdigest()}\n"
+    )
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture
+def folder_of_another_user(tmp_path, create, images):
+    """A host folder that only user 4321 may enter. A sandbox makes it, so that root is not needed."""
+    volumes = {str(tmp_path): {"bind": "/host", "mode": "rw"}}
+    helper = create(image=images.busybox, volumes=volumes, cap_drop_all=False)
+    output(helper, "cd /host; mkdir -m 700 theirs; echo private > theirs/f; chown -R 4321 theirs")
+    yield tmp_path / "theirs"
+    output(helper, "rm -r /host/theirs")
+
+
+def test_apt_get_install_needs_three_capabilities(create, mirror):
+    install = (
+        "rm -f /etc/apt/sources.list.d/*\n"
+        f"echo 'deb [trusted=yes] {mirror} ./' > /etc/apt/sources.list\n"
+        "apt-get -qq update && apt-get -qq install greeting >&2 && greeting"
+    )
+    hardened = create(network_mode="host").exec(install)
+    assert hardened.exit_code != 0
+    assert b"Operation not permitted" in hardened.stderr
+    sandbox = create(network_mode="host", cap_add=["SETUID", "SETGID", "CHOWN"])
+    assert output(sandbox, install) == "hello\n"
+
+
+def test_a_folder_of_another_user_needs_dac_override(create, images, folder_of_another_user):
+    volumes = {str(folder_of_another_user): {"bind": "/data", "mode": "rw"}}
+    hardened = create(image=images.busybox, volumes=volumes)
+    assert b"Permission denied" in hardened.exec("cat /data/f").stderr
+    sandbox = create(image=images.busybox, volumes=volumes, cap_add=["DAC_OVERRIDE"])
+    assert output(sandbox, "echo more >> /data/f; cat /data/f") == "private\nmore\n"
+
+
+def test_a_mounted_working_dir_keeps_its_owner(create, images, folder_of_another_user):
+    volumes = {str(folder_of_another_user): {"bind": "/workspace", "mode": "rw"}}
+    before = folder_of_another_user.stat()
+    assert (
+        output(create(image=images.busybox, volumes=volumes, user="4321"), "cat f") == "private\n"
+    )
+    create(image=images.busybox, volumes=volumes, cap_add=["DAC_OVERRIDE"])
+    after = folder_of_another_user.stat()
+    assert (after.st_uid, after.st_mode) == (before.st_uid, before.st_mode)
+
+
+def test_a_read_only_mount(create, images, tmp_path):
+    folder = tmp_path / "odd: name, with 'marks'"
+    folder.mkdir()
+    folder.chmod(0o777)
+    (folder / "input").write_text("given")
+    sandbox = create(image=images.busybox, volumes={str(folder): {"bind": "/in", "mode": "ro"}})
+    assert output(sandbox, "cat /in/input") == "given"
+    assert b"Read-only file system" in sandbox.exec("touch /in/new").stderr
+    assert [path.name for path in folder.iterdir()] == ["input"]
+
+
+def test_a_user_other_than_root(create):
+    sandbox = create(user="1000:1000", env={"HOME": "/workspace"})
+    sandbox.write_file("src/main.py", b"print('ran')")
+    script = "python src/main.py; git config --global a.b c; stat -c %u:%g . src/main.py .gitconfig"
+    assert output(sandbox, script) == "ran\n" + "1000:1000\n" * 3
+    assert b"Permission denied" in sandbox.exec("touch /etc/new").stderr
