@@ -1,0 +1,164 @@
+//! Small files that are read whole, and written whole or not at all.
+
+use std::{
+    fs::{DirBuilder, File, Permissions},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{Mode, OFlags};
+use tempfile::NamedTempFile;
+
+/// A config, policy, key or bundle of certificates.
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+pub const PRIVATE: u32 = 0o600;
+pub const PUBLIC: u32 = 0o644;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}: {source}", path.display())]
+pub struct Error {
+    action: &'static str,
+    path: PathBuf,
+    source: io::Error,
+}
+
+impl Error {
+    pub fn new(action: &'static str, path: &Path, source: io::Error) -> Self {
+        Self { action, path: path.to_owned(), source }
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.source.kind() == ErrorKind::NotFound
+    }
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    read_with(path, OFlags::empty())
+}
+
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    String::from_utf8(read(path)?).map_err(|_| {
+        Error::new("read", path, io::Error::other("it is not UTF-8 text; save it as UTF-8"))
+    })
+}
+
+fn read_with(path: &Path, flags: OFlags) -> Result<Vec<u8>, Error> {
+    let read = || {
+        // Without NONBLOCK, opening a pipe would wait for a writer.
+        let flags = flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let mut contents = Vec::new();
+        if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut contents)? as u64 > MAX_FILE_BYTES {
+            return Err(io::Error::other(format!("it is over {} MiB", MAX_FILE_BYTES >> 20)));
+        }
+        Ok(contents)
+    };
+    read().map_err(|source| Error::new("read", path, source))
+}
+
+/// A reader sees the old contents or the new. A link at `path` is replaced, not followed.
+pub fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<(), Error> {
+    let is_current =
+        path.symlink_metadata().is_ok_and(|found| found.permissions().mode() & 0o777 == mode)
+            && read_with(path, OFlags::NOFOLLOW).is_ok_and(|found| found == contents);
+    if is_current {
+        return Ok(());
+    }
+    let write = || stage(path, contents, mode)?.persist(path).map_err(|failed| failed.error);
+    write().map(drop).map_err(|source| Error::new("write", path, source))
+}
+
+/// The file's contents, which are `fresh` if there was none. Of several processes that race,
+/// all get the same. A link is refused, since others may be able to write the directory.
+pub fn read_or_create(path: &Path, fresh: &[u8], mode: u32) -> Result<Vec<u8>, Error> {
+    match read_with(path, OFlags::NOFOLLOW) {
+        Err(error) if error.is_absent() => {}
+        found => return found,
+    }
+    let create = || {
+        stage(path, fresh, mode)?.persist_noclobber(path).map_err(|failed| failed.error)?;
+        File::open(parent(path))?.sync_all()
+    };
+    match create() {
+        Ok(()) => Ok(fresh.to_vec()),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => read_with(path, OFlags::NOFOLLOW),
+        Err(source) => Err(Error::new("write", path, source)),
+    }
+}
+
+/// Makes the directory and its parents. One that exists keeps its mode.
+pub fn create_dir(path: &Path, mode: u32) -> Result<(), Error> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    let create = || {
+        DirBuilder::new().recursive(true).create(parent(path))?;
+        DirBuilder::new().recursive(true).mode(mode).create(path)?;
+        // The umask may have taken bits away.
+        std::fs::set_permissions(path, Permissions::from_mode(mode))
+    };
+    create().map_err(|source| Error::new("create the directory", path, source))
+}
+
+pub fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn stage(path: &Path, contents: &[u8], mode: u32) -> io::Result<NamedTempFile> {
+    let mut staged = NamedTempFile::new_in(parent(path))?;
+    staged.write_all(contents)?;
+    staged.as_file().set_permissions(Permissions::from_mode(mode))?;
+    staged.as_file().sync_all()?;
+    Ok(staged)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink, sync::Barrier, thread};
+
+    use super::*;
+
+    #[test]
+    fn racing_creators_agree() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, start) = (&dir.path().join("key"), &Barrier::new(8));
+        let seen: Vec<_> = thread::scope(|scope| {
+            let race = |n| {
+                scope.spawn(move || {
+                    start.wait();
+                    read_or_create(path, &[n; 32], PRIVATE).unwrap()
+                })
+            };
+            let racers: Vec<_> = (0..8).map(race).collect();
+            racers.into_iter().map(|racer| racer.join().unwrap()).collect()
+        });
+        assert!(seen.iter().all(|contents| *contents == fs::read(path).unwrap()));
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_planted_link_neither_reveals_nor_changes_its_target() {
+        let dir = tempfile::tempdir().unwrap();
+        let (secret, link) = (dir.path().join("secret"), dir.path().join("link"));
+        replace(&secret, b"secret", PRIVATE).unwrap();
+        symlink(&secret, &link).unwrap();
+
+        assert!(read_or_create(&link, b"fresh", PUBLIC).is_err());
+        replace(&link, b"public", PUBLIC).unwrap();
+        assert_eq!(fs::read(&secret).unwrap(), b"secret");
+        assert_eq!(secret.metadata().unwrap().permissions().mode() & 0o777, PRIVATE);
+    }
+
+    #[test]
+    fn an_endless_or_huge_file_is_refused() {
+        assert!(read(Path::new("/dev/zero")).unwrap_err().to_string().contains("regular file"));
+        let huge = NamedTempFile::new().unwrap();
+        huge.as_file().set_len(MAX_FILE_BYTES + 1).unwrap();
+        assert!(read(huge.path()).unwrap_err().to_string().contains("over 4 MiB"));
+    }
+}

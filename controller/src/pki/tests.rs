@@ -1,0 +1,190 @@
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
+
+use proptest::prelude::*;
+use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, SanType};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use tempfile::TempDir;
+
+use super::{certificate::Certificate, *};
+use crate::model::proptest_config;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+struct Site {
+    dir: TempDir,
+    authority: Authority,
+    now: SystemTime,
+}
+
+impl Site {
+    fn new() -> Self {
+        let (dir, now) = (tempfile::tempdir().unwrap(), SystemTime::now());
+        Self { authority: Authority::open(dir.path(), now).unwrap(), dir, now }
+    }
+
+    fn folder(&self, identity: &str) -> ClientFolder {
+        let (identity, dir) = (Identity::parse(identity).unwrap(), self.dir.path().join("client"));
+        ClientFolder { identity, dir, readers: Readers::Owner }
+    }
+
+    fn keep(&self, identity: &str, now: SystemTime) -> [Vec<u8>; 2] {
+        let folder = self.folder(identity);
+        folder.keep(&self.authority, Validity::default(), now).unwrap();
+        ["cert.pem", "key.pem"].map(|name| fs::read(folder.dir.join(name)).unwrap())
+    }
+
+    fn identify(&self, pem: &[u8], now: SystemTime) -> Result<String, Rejection> {
+        let hosts = ["localhost".parse().unwrap()];
+        let trust = self.authority.trust(&hosts, Validity::default(), now).unwrap();
+        let chain = [CertificateDer::from_pem_slice(pem).unwrap()];
+        trust.identify(&chain, now).map(|(identity, _)| identity.to_string())
+    }
+}
+
+#[test]
+fn a_certificate_is_believed_only_by_its_own_ca_and_in_its_own_time() {
+    let site = Site::new();
+    let [cert, _] = site.keep("ci", site.now);
+    assert_eq!(site.identify(&cert, site.now + DAY * 89).unwrap(), "ci");
+    assert_eq!(site.identify(&cert, site.now + DAY * 91).unwrap_err().cause(), "expired");
+    assert_eq!(site.identify(&cert, site.now - DAY).unwrap_err().cause(), "not_yet_valid");
+    assert_eq!(Site::new().identify(&cert, site.now).unwrap_err().cause(), "unknown_issuer");
+    assert_eq!(
+        site.identify(site.authority.pem(), site.now).unwrap_err().cause(),
+        "bad_certificate"
+    );
+}
+
+#[test]
+fn a_kept_certificate_is_renewed_in_its_last_third_under_the_same_key() {
+    let site = Site::new();
+    let first = site.keep("ci", site.now);
+    assert_eq!(site.keep("ci", site.now + DAY * 59), first);
+    let [cert, key] = site.keep("ci", site.now + DAY * 61);
+    assert_eq!(key, first[1]);
+    assert_eq!(site.identify(&cert, site.now + DAY * 150).unwrap(), "ci");
+}
+
+#[test]
+fn a_kept_folder_follows_its_identity_and_mends_a_lost_key() {
+    let site = Site::new();
+    site.keep("old", site.now);
+    let [cert, _] = site.keep("new", site.now);
+    assert_eq!(site.identify(&cert, site.now).unwrap(), "new");
+
+    fs::remove_file(site.folder("new").dir.join("key.pem")).unwrap();
+    let [cert, key] = site.keep("new", site.now);
+    let key = KeyPair::from_pem(str::from_utf8(&key).unwrap()).unwrap();
+    assert_eq!(Certificate::from_pem(&cert).unwrap().public_key, key.public_key_raw());
+}
+
+#[test]
+fn the_renewed_ca_vouches_for_what_the_old_one_signed() {
+    let mut site = Site::new();
+    let (old, late) = (site.authority.pem().to_vec(), site.now + DAY * 2430);
+    site.authority.renew(late).unwrap();
+    assert_eq!(site.authority.pem(), old);
+    let [cert, _] = site.keep("ci", late);
+
+    let later = late + DAY * 10;
+    site.authority.renew(later).unwrap();
+    let renewed = fs::read(site.dir.path().join("ca.pem")).unwrap();
+    assert!(Certificate::from_pem(&renewed).unwrap().not_after > later + DAY * 3600);
+    assert_eq!(site.identify(&cert, later).unwrap(), "ci");
+}
+
+#[test]
+fn a_foreign_ca_file_is_never_overwritten() {
+    let (site, other) = (Site::new(), Site::new());
+    fs::write(site.dir.path().join("ca.pem"), other.authority.pem()).unwrap();
+    assert!(matches!(Authority::open(site.dir.path(), site.now), Err(Error::Unusable { .. })));
+    assert_eq!(fs::read(site.dir.path().join("ca.pem")).unwrap(), other.authority.pem());
+}
+
+fn self_signed(common_name: Option<&str>, names: Vec<SanType>) -> Vec<u8> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationName, "org");
+    if let Some(name) = common_name {
+        params.distinguished_name.push(DnType::CommonName, name);
+    }
+    params.subject_alt_names = names;
+    params.self_signed(&KeyPair::generate().unwrap()).unwrap().der().to_vec()
+}
+
+#[test]
+fn the_identity_is_the_uri_else_the_dns_name_else_the_common_name() {
+    let uri = |text: &str| SanType::URI(text.try_into().unwrap());
+    let dns = |text: &str| SanType::DnsName(text.try_into().unwrap());
+    let identity = |common_name, names| {
+        let found = Certificate::from_der(&self_signed(common_name, names)).unwrap();
+        found.identity.ok().map(|identity| identity.to_string())
+    };
+    let all = vec![dns("a.test"), uri("spiffe://x/1"), uri("spiffe://x/2")];
+    assert_eq!(identity(Some("cn"), all).unwrap(), "spiffe://x/1");
+    assert_eq!(identity(Some("cn"), vec![dns("a.test"), dns("b.test")]).unwrap(), "a.test");
+    assert_eq!(
+        identity(Some("cn"), vec![SanType::IpAddress([127, 0, 0, 1].into())]).unwrap(),
+        "cn"
+    );
+    assert_eq!(identity(None, vec![]), None);
+    assert_eq!(identity(Some("admin\0.test"), vec![]), None);
+    assert_eq!(identity(Some("admin"), vec![uri(&"x".repeat(300))]), None);
+}
+
+#[test]
+fn addresses_are_read_as_people_write_them() {
+    let read = |text: &str| text.parse::<Address>().ok().map(|address| address.to_string());
+    assert_eq!(read("https://Gate.Example.:7464").unwrap(), "gate.example:7464");
+    assert_eq!(read("[::1]:0").unwrap(), "[::1]:0");
+    for bad in
+        ["7464", ":7464", "gate", "::1:7464", "gate:65536", "http://gate:1", "*.gate:1", "a b:1"]
+    {
+        assert_eq!(read(bad), None, "{bad}");
+    }
+}
+
+proptest! {
+    #![proptest_config(proptest_config())]
+
+    #[test]
+    fn prop_an_address_reads_back_as_itself(text in r"(https://)?\[?[a-fxA0-9:.*_é-]{0,12}\]?:\+?[0-9]{0,6}") {
+        if let Ok(address) = text.parse::<Address>() {
+            prop_assert_eq!(address.to_string().parse(), Ok(address));
+        }
+    }
+
+    #[test]
+    fn prop_an_issued_certificate_names_exactly_its_identity(
+        name in r"[^\p{C}:]{1,60}|spiffe://[!-~]{1,200}",
+    ) {
+        thread_local!(static SITE: Site = Site::new());
+        let named = SITE.with(|site| {
+            let (identity, key) = (Identity::parse(&name).unwrap(), KeyPair::generate().unwrap());
+            let pem = site.authority.sign_client(&identity, &key, Validity::default(), site.now);
+            site.identify(pem.unwrap().as_bytes(), site.now)
+        });
+        prop_assert_eq!(named, Ok(name));
+    }
+
+    #[test]
+    fn prop_a_damaged_certificate_is_never_believed(
+        at in any::<prop::sample::Index>(),
+        flip in 1..=u8::MAX,
+    ) {
+        thread_local!(static SITE: (Trust, Vec<u8>) = {
+            let site = Site::new();
+            let trust = site.authority.trust(&[], Validity::default(), site.now).unwrap();
+            (trust, CertificateDer::from_pem_slice(&site.keep("ci", site.now)[0]).unwrap().to_vec())
+        });
+        let believed = SITE.with(|(trust, der)| {
+            let mut der = der.clone();
+            *at.get_mut(&mut der) ^= flip;
+            trust.identify(&[der.into()], SystemTime::now()).is_ok()
+        });
+        prop_assert!(!believed);
+    }
+}

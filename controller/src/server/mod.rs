@@ -1,0 +1,196 @@
+//! The running controller: its start, its ports and its drain.
+
+mod connection;
+mod credentials;
+mod discovery;
+mod door;
+mod limits;
+mod listener;
+mod monitoring;
+mod process;
+mod refusal;
+mod seats;
+mod upkeep;
+mod watched;
+
+use std::{
+    error::Error,
+    io::{self, Write},
+    net::SocketAddr,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic_health::ServingStatus;
+
+use self::{
+    credentials::{Credentials, Reach},
+    discovery::Health,
+    door::Door,
+    listener::Listener,
+    monitoring::Monitor,
+    process::StopRequests,
+    seats::Seats,
+    upkeep::{PolicyFile, Upkeep},
+};
+use crate::{
+    access::{CurrentPolicy, Gate, Observer},
+    api,
+    config::{Config, Shutdown},
+    lifecycle::Lifecycle,
+    pki::Address,
+    state_dir::StateDir,
+    telemetry::{Metrics, Snapshot},
+};
+
+/// How long the end waits for the engine to remove the pools' sandboxes.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(8);
+
+pub struct Options {
+    pub config: Config,
+    pub state: StateDir,
+    /// Where the administrator's `client.toml` goes.
+    pub client_config: PathBuf,
+    pub exit_with_stdin: bool,
+}
+
+/// Serves until asked to stop, then drains.
+pub async fn serve(options: Options) -> Result<(), Box<dyn Error>> {
+    process::raise_open_files_limit();
+    let mut stop = StopRequests::listen(options.exit_with_stdin)?;
+    let server = tokio::select! {
+        started = Server::start(options) => started?,
+        _ = stop.any() => return Ok(()),
+    };
+    // Whoever started the controller may not be reading.
+    let _ = writeln!(io::stdout(), "listening on {}", server.address);
+    process::notify_ready();
+
+    let request = stop.any().await;
+    tracing::info!(request, "shutting down");
+    tokio::select! {
+        () = server.drain() => tracing::info!("stopped"),
+        request = stop.signal() => tracing::warn!(request, "stopped without draining"),
+    }
+    Ok(())
+}
+
+struct Server {
+    address: SocketAddr,
+    lifecycle: Arc<Lifecycle>,
+    gate: Arc<Gate>,
+    health: Health,
+    connections: TaskTracker,
+    shutdown: Shutdown,
+    /// Probes fail, and calls are still served.
+    leaving: CancellationToken,
+    /// No connection or call is accepted.
+    draining: CancellationToken,
+}
+
+impl Server {
+    async fn start(options: Options) -> Result<Self, Box<dyn Error>> {
+        let Options { config, state, client_config, .. } = options;
+        let hangup = signal(SignalKind::hangup())?;
+        let policy_file = config.policy.map(PolicyFile::new);
+        let policy = policy_file.as_ref().map(PolicyFile::parse).transpose()?.unwrap_or_default();
+        let policy = CurrentPolicy::new(policy);
+        let installation = state.installation(config.installation_key_file.as_deref())?;
+        let installation = config.sandboxes.installation(installation);
+
+        // Before any file names the endpoint: a second `serve` must not redirect the first's clients.
+        let listener = Listener::bind(&config.listen, "--listen").await?;
+        let address = listener.address;
+        let monitoring = match &config.monitoring.listen {
+            Some(address) => Some(Listener::bind(address, "monitoring.listen").await?),
+            None => None,
+        };
+        let id = installation.id().to_owned();
+        let reach = Reach {
+            listen: config.listen.host,
+            endpoint: Address::reaching(address),
+            client_config,
+        };
+        let (credentials, trust) =
+            Credentials::open(config.tls, config.client_folders, &state, reach)?;
+        let (trust_sender, trust) = watch::channel(Arc::new(trust));
+        let (routes, health) = discovery::routes().await?;
+
+        let dir = state.path().to_owned();
+        let lifecycle =
+            Lifecycle::open(config.sandboxes, installation.clone(), dir, policy.private_ranges())
+                .await?;
+        state.record_installation_id(&id)?;
+        let metrics = Arc::new(Metrics::new());
+        let observer: Observer = {
+            let metrics = metrics.clone();
+            Arc::new(move |call| metrics.observe(call))
+        };
+        let gate =
+            Gate::new(lifecycle.clone(), installation, policy, config.limits.calls(), observer);
+        let seats = Arc::new(Seats::new(config.limits.connections_per_identity));
+        let (leaving, draining) = (CancellationToken::new(), CancellationToken::new());
+
+        if let Some(listener) = monitoring {
+            let (metrics, lifecycle) = (metrics.clone(), lifecycle.clone());
+            let (seats, trust) = (seats.clone(), trust.clone());
+            let render = move || {
+                metrics.render(&Snapshot {
+                    census: lifecycle.census(),
+                    connections: seats.total(),
+                    certificate_expires_at: trust.borrow().expires_at(),
+                })
+            };
+            let monitor = Arc::new(Monitor::new(render, leaving.clone()));
+            tracing::info!(address = %listener.address, "monitoring");
+            tokio::spawn(
+                listener.run(TaskTracker::new(), move |socket, _| monitor.clone().receive(socket)),
+            );
+        }
+
+        let service = api::service(gate.clone(), routes);
+        let door = Arc::new(Door::new(service, trust, seats, metrics.clone(), draining.clone()));
+        let connections = TaskTracker::new();
+        let accepting = listener
+            .run(connections.clone(), move |socket, address| door.clone().receive(socket, address));
+        tokio::spawn(draining.clone().run_until_cancelled_owned(accepting));
+
+        let upkeep = Upkeep {
+            policy: policy_file,
+            gate: gate.clone(),
+            credentials,
+            trust: trust_sender,
+            metrics,
+        };
+        tokio::spawn(upkeep.run(hangup));
+
+        let (version, state_dir) = (env!("CARGO_PKG_VERSION"), state.path().display());
+        tracing::info!(%address, version, installation = id, %state_dir, "serving");
+        let shutdown = config.shutdown;
+        Ok(Self { address, lifecycle, gate, health, connections, shutdown, leaving, draining })
+    }
+
+    async fn drain(self) {
+        self.leaving.cancel();
+        self.health.report(ServingStatus::NotServing).await;
+        sleep(self.shutdown.delay).await;
+
+        self.draining.cancel();
+        self.gate.drain();
+        self.health.close().await;
+        self.connections.close();
+        if timeout(self.shutdown.timeout, self.connections.wait()).await.is_err() {
+            tracing::warn!(connections = self.connections.len(), "calls cut at shutdown.timeout");
+        }
+        if timeout(CLOSE_TIMEOUT, self.lifecycle.close()).await.is_err() {
+            tracing::warn!("the engine is slow; a later sweep removes what the pools left");
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The plaintext port for probes and Prometheus, which hold no certificate.
+
+use std::{convert::Infallible, future::ready, sync::Arc};
+
+use http::{HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    limits::{MAX_MONITORING_CONNECTIONS, MONITORING_TIMEOUT},
+    seats::Lobby,
+};
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub struct Monitor {
+    metrics: Box<dyn Fn() -> String + Send + Sync>,
+    leaving: CancellationToken,
+    lobby: Lobby,
+}
+
+impl Monitor {
+    pub fn new(
+        metrics: impl Fn() -> String + Send + Sync + 'static,
+        leaving: CancellationToken,
+    ) -> Self {
+        Self { metrics: Box::new(metrics), leaving, lobby: Lobby::new(MAX_MONITORING_CONNECTIONS) }
+    }
+
+    pub async fn receive(self: Arc<Self>, socket: TcpStream) {
+        let service = service_fn(|request| ready(Ok::<_, Infallible>(self.answer(&request))));
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .max_buf_size(16 << 10)
+            .serve_connection(TokioIo::new(socket), service);
+        self.lobby.host(MONITORING_TIMEOUT, connection).await;
+    }
+
+    fn answer<B>(&self, request: &Request<B>) -> Response<String> {
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            return plain_text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
+        }
+        match request.uri().path() {
+            "/readyz" if self.leaving.is_cancelled() => {
+                plain_text(StatusCode::SERVICE_UNAVAILABLE, "shutting down")
+            }
+            "/healthz" | "/readyz" => plain_text(StatusCode::OK, "ok"),
+            "/metrics" => response(StatusCode::OK, OPEN_METRICS, (self.metrics)()),
+            _ => plain_text(StatusCode::NOT_FOUND, "this port has /healthz, /readyz and /metrics"),
+        }
+    }
+}
+
+pub fn plain_text(status: StatusCode, line: &str) -> Response<String> {
+    response(status, "text/plain; charset=utf-8", format!("{line}\n"))
+}
+
+fn response(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

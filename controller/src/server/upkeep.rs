@@ -1,0 +1,82 @@
+//! Reloads the policy, and reloads or renews certificates. What is bad leaves the old in force.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use tokio::{signal::unix::Signal, sync::watch};
+
+use super::{credentials::Credentials, watched::Watched};
+use crate::{
+    access::{Gate, Policy},
+    pki::Trust,
+    telemetry::Metrics,
+};
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct PolicyFile(Watched<1>);
+
+impl PolicyFile {
+    pub fn new(path: PathBuf) -> Self {
+        Self(Watched::new([path]))
+    }
+
+    pub fn parse(&self) -> Result<Policy, String> {
+        let ([path], [contents]) = (&self.0.paths, self.0.contents()?);
+        let policy = match str::from_utf8(contents) {
+            Ok(text) => Policy::parse(text).map_err(|error| error.to_string()),
+            Err(_) => Err("it is not UTF-8 text; save it as UTF-8".to_owned()),
+        };
+        policy.map_err(|problem| format!("{}: {problem}", path.display()))
+    }
+}
+
+pub struct Upkeep {
+    pub policy: Option<PolicyFile>,
+    pub gate: Arc<Gate>,
+    pub credentials: Credentials,
+    pub trust: watch::Sender<Arc<Trust>>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Upkeep {
+    pub async fn run(mut self, mut hangup: Signal) {
+        loop {
+            let _ = tokio::time::timeout(POLL_INTERVAL, hangup.recv()).await;
+            // Not on a worker, which a slow disk would take from the calls.
+            let round = tokio::task::spawn_blocking(move || {
+                self.refresh_policy();
+                self.refresh_certificates();
+                self
+            });
+            let Ok(upkeep) = round.await else { return };
+            self = upkeep;
+        }
+    }
+
+    fn refresh_policy(&mut self) {
+        let Some(file) = &mut self.policy else { return };
+        if !file.0.refresh() {
+            return;
+        }
+        let reloaded = file.parse().map(|policy| self.gate.set_policy(policy));
+        self.metrics.record_reload("policy", reloaded.is_ok());
+        match reloaded {
+            Ok(()) => tracing::info!("policy reloaded"),
+            Err(error) => {
+                tracing::error!(%error, "policy not reloaded; the old one stays in force")
+            }
+        }
+    }
+
+    fn refresh_certificates(&mut self) {
+        let Some(found) = self.credentials.refresh() else { return };
+        let reloaded = found.map(|trust| self.trust.send_replace(Arc::new(trust)));
+        self.metrics.record_reload("certificates", reloaded.is_ok());
+        match reloaded {
+            Ok(_) => tracing::info!("certificates reloaded"),
+            Err(error) => {
+                tracing::error!(%error, "certificates not reloaded; the old ones stay in force");
+            }
+        }
+    }
+}

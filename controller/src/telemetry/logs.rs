@@ -1,0 +1,165 @@
+//! Where log and audit lines go, and how they look.
+
+use std::{
+    env,
+    fmt::{self, Write as _},
+    fs::{File, OpenOptions},
+    io::{self, IsTerminal, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::Deserialize;
+use tracing::{field::Field, level_filters::LevelFilter};
+use tracing_subscriber::{
+    Layer,
+    field::MakeExt,
+    filter::Targets,
+    fmt::format::{Writer, debug_fn},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
+
+use super::spool::{Spool, WhenFull};
+use crate::disk;
+
+const AUDIT: &str = "audit";
+
+/// How long the program's end waits for a reader that takes nothing.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct LogSettings {
+    pub format: LogFormat,
+    pub level: LogLevel,
+    pub audit_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+/// Dropping it writes out the lines that still wait.
+pub struct Logs {
+    stderr: Spool,
+    audit: Spool,
+}
+
+impl Logs {
+    pub fn start(settings: &LogSettings) -> Result<Self, Box<dyn std::error::Error>> {
+        let stderr = Spool::start(to_stderr)?;
+        let audit = match settings.audit_file.clone() {
+            Some(path) => {
+                open_audit_file(&path).map_err(|error| disk::Error::new("write", &path, error))?;
+                Spool::start(move |lines| to_audit_file(&path, lines))?
+            }
+            None => stderr.clone(),
+        };
+
+        let level = match settings.level {
+            LogLevel::Error => LevelFilter::ERROR,
+            LogLevel::Warn => LevelFilter::WARN,
+            LogLevel::Info => LevelFilter::INFO,
+            LogLevel::Debug => LevelFilter::DEBUG,
+        };
+        // Libraries never go below warnings: their debug lines quote requests, secrets and all.
+        let targets = Targets::new()
+            .with_default(level.min(LevelFilter::WARN))
+            .with_target(env!("CARGO_CRATE_NAME"), level)
+            .with_target(AUDIT, LevelFilter::OFF);
+        let lines = tracing_subscriber::fmt::layer().with_writer(stderr.clone());
+        let lines = match settings.format {
+            LogFormat::Text => lines
+                .with_target(false)
+                .with_ansi(io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
+                .fmt_fields(debug_fn(write_field).delimited(" "))
+                .boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        };
+        let audit_lines = tracing_subscriber::fmt::layer()
+            .with_writer(audit.when_full(WhenFull::Wait))
+            .json()
+            .flatten_event(true)
+            .with_current_span(false)
+            .with_span_list(false);
+        tracing_subscriber::registry()
+            .with(lines.with_filter(targets))
+            .with(audit_lines.with_filter(Targets::new().with_target(AUDIT, LevelFilter::INFO)))
+            .try_init()?;
+        Ok(Self { stderr, audit })
+    }
+}
+
+impl Drop for Logs {
+    fn drop(&mut self) {
+        self.audit.flush(FLUSH_PATIENCE);
+        self.stderr.flush(FLUSH_PATIENCE);
+    }
+}
+
+/// Control characters are escaped, so that no caller's text forges a line or drives a terminal.
+fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(writer, "{field}=")?;
+    }
+    write!(Escaping(writer), "{value:?}")
+}
+
+struct Escaping<W>(W);
+
+impl<W: fmt::Write> fmt::Write for Escaping<W> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if !text.contains(char::is_control) {
+            return self.0.write_str(text);
+        }
+        text.chars().try_for_each(|character| match character.is_control() {
+            true => write!(self.0, "{}", character.escape_default()),
+            false => self.0.write_char(character),
+        })
+    }
+}
+
+fn to_stderr(lines: &[u8]) {
+    // With stderr closed there is nowhere left to say so.
+    let _ = io::stderr().write_all(lines);
+}
+
+/// Opened for each batch, so that rotation needs no signal.
+fn to_audit_file(path: &Path, lines: &[u8]) {
+    if let Err(error) = open_audit_file(path).and_then(|mut file| file.write_all(lines)) {
+        tracing::error!(path = %path.display(), %error, "audit lines go to stderr");
+        to_stderr(lines);
+    }
+}
+
+fn open_audit_file(path: &Path) -> io::Result<File> {
+    OpenOptions::new().append(true).create(true).mode(disk::PRIVATE).open(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_forge_a_line_or_drive_a_terminal() {
+        let mut line = String::new();
+        Escaping(&mut line).write_str("報告\r\n{\"a\":1}\x1b[2J\u{9b}").unwrap();
+        assert_eq!(line, r#"報告\r\n{"a":1}\u{1b}[2J\u{9b}"#);
+    }
+}
