@@ -41,7 +41,9 @@ def _explain(error: Exception, subject: str, words: Mapping[str, str]) -> str:
     if not isinstance(error, SandboxError):
         return f"{subject}{error}"
     if isinstance(error, FileError | InvalidArgumentError) or error.code in words:
-        return subject + words.get(error.code, error.message)
+        # The guest's message begins with the path, which `subject` names already.
+        repeated = f"'{error.metadata.get('path')}': " if subject else ""
+        return subject + words.get(error.code, error.message).removeprefix(repeated)
     return sandbox_error(error)
 
 
