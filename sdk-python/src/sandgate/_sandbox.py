@@ -106,7 +106,7 @@ class Sandbox(FileCalls):
         return _state.read_snapshot(reply.snapshot)
 
     def delegate(self, capabilities: Iterable[str], ttl: float | timedelta) -> str:
-        """Gives a token for `Client(token=...)`: these capabilities, here only, for `ttl` seconds."""
+        """Gives a token for `Client(token=...)`, good for this sandbox and `ttl` seconds."""
         names = [capabilities] if isinstance(capabilities, str) else list(capabilities)
         if unknown := [name for name in names if name not in _CAPABILITIES]:
             raise invalid("capabilities", f"{unknown[0]!r} is none of {', '.join(_CAPABILITIES)}")
@@ -118,7 +118,7 @@ class Sandbox(FileCalls):
         return self._connection.call("Access/Delegate", request, access_pb2.DelegateResponse).token
 
     def exec(self, command: Command, **options: Unpack[CommandOptions]) -> ExecResult:
-        """Runs a shell string or an argv to its end. A failing command is a result, not an error."""
+        """Runs a shell string or an argv to its end. A failing command raises nothing."""
         request = _process.exec_request(self.id, command, options)
         with Process(self._connection, request, options.get("stdin")) as process:
             return collect(process)

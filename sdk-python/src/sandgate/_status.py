@@ -49,7 +49,8 @@ def _read_details(status: bytes) -> tuple[str | None, dict[str, str]]:
     By field number, since the package that defines them would narrow the protobuf versions
     that users can have.
     """
-    code, metadata = None, {}
+    code = None
+    metadata: dict[str, str] = {}
     for detail in _all(status, 3):
         type_url, value = _one(detail, 1), _one(detail, 2)
         if type_url.endswith(b"/google.rpc.ErrorInfo") and _one(value, 2) == b"sandgate":

@@ -1,0 +1,170 @@
+"""A scripted controller on real gRPC and TLS, for what the real one never does."""
+
+import contextlib
+import datetime
+import ipaddress
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.duration_pb2 import Duration
+
+from sandgate import Client
+from sandgate.v1 import processes_pb2, sandboxes_pb2
+
+PEM = serialization.Encoding.PEM
+DAY = datetime.timedelta(days=1)
+
+
+class Authority:
+    def __init__(self, name):
+        self.key = ec.generate_private_key(ec.SECP256R1())
+        self.name = x509.Name.from_rfc4514_string(f"CN={name}")
+        self.pem = self._sign(self.name, self.key, x509.BasicConstraints(True, None), DAY)
+
+    def issue(self, address="127.0.0.1", valid_for=DAY):
+        """Gives the key and the certificate."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))])
+        pem = key.private_bytes(
+            PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        return pem, self._sign(x509.Name.from_rfc4514_string("CN=leaf"), key, names, valid_for)
+
+    def _sign(self, subject, key, extension, valid_for):
+        now = datetime.datetime.now(datetime.UTC)
+        builder = x509.CertificateBuilder(
+            self.name, subject, key.public_key(), x509.random_serial_number()
+        )
+        builder = builder.not_valid_before(now - 9 * DAY).not_valid_after(now + valid_for)
+        return (
+            builder.add_extension(extension, False)
+            .sign(self.key, hashes.SHA256())
+            .public_bytes(PEM)
+        )
+
+
+def delimited(number, data):
+    data = data.encode() if isinstance(data, str) else data
+    assert len(data) < 1 << 14
+    return bytes([number << 3 | 2, len(data) & 0x7F | 0x80, len(data) >> 7]) + data
+
+
+class Scripted(grpc.GenericRpcHandler):
+    """`on(name, *handlers)` answers an RPC's calls in turn; the last handler answers the rest.
+
+    A handler takes the request (for a stream, the list of them) and the context, and gives the
+    responses. A list stands for a handler that gives it.
+    """
+
+    def __init__(self, directory):
+        self.authority = Authority("trusted")
+        self.config = directory / "client.toml"
+        self.calls = []
+        self.headers = {}
+        self._handlers = {}
+        self._opened = contextlib.ExitStack()
+        found = sandboxes_pb2.Sandbox(id="box", name="named", working_dir="/workspace")
+        self.on("GetSandbox", [sandboxes_pb2.GetSandboxResponse(sandbox=found)])
+        self.on("Signal", [processes_pb2.SignalResponse()])
+        self.write_identity(self.authority.issue())
+        (directory / "ca.pem").write_bytes(self.authority.pem)
+        self.listen(self.authority.issue())
+
+    def listen(self, identity):
+        server = grpc.server(ThreadPoolExecutor(128), [self])
+        tls = grpc.ssl_server_credentials([identity], self.authority.pem, True)
+        port = server.add_secure_port("127.0.0.1:0", tls)
+        server.start()
+        self.stop = lambda: server.stop(None).wait()
+        self._opened.callback(self.stop)
+        self.config.write_text(
+            f'endpoint = "127.0.0.1:{port}"\nca = "ca.pem"\ncert = "cert.pem"\nkey = "key.pem"\n'
+        )
+
+    def write_identity(self, identity):
+        for name, pem in zip(("key.pem", "cert.pem"), identity, strict=True):
+            self.config.with_name(name).write_bytes(pem)
+
+    def client(self, **options):
+        return self._opened.enter_context(Client(self.config, **options))
+
+    def on(self, name, *handlers):
+        self._handlers[name] = list(handlers)
+
+    def requests(self, name):
+        return [request for called, request in self.calls if called == name]
+
+    @staticmethod
+    def failing(reason, after=(), retry_ms=None, **metadata):
+        """A handler that sends `after`, and then fails as the controller does."""
+        info = delimited(1, reason) + delimited(2, "sandgate")
+        for key, value in metadata.items():
+            info += delimited(3, delimited(1, key) + delimited(2, value))
+        details = {"ErrorInfo": info}
+        if retry_ms:
+            details["RetryInfo"] = delimited(
+                1, Duration(nanos=retry_ms * 10**6).SerializeToString()
+            )
+        status = b"".join(
+            delimited(
+                3, delimited(1, f"type.googleapis.com/google.rpc.{name}") + delimited(2, data)
+            )
+            for name, data in details.items()
+        )
+
+        def handle(_, context):
+            yield from after
+            context.set_trailing_metadata(
+                [("grpc-status-details-bin", status), ("x-request-id", "r-1")]
+            )
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"cause of {reason}")
+
+        return handle
+
+    def service(self, details):
+        full_name = details.method[1:].replace("/", ".")
+        method = descriptor_pool.Default().FindMethodByName(full_name)
+
+        def handle(requests, context):
+            request = list(requests) if method.client_streaming else next(requests)
+            self.calls.append((method.name, request))
+            self.headers = dict(context.invocation_metadata())
+            turns = self._handlers[method.name]
+            turn = turns.pop(0) if len(turns) > 1 else turns[0]
+            yield from turn(request, context) if callable(turn) else turn
+
+        parse = message_factory.GetMessageClass(method.input_type).FromString
+        return grpc.stream_stream_rpc_method_handler(handle, parse, lambda m: m.SerializeToString())
+
+    def close(self):
+        self._opened.close()
+
+
+@pytest.fixture
+def server(tmp_path_factory):
+    with contextlib.closing(Scripted(tmp_path_factory.mktemp("scripted"))) as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def box(server):
+    return server.client().get("box")
+
+
+@pytest.fixture
+def stranger():
+    return Authority("stranger")
+
+
+@pytest.fixture
+def cases():
+    """A seeded generator for each case of a property test."""
+    seed, count = os.environ.get("PROPTEST_RNG_SEED", "1"), os.environ.get("PROPTEST_CASES", "100")
+    return (random.Random(f"{seed}/{case}") for case in range(int(count)))
