@@ -1,0 +1,63 @@
+//! Counts what is going on, so that others can wait for work or for quiet.
+
+use std::time::Duration;
+
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+
+#[derive(Clone)]
+pub struct Activity(watch::Sender<State>);
+
+#[derive(Clone, Copy)]
+struct State {
+    busy: usize,
+    last_end: Instant,
+}
+
+/// Counts as activity until it is dropped.
+pub struct Busy(Activity);
+
+impl Default for Activity {
+    fn default() -> Self {
+        Self(watch::Sender::new(State { busy: 0, last_end: Instant::now() }))
+    }
+}
+
+impl Activity {
+    pub fn begin(&self) -> Busy {
+        self.0.send_modify(|state| state.busy += 1);
+        Busy(self.clone())
+    }
+
+    pub async fn next_change(&self) {
+        let _ = self.0.subscribe().changed().await;
+    }
+
+    pub async fn busy(&self) {
+        let _ = self.0.subscribe().wait_for(|state| state.busy > 0).await;
+    }
+
+    /// Waits until nothing has gone on for `period`, counted from now at the earliest.
+    pub async fn quiet_for(&self, period: Duration) {
+        let mut since = Instant::now();
+        loop {
+            sleep_until(since + period).await;
+            let _ = self.0.subscribe().wait_for(|state| state.busy == 0).await;
+            let last_end = self.0.borrow().last_end;
+            if last_end <= since {
+                return;
+            }
+            since = last_end;
+        }
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0
+            .0
+            .send_modify(|state| *state = State { busy: state.busy - 1, last_end: Instant::now() });
+    }
+}

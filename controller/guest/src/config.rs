@@ -1,0 +1,18 @@
+//! The configuration, which arrives in one variable.
+
+use std::{env, io};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use prost::Message;
+use sandgate_proto::guest::{CONFIG_VARIABLE, GuestConfig};
+
+pub fn load() -> io::Result<GuestConfig> {
+    let text = env::var(CONFIG_VARIABLE).map_err(|_| {
+        io::Error::other(format!(
+            "{CONFIG_VARIABLE} is not set: this program is started by sandgate-controller"
+        ))
+    })?;
+    let damaged = || io::Error::other(format!("{CONFIG_VARIABLE} is damaged"));
+    let bytes = STANDARD.decode(text).map_err(|_| damaged())?;
+    GuestConfig::decode(bytes.as_slice()).map_err(|_| damaged())
+}

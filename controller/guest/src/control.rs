@@ -1,0 +1,78 @@
+//! The Guest service: what the controller alone asks.
+
+use std::{path::PathBuf, sync::Arc};
+
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use sandgate_proto::{Failure, guest::*, v1::ErrorReason};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Result, Streaming};
+
+use crate::{cgroup::Cgroup, clock::Clock, disk, install, network::Egress, process::Supervisor};
+
+pub struct Service {
+    pub working_dir: PathBuf,
+    pub adopted: bool,
+    pub clock: Clock,
+    pub cgroup: Arc<Cgroup>,
+    pub egress: Arc<Egress>,
+    pub supervisor: Arc<Supervisor>,
+    pub released: CancellationToken,
+}
+
+#[tonic::async_trait]
+impl guest_server::Guest for Service {
+    type WatchEgressStream = BoxStream<'static, Result<WatchEgressResponse>>;
+    type AnswerEgressStream = BoxStream<'static, Result<AnswerEgressResponse>>;
+
+    async fn hello(&self, request: Request<HelloRequest>) -> Result<Response<HelloResponse>> {
+        if request.get_ref().arm {
+            self.clock.arm();
+        }
+        Ok(Response::new(HelloResponse {
+            protocol_version: PROTOCOL_VERSION,
+            working_dir: self.working_dir.to_string_lossy().into_owned(),
+            lifetime_left: self.clock.lifetime_left().and_then(|left| left.try_into().ok()),
+        }))
+    }
+
+    async fn usage(&self, request: Request<UsageRequest>) -> Result<Response<UsageResponse>> {
+        let dir_bytes = match request.get_ref().measure_dir.as_str() {
+            "" => None,
+            directory => disk::used_bytes(self.working_dir.join(directory)).await,
+        };
+        Ok(Response::new(UsageResponse {
+            memory_bytes: self.cgroup.memory_bytes(),
+            cpu_seconds: self.cgroup.cpu_seconds(),
+            pids: self.cgroup.pids(),
+            dir_bytes,
+        }))
+    }
+
+    async fn release(&self, _: Request<ReleaseRequest>) -> Result<Response<ReleaseResponse>> {
+        if !self.adopted {
+            let message = "only the guest of an adopted container can be released";
+            return Err(Failure::new(ErrorReason::Unsupported, message).into());
+        }
+        self.supervisor.end_all().await;
+        // The workload may have removed the file, or its directory's permission.
+        let _ = install::uninstall();
+        self.released.cancel();
+        Ok(Response::new(ReleaseResponse {}))
+    }
+
+    async fn watch_egress(
+        &self,
+        _: Request<WatchEgressRequest>,
+    ) -> Result<Response<Self::WatchEgressStream>> {
+        Ok(Response::new(self.egress.watch().map(Ok).boxed()))
+    }
+
+    async fn answer_egress(
+        &self,
+        request: Request<Streaming<AnswerEgressRequest>>,
+    ) -> Result<Response<Self::AnswerEgressStream>> {
+        let pieces = self.egress.answer(request.into_inner()).await?;
+        let responses = pieces.map_ok(|data| AnswerEgressResponse { eof: data.is_empty(), data });
+        Ok(Response::new(responses.boxed()))
+    }
+}

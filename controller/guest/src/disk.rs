@@ -1,0 +1,73 @@
+//! How full the sandbox's disk is.
+
+use std::{
+    collections::HashSet,
+    fs::{self, ReadDir},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
+use crate::workers;
+
+/// A write fails before the last block is taken.
+const FULL_BELOW_BYTES: u64 = 1 << 20;
+const ENTRIES_PER_JOB: usize = 2000;
+
+pub fn is_full(directory: &Path) -> bool {
+    statvfs(directory).is_ok_and(|disk| {
+        let (size, free) = (disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize);
+        let no_space = free < FULL_BELOW_BYTES.min(size / 100);
+        let no_inodes = disk.f_files > 0 && disk.f_ffree == 0;
+        !disk.f_flag.contains(StatVfsMountFlags::RDONLY) && (no_space || no_inodes)
+    })
+}
+
+/// The space taken below `directory` on its own filesystem, as `du -x` counts it.
+pub async fn used_bytes(directory: PathBuf) -> Option<u64> {
+    let mut walk = Walk {
+        device: fs::metadata(&directory).ok()?.dev(),
+        unread: vec![directory],
+        entries: None,
+        linked: HashSet::new(),
+        bytes: 0,
+    };
+    while walk.entries.is_some() || !walk.unread.is_empty() {
+        walk = workers::run(move || walk.advance()).await;
+    }
+    Some(walk.bytes)
+}
+
+struct Walk {
+    device: u64,
+    unread: Vec<PathBuf>,
+    entries: Option<ReadDir>,
+    /// The inodes with several names, each of which counts once.
+    linked: HashSet<u64>,
+    bytes: u64,
+}
+
+impl Walk {
+    fn advance(mut self) -> Self {
+        for _ in 0..ENTRIES_PER_JOB {
+            let Some(Ok(entry)) = self.entries.as_mut().and_then(Iterator::next) else {
+                self.entries = None;
+                let Some(directory) = self.unread.pop() else { break };
+                self.entries = fs::read_dir(directory).ok();
+                continue;
+            };
+            let Ok(metadata) = entry.metadata() else { continue };
+            if metadata.is_dir() {
+                if metadata.dev() != self.device {
+                    continue;
+                }
+                self.unread.push(entry.path());
+            } else if metadata.nlink() > 1 && !self.linked.insert(metadata.ino()) {
+                continue;
+            }
+            self.bytes += metadata.blocks() * 512;
+        }
+        self
+    }
+}

@@ -1,0 +1,136 @@
+//! Sets the guest up, and runs it until the sandbox ends.
+
+use std::{
+    env,
+    fs::{self, File},
+    io,
+    os::unix::net::UnixListener,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use rustix::process::{DumpableBehavior, getpid, set_child_subreaper, set_dumpable_behavior};
+use sandgate_proto::guest::{GuestConfig, exit_code};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    activity::Activity,
+    cgroup::Cgroup,
+    clock::Clock,
+    config, control, files,
+    link::{self, Router},
+    network::{self, Egress},
+    process::{self, Launcher, Supervisor},
+    reaper::Reaper,
+    signals, sys, workers,
+};
+
+/// A pause this long ends a burst of calls.
+const TRIM_AFTER: Duration = Duration::from_secs(2);
+
+/// Returns the guest's exit code.
+pub fn run() -> io::Result<i32> {
+    let config = config::load()?;
+    let listener = link::listen(&config.socket_name)?;
+    run_with(config, listener)
+}
+
+/// Leaves a guest running in the background, unless one already listens.
+pub fn detach() -> io::Result<i32> {
+    let config = config::load()?;
+    let listener = match link::listen(&config.socket_name) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Ok(0),
+        listener => listener?,
+    };
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    if !sys::fork()? {
+        return Ok(0);
+    }
+    rustix::process::setsid()?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    rustix::stdio::dup2_stderr(&null)?;
+    drop(null);
+    run_with(config, listener)
+}
+
+fn run_with(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
+    sys::block_signals();
+    sys::tune_allocator();
+    keep_inherited_descriptors_from_commands();
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    if !getpid().is_init() {
+        set_child_subreaper(Some(getpid()))?;
+    }
+    workers::start()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(serve(config, listener))
+}
+
+fn keep_inherited_descriptors_from_commands() {
+    for entry in fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
+        if let Some(descriptor @ 3..) = entry.file_name().to_str().and_then(|n| n.parse().ok()) {
+            sys::close_on_exec(descriptor);
+        }
+    }
+}
+
+async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
+    let working_dir = working_dir(&config)?;
+    let clock = Clock::start(config.lifetime_seconds, config.standby_seconds)?;
+    let activity = Activity::default();
+    let cgroup = Arc::new(Cgroup::open());
+    let reaper = Arc::new(Reaper::default());
+    let egress = Arc::new(Egress::default());
+    let released = CancellationToken::new();
+
+    let proxy = if config.proxy { Some(network::start_proxy(egress.clone())?) } else { None };
+    let launcher = Launcher::new(&config, working_dir.clone(), proxy)?;
+    let supervisor = Supervisor::new(launcher, reaper.clone(), cgroup.clone(), activity.clone());
+    let control = control::Service {
+        working_dir: working_dir.clone(),
+        adopted: config.adopted,
+        clock: clock.clone(),
+        cgroup,
+        egress,
+        supervisor: supervisor.clone(),
+        released: released.clone(),
+    };
+    let (processes, files) = (process::Service::new(supervisor), files::Service::new(working_dir));
+    let router = Router::new(control, processes, files, activity.clone());
+    tokio::spawn(trim_memory_when_quiet(activity.clone()));
+
+    tokio::select! {
+        code = signals::wait_for_stop(&reaper) => code,
+        () = idle(config.idle_timeout_seconds, &clock, &activity) => Ok(exit_code::IDLE),
+        served = link::serve(&config, listener, router, released) => {
+            served.map(|()| exit_code::REQUESTED)
+        }
+    }
+}
+
+fn working_dir(config: &GuestConfig) -> io::Result<PathBuf> {
+    if config.working_dir.is_empty() {
+        return env::current_dir();
+    }
+    // If this fails, each command says why it cannot enter the directory.
+    let _ = fs::create_dir_all(&config.working_dir);
+    Ok(PathBuf::from(&config.working_dir))
+}
+
+async fn idle(timeout_seconds: u32, clock: &Clock, activity: &Activity) {
+    if timeout_seconds == 0 {
+        return std::future::pending().await;
+    }
+    clock.armed().await;
+    activity.quiet_for(Duration::from_secs(timeout_seconds.into())).await;
+}
+
+async fn trim_memory_when_quiet(activity: Activity) {
+    loop {
+        activity.next_change().await;
+        activity.quiet_for(TRIM_AFTER).await;
+        sys::trim_allocator();
+    }
+}

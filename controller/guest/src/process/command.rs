@@ -1,0 +1,165 @@
+//! An ExecRequest, checked.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+use rustix::{
+    rand::{GetRandomFlags, getrandom},
+    termios::Winsize,
+};
+use sandgate_proto::{
+    Failure,
+    v1::{Capture, ErrorReason, ExecRequest, TerminalSize},
+};
+
+use crate::limits::{
+    LISTED_COMMAND_BYTES, MAX_DISCONNECT_GRACE, MAX_INLINE_BYTES, MAX_PROCESS_ID_BYTES,
+};
+
+#[derive(Debug)]
+pub struct Command {
+    pub id: String,
+    pub line: Line,
+    pub cwd: String,
+    pub env: BTreeMap<String, String>,
+    pub timeout: Option<Duration>,
+    pub stdin: Bytes,
+    pub keep_stdin_open: bool,
+    pub wiring: Wiring,
+    pub delivery: Delivery,
+    /// How long it lives with no stream. None for as long as it likes.
+    pub grace: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub enum Line {
+    Shell(String),
+    Argv(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Wiring {
+    Split,
+    Merged,
+    Terminal(Winsize),
+}
+
+#[derive(Debug)]
+pub enum Delivery {
+    Whole,
+    Capped(u64),
+    Captured(Capture),
+}
+
+impl Command {
+    pub fn parse(request: ExecRequest) -> Result<Self, Failure> {
+        refuse_nul("command", [&request.command])?;
+        refuse_nul("argv", &request.argv)?;
+        refuse_nul("cwd", [&request.cwd])?;
+        refuse_nul("env", request.env.iter().flat_map(|(name, value)| [name, value]))?;
+        if request.env.keys().any(|name| name.is_empty() || name.contains('=')) {
+            return Err(Failure::invalid("env", "a name cannot be empty or contain `=`"));
+        }
+        let timeout = duration("timeout", request.timeout)?;
+        if timeout == Some(Duration::ZERO) {
+            return Err(Failure::invalid("timeout", "must be positive; leave it out for none"));
+        }
+        let grace = duration("disconnect_grace", request.disconnect_grace)?.unwrap_or_default();
+        if grace > MAX_DISCONNECT_GRACE {
+            let problem = "is at most ten minutes; set `detach` to let the command run on";
+            return Err(Failure::invalid("disconnect_grace", problem));
+        }
+        let wiring = match request.terminal {
+            Some(size) => Wiring::Terminal(window("terminal", size)?),
+            None if request.merge_output || request.capture.is_some() => Wiring::Merged,
+            None => Wiring::Split,
+        };
+        Ok(Self {
+            wiring,
+            delivery: delivery(&request)?,
+            id: match request.process_id {
+                id if id.is_empty() => generate_id()?,
+                id => check_id(&id).map(|()| id)?,
+            },
+            line: match (request.command.is_empty(), request.argv.is_empty()) {
+                (false, true) => Line::Shell(request.command),
+                (true, false) => Line::Argv(request.argv),
+                _ => return Err(Failure::invalid("command", "set either this or `argv`")),
+            },
+            cwd: request.cwd,
+            env: request.env,
+            timeout,
+            stdin: request.stdin,
+            keep_stdin_open: request.keep_stdin_open,
+            grace: (!request.detach).then_some(grace),
+        })
+    }
+
+    /// As ListProcesses shows it.
+    pub fn summary(&self) -> String {
+        let start = |text: &str| text[..text.floor_char_boundary(LISTED_COMMAND_BYTES)].to_owned();
+        match &self.line {
+            Line::Shell(text) => start(text),
+            Line::Argv(argv) => start(&argv.join(" ")),
+        }
+    }
+}
+
+fn delivery(request: &ExecRequest) -> Result<Delivery, Failure> {
+    let Some(capture) = &request.capture else {
+        return Ok(request.max_output_bytes.map_or(Delivery::Whole, Delivery::Capped));
+    };
+    if request.max_output_bytes.is_some() || request.terminal.is_some() {
+        return Err(Failure::invalid("capture", "excludes `max_output_bytes` and `terminal`"));
+    }
+    if capture.path.is_empty() {
+        return Err(Failure::invalid("capture.path", "is required"));
+    }
+    refuse_nul("capture.path", [&capture.path])?;
+    if capture.max_inline_bytes > MAX_INLINE_BYTES {
+        let problem = format!("is at most {MAX_INLINE_BYTES}");
+        return Err(Failure::invalid("capture.max_inline_bytes", problem));
+    }
+    Ok(Delivery::Captured(capture.clone()))
+}
+
+pub fn check_id(id: &str) -> Result<(), Failure> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+    if (1..=MAX_PROCESS_ID_BYTES).contains(&id.len()) && id.bytes().all(allowed) {
+        return Ok(());
+    }
+    let problem = format!("must be 1 to {MAX_PROCESS_ID_BYTES} of `A-Z a-z 0-9 _ . -`");
+    Err(Failure::invalid("process_id", problem))
+}
+
+fn generate_id() -> Result<String, Failure> {
+    let mut bytes = [0; 8];
+    getrandom(&mut bytes, GetRandomFlags::empty()).map_err(|error| {
+        Failure::new(ErrorReason::Internal, format!("no random bytes for a process id: {error}"))
+    })?;
+    Ok(format!("{:016x}", u64::from_le_bytes(bytes)))
+}
+
+pub fn window(field: &str, size: TerminalSize) -> Result<Winsize, Failure> {
+    match (u16::try_from(size.rows), u16::try_from(size.columns)) {
+        (Ok(ws_row), Ok(ws_col)) => Ok(Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }),
+        _ => Err(Failure::invalid(field, "rows and columns are at most 65535")),
+    }
+}
+
+fn duration(
+    field: &str,
+    value: Option<prost_types::Duration>,
+) -> Result<Option<Duration>, Failure> {
+    let convert = |value| Duration::try_from(value).ok();
+    value
+        .map(|value| convert(value).ok_or_else(|| Failure::invalid(field, "cannot be negative")))
+        .transpose()
+}
+
+fn refuse_nul<'a>(field: &str, texts: impl IntoIterator<Item = &'a String>) -> Result<(), Failure> {
+    if texts.into_iter().any(|text| text.contains('\0')) {
+        return Err(Failure::invalid(field, "cannot contain a NUL byte"));
+    }
+    Ok(())
+}

@@ -1,0 +1,227 @@
+//! Turns a command into a running process.
+
+use std::{
+    borrow::Cow,
+    ffi::CString,
+    fs::{self, File},
+    io::{self, Write},
+    net::SocketAddr,
+    os::{fd::AsFd, unix::ffi::OsStringExt},
+    path::{Path, PathBuf},
+    thread,
+};
+
+use rustix::{
+    fs::{MemfdFlags, memfd_create},
+    io::Errno,
+    process::{Pid, Resource, Rlimit, getrlimit, setrlimit},
+};
+use sandgate_proto::{Failure, guest::GuestConfig, v1::ErrorReason};
+
+use super::{
+    command::{Command, Line, Wiring},
+    environment::Environment,
+    stdio::{self, GuestEnds},
+};
+use crate::{
+    limits::MAX_ARGUMENT_BYTES,
+    sys::{self, Program, SpawnError},
+};
+
+/// Where a command that is too long for an argument finds its text.
+const SCRIPT_PATH: &str = "/proc/self/fd/3";
+
+pub struct Launcher {
+    pub working_dir: PathBuf,
+    shell: Vec<String>,
+    environment: Environment,
+    null: File,
+    /// As it was before the guest raised its own.
+    descriptor_limit: Rlimit,
+}
+
+pub enum Launched {
+    Running(Pid, GuestEnds),
+    /// As a shell would report it.
+    NotRun {
+        code: i32,
+        message: String,
+    },
+}
+
+impl Launcher {
+    pub fn new(
+        config: &GuestConfig,
+        working_dir: PathBuf,
+        proxy: Option<SocketAddr>,
+    ) -> io::Result<Self> {
+        let descriptor_limit = getrlimit(Resource::Nofile);
+        let raised = Rlimit { current: descriptor_limit.maximum, ..descriptor_limit };
+        let _ = setrlimit(Resource::Nofile, raised);
+        Ok(Self {
+            shell: match &config.shell[..] {
+                [] => vec!["sh".to_owned(), "-c".to_owned()],
+                shell => shell.to_vec(),
+            },
+            environment: Environment::of_sandbox(&config.env, &working_dir, proxy),
+            null: File::options().read(true).write(true).open("/dev/null")?,
+            working_dir,
+            descriptor_limit,
+        })
+    }
+
+    /// `tag` becomes the process's `RLIMIT_RSS`.
+    pub fn launch(&self, command: &Command, tag: u64) -> Result<Launched, Failure> {
+        let (argv, script) = match &command.line {
+            Line::Argv(argv) => (argv.clone(), None),
+            Line::Shell(text) => self.shell_line(text).map_err(cannot_start)?,
+        };
+        let environment = self.environment_of(command);
+        let cwd = match command.cwd.as_str() {
+            "" => self.working_dir.clone(),
+            cwd => self.working_dir.join(cwd),
+        };
+        let (ours, theirs) = stdio::open(command).map_err(cannot_start)?;
+        let mut descriptors = vec![
+            theirs.stdin.as_ref().map_or(self.null.as_fd(), AsFd::as_fd),
+            theirs.stdout.as_fd(),
+            theirs.stderr.as_ref().unwrap_or(&theirs.stdout).as_fd(),
+        ];
+        descriptors.extend(script.as_ref().map(AsFd::as_fd));
+        let name = argv[0].clone();
+        let program = Program {
+            paths: &candidates(&name, environment.get("PATH").unwrap_or_default()),
+            argv: &argv.into_iter().map(c_string).collect::<Vec<_>>(),
+            env: &environment.entries(),
+            cwd: &c_string(cwd.clone().into_os_string().into_vec()),
+            descriptors: &descriptors,
+            terminal: ours.terminal.is_some(),
+            limits: &[
+                (Resource::Rss, Rlimit { current: Some(tag), maximum: Some(tag) }),
+                (Resource::Nofile, self.descriptor_limit),
+            ],
+        };
+        let mut outcome = sys::spawn(&program);
+        // A command that removed the working directory must not make all later ones fail.
+        if matches!(outcome, Err(SpawnError::Directory(Errno::NOENT)))
+            && cwd == self.working_dir
+            && fs::create_dir_all(&cwd).is_ok()
+        {
+            outcome = sys::spawn(&program);
+        }
+        match outcome {
+            Ok(spawned) => {
+                if !spawned.oom_score_raised {
+                    offer_to_oom_killer(spawned.pid.as_raw_pid());
+                }
+                Ok(Launched::Running(spawned.pid, ours))
+            }
+            Err(error) => explain(error, &command.line, &name, &cwd),
+        }
+    }
+
+    fn environment_of(&self, command: &Command) -> Cow<'_, Environment> {
+        let mut environment = Cow::Borrowed(&self.environment);
+        if matches!(command.wiring, Wiring::Terminal(_)) && environment.get("TERM").is_none() {
+            environment.to_mut().set("TERM", "xterm");
+        }
+        if !command.env.is_empty() {
+            environment.to_mut().extend(&command.env);
+        }
+        environment
+    }
+
+    /// Text that fits no argument goes through a file in memory, which leaves stdin alone.
+    fn shell_line(&self, text: &str) -> io::Result<(Vec<String>, Option<File>)> {
+        let mut argv = self.shell.clone();
+        let is_posix = argv.iter().any(|word| {
+            let name = word.rsplit('/').next().unwrap_or_default();
+            ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"].contains(&name)
+        });
+        // The shell would take such text for its own options.
+        let padding = if is_posix && text.starts_with(['-', '+']) { " " } else { "" };
+        if padding.len() + text.len() < MAX_ARGUMENT_BYTES {
+            argv.push(format!("{padding}{text}"));
+            return Ok((argv, None));
+        }
+        let mut script = File::from(memfd_create(c"command", MemfdFlags::CLOEXEC)?);
+        if is_posix {
+            // On the first line, so that line numbers stay right.
+            script.write_all(b"exec 3<&-; ")?;
+            argv.push(format!(". {SCRIPT_PATH}"));
+        } else {
+            // An interpreter takes a file in place of its `-c TEXT` or `-e TEXT`.
+            argv.pop_if(|flag| flag == "-c" || flag == "-e");
+            argv.push(SCRIPT_PATH.to_owned());
+        }
+        script.write_all(text.as_bytes())?;
+        Ok((argv, Some(script)))
+    }
+}
+
+fn candidates(name: &str, path: &[u8]) -> Vec<CString> {
+    if name.is_empty() || name.contains('/') {
+        return vec![c_string(name)];
+    }
+    path.split(|byte| *byte == b':')
+        .map(|directory| if directory.is_empty() { b"." } else { directory })
+        .map(|directory| c_string([directory, b"/", name.as_bytes()].concat()))
+        .collect()
+}
+
+/// Requests and specs with a NUL byte were refused before.
+fn c_string(text: impl Into<Vec<u8>>) -> CString {
+    CString::new(text).unwrap_or_default()
+}
+
+/// Makes a process, and any child that it already has, the OOM killer's choice before the guest.
+fn offer_to_oom_killer(pid: i32) {
+    // `spawn` returns during the exec, and until its end the file belongs to root.
+    const ATTEMPTS: usize = 50;
+    for _ in 0..ATTEMPTS {
+        match fs::write(format!("/proc/{pid}/oom_score_adj"), "1000") {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => thread::yield_now(),
+            _ => break,
+        }
+    }
+    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
+    children.unwrap_or_default().split(' ').flat_map(str::parse).for_each(offer_to_oom_killer);
+}
+
+fn explain(error: SpawnError, line: &Line, name: &str, cwd: &Path) -> Result<Launched, Failure> {
+    match error {
+        SpawnError::Exec(Errno::NOENT) => {
+            let message = match line {
+                Line::Argv(_) => format!("{name}: command not found\n"),
+                Line::Shell(_) => format!(
+                    "{name}: shell not found; give the command as argv, or set the spec's `shell`\n"
+                ),
+            };
+            Ok(Launched::NotRun { code: 127, message })
+        }
+        SpawnError::Exec(Errno::TOOBIG) => Err(Failure::new(
+            ErrorReason::LimitExceeded,
+            "argv and env are more than Linux takes (128 KiB each, and usually 2 MiB in all); \
+             pass large data through stdin or a file",
+        )),
+        SpawnError::Exec(errno) => {
+            let message = format!("{name}: cannot be run: {errno}\n");
+            Ok(Launched::NotRun { code: 126, message })
+        }
+        SpawnError::Directory(errno) => Err(Failure::new(
+            ErrorReason::SpawnFailed,
+            format!("cannot enter {}: {errno}; create it, or set another `cwd`", cwd.display()),
+        )
+        .with("field", "cwd")),
+        SpawnError::Setup(Errno::AGAIN) => Err(Failure::new(
+            ErrorReason::SpawnFailed,
+            "the sandbox is at its process limit (`pids_limit`); cancel a command, wait for \
+             some processes to end, or stop and start the sandbox",
+        )),
+        SpawnError::Setup(errno) => Err(cannot_start(errno.into())),
+    }
+}
+
+fn cannot_start(error: io::Error) -> Failure {
+    Failure::new(ErrorReason::SpawnFailed, format!("the command could not be started: {error}"))
+}

@@ -1,0 +1,103 @@
+//! The replay buffer: a command's latest output, by offset.
+
+use std::collections::VecDeque;
+
+use sandgate_proto::{
+    limits::CHUNK_BYTES,
+    v1::{Gap, GapCause, Output, process_event::Event},
+};
+
+use super::{Channel, Piece};
+
+/// What a piece costs beside its data: its slot, its allocation and its reference count.
+const PIECE_OVERHEAD_BYTES: usize = 128;
+/// Pieces are joined up to this size, so that a line at a time does not cost mostly overhead.
+const JOIN_BYTES: usize = 4096;
+
+#[derive(Default)]
+pub struct Log {
+    /// Each with its offset.
+    pieces: VecDeque<(u64, Piece)>,
+    end: u64,
+    held_bytes: usize,
+}
+
+impl Log {
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    pub fn push(&mut self, piece: Piece) {
+        let offset = self.end;
+        self.end += length(&piece);
+        match (self.pieces.back_mut(), &piece) {
+            _ if self.end == offset => {}
+            (Some((_, Piece::Data(last_channel, last))), Piece::Data(channel, data))
+                if last_channel == channel && last.len() + data.len() <= JOIN_BYTES =>
+            {
+                *last = [&last[..], data].concat().into();
+                self.held_bytes += data.len();
+            }
+            _ => {
+                self.held_bytes += cost(&piece);
+                self.pieces.push_back((offset, piece));
+            }
+        }
+    }
+
+    /// Drops the oldest output down to `max_bytes`, but none from `keep_from` on.
+    pub fn trim(&mut self, max_bytes: usize, keep_from: u64) {
+        while let Some((offset, piece)) = self.pieces.front()
+            && self.held_bytes > max_bytes
+            && offset + length(piece) <= keep_from
+        {
+            self.held_bytes -= cost(piece);
+            self.pieces.pop_front();
+        }
+        if self.pieces.is_empty() {
+            self.pieces.shrink_to_fit();
+        }
+    }
+
+    /// The event at `offset` and the offset after it, or None at the end.
+    pub fn read(&self, offset: u64) -> Option<(Event, u64)> {
+        if offset >= self.end {
+            return None;
+        }
+        let gap = |end: u64, cause: GapCause, lines| {
+            (Event::Gap(Gap { offset, length: end - offset, cause: cause.into(), lines }), end)
+        };
+        let Some(index) = self.pieces.partition_point(|(start, _)| *start <= offset).checked_sub(1)
+        else {
+            let oldest = self.pieces.front().map_or(self.end, |(start, _)| *start);
+            return Some(gap(oldest, GapCause::Dropped, 0));
+        };
+        Some(match &self.pieces[index] {
+            (start, Piece::Gap { length, cause, lines }) => gap(start + length, *cause, *lines),
+            (start, Piece::Data(channel, data)) => {
+                let skipped = (offset - start) as usize;
+                let data = data.slice(skipped..data.len().min(skipped + CHUNK_BYTES));
+                let end = offset + data.len() as u64;
+                match channel {
+                    Channel::Stdout => (Event::Stdout(Output { offset, data }), end),
+                    Channel::Stderr => (Event::Stderr(Output { offset, data }), end),
+                }
+            }
+        })
+    }
+}
+
+fn length(piece: &Piece) -> u64 {
+    match piece {
+        Piece::Data(_, data) => data.len() as u64,
+        Piece::Gap { length, .. } => *length,
+    }
+}
+
+fn cost(piece: &Piece) -> usize {
+    PIECE_OVERHEAD_BYTES + if let Piece::Data(_, data) = piece { data.len() } else { 0 }
+}

@@ -1,0 +1,85 @@
+//! A command's output, on its way: the pump reads it, a shaper caps or captures it, and the
+//! log holds it for the streams.
+
+mod cap;
+mod capture;
+mod log;
+mod pump;
+mod utf8;
+
+use std::path::Path;
+
+use bytes::Bytes;
+use sandgate_proto::v1::{Exit, GapCause};
+
+use self::{cap::Cap, capture::Capture};
+pub use self::{
+    log::Log,
+    pump::{Pump, ReplayBudget},
+};
+use super::command::Delivery;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Piece {
+    Data(Channel, Bytes),
+    Gap { length: u64, cause: GapCause, lines: u64 },
+}
+
+#[derive(Default)]
+pub enum Shaper {
+    #[default]
+    Whole,
+    Capped(Cap),
+    Captured(Capture),
+}
+
+impl Shaper {
+    pub fn new(delivery: Delivery, working_dir: &Path) -> Self {
+        match delivery {
+            Delivery::Whole => Self::Whole,
+            Delivery::Capped(max_bytes) => Self::Capped(Cap::new(max_bytes)),
+            Delivery::Captured(capture) => Self::Captured(Capture::new(&capture, working_dir)),
+        }
+    }
+
+    /// Returns the part of `data` that is sent now.
+    pub fn pass(&mut self, channel: Channel, mut data: Bytes) -> Bytes {
+        match self {
+            Self::Whole => data,
+            Self::Capped(cap) => match cap.pass(channel, &data) {
+                length if length == data.len() => data,
+                // A copy, so that a few bytes do not keep a whole chunk alive.
+                length => Bytes::copy_from_slice(&data[..length]),
+            },
+            Self::Captured(capture) => {
+                if !capture.take(&data) {
+                    // No file can be made, so as much is sent as would have been without one.
+                    let (max_bytes, held) = capture.give_up();
+                    *self = Self::Capped(Cap::new(max_bytes));
+                    data = [&held[..], &data].concat().into();
+                    return self.pass(channel, data);
+                }
+                Bytes::new()
+            }
+        }
+    }
+
+    /// What is sent at the end, and an exit that says `truncated` and `captured`.
+    pub fn finish(self) -> (Vec<Piece>, Exit) {
+        match self {
+            Self::Whole => Default::default(),
+            Self::Capped(cap) => {
+                let pieces = cap.finish();
+                let truncated = matches!(pieces.first(), Some(Piece::Gap { .. }));
+                (pieces, Exit { truncated, ..Exit::default() })
+            }
+            Self::Captured(capture) => capture.finish(),
+        }
+    }
+}

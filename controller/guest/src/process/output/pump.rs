@@ -1,0 +1,180 @@
+//! Reads a command's pipes or terminal into its log, no faster than its streams take it.
+
+use std::{
+    convert::Infallible,
+    future::{pending, poll_fn},
+    io, mem,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use rustix::{buffer::spare_capacity, io::Errno, pipe::fcntl_setpipe_size};
+use sandgate_proto::{limits::CHUNK_BYTES, v1::Exit};
+use tokio::task::{coop::consume_budget, yield_now};
+
+use super::{Channel, Piece, Shaper};
+use crate::{
+    limits::{REPLAY_BYTES, RUNNING_REPLAY_BYTES},
+    process::{record::Record, stdio::End},
+};
+
+/// A pipe is enlarged only once it is seen this full: all pipes of a user, across the
+/// host's containers, share one quota.
+const BUSY_PIPE_BYTES: usize = 32 << 10;
+/// No pipe or terminal holds more, so the rest was written after the command's end.
+const MAX_PIPE_BYTES: usize = 1 << 20;
+
+/// The memory that the replay buffers of running commands share.
+pub struct ReplayBudget {
+    max_bytes: usize,
+    held_bytes: AtomicUsize,
+    commands: AtomicUsize,
+}
+
+impl ReplayBudget {
+    pub fn new(memory_limit_bytes: Option<u64>) -> Self {
+        let quarter = memory_limit_bytes.and_then(|limit| usize::try_from(limit / 4).ok());
+        Self {
+            max_bytes: RUNNING_REPLAY_BYTES.min(quarter.unwrap_or(usize::MAX)),
+            held_bytes: AtomicUsize::new(0),
+            commands: AtomicUsize::new(0),
+        }
+    }
+
+    /// What the others leave, and never less than an equal share.
+    fn allowance(&self, own_bytes: usize) -> usize {
+        let left = self.max_bytes.saturating_sub(self.held_bytes.load(Relaxed) - own_bytes);
+        REPLAY_BYTES.min(left.max(self.max_bytes / self.commands.load(Relaxed)))
+    }
+}
+
+pub struct Pump {
+    /// Those that have not ended, the one that was read last at the back.
+    sources: Vec<Source>,
+    shaper: Shaper,
+    budget: Arc<ReplayBudget>,
+    held_bytes: usize,
+}
+
+struct Source {
+    channel: Channel,
+    end: End,
+    enlarged: bool,
+}
+
+impl Pump {
+    pub fn new(
+        stdout: End,
+        stderr: Option<End>,
+        shaper: Shaper,
+        budget: Arc<ReplayBudget>,
+    ) -> Self {
+        let sources = [(Channel::Stdout, Some(stdout)), (Channel::Stderr, stderr)]
+            .into_iter()
+            .filter_map(|(channel, end)| Some(Source { channel, end: end?, enlarged: false }))
+            .collect();
+        budget.commands.fetch_add(1, Relaxed);
+        Self { sources, shaper, budget, held_bytes: 0 }
+    }
+
+    /// Loses nothing when it is dropped.
+    pub async fn run(&mut self, record: &Record) -> Infallible {
+        while !self.sources.is_empty() {
+            record.until(|state| state.has_room()).await;
+            let (index, data) = poll_fn(|context| {
+                let mut reads = self.sources.iter_mut().map(|source| source.poll_read(context));
+                (0..)
+                    .zip(&mut reads)
+                    .find(|(_, read)| read.is_ready())
+                    .map_or(Poll::Pending, |(index, read)| read.map(|data| (index, data)))
+            })
+            .await;
+            let source = self.sources.remove(index);
+            if !data.is_empty() {
+                let is_flood = data.len() >= BUSY_PIPE_BYTES;
+                self.deliver(record, source.channel, data);
+                self.sources.push(source);
+                // Capped or unattended output never waits for room, and must let other calls in.
+                if is_flood { yield_now().await } else { consume_budget().await }
+            }
+        }
+        pending().await
+    }
+
+    /// Takes what the command wrote before it ended. A background child that still holds a
+    /// pipe is read from then on, and ignored, so that its writes neither block nor kill it.
+    pub fn finish(&mut self, record: &Record) -> (Vec<Piece>, Exit) {
+        'sources: for mut source in mem::take(&mut self.sources) {
+            let mut drained = 0;
+            while drained < MAX_PIPE_BYTES {
+                let Ok(data) = source.read() else { break };
+                if data.is_empty() {
+                    continue 'sources;
+                }
+                drained += data.len();
+                self.deliver(record, source.channel, data);
+            }
+            tokio::spawn(async move {
+                while !poll_fn(|context| source.poll_read(context)).await.is_empty() {
+                    yield_now().await;
+                }
+            });
+        }
+        mem::take(&mut self.shaper).finish()
+    }
+
+    fn deliver(&mut self, record: &Record, channel: Channel, data: Bytes) {
+        let data = self.shaper.pass(channel, data);
+        if data.is_empty() {
+            return;
+        }
+        let held_bytes = record.update(|state| {
+            state.log.push(Piece::Data(channel, data));
+            state.trim_log(self.budget.allowance(self.held_bytes));
+            state.log.held_bytes()
+        });
+        self.budget.held_bytes.fetch_add(held_bytes, Relaxed);
+        self.budget.held_bytes.fetch_sub(mem::replace(&mut self.held_bytes, held_bytes), Relaxed);
+    }
+}
+
+impl Drop for Pump {
+    fn drop(&mut self) {
+        self.budget.held_bytes.fetch_sub(self.held_bytes, Relaxed);
+        self.budget.commands.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Source {
+    fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Bytes> {
+        let end = self.end.clone();
+        loop {
+            let Ok(mut ready) = ready!(end.poll_read_ready(context)) else {
+                return Poll::Ready(Bytes::new());
+            };
+            if let Ok(data) = ready.try_io(|_| self.read()) {
+                return Poll::Ready(data.unwrap_or_default());
+            }
+        }
+    }
+
+    /// Empty at the end. The only error is `WouldBlock`.
+    fn read(&mut self) -> io::Result<Bytes> {
+        let mut data = Vec::with_capacity(CHUNK_BYTES);
+        // A terminal ends with EIO.
+        if rustix::io::read(&self.end, spare_capacity(&mut data)) == Err(Errno::AGAIN) {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        if data.len() < BUSY_PIPE_BYTES {
+            return Ok(Bytes::copy_from_slice(&data));
+        }
+        if !mem::replace(&mut self.enlarged, true) {
+            let _ = fcntl_setpipe_size(&self.end, CHUNK_BYTES);
+        }
+        Ok(data.into_boxed_slice().into())
+    }
+}

@@ -1,0 +1,271 @@
+//! Sees each command through, from its start until it is forgotten.
+
+use std::{
+    future::pending,
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use rustix::process::WaitStatus;
+use sandgate_proto::{
+    Failure,
+    v1::{ErrorReason, Exit},
+};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::{Instant, sleep, sleep_until, timeout_at},
+};
+
+use super::{
+    command::{Command, Wiring},
+    family::{Family, Tags},
+    input::Input,
+    launch::{Launched, Launcher},
+    output::{Channel, Piece, Pump, ReplayBudget, Shaper},
+    record::{Follower, Record},
+    table::Table,
+};
+use crate::{
+    activity::Activity, cgroup::Cgroup, disk, limits::MAX_RUNNING_COMMANDS, reaper::Reaper, sys,
+};
+
+/// Expired commands are forgotten in batches, to spare an idle guest a wake-up for each.
+const EXPIRY_SLACK: Duration = Duration::from_secs(60);
+
+pub struct Supervisor {
+    launcher: Launcher,
+    reaper: Arc<Reaper>,
+    cgroup: Arc<Cgroup>,
+    activity: Activity,
+    tags: Tags,
+    replay: Arc<ReplayBudget>,
+    table: Mutex<Table>,
+    retired: Notify,
+    starts: AtomicU64,
+    running: AtomicUsize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    Timeout,
+    Cancel,
+}
+
+impl Supervisor {
+    pub fn new(
+        launcher: Launcher,
+        reaper: Arc<Reaper>,
+        cgroup: Arc<Cgroup>,
+        activity: Activity,
+    ) -> Arc<Self> {
+        let supervisor = Arc::new(Self {
+            replay: Arc::new(ReplayBudget::new(cgroup.memory_limit_bytes())),
+            launcher,
+            reaper,
+            cgroup,
+            activity,
+            tags: Tags::new(),
+            table: Mutex::default(),
+            retired: Notify::new(),
+            starts: AtomicU64::new(0),
+            running: AtomicUsize::new(0),
+        });
+        tokio::spawn(supervisor.clone().forget_expired());
+        supervisor
+    }
+
+    pub(super) fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap()
+    }
+
+    /// Ends all that any command started.
+    pub async fn end_all(&self) {
+        for record in self.table().all() {
+            record.update(|state| state.cancelled = true);
+        }
+        self.tags.everyone().end().await;
+    }
+
+    /// Starts the command, unless its id is known, and follows it from its first byte.
+    pub(super) fn exec(self: &Arc<Self>, command: Command) -> Result<Follower, Failure> {
+        let mut table = self.table();
+        if let Some(record) = table.get(&command.id) {
+            return record.follow(0);
+        }
+        if table.live_count() >= MAX_RUNNING_COMMANDS {
+            let message = format!("{MAX_RUNNING_COMMANDS} commands are running; end some first");
+            return Err(Failure::new(ErrorReason::SpawnFailed, message));
+        }
+        let number = self.starts.fetch_add(1, Relaxed);
+        let record = if table.was_cancelled_early(&command.id) {
+            let signal = libc::SIGTERM;
+            let exit = Exit { code: 128 + signal, signal, cancelled: true, ..Exit::default() };
+            self.not_run(command, number, String::new(), exit)
+        } else {
+            self.start(command, number)?
+        };
+        table.insert(record.clone());
+        record.follow(0)
+    }
+
+    fn start(self: &Arc<Self>, mut command: Command, number: u64) -> Result<Arc<Record>, Failure> {
+        let (events, started) = (self.cgroup.events(), Instant::now());
+        let (pid, ends) = match self.launcher.launch(&command, self.tags.nth(number))? {
+            Launched::Running(pid, ends) => (pid, ends),
+            Launched::NotRun { code, message } => {
+                let exit = Exit { code, ..Exit::default() };
+                return Ok(self.not_run(command, number, message, exit));
+            }
+        };
+        let status = self.reaper.status_of(pid);
+        let family = self.tags.family(number, pid);
+        let input = Input::new(ends.stdin);
+        let record = Record::new(&command, number, pid.as_raw_pid().cast_unsigned(), input);
+        record.update(|state| {
+            (state.family, state.terminal) = (Some(family.clone()), ends.terminal);
+        });
+        give_first_input(&record, &mut command);
+
+        let Command { timeout, grace, delivery, .. } = command;
+        let shaper = Shaper::new(delivery, &self.launcher.working_dir);
+        let pump = Pump::new(ends.stdout, ends.stderr, shaper, self.replay.clone());
+        let (busy, others_ran) = (self.activity.begin(), self.running.fetch_add(1, Relaxed) > 0);
+        let (this, started_record) = (self.clone(), record.clone());
+        tokio::spawn(async move {
+            let mut pump = pump;
+            let (status, cause) = tokio::select! {
+                biased;
+                outcome = outcome(&record, status, family, timeout, grace) => outcome,
+                never = pump.run(&record) => match never {},
+            };
+            let (pieces, mut exit) = pump.finish(&record);
+            exit.signal = status.and_then(WaitStatus::terminating_signal).unwrap_or(0);
+            exit.code = status.and_then(WaitStatus::exit_status).unwrap_or(128 + exit.signal);
+            exit.timed_out = cause == Some(Cause::Timeout);
+            exit.cancelled = cause == Some(Cause::Cancel);
+            exit.duration = started.elapsed().try_into().ok();
+            if exit.code != 0 {
+                // The counts are the whole sandbox's. A kill is laid to this command only if
+                // its code says so, or no other ran meanwhile.
+                let alone = !others_ran && this.starts.load(Relaxed) == number + 1;
+                let killed = exit.code == 128 + libc::SIGKILL && cause.is_none();
+                let now = this.cgroup.events();
+                exit.out_of_memory = now.oom_kills > events.oom_kills && (killed || alone);
+                exit.hit_process_limit = now.refused_forks > events.refused_forks;
+                exit.disk_full = disk::is_full(&this.launcher.working_dir);
+            }
+            record.finish(pieces, exit);
+            this.running.fetch_sub(1, Relaxed);
+            drop(busy);
+            record.input.lock().await.close();
+            this.retire(record, grace).await;
+            // Until here its output counted against the running commands' budget.
+            drop(pump);
+        });
+        Ok(started_record)
+    }
+
+    fn not_run(
+        self: &Arc<Self>,
+        command: Command,
+        number: u64,
+        message: String,
+        exit: Exit,
+    ) -> Arc<Record> {
+        let record = Record::new(&command, number, 0, Input::default());
+        let is_split = matches!(command.wiring, Wiring::Split);
+        let channel = if is_split { Channel::Stderr } else { Channel::Stdout };
+        let mut shaper = Shaper::new(command.delivery, &self.launcher.working_dir);
+        let head = Piece::Data(channel, shaper.pass(channel, message.into()));
+        let (mut pieces, Exit { truncated, captured, .. }) = shaper.finish();
+        pieces.insert(0, head);
+        let duration = Some(prost_types::Duration::default());
+        record.finish(pieces, Exit { truncated, captured, duration, ..exit });
+        let (this, retiring) = (self.clone(), record.clone());
+        tokio::spawn(async move { this.retire(retiring, command.grace).await });
+        record
+    }
+
+    /// A finished command keeps all its output while a stream reads it, or may come back.
+    async fn retire(&self, record: Arc<Record>, grace: Option<Duration>) {
+        tokio::select! {
+            biased;
+            () = record.until(|state| state.delivered && state.unattended_since().is_some()) => {}
+            () = abandoned(&record, grace.unwrap_or_default()) => {}
+        }
+        record.update(|state| state.awaits_return = false);
+        self.table().retire(record);
+        self.retired.notify_one();
+    }
+
+    async fn forget_expired(self: Arc<Self>) {
+        loop {
+            let next = self.table().expire();
+            match next {
+                Some(next) => sleep_until(next + EXPIRY_SLACK).await,
+                None => {
+                    sys::trim_allocator();
+                    self.retired.notified().await;
+                }
+            }
+        }
+    }
+}
+
+/// Takes the lock here and now, so that no WriteStdin comes before it.
+fn give_first_input(record: &Arc<Record>, command: &mut Command) {
+    let (data, close) = (std::mem::take(&mut command.stdin), !command.keep_stdin_open);
+    if data.is_empty() && !matches!(command.wiring, Wiring::Terminal(_)) {
+        return;
+    }
+    let (record, input) = (record.clone(), record.input.clone().try_lock_owned());
+    tokio::spawn(async move {
+        // A command need not read its input.
+        let _ = input.ok()?.write(None, &data, close, record.exited()).await;
+        Some(())
+    });
+}
+
+/// Waits for the command's end, or brings it about. Then it waits for the whole family.
+async fn outcome(
+    record: &Record,
+    mut status: oneshot::Receiver<WaitStatus>,
+    family: Family,
+    timeout: Option<Duration>,
+    grace: Option<Duration>,
+) -> (Option<WaitStatus>, Option<Cause>) {
+    let cause = tokio::select! {
+        biased;
+        status = &mut status => return (status.ok(), None),
+        () = record.until(|state| state.cancelled) => Cause::Cancel,
+        () = or_never(grace.map(|grace| abandoned(record, grace))) => Cause::Cancel,
+        () = or_never(timeout.map(sleep)) => Cause::Timeout,
+    };
+    if cause == Cause::Cancel {
+        // Nobody waits for its last words, so they must not block it.
+        record.update(|state| state.awaits_return = false);
+    }
+    family.end().await;
+    (status.await.ok(), Some(cause))
+}
+
+/// Waits until no stream has been attached for `grace`.
+async fn abandoned(record: &Record, grace: Duration) {
+    loop {
+        let since = record.wait(|state| state.unattended_since()).await;
+        let attached = record.until(|state| state.unattended_since() != Some(since));
+        if timeout_at(since + grace, attached).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn or_never(future: Option<impl Future<Output = ()>>) {
+    match future {
+        Some(future) => future.await,
+        None => pending().await,
+    }
+}

@@ -1,0 +1,27 @@
+//! The guest's signals. All are blocked, and read here from one descriptor.
+
+use std::io;
+
+use sandgate_proto::guest::exit_code;
+use tokio::io::{Interest, unix::AsyncFd};
+
+use crate::{reaper::Reaper, sys};
+
+/// Reaps children until the engine asks the guest to stop, and returns its exit code.
+pub async fn wait_for_stop(reaper: &Reaper) -> io::Result<i32> {
+    let signals = AsyncFd::with_interest(sys::open_signals()?, Interest::READABLE)?;
+    // A child may have ended before the descriptor was open.
+    reaper.reap();
+    loop {
+        let signal = signals.async_io(Interest::READABLE, sys::read_signal).await?;
+        // A sender outside the PID namespace has no number here. Through sigqueue the
+        // workload could claim as much, but not with this code.
+        let from_outside = signal.ssi_pid == 0 && signal.ssi_code == libc::SI_USER;
+        match signal.ssi_signo.cast_signed() {
+            libc::SIGCHLD => reaper.reap(),
+            libc::SIGTERM | libc::SIGINT if from_outside => return Ok(exit_code::REQUESTED),
+            libc::SIGUSR1 if from_outside => return Ok(exit_code::DISK_LIMIT),
+            _ => {}
+        }
+    }
+}
