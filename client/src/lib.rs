@@ -1,1 +1,51 @@
-pub mod cli { pub fn main() -> std::process::ExitCode { std::process::ExitCode::FAILURE } }
+//! The Rust client for Sandgate: hardened containers for AI agents, behind one gRPC API.
+//!
+//! ```no_run
+//! use sandgate_client::{Client, Error, SandboxSpec};
+//!
+//! # async fn example() -> Result<(), Error> {
+//! let sandbox = Client::from_env()?.create(SandboxSpec::new("python:3.13-slim")).await?;
+//! println!("{}", sandbox.exec("python -V").await?.text());
+//! sandbox.destroy().await
+//! # }
+//! ```
+#![forbid(unsafe_code)]
+
+mod backend;
+#[cfg(feature = "cli")]
+pub mod cli;
+mod client;
+mod config;
+mod error;
+mod files;
+mod forward;
+mod limits;
+mod process;
+mod sandbox;
+#[cfg(test)]
+mod seeded;
+mod size;
+mod spec;
+mod transfer;
+mod transport;
+mod watch;
+
+pub use sandgate_proto::{
+    Failure, v1,
+    v1::{Capability, ErrorReason},
+};
+
+pub use self::{
+    backend::{Backend, Execution},
+    client::Client,
+    config::Config,
+    error::{ApiError, Error, Result},
+    files::GrepOptions,
+    forward::PortStream,
+    process::{Command, Event, ExecOutput, Process, ProcessControl},
+    sandbox::Sandbox,
+    spec::SandboxSpec,
+    transfer::{Progress, Transfer},
+    transport::TlsFault,
+    watch::Change,
+};

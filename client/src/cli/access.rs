@@ -1,0 +1,76 @@
+//! `delegate` and `whoami`.
+
+use std::time::Duration;
+
+use clap::Args;
+use serde_json::json;
+
+use super::{
+    Context,
+    fault::Outcome,
+    json,
+    output::{self, relative, system_time},
+    resolve, values,
+};
+use crate::Capability;
+
+#[derive(Args)]
+pub struct DelegateArgs {
+    sandbox: String,
+    /// What the holder may do; exec implies access to the files
+    #[arg(long, value_name = "CAPABILITY", value_delimiter = ',', value_parser = values::capability)]
+    #[arg(default_value = "exec,files.read,files.write")]
+    allow: Vec<Capability>,
+    /// How long the token holds
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "1h")]
+    ttl: Duration,
+}
+
+pub async fn delegate(context: &Context, args: DelegateArgs) -> Outcome {
+    let sandbox = resolve::sandbox(&context.client, &args.sandbox).await?;
+    let grant = sandbox.delegate(&args.allow, args.ttl).await?;
+    if !context.json {
+        return output::line(&grant.token);
+    }
+    let expires_at = json::time(grant.expires_at);
+    output::json(
+        &json!({ "token": grant.token, "sandbox_id": sandbox.id(), "expires_at": expires_at }),
+    )
+}
+
+pub async fn whoami(context: &Context) -> Outcome {
+    let me = context.client.who_am_i().await?;
+    let capabilities: Vec<String> = me.capabilities().map(Capability::name).collect();
+    if context.json {
+        let token = me.token.map(|token| {
+            let expires_at = json::time(token.expires_at);
+            json!({ "issuer": token.issuer, "sandbox_id": token.sandbox_id, "expires_at": expires_at })
+        });
+        return output::json(&json!({
+            "identity": me.identity,
+            "administrator": me.administrator,
+            "capabilities": capabilities,
+            "certificate_expires_at": json::time(me.certificate_expires_at),
+            "controller_version": me.controller_version,
+            "token": token,
+        }));
+    }
+    let role = if me.administrator { " (administrator)" } else { "" };
+    let capabilities =
+        if capabilities.is_empty() { "none".to_owned() } else { capabilities.join(", ") };
+    let mut lines = vec![
+        format!("Identity:      {}{role}", me.identity),
+        format!("Capabilities:  {capabilities}"),
+        format!("Certificate:   expires {}", relative(system_time(me.certificate_expires_at))),
+        format!("Controller:    version {}", me.controller_version),
+    ];
+    lines.extend(me.token.map(|token| {
+        let gone = if token.sandbox.is_none() { " (gone)" } else { "" };
+        let expiry = relative(system_time(token.expires_at));
+        format!(
+            "Token:         for {}{gone}, from {}, expires {expiry}",
+            token.sandbox_id, token.issuer
+        )
+    }));
+    lines.iter().try_for_each(|line| output::line(&output::escape(line)))
+}

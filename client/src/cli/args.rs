@@ -1,0 +1,216 @@
+//! The verbs and their help. Each verb's flags stand beside its code.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use super::{access, copy, exec, lifecycle, overview, port_forward, processes, snapshot, values};
+
+/// Hardened containers for AI agents
+#[derive(Parser)]
+#[command(
+    name = "sandgate",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  sandgate run --rm python:3.13-slim python -V
+  sandgate create --name box python:3.13-slim
+  sandgate exec -it box bash
+
+A SANDBOX is a name, an id, or the start of an id.
+With SANDGATE_TOKEN set, calls have that token's rights and no others."
+)]
+pub struct Cli {
+    /// The client.toml to use [default: $SANDGATE_CONFIG, else the local controller's]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
+    pub config: Option<PathBuf>,
+    /// Print JSON, for programs
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+    #[command(subcommand)]
+    pub verb: Verb,
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Create a sandbox and run a command in it
+    #[command(after_help = "\
+Examples:
+  sandgate run --rm python:3.13-slim python -c 'print(6 * 7)'
+  sandgate run --rm -it -m 512m -v ./src:/src:ro debian bash
+  sandgate run -d --name web python:3.13-slim python -m http.server")]
+    Run(Box<exec::RunArgs>),
+    /// Run a command in a sandbox
+    #[command(after_help = "\
+Examples:
+  sandgate exec box ls -l
+  sandgate exec -it box bash
+  sandgate exec -i --timeout 30s box python - <script.py")]
+    Exec(exec::ExecArgs),
+    /// Follow a command's output; leaving does not end it
+    #[command(after_help = "\
+Examples:
+  job=$(sandgate exec -d box make)
+  sandgate attach box \"$job\"")]
+    Attach(exec::AttachArgs),
+    #[command(flatten)]
+    Plain(PlainVerb),
+    /// Check the configuration, the certificates, the controller and its host
+    #[command(after_help = "Example:\n  sandgate doctor --config laptop/client.toml")]
+    Doctor,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(sandgate completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Verb {
+    pub fn runs_a_command(&self) -> bool {
+        matches!(self, Self::Run(_) | Self::Exec(_) | Self::Attach(_))
+    }
+}
+
+#[derive(Subcommand)]
+pub enum PlainVerb {
+    /// Create and start a sandbox, and print its id
+    #[command(after_help = "\
+Examples:
+  sandgate create --name box python:3.13-slim
+  sandgate create --name box --reuse --allow-host pypi.org python:3.13-slim")]
+    Create(Box<lifecycle::CreateArgs>),
+    /// List sandboxes, stopped ones too
+    #[command(visible_alias = "list", after_help = "Example:\n  sandgate ls -l run=nightly")]
+    Ls(overview::LsArgs),
+    /// Print all that is known of sandboxes, as JSON
+    #[command(after_help = "Example:\n  sandgate inspect box | jq '.[0].limits'")]
+    Inspect(Targets),
+    /// List the commands of a sandbox
+    #[command(after_help = "Example:\n  sandgate ps -a box")]
+    Ps {
+        sandbox: String,
+        /// Also the finished ones that can still be attached to
+        #[arg(short, long)]
+        all: bool,
+    },
+    /// End or signal commands, with all that they started
+    #[command(
+        visible_alias = "signal",
+        after_help = "\
+Examples:
+  sandgate kill box \"$job\"
+  sandgate kill -s HUP box \"$job\""
+    )]
+    Kill(processes::KillArgs),
+    /// Copy files and trees to or from a sandbox
+    #[command(after_help = "\
+Examples:
+  sandgate cp data.csv box:
+  sandgate cp -r ./project/. box:/workspace
+  sandgate cp -r box:dist ./out")]
+    Cp(copy::CpArgs),
+    /// Stop sandboxes and keep their files
+    #[command(after_help = "Example:\n  sandgate stop box")]
+    Stop(Targets),
+    /// Start stopped sandboxes, each with a new lifetime
+    #[command(after_help = "Example:\n  sandgate start box")]
+    Start(Targets),
+    /// Remove sandboxes with their files, running or not
+    #[command(after_help = "Examples:\n  sandgate rm box other\n  sandgate rm --label run=nightly")]
+    Rm(lifecycle::RmArgs),
+    /// Show what sandboxes use now
+    #[command(after_help = "Example:\n  sandgate stats box")]
+    Stats {
+        /// [default: all that run]
+        #[arg(value_name = "SANDBOX")]
+        sandboxes: Vec<String>,
+    },
+    /// Print each sandbox, then each change
+    #[command(
+        visible_alias = "events",
+        after_help = "Example:\n  sandgate watch --json -l run=nightly"
+    )]
+    Watch(LabelFilter),
+    /// Pull an image if it is missing
+    #[command(after_help = "Example:\n  sandgate pull python:3.13-slim")]
+    Pull {
+        image: String,
+        /// Such as linux/arm64
+        #[arg(long)]
+        platform: Option<String>,
+    },
+    /// Work in a running container that Sandgate did not create
+    #[command(after_help = "Example:\n  sandgate exec \"$(sandgate adopt my-container)\" ls")]
+    Adopt {
+        /// The engine's id or name
+        container: String,
+    },
+    /// Save a sandbox's files as an image, and manage such images
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  sandgate snapshot create box ready
+  sandgate run --rm snapshot://ready ls"
+    )]
+    Snapshot(snapshot::SnapshotVerb),
+    /// Print a token that allows some verbs in one sandbox
+    #[command(after_help = "\
+Example:
+  token=$(sandgate delegate box --allow exec,files.read --ttl 10m)
+  SANDGATE_TOKEN=$token sandgate exec box ls")]
+    Delegate(access::DelegateArgs),
+    /// Show who you are to the controller, and what you may do
+    #[command(after_help = "Example:\n  sandgate whoami --json")]
+    Whoami,
+    /// Reach a sandbox's ports from this machine
+    #[command(after_help = "\
+Examples:
+  sandgate port-forward web 8000
+  sandgate port-forward web 9000:8000 :5432")]
+    PortForward(port_forward::PortForwardArgs),
+}
+
+#[derive(Args)]
+pub struct Targets {
+    #[arg(value_name = "SANDBOX", required = true)]
+    pub sandboxes: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct LabelFilter {
+    /// Only those with this label; KEY alone matches any value
+    #[arg(short, long = "label", value_name = "KEY[=VALUE]", value_parser = values::label_filter)]
+    labels: Vec<(String, String)>,
+}
+
+impl LabelFilter {
+    /// One key with two values is refused, since the API could carry only one of them.
+    pub fn pairs(&self) -> super::Outcome<Vec<(&str, &str)>> {
+        let mut pairs: Vec<(&str, &str)> = Vec::new();
+        for (key, value) in &self.labels {
+            if pairs.iter().any(|pair| pair.0 == key && pair.1 != value) {
+                return Err(super::Fault::Message(format!(
+                    "--label {key} is given twice; keep one"
+                )));
+            }
+            pairs.push((key, value));
+        }
+        Ok(pairs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent_and_each_verb_has_an_example() {
+        Cli::command().debug_assert();
+        for verb in Cli::command().get_subcommands() {
+            let help = verb.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains(&format!("sandgate {}", verb.get_name())), "{}", verb.get_name());
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! `run`, `exec` and `attach`.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::Args;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{
+    Context,
+    fault::{Fault, Outcome, code},
+    lifecycle, output, resolve,
+    session::Session,
+    signals::Signals,
+    spec_flags::SpecFlags,
+    terminal, values,
+};
+use crate::{Command, Process, ProcessControl, Sandbox, transport::unique_id};
+
+/// How long leaving may take once the user has asked for it. The command's disconnect grace ends
+/// what this does not.
+const CANCEL_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+struct StreamFlags {
+    /// Send this program's stdin to the command
+    #[arg(short, long)]
+    interactive: bool,
+    /// Give the command a terminal
+    #[arg(short, long)]
+    tty: bool,
+    /// Leave the command running, and print an id
+    #[arg(short, long)]
+    detach: bool,
+    /// End the command after this long, with exit code 124
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    timeout: Option<Duration>,
+    /// Keep only the head and the tail of longer output
+    #[arg(long, value_name = "BYTES")]
+    max_output: Option<u64>,
+    /// Send stderr to stdout, in the order written
+    #[arg(long)]
+    merge_output: bool,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    streams: StreamFlags,
+    /// Remove the sandbox when the command ends; otherwise it is stopped
+    #[arg(long, conflicts_with = "detach")]
+    rm: bool,
+    /// The image, then the command and its arguments [default with -i: sh]
+    #[arg(required = true, trailing_var_arg = true, value_names = ["IMAGE", "COMMAND"], num_args = 1..)]
+    words: Vec<String>,
+    #[command(flatten)]
+    spec: SpecFlags,
+}
+
+#[derive(Args)]
+pub struct ExecArgs {
+    #[command(flatten)]
+    streams: StreamFlags,
+    /// Set a variable; NAME alone passes yours on
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Read variables from a file, one a line
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
+    /// Where to run it [default: the sandbox's working directory]
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<String>,
+    /// The command's id; if the sandbox knows it, that command is followed and none is run
+    #[arg(long, value_name = "ID")]
+    process_id: Option<String>,
+    /// The sandbox, then the command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_names = ["SANDBOX", "COMMAND"], num_args = 1..)]
+    words: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct AttachArgs {
+    /// Send this program's stdin to the command
+    #[arg(short, long)]
+    interactive: bool,
+    /// The command has a terminal; with -i, leave by Ctrl-P Ctrl-Q
+    #[arg(short, long)]
+    tty: bool,
+    /// Skip this much of its output
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
+    offset: u64,
+    sandbox: String,
+    /// As `exec -d` and `ps` print it
+    process: String,
+}
+
+impl StreamFlags {
+    fn session(&self, context: &Context) -> Outcome<Session> {
+        let Self { interactive, tty, .. } = *self;
+        let session = Session { interactive, tty, json: context.json, can_leave: false };
+        if !self.detach {
+            session.check()?;
+        }
+        Ok(session)
+    }
+
+    fn command(&self, argv: Vec<String>) -> Command {
+        let mut command = Command::argv(argv);
+        if self.interactive {
+            command = command.keep_stdin_open();
+        }
+        if self.tty {
+            let (rows, columns) = terminal::size().unwrap_or(terminal::USUAL_SIZE);
+            // As docker does: every image knows this type, and few know the user's own.
+            command = command.terminal(rows, columns).env("TERM", "xterm");
+        }
+        if self.detach {
+            command = command.detach();
+        }
+        if self.merge_output {
+            command = command.merge_output();
+        }
+        command = self.timeout.into_iter().fold(command, Command::timeout);
+        self.max_output.into_iter().fold(command, Command::max_output_bytes)
+    }
+}
+
+/// Parts the sandbox or image from the command, and allows a `--` between them.
+fn split(mut words: Vec<String>) -> (String, Vec<String>) {
+    let first = words.remove(0);
+    if words.first().is_some_and(|word| word == "--") {
+        words.remove(0);
+    }
+    (first, words)
+}
+
+pub async fn exec(context: &Context, args: ExecArgs, signals: &mut Signals) -> Outcome {
+    let session = args.streams.session(context)?;
+    let (target, argv) = split(args.words);
+    if argv.is_empty() {
+        return Err(Fault::Message(format!("give a command, as in `sandgate exec {target} ls`")));
+    }
+    let variables = values::variables(&args.env_file, &args.env).map_err(Fault::Message)?;
+    let command = args.streams.command(argv).cwd(args.workdir.unwrap_or_default());
+    let command = variables.into_iter().fold(command, |all, (name, value)| all.env(name, value));
+    let id = args.process_id.filter(|id| !id.is_empty()).unwrap_or_else(unique_id);
+
+    let sandbox = signals.or_interrupted(resolve::sandbox(&context.client, &target)).await?;
+    if args.streams.detach {
+        signals.or_interrupted(launch(&sandbox, command, &id)).await?;
+        return announce(context, &sandbox, Some(&id), &id);
+    }
+    let mut process = None;
+    let work = async {
+        let process = process.insert(sandbox.spawn(command.process_id(&id)).await?);
+        session.follow(&sandbox, process).await
+    };
+    let outcome = signals.or_interrupted(work).await;
+    // An exit code with no process means a signal came while it was being started.
+    let may_run = match &process {
+        Some(process) => !process.has_exited(),
+        None => matches!(outcome, Err(Fault::Exit(_))),
+    };
+    if may_run {
+        let _ = signals.or_interrupted(end(sandbox.process(&id), process)).await;
+    }
+    outcome
+}
+
+async fn launch(sandbox: &Sandbox, command: Command, id: &str) -> Outcome {
+    let mut process = sandbox.spawn(command.process_id(id)).await?;
+    if process.pid() != 0 {
+        return Ok(());
+    }
+    // It could not be run, and no one else would see why.
+    let all = process.output().await?;
+    output::remark(String::from_utf8_lossy(&[all.stdout, all.stderr].concat()).trim_end());
+    Err(Fault::Exit(all.exit.code.try_into().unwrap_or(code::CANNOT_RUN)))
+}
+
+/// Waits for the end, so that the caller's next step finds the command gone.
+async fn end(control: ProcessControl, process: Option<Process>) -> Outcome {
+    let exit = async {
+        if let Some(mut process) = process {
+            let _ = process.wait().await;
+        }
+    };
+    let _ = timeout(CANCEL_WAIT, async { tokio::join!(control.cancel(), exit) }).await;
+    Ok(())
+}
+
+fn announce(context: &Context, sandbox: &Sandbox, process: Option<&str>, plain: &str) -> Outcome {
+    if context.json {
+        return output::json(&json!({ "sandbox_id": sandbox.id(), "process_id": process }));
+    }
+    output::line(plain)
+}
+
+pub async fn run(context: &Context, args: RunArgs, signals: &mut Signals) -> Outcome {
+    let RunArgs { streams, rm, words, spec } = args;
+    let session = streams.session(context)?;
+    let (image, mut argv) = split(words);
+    if argv.is_empty() && streams.interactive {
+        argv.push("sh".to_owned());
+    }
+    if argv.is_empty() && !streams.detach {
+        let message = "give a command after the image; the image's own is never run";
+        return Err(Fault::Message(message.to_owned()));
+    }
+    let spec = spec.into_spec(image)?;
+    let mut sandbox =
+        signals.or_interrupted(lifecycle::pull_and_create(context, spec, false)).await?;
+
+    let id = (!argv.is_empty()).then(unique_id);
+    let mut process = None;
+    let work = async {
+        match (&id, streams.detach) {
+            (Some(id), true) => launch(&sandbox, streams.command(argv), id).await,
+            (None, _) => Ok(()),
+            (Some(_), false) => {
+                let process = process.insert(sandbox.spawn(streams.command(argv)).await?);
+                session.follow(&sandbox, process).await
+            }
+        }
+    };
+    let outcome = signals.or_interrupted(work).await;
+    if streams.detach && outcome.is_ok() {
+        return announce(context, &sandbox, id.as_deref(), sandbox.id());
+    }
+
+    let tidy_up = async {
+        if let Some(process) = process.filter(|process| !process.has_exited()) {
+            end(process.control(), Some(process)).await?;
+        }
+        // After a failed `run -d` no id was printed, so nothing may stay.
+        Ok(if rm || streams.detach { sandbox.destroy().await } else { sandbox.stop().await }?)
+    };
+    if let Err(fault) = signals.or_interrupted(tidy_up).await {
+        fault.report(context.json, code::OWN_FAULT);
+        output::remark(&format!(
+            "the sandbox may still run; `sandgate rm {}` removes it",
+            sandbox.id()
+        ));
+    }
+    outcome
+}
+
+pub async fn attach(context: &Context, args: AttachArgs, signals: &mut Signals) -> Outcome {
+    let AttachArgs { interactive, tty, .. } = args;
+    let session = Session { interactive, tty, json: context.json, can_leave: true };
+    session.check()?;
+    let work = async {
+        let sandbox = resolve::sandbox(&context.client, &args.sandbox).await?;
+        session.follow(&sandbox, &mut sandbox.attach(&args.process, args.offset).await?).await
+    };
+    signals.or_interrupted(work).await
+}

@@ -1,0 +1,140 @@
+//! The shapes of `--json`: the API's field names, lower-case enums, and null for what is unset.
+
+use std::time::{Duration, SystemTime};
+
+use prost_types::Timestamp;
+use serde_json::{Value, json};
+
+use super::output::system_time;
+use crate::v1::{self, DiskEnforcement, StopReason};
+
+/// The last second that RFC 3339 can write.
+const END_OF_9999: Duration = Duration::from_secs(253_402_300_799);
+
+pub fn time(stamp: Option<Timestamp>) -> Option<String> {
+    let writable = SystemTime::UNIX_EPOCH..SystemTime::UNIX_EPOCH + END_OF_9999;
+    let time = system_time(stamp).filter(|time| writable.contains(time))?;
+    Some(humantime::format_rfc3339_millis(time).to_string())
+}
+
+fn text(value: &str) -> Option<&str> {
+    Some(value).filter(|value| !value.is_empty())
+}
+
+pub fn stop_reason(state: &v1::Sandbox) -> Option<String> {
+    Some(state.stop_reason())
+        .filter(|&reason| reason != StopReason::Unspecified)
+        .map(StopReason::name)
+}
+
+pub fn sandbox(state: &v1::Sandbox) -> Value {
+    json!({
+        "id": state.id,
+        "name": text(&state.name),
+        "owner": state.owner,
+        "container_id": state.container_id,
+        "status": state.status().name(),
+        "stop_reason": stop_reason(state),
+        "stop_detail": text(&state.stop_detail),
+        "spec": state.spec.as_ref().map(spec),
+        "fingerprint": text(&state.fingerprint),
+        "image_id": state.image_id,
+        "working_dir": state.working_dir,
+        "limits": state.limits.as_ref().map(limits),
+        "created_at": time(state.created_at),
+        "started_at": time(state.started_at),
+        "expires_at": time(state.expires_at),
+        "stopped_at": time(state.stopped_at),
+        "adopted": state.adopted,
+        "unenforced": state.unenforced,
+    })
+}
+
+fn spec(spec: &v1::SandboxSpec) -> Value {
+    let volume = |volume: &v1::Volume| json!({ "source": volume.source, "target": volume.target, "writable": volume.writable });
+    json!({
+        "image": spec.image,
+        "name": text(&spec.name),
+        "working_dir": text(&spec.working_dir),
+        "keep_image_working_dir": spec.keep_image_working_dir,
+        "max_lifetime_seconds": spec.max_lifetime_seconds,
+        "mem_limit": text(&spec.mem_limit),
+        "cpus": spec.cpus,
+        "unlimited_cpus": spec.unlimited_cpus,
+        "pids_limit": spec.pids_limit,
+        "unlimited_pids": spec.unlimited_pids,
+        "network_mode": text(&spec.network_mode),
+        "no_new_privileges": spec.no_new_privileges,
+        "cap_drop_all": spec.cap_drop_all,
+        "cap_add": spec.cap_add,
+        "volumes": spec.volumes.iter().map(volume).collect::<Value>(),
+        "labels": spec.labels,
+        "env": spec.env,
+        "user": text(&spec.user),
+        "shell": spec.shell,
+        "platform": text(&spec.platform),
+        "shm_size": text(&spec.shm_size),
+        "read_only_root": spec.read_only_root,
+        "runtime": text(&spec.runtime),
+        "idle_timeout_seconds": spec.idle_timeout_seconds,
+        "disk_limit": text(&spec.disk_limit),
+        "allow_hosts": spec.allow_hosts,
+    })
+}
+
+fn limits(limits: &v1::Limits) -> Value {
+    let disk_enforcement = match limits.disk_enforcement() {
+        DiskEnforcement::Unspecified => None,
+        DiskEnforcement::Quota => Some("quota"),
+        DiskEnforcement::Watched => Some("watched"),
+    };
+    json!({
+        "memory_bytes": limits.memory_bytes,
+        "cpus": limits.cpus,
+        "pids": limits.pids,
+        "max_lifetime_seconds": limits.max_lifetime_seconds,
+        "idle_timeout_seconds": limits.idle_timeout_seconds,
+        "disk_bytes": limits.disk_bytes,
+        "disk_enforcement": disk_enforcement,
+        "network_mode": limits.network_mode,
+        "allow_hosts": limits.allow_hosts,
+        "read_only_root": limits.read_only_root,
+        "runtime": text(&limits.runtime),
+    })
+}
+
+pub fn exit(exit: &v1::Exit) -> Value {
+    let duration = exit.duration.and_then(|duration| Duration::try_from(duration).ok());
+    json!({
+        "code": exit.code,
+        "signal": (exit.signal != 0).then_some(exit.signal),
+        "timed_out": exit.timed_out,
+        "cancelled": exit.cancelled,
+        "out_of_memory": exit.out_of_memory,
+        "hit_process_limit": exit.hit_process_limit,
+        "disk_full": exit.disk_full,
+        "truncated": exit.truncated,
+        "duration_seconds": duration.map(|duration| duration.as_secs_f64()),
+    })
+}
+
+pub fn process(process: &v1::ProcessInfo) -> Value {
+    json!({
+        "process_id": process.process_id,
+        "pid": process.pid,
+        "command": process.command,
+        "started_at": time(process.started_at),
+        "exit": process.exit.as_ref().map(exit),
+        "output_bytes": process.output_bytes,
+    })
+}
+
+pub fn snapshot(snapshot: &v1::Snapshot) -> Value {
+    json!({
+        "name": snapshot.name,
+        "image": snapshot.image,
+        "owner": snapshot.owner,
+        "size_bytes": snapshot.size_bytes,
+        "created_at": time(snapshot.created_at),
+    })
+}

@@ -1,0 +1,114 @@
+//! The `sandgate` program.
+
+mod access;
+mod args;
+mod copy;
+mod doctor;
+mod exec;
+mod fault;
+mod json;
+mod lifecycle;
+mod output;
+mod overview;
+mod port_forward;
+mod processes;
+mod progress;
+mod resolve;
+mod session;
+mod signals;
+mod snapshot;
+mod spec_flags;
+mod terminal;
+mod values;
+
+use std::{env, path::Path, process::ExitCode, time::Duration};
+
+use clap::{CommandFactory, Parser};
+
+use self::{
+    args::{Cli, Verb},
+    fault::{Fault, Outcome, code},
+    signals::Signals,
+};
+use crate::{Client, Config};
+
+/// Long enough for a cut download to remove its half-written file.
+const SHUTDOWN_WAIT: Duration = Duration::from_millis(500);
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { code::OWN_FAULT } else { 0 });
+        }
+    };
+    // Where the exit code is the command's, Sandgate's own failure needs one of its own.
+    let on_failure = if cli.verb.runs_a_command() { code::OWN_FAULT } else { code::FAILED };
+    let json = cli.json;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Fault::from).and_then(|runtime| {
+        let outcome = runtime.block_on(run(cli));
+        runtime.shutdown_timeout(SHUTDOWN_WAIT);
+        outcome
+    });
+    ExitCode::from(outcome.map_or_else(|fault| fault.report(json, on_failure), |()| 0))
+}
+
+/// What every verb works with.
+struct Context {
+    client: Client,
+    json: bool,
+}
+
+async fn run(cli: Cli) -> Outcome {
+    let config = cli.config.unwrap_or_else(Config::default_path);
+    let connect = || Ok::<_, Fault>(Context { client: client(&config)?, json: cli.json });
+    match cli.verb {
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sandgate", &mut script);
+            output::line(String::from_utf8_lossy(&script).trim_end())
+        }
+        Verb::Doctor => doctor::run(&config, cli.json).await,
+        // These have a command to end before they leave.
+        Verb::Run(args) => exec::run(&connect()?, *args, &mut Signals::listen()?).await,
+        Verb::Exec(args) => exec::exec(&connect()?, args, &mut Signals::listen()?).await,
+        Verb::Attach(args) => exec::attach(&connect()?, args, &mut Signals::listen()?).await,
+        Verb::Plain(verb) => Signals::listen()?.or_interrupted(plain(&connect()?, verb)).await,
+    }
+}
+
+async fn plain(context: &Context, verb: args::PlainVerb) -> Outcome {
+    use args::PlainVerb::*;
+    match verb {
+        Create(args) => lifecycle::create(context, *args).await,
+        Ls(args) => overview::ls(context, args).await,
+        Inspect(targets) => overview::inspect(context, targets).await,
+        Ps { sandbox, all } => processes::ps(context, &sandbox, all).await,
+        Kill(args) => processes::kill(context, args).await,
+        Cp(args) => copy::cp(context, args).await,
+        Stop(targets) => lifecycle::stop(context, targets).await,
+        Start(targets) => lifecycle::start(context, targets).await,
+        Rm(args) => lifecycle::rm(context, args).await,
+        Stats { sandboxes } => overview::stats(context, &sandboxes).await,
+        Watch(filter) => overview::watch(context, filter).await,
+        Pull { image, platform } => lifecycle::pull(context, &image, platform).await,
+        Adopt { container } => lifecycle::adopt(context, &container).await,
+        Snapshot(verb) => snapshot::run(context, verb).await,
+        Delegate(args) => access::delegate(context, args).await,
+        Whoami => access::whoami(context).await,
+        PortForward(args) => port_forward::run(context, args).await,
+    }
+}
+
+/// The token comes from a variable and not from a flag, which other users could read.
+fn client(config: &Path) -> crate::Result<Client> {
+    let client = Client::new(Config::load(config)?)?;
+    match env::var_os("SANDGATE_TOKEN") {
+        // An empty one is refused, so that a failed `delegate` cannot leave full rights behind.
+        Some(token) => client.with_token(&token.to_string_lossy()),
+        None => Ok(client),
+    }
+}

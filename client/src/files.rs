@@ -1,0 +1,140 @@
+//! The file calls that take one round trip. A relative path resolves against the sandbox's
+//! working directory.
+
+use sandgate_proto::v1::{self, read_text_response::Content};
+
+use crate::{Result, Sandbox, error::required, transfer::check_gathered, transport::call};
+
+/// What narrows a [`Sandbox::grep`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GrepOptions<'a> {
+    /// A file or a directory. Default: the working directory.
+    pub path: Option<&'a str>,
+    /// Search only the files that match this pattern.
+    pub glob: Option<&'a str>,
+    /// Over all files.
+    pub max_count: Option<u64>,
+}
+
+impl Sandbox {
+    /// Describes a path, or what it points to if it is a link.
+    pub async fn stat(&self, path: &str) -> Result<v1::FileInfo> {
+        self.describe_path(path, true).await
+    }
+
+    /// Describes a path itself, even if it is a link.
+    pub async fn lstat(&self, path: &str) -> Result<v1::FileInfo> {
+        self.describe_path(path, false).await
+    }
+
+    async fn describe_path(&self, path: &str, follow_links: bool) -> Result<v1::FileInfo> {
+        let request =
+            v1::StatRequest { sandbox_id: self.id().into(), path: path.into(), follow_links };
+        required(call!(self.transport(), files.stat, Freely, request)?.info, "file")
+    }
+
+    /// All of one directory, sorted by name.
+    pub async fn list_dir(&self, path: &str) -> Result<Vec<v1::FileInfo>> {
+        let mut request = v1::ListDirRequest {
+            sandbox_id: self.id().into(),
+            path: path.into(),
+            ..Default::default()
+        };
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        loop {
+            let page = call!(self.transport(), files.list_dir, Freely, request.clone())?;
+            let is_empty = page.entries.is_empty();
+            for entry in page.entries {
+                bytes += size_of_val(&entry) + entry.path.len() + entry.link_target.len();
+                entries.push(entry);
+            }
+            check_gathered(bytes, "list a part of it with `glob`")?;
+            if page.next_page_token.is_empty() {
+                return Ok(entries);
+            }
+            if is_empty && page.next_page_token == request.page_token {
+                return Err(crate::Error::Protocol("the listing does not advance".to_owned()));
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+
+    /// `limit` lines (default 2000) after the first `offset`, or a small binary file whole.
+    pub async fn read_text(&self, path: &str, offset: u64, limit: Option<u64>) -> Result<Content> {
+        self.read_page(path, offset, limit, "").await
+    }
+
+    pub(crate) async fn read_page(
+        &self,
+        path: &str,
+        offset: u64,
+        limit: Option<u64>,
+        cut_notice: &str,
+    ) -> Result<Content> {
+        let request = v1::ReadTextRequest {
+            sandbox_id: self.id().into(),
+            path: path.into(),
+            offset,
+            limit,
+            cut_notice: cut_notice.into(),
+        };
+        required(call!(self.transport(), files.read_text, Freely, request)?.content, "content")
+    }
+
+    /// The regular files below `path` (default: the working directory) that match a pattern.
+    pub async fn glob(&self, pattern: &str, path: Option<&str>) -> Result<v1::GlobResponse> {
+        let request = v1::GlobRequest {
+            sandbox_id: self.id().into(),
+            pattern: pattern.into(),
+            path: path.unwrap_or_default().into(),
+        };
+        call!(self.transport(), files.glob, Freely, request)
+    }
+
+    /// The lines that hold a literal string.
+    pub async fn grep(&self, text: &str, options: GrepOptions<'_>) -> Result<v1::GrepResponse> {
+        let request = v1::GrepRequest {
+            sandbox_id: self.id().into(),
+            pattern: text.into(),
+            path: options.path.unwrap_or_default().into(),
+            glob: options.glob.unwrap_or_default().into(),
+            max_count: options.max_count,
+        };
+        call!(self.transport(), files.grep, Freely, request)
+    }
+
+    /// Replaces literal text, and gives the number of places. Without `replace_all`, several
+    /// are an error.
+    pub async fn edit_file(
+        &self,
+        path: &str,
+        old_text: &str,
+        new_text: &str,
+        replace_all: bool,
+    ) -> Result<u64> {
+        let request = v1::EditFileRequest {
+            sandbox_id: self.id().into(),
+            path: path.into(),
+            old_text: old_text.into(),
+            new_text: new_text.into(),
+            replace_all,
+        };
+        Ok(call!(self.transport(), files.edit_file, IfUntouched, request)?.occurrences)
+    }
+
+    /// Removes a file, a link or an empty directory.
+    pub async fn remove(&self, path: &str) -> Result<()> {
+        self.remove_path(path, false).await
+    }
+
+    /// Removes a path with all below it. Links are not followed.
+    pub async fn remove_all(&self, path: &str) -> Result<()> {
+        self.remove_path(path, true).await
+    }
+
+    async fn remove_path(&self, path: &str, recursive: bool) -> Result<()> {
+        let request =
+            v1::RemovePathRequest { sandbox_id: self.id().into(), path: path.into(), recursive };
+        call!(self.transport(), files.remove_path, IfUntouched, request).map(drop)
+    }
+}

@@ -1,0 +1,151 @@
+//! TCP connections into a sandbox, which needs no network for them.
+
+use std::{
+    convert::Infallible,
+    io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream::BoxStream};
+use sandgate_proto::{limits::CHUNK_BYTES, v1};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf, copy_bidirectional_with_sizes},
+    net::{TcpListener, TcpStream},
+    sync::mpsc,
+    task::JoinSet,
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::{io::StreamReader, sync::PollSender};
+
+use crate::{
+    Result, Sandbox,
+    transport::{Repeat, Replies},
+};
+
+const RELAY_BUFFER_BYTES: usize = 64 << 10;
+
+/// One connection to a port on a sandbox's loopback. `shutdown` half-closes it.
+pub struct PortStream {
+    incoming: StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>,
+    outgoing: PollSender<v1::ForwardPortRequest>,
+}
+
+impl Sandbox {
+    pub async fn connect(&self, port: u16) -> Result<PortStream> {
+        let open = || async {
+            let first = v1::ForwardPortRequest {
+                sandbox_id: self.id().into(),
+                port: port.into(),
+                data: Bytes::new(),
+            };
+            let (sender, receiver) = mpsc::channel(1);
+            let requests = tokio_stream::once(first).chain(ReceiverStream::new(receiver));
+            let response = self.transport().network().forward_port(requests).await?;
+            let mut replies = Replies::from(response);
+            replies.expect().await?;
+            Ok((sender, replies))
+        };
+        let (sender, replies) = self.transport().attempt(Repeat::Freely, open).await?;
+
+        let incoming = futures_util::stream::try_unfold(Some(replies), |replies| async {
+            let Some(mut replies) = replies else { return Ok(None) };
+            let Some(reply) = replies.next().await.map_err(io::Error::other)? else {
+                return Ok(None);
+            };
+            if reply.eof {
+                // The server may still read, so the call is kept until it ends.
+                tokio::spawn(async move { while let Ok(Some(_)) = replies.next().await {} });
+                return Ok(Some((reply.data, None)));
+            }
+            Ok(Some((reply.data, Some(replies))))
+        });
+        Ok(PortStream {
+            incoming: StreamReader::new(incoming.fuse().boxed()),
+            outgoing: PollSender::new(sender),
+        })
+    }
+
+    /// Joins each connection that the listener accepts to a port in the sandbox, until this
+    /// future is dropped or the listener fails. One that fails is reset and given to `on_error`.
+    pub async fn forward_port(
+        &self,
+        listener: TcpListener,
+        port: u16,
+        mut on_error: impl FnMut(io::Error),
+    ) -> io::Result<Infallible> {
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                accepted = listener.accept() => match accepted {
+                    Ok((local, _)) => drop(connections.spawn(self.clone().relay(local, port))),
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                    // Out of descriptors, most likely: the next connection to end frees one.
+                    Err(error) if !connections.is_empty() => {
+                        on_error(error);
+                        connections.join_next().await;
+                    }
+                    Err(error) => return Err(error),
+                },
+                Some(Ok(Err(error))) = connections.join_next() => on_error(error),
+            }
+        }
+    }
+
+    async fn relay(self, mut local: TcpStream, port: u16) -> io::Result<()> {
+        let outcome = async {
+            local.set_nodelay(true)?;
+            let mut remote = self.connect(port).await.map_err(io::Error::other)?;
+            let size = RELAY_BUFFER_BYTES;
+            copy_bidirectional_with_sizes(&mut local, &mut remote, size, size).await.map(drop)
+        }
+        .await;
+        if outcome.is_err() {
+            // A reset tells the local program that what it has is not whole.
+            let _ = local.set_zero_linger();
+        }
+        outcome
+    }
+}
+
+impl AsyncRead for PortStream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.incoming).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for PortStream {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let closed = |_| io::Error::from(io::ErrorKind::BrokenPipe);
+        ready!(self.outgoing.poll_reserve(context)).map_err(closed)?;
+        let length = data.len().min(CHUNK_BYTES);
+        let data = Bytes::copy_from_slice(&data[..length]);
+        let request = v1::ForwardPortRequest { data, ..Default::default() };
+        Poll::Ready(self.outgoing.send_item(request).map(|()| length).map_err(closed))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.outgoing.abort_send();
+        self.outgoing.close();
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl std::fmt::Debug for PortStream {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("PortStream").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,121 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+use sandgate_proto::v1;
+
+use crate::{limits::DISCONNECT_GRACE, transport::wire_duration};
+
+/// A command to run in a sandbox. A string converts to a shell command, and an array to an argv.
+#[derive(Clone)]
+#[must_use]
+pub struct Command(pub(super) v1::ExecRequest);
+
+impl Command {
+    /// Run by the spec's `shell`.
+    pub fn shell(command: impl Into<String>) -> Self {
+        Self(v1::ExecRequest { command: command.into(), ..Default::default() })
+            .disconnect_grace(DISCONNECT_GRACE)
+    }
+
+    /// Run with no shell.
+    pub fn argv(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let argv = argv.into_iter().map(Into::into).collect();
+        Self(v1::ExecRequest { argv, ..Default::default() }).disconnect_grace(DISCONNECT_GRACE)
+    }
+
+    pub fn cwd(mut self, path: impl Into<String>) -> Self {
+        self.0.cwd = path.into();
+        self
+    }
+
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.0.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Then all that the command started gets TERM, and KILL 2 s later.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.0.timeout = Some(wire_duration(timeout));
+        self
+    }
+
+    /// The command's input, of any size. It is then closed, unless it is kept open.
+    pub fn stdin(mut self, data: impl Into<Bytes>) -> Self {
+        self.0.stdin = data.into();
+        self
+    }
+
+    /// More input follows through [`ProcessControl::write`](crate::ProcessControl::write).
+    pub fn keep_stdin_open(mut self) -> Self {
+        self.0.keep_stdin_open = true;
+        self
+    }
+
+    /// Sends stderr as stdout, in the order written.
+    pub fn merge_output(mut self) -> Self {
+        self.0.merge_output = true;
+        self
+    }
+
+    /// Runs it on a terminal, which merges its output.
+    pub fn terminal(mut self, rows: u16, columns: u16) -> Self {
+        self.0.terminal = Some(v1::TerminalSize { rows: rows.into(), columns: columns.into() });
+        self
+    }
+
+    /// Keeps the head and the tail of longer output, with a gap between them.
+    pub fn max_output_bytes(mut self, bytes: u64) -> Self {
+        self.0.max_output_bytes = Some(bytes);
+        self
+    }
+
+    /// Keeps large output in a file in the sandbox, and sends a preview.
+    pub fn capture(mut self, capture: v1::Capture) -> Self {
+        self.0.capture = Some(capture);
+        self
+    }
+
+    /// Default: generated. If the sandbox knows this id, that command is followed and none is run.
+    pub fn process_id(mut self, id: impl Into<String>) -> Self {
+        self.0.process_id = id.into();
+        self
+    }
+
+    /// How long the command waits for a lost client to come back. Default: 60 s.
+    pub fn disconnect_grace(mut self, grace: Duration) -> Self {
+        self.0.disconnect_grace = Some(wire_duration(grace));
+        self
+    }
+
+    /// The command runs on when its handle is dropped or this program ends.
+    pub fn detach(mut self) -> Self {
+        self.0.detach = true;
+        self
+    }
+}
+
+impl From<&str> for Command {
+    fn from(command: &str) -> Self {
+        Self::shell(command)
+    }
+}
+
+impl From<String> for Command {
+    fn from(command: String) -> Self {
+        Self::shell(command)
+    }
+}
+
+impl<const N: usize> From<[&str; N]> for Command {
+    fn from(argv: [&str; N]) -> Self {
+        Self::argv(argv)
+    }
+}
+
+/// Leaves out the variables and the input, which may be secrets.
+impl std::fmt::Debug for Command {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut shown = formatter.debug_struct("Command");
+        shown.field("shell", &self.0.command).field("argv", &self.0.argv).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,224 @@
+use std::time::Duration;
+
+use sandgate_proto::v1;
+
+/// What is wanted of a sandbox. A field that is not set is not sent, and takes the controller's
+/// hardened default. The controller checks the values.
+#[derive(Clone, PartialEq)]
+#[must_use]
+pub struct SandboxSpec(v1::SandboxSpec);
+
+impl SandboxSpec {
+    /// An image, which is pulled if missing, or `snapshot://NAME`.
+    pub fn new(image: impl Into<String>) -> Self {
+        Self(v1::SandboxSpec { image: image.into(), ..Default::default() })
+    }
+
+    /// Unique per owner; the key of `find` and `get_or_create`.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.0.name = name.into();
+        self
+    }
+
+    pub fn working_dir(mut self, path: impl Into<String>) -> Self {
+        (self.0.working_dir, self.0.keep_image_working_dir) = (path.into(), false);
+        self
+    }
+
+    pub fn keep_image_working_dir(mut self) -> Self {
+        (self.0.working_dir, self.0.keep_image_working_dir) = (String::new(), true);
+        self
+    }
+
+    /// Rounded up to whole seconds.
+    pub fn max_lifetime(mut self, lifetime: Duration) -> Self {
+        self.0.max_lifetime_seconds = Some(whole_seconds(lifetime));
+        self
+    }
+
+    /// Rounded up to whole seconds.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.0.idle_timeout_seconds = Some(whole_seconds(timeout));
+        self
+    }
+
+    /// A size such as `"512m"`, or a number of bytes.
+    pub fn mem_limit(mut self, size: impl ToString) -> Self {
+        self.0.mem_limit = size.to_string();
+        self
+    }
+
+    pub fn unlimited_memory(self) -> Self {
+        self.mem_limit("unlimited")
+    }
+
+    pub fn cpus(mut self, cpus: f64) -> Self {
+        (self.0.cpus, self.0.unlimited_cpus) = (Some(cpus), false);
+        self
+    }
+
+    pub fn unlimited_cpus(mut self) -> Self {
+        (self.0.cpus, self.0.unlimited_cpus) = (None, true);
+        self
+    }
+
+    /// Processes and threads.
+    pub fn pids_limit(mut self, count: u32) -> Self {
+        (self.0.pids_limit, self.0.unlimited_pids) = (Some(count), false);
+        self
+    }
+
+    pub fn unlimited_pids(mut self) -> Self {
+        (self.0.pids_limit, self.0.unlimited_pids) = (None, true);
+        self
+    }
+
+    /// A size: how much the sandbox may write.
+    pub fn disk_limit(mut self, size: impl ToString) -> Self {
+        self.0.disk_limit = size.to_string();
+        self
+    }
+
+    /// The size of `/dev/shm`.
+    pub fn shm_size(mut self, size: impl ToString) -> Self {
+        self.0.shm_size = size.to_string();
+        self
+    }
+
+    /// `none`, `bridge`, `host`, a network's name, or `default` for the engine's.
+    pub fn network_mode(mut self, mode: impl Into<String>) -> Self {
+        self.0.network_mode = mode.into();
+        self
+    }
+
+    /// Adds a host that the sandbox may reach through its proxy, such as `*.example.org`.
+    pub fn allow_host(mut self, pattern: impl Into<String>) -> Self {
+        self.0.allow_hosts.push(pattern.into());
+        self
+    }
+
+    pub fn no_new_privileges(mut self, on: bool) -> Self {
+        self.0.no_new_privileges = Some(on);
+        self
+    }
+
+    pub fn cap_drop_all(mut self, on: bool) -> Self {
+        self.0.cap_drop_all = Some(on);
+        self
+    }
+
+    /// Adds back a Linux capability, such as `CHOWN`.
+    pub fn cap_add(mut self, capability: impl Into<String>) -> Self {
+        self.0.cap_add.push(capability.into());
+        self
+    }
+
+    /// Mounts a host path or a named volume, read-only.
+    pub fn volume(self, source: impl Into<String>, target: impl Into<String>) -> Self {
+        self.mount(v1::Volume { source: source.into(), target: target.into(), writable: false })
+    }
+
+    pub fn writable_volume(self, source: impl Into<String>, target: impl Into<String>) -> Self {
+        self.mount(v1::Volume { source: source.into(), target: target.into(), writable: true })
+    }
+
+    fn mount(mut self, volume: v1::Volume) -> Self {
+        self.0.volumes.push(volume);
+        self
+    }
+
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.0.labels.insert(key.into(), value.into());
+        self
+    }
+
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.0.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// `user`, `uid`, `user:group` or `uid:gid`.
+    pub fn user(mut self, user: impl Into<String>) -> Self {
+        self.0.user = user.into();
+        self
+    }
+
+    /// What runs a command that is given as a string, such as `["bash", "-c"]`.
+    pub fn shell(mut self, argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.shell = argv.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Such as `linux/arm64`.
+    pub fn platform(mut self, platform: impl Into<String>) -> Self {
+        self.0.platform = platform.into();
+        self
+    }
+
+    pub fn read_only_root(mut self, on: bool) -> Self {
+        self.0.read_only_root = on;
+        self
+    }
+
+    /// An OCI runtime such as `runsc`, or a Kubernetes RuntimeClass.
+    pub fn runtime(mut self, runtime: impl Into<String>) -> Self {
+        self.0.runtime = runtime.into();
+        self
+    }
+}
+
+fn whole_seconds(duration: Duration) -> u32 {
+    duration.as_nanos().div_ceil(1_000_000_000).try_into().unwrap_or(u32::MAX)
+}
+
+impl From<v1::SandboxSpec> for SandboxSpec {
+    fn from(message: v1::SandboxSpec) -> Self {
+        Self(message)
+    }
+}
+
+impl From<SandboxSpec> for v1::SandboxSpec {
+    fn from(spec: SandboxSpec) -> Self {
+        spec.0
+    }
+}
+
+/// Leaves out the values of `env`, which may be secrets.
+impl std::fmt::Debug for SandboxSpec {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut shown = self.0.clone();
+        shown.env.values_mut().for_each(String::clear);
+        shown.fmt(formatter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_was_set_is_sent() {
+        let expected = v1::SandboxSpec { image: "a".to_owned(), ..Default::default() };
+        assert_eq!(v1::SandboxSpec::from(SandboxSpec::new("a")), expected);
+    }
+
+    #[test]
+    fn the_last_word_on_a_limit_holds() {
+        let spec =
+            SandboxSpec::new("a").unlimited_cpus().cpus(1.0).pids_limit(9).unlimited_pids().0;
+        assert_eq!((spec.cpus, spec.unlimited_cpus), (Some(1.0), false));
+        assert_eq!((spec.pids_limit, spec.unlimited_pids), (None, true));
+    }
+
+    #[test]
+    fn durations_round_up_and_saturate() {
+        assert_eq!(whole_seconds(Duration::from_millis(1)), 1);
+        assert_eq!(whole_seconds(Duration::MAX), u32::MAX);
+    }
+
+    #[test]
+    fn debug_output_holds_no_secret() {
+        let shown = format!("{:?}", SandboxSpec::new("a").env("KEY", "hunter2"));
+        assert!(shown.contains("KEY") && !shown.contains("hunter2"));
+    }
+}
