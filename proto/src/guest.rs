@@ -27,3 +27,6 @@ pub mod exit_code {
     pub const DISK_LIMIT: i32 = 82;
     pub const FAILED: i32 = 83;
 }
+
+/// The termination message of a pod's init container that reached the network against its policy.
+pub const NETWORK_REACHABLE: &str = "network reachable";

@@ -6,8 +6,8 @@ from pathlib import Path
 
 ROOT = Path("/sys/fs/cgroup")
 
-# A runaway pod then harms only the cluster.
-CEILINGS = {"pids.max": 6000, "memory.limit_in_bytes": 12 << 30}
+# A runaway pod then harms only the cluster, which competes for the CPU as four processes would.
+SETTINGS = {"pids.max": 6000, "memory.limit_in_bytes": 12 << 30, "cpu.shares": 4096}
 
 
 def hierarchies():
@@ -28,9 +28,9 @@ def create(name):
         for file in ("cpuset.cpus", "cpuset.mems"):
             if (group / file).exists():
                 (group / file).write_text((group.parent / file).read_text())
-        for file, ceiling in CEILINGS.items():
+        for file, value in SETTINGS.items():
             if (group / file).exists():
-                (group / file).write_text(str(ceiling))
+                (group / file).write_text(str(value))
     return groups
 
 

@@ -1,0 +1,112 @@
+//! The connection to the API server, and what its errors mean to a caller.
+
+use std::{error::Error, time::Duration};
+
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use kube::{Client, Config, client::ConfigExt};
+use sandgate_proto::{Failure, v1::ErrorReason};
+use tower::{BoxError, ServiceBuilder};
+
+use super::limits::REQUEST_TIMEOUT;
+
+const KEEPALIVE: Duration = Duration::from_secs(15);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// Finds the cluster as kubectl does, else uses the pod's service account.
+pub async fn connect() -> Result<Client, Failure> {
+    let no_cluster = |error: &(dyn Error + 'static)| {
+        let message = format!(
+            "no Kubernetes cluster is configured: {}. Set KUBECONFIG, or run in a pod that has a \
+             service account's token",
+            causes(error)
+        );
+        Failure::new(ErrorReason::EngineUnavailable, message)
+    };
+    let config = Config::infer().await.map_err(|error| no_cluster(&error))?;
+    client(config).map_err(|error| no_cluster(&error))
+}
+
+/// kube's own stack leaves Nagle's algorithm on, which costs a command on the bridge 40 ms, and
+/// would not notice a watch whose server has vanished.
+fn client(config: Config) -> kube::Result<Client> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_keepalive(Some(KEEPALIVE));
+    tcp.set_keepalive_interval(Some(KEEPALIVE));
+    tcp.set_keepalive_retries(Some(3));
+    tcp.set_connect_timeout(Some(REQUEST_TIMEOUT));
+    let tls = config.rustls_https_connector_with_connector(tcp)?;
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(legacy::Client::builder(TokioExecutor::new()).build(tls));
+    Ok(Client::new(service, config.default_namespace))
+}
+
+/// One request, with a deadline. `action` completes "could not ...".
+pub async fn call<T>(
+    action: &str,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Failure> {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+        Ok(result) => result.map_err(|error| failure(action, &error)),
+        Err(_) => Err(unavailable(action, "it did not answer in time")),
+    }
+}
+
+/// Turns the refusals that the caller expects into None.
+pub async fn unless<T>(
+    codes: &[u16],
+    request: impl Future<Output = kube::Result<T>>,
+) -> kube::Result<Option<T>> {
+    match request.await {
+        Err(kube::Error::Api(status)) if codes.contains(&status.code) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub fn failure(action: &str, error: &kube::Error) -> Failure {
+    let kube::Error::Api(status) = error else {
+        return unavailable(action, &causes(error));
+    };
+    let said = |phrase| status.message.contains(phrase);
+    let (reason, remedy) = match status.code {
+        403 if said("exceeded quota") => {
+            (ErrorReason::QuotaExceeded, "Destroy a sandbox, or ask for less")
+        }
+        403 if said("violates PodSecurity") => (
+            ErrorReason::StartFailed,
+            "Keep the spec's hardening, and for the restricted level give a `user` other than root",
+        ),
+        403 if said("cannot ") => {
+            (ErrorReason::EngineError, "Give the controller the Role from deploy/helm")
+        }
+        401 => (ErrorReason::EngineError, "Renew the controller's credentials for the cluster"),
+        400 | 403 | 422 => (ErrorReason::StartFailed, "Change the spec, or ask the operator"),
+        429 => (ErrorReason::Overloaded, "Try again shortly"),
+        500.. => return unavailable(action, &status.message),
+        _ => (ErrorReason::EngineError, "Check [sandboxes.kubernetes] against the cluster"),
+    };
+    let failure = Failure::new(reason, format!("could not {action}: {}. {remedy}", status.message));
+    if reason == ErrorReason::Overloaded { failure.retry_after(RETRY_DELAY) } else { failure }
+}
+
+pub fn unavailable(action: &str, cause: &str) -> Failure {
+    let message = format!(
+        "could not {action} through Kubernetes' API server: {cause}. Check the cluster, and try again"
+    );
+    Failure::new(ErrorReason::EngineUnavailable, message)
+}
+
+/// An error with the deepest of its causes, which is the one that says most.
+fn causes(error: &(dyn Error + 'static)) -> String {
+    let root = std::iter::successors(Some(error), |error| (*error).source()).last();
+    let (text, root) = (error.to_string(), root.map(ToString::to_string).unwrap_or_default());
+    if text.contains(&root) { text } else { format!("{text}: {root}") }
+}

@@ -1,0 +1,95 @@
+//! What `sandgate doctor` is told about the cluster.
+
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
+use kube::{Api, Client, api::PostParams};
+use sandgate_proto::{
+    Failure,
+    v1::{HostCheck, HostCheckResult},
+};
+
+use super::{
+    api_server::call,
+    settings::{Gap, Settings},
+};
+
+/// Group, resource, subresource and verbs.
+const RIGHTS: [(&str, &str, &str, &[&str]); 3] = [
+    ("", "pods", "", &["create", "get", "list", "watch", "patch", "delete"]),
+    ("", "pods", "exec", &["create", "get"]),
+    ("networking.k8s.io", "networkpolicies", "", &["create", "list"]),
+];
+
+pub async fn run(client: &Client, namespace: &str, settings: &Settings) -> Vec<HostCheck> {
+    use HostCheckResult::{Failed, Passed, Warning};
+    let check = |name: &str, result: HostCheckResult, detail: &str, remedy: &str| HostCheck {
+        name: name.to_owned(),
+        result: result.into(),
+        detail: detail.to_owned(),
+        remedy: remedy.to_owned(),
+    };
+    let version = call("ask for the version", client.apiserver_version());
+    let (version, missing) = match tokio::try_join!(version, missing_rights(client, namespace)) {
+        Ok((version, missing)) => (version.git_version, missing.join(", ")),
+        Err(failure) => {
+            return vec![check("engine", Failed, &failure.message, "check the cluster")];
+        }
+    };
+    let no_pids = "Kubernetes has no process limit for one pod";
+    vec![
+        check("engine", Passed, &format!("Kubernetes {version}, namespace {namespace}"), ""),
+        match missing.is_empty() {
+            true => check("rights", Passed, "the controller may do all that it needs to", ""),
+            false => {
+                let remedy = "give the controller the Role from deploy/helm";
+                check("rights", Failed, &format!("the controller may not: {missing}"), remedy)
+            }
+        },
+        match settings.accepts(Gap::PidsLimit) {
+            true => check("pids_limit", Warning, no_pids, "set podPidsLimit on the nodes"),
+            false => {
+                let remedy =
+                    "set podPidsLimit on the nodes, and add pids_limit to accept_unenforced";
+                check("pids_limit", Failed, no_pids, remedy)
+            }
+        },
+        match settings.accepts(Gap::NetworkMode) {
+            true => {
+                let detail = "a sandbox runs even where NetworkPolicy is not enforced";
+                check("network_mode", Warning, detail, "remove network_mode from accept_unenforced")
+            }
+            false => {
+                let detail = "each sandbox is tried, and refused if it is not cut off";
+                check("network_mode", Passed, detail, "")
+            }
+        },
+    ]
+}
+
+async fn missing_rights(client: &Client, namespace: &str) -> Result<Vec<String>, Failure> {
+    let reviews = Api::<SelfSubjectAccessReview>::all(client.clone());
+    let mut missing = Vec::new();
+    for (group, resource, subresource, verbs) in RIGHTS {
+        for verb in verbs {
+            let resource_attributes = Some(ResourceAttributes {
+                namespace: Some(namespace.to_owned()),
+                group: Some(group.to_owned()),
+                resource: Some(resource.to_owned()),
+                subresource: Some(subresource.to_owned()),
+                verb: Some((*verb).to_owned()),
+                ..ResourceAttributes::default()
+            });
+            let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+            let review = SelfSubjectAccessReview { spec, ..Default::default() };
+            let answer =
+                call("check its rights", reviews.create(&PostParams::default(), &review)).await?;
+            if !answer.status.is_some_and(|status| status.allowed) {
+                missing.push(
+                    format!("{verb} {resource}/{subresource}").trim_end_matches('/').to_owned(),
+                );
+            }
+        }
+    }
+    Ok(missing)
+}

@@ -1,0 +1,286 @@
+//! One pod for each sandbox.
+
+mod api_server;
+mod bridge;
+mod check;
+mod limits;
+mod network;
+mod observed;
+mod pod;
+mod quantity;
+mod settings;
+mod storage;
+mod watch;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use k8s_openapi::{
+    api::{core::v1::Pod, networking::v1::NetworkPolicy},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use sandgate_proto::{
+    Failure,
+    v1::{self, ErrorReason, SandboxStatus},
+};
+use serde_json::{Value, json};
+pub use settings::Settings;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use self::{
+    api_server::{call, unless},
+    limits::*,
+    observed::{DESTROYED, ENDING_ANNOTATION, Observed, STOPPED, Startup, start_failed},
+    settings::Gap,
+    watch::PodWatch,
+};
+use super::{
+    Connection, Container, Found, ID_LABEL, INSTALLATION_LABEL, Plan, Runtime, Title, Updates,
+};
+use crate::{
+    model::{Installation, SandboxId},
+    spec::NO_NETWORK,
+};
+
+/// Names the pod that owns every sandbox, as a sidecar's own does.
+const OWNER_POD_VARIABLE: &str = "SANDGATE_OWNER_POD";
+
+/// Not found, or a newer pod of that name, which a precondition on the UID turns away.
+const GONE: [u16; 2] = [404, 409];
+
+pub struct Kubernetes {
+    settings: Settings,
+    installation: Installation,
+    client: Client,
+    namespace: String,
+    pods: Api<Pod>,
+    policies: Api<NetworkPolicy>,
+    owner_pod: Option<OwnerReference>,
+    watch: PodWatch,
+}
+
+impl Kubernetes {
+    pub async fn connect(settings: Settings, installation: Installation) -> Result<Self, Failure> {
+        if settings.guest_image.is_empty() {
+            let problem = "is required: name the controller's image as the nodes can pull it";
+            return Err(Failure::invalid("sandboxes.kubernetes.guest_image", problem));
+        }
+        let client = api_server::connect().await?;
+        let namespace =
+            settings.namespace.as_deref().unwrap_or(client.default_namespace()).to_owned();
+        let pods = Api::<Pod>::namespaced(client.clone(), &namespace);
+        let policies = Api::namespaced(client.clone(), &namespace);
+        let owner_pod = match std::env::var(OWNER_POD_VARIABLE) {
+            Ok(name) if !name.is_empty() => {
+                let action = format!("find {OWNER_POD_VARIABLE} in the namespace {namespace}");
+                call(&action, pods.get(&name)).await?.owner_ref(&())
+            }
+            _ => None,
+        };
+        let selector = format!("{INSTALLATION_LABEL}={}", installation.id());
+        let watch = PodWatch::start(pods.clone(), &selector).await?;
+        tracing::info!(namespace, "connected to Kubernetes");
+        Ok(Self { settings, installation, client, namespace, pods, policies, owner_pod, watch })
+    }
+
+    /// Asks the API server, which may know of a pod that this replica's watch has yet to report.
+    async fn read(&self, id: &SandboxId) -> Result<Option<Arc<Observed>>, Failure> {
+        // A caller's id may be no valid label value, and is then no sandbox's.
+        if !id.as_str().bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Ok(None);
+        }
+        let selector = format!("{INSTALLATION_LABEL}={},{ID_LABEL}={id}", self.installation.id());
+        let pods =
+            call("list pods", self.pods.list(&ListParams::default().labels(&selector))).await?;
+        Ok(pods.iter().find_map(Observed::of).map(Arc::new))
+    }
+
+    async fn observe(&self, id: &SandboxId) -> Result<Option<Arc<Observed>>, Failure> {
+        match self.watch.get(id) {
+            Some(pod) => Ok(Some(pod)),
+            None => self.read(id).await,
+        }
+    }
+
+    /// Gives the pod as it is once `done` holds, it is absent, or the deadline has passed.
+    async fn wait(
+        &self,
+        id: &SandboxId,
+        deadline: Instant,
+        done: impl Fn(&Observed) -> bool,
+    ) -> Result<Option<Arc<Observed>>, Failure> {
+        loop {
+            let change = self.watch.next_change(id);
+            let pod = self.observe(id).await?;
+            let is_over = pod.as_ref().is_none_or(|pod| pod.gone || done(pod));
+            if is_over || timeout_at(deadline, change).await.is_err() {
+                return Ok(pod);
+            }
+        }
+    }
+
+    async fn mark_ending(&self, pod: &Observed, ending: &str, spec: Value) -> Result<(), Failure> {
+        let metadata = json!({"uid": pod.uid, "annotations": {ENDING_ANNOTATION: ending}});
+        let patch = Patch::Merge(json!({"metadata": metadata, "spec": spec}));
+        let options = PatchParams::default();
+        let patched = self.pods.patch_metadata(&pod.container.container_id, &options, &patch);
+        // A patch meets another pod's UID as an invalid change.
+        call("mark the pod", unless(&[404, 409, 422], patched)).await.map(drop)
+    }
+
+    /// Tells whether the pod went in time.
+    async fn delete(&self, pod: &Observed, grace_seconds: u32) -> Result<bool, Failure> {
+        let only_this = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
+        let options = DeleteParams::default().grace_period(grace_seconds).preconditions(only_this);
+        let deleted = self.pods.delete(&pod.container.container_id, &options);
+        call("delete the pod", unless(&GONE, deleted)).await?;
+        let left = self.wait(&pod.container.record.id, Instant::now() + STOP_TIMEOUT, |_| false);
+        Ok(left.await?.is_none_or(|pod| pod.gone))
+    }
+}
+
+#[async_trait]
+impl Runtime for Kubernetes {
+    async fn create(&self, mut plan: Plan) -> Result<Option<Container>, Failure> {
+        pod::fit(&mut plan, &self.settings)?;
+        if plan.spec.network_mode == NO_NETWORK {
+            let labels = pod::labels(&plan, &self.settings, &self.installation);
+            if let Some(cause) = network::deny_all(&self.policies, &labels).await? {
+                if !self.settings.accepts(Gap::NetworkMode) {
+                    return Err(Gap::NetworkMode.refusal(&cause));
+                }
+                plan.record.unenforced.push(Gap::NetworkMode.field().to_owned());
+            }
+        }
+        let pod = pod::build(&plan, &self.settings, &self.installation, self.owner_pod.as_ref())?;
+        let seen = self.watch.next_change(&plan.record.id);
+        let created = match call("create the pod", async {
+            match self.pods.create(&PostParams::default(), &pod).await {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(None),
+                result => result.map(Some),
+            }
+        })
+        .await?
+        {
+            Some(created) => created,
+            None => return Ok(None),
+        };
+        // Quotas count what `list` gives, so it must have this one before the next create.
+        let _ = timeout(WATCH_LAG, seen).await;
+        let stripped = || start_failed("an admission webhook removed the pod's annotations");
+        Ok(Some(Observed::of(&created).ok_or_else(stripped)?.container))
+    }
+
+    async fn start(&self, container: &Container) -> Result<(), Failure> {
+        if container.status == SandboxStatus::Stopped {
+            let message = "a stopped pod has lost its files, so it cannot be started again: destroy \
+                           the sandbox and create a new one";
+            return Err(Failure::new(ErrorReason::Unsupported, message));
+        }
+        let (id, began) = (&container.record.id, Instant::now());
+        let Settings { schedule_timeout, start_timeout, .. } = self.settings;
+        let is_scheduled = |pod: &Observed| !matches!(pod.startup, Startup::Unscheduled(_));
+        let mut pod =
+            self.wait(id, began + schedule_timeout.min(start_timeout), is_scheduled).await?;
+        if pod.as_deref().is_some_and(is_scheduled) {
+            let is_settled = |pod: &Observed| !matches!(pod.startup, Startup::Starting(_));
+            pod = self.wait(id, began + start_timeout, is_settled).await?;
+        }
+        let waited = humantime::format_duration(Duration::from_secs(began.elapsed().as_secs()));
+        match pod.as_deref() {
+            Some(Observed { startup: Startup::Started, .. }) => Ok(()),
+            Some(Observed { startup: Startup::Failed(failure), .. }) => Err(failure.clone()),
+            None | Some(Observed { gone: true, .. }) => Err(start_failed("its pod was deleted")),
+            Some(Observed { startup: Startup::Unscheduled(reason), .. }) => {
+                Err(start_failed(&format!("no node took its pod in {waited}: {reason}")))
+            }
+            Some(Observed { startup: Startup::Starting(activity), .. }) => {
+                Err(start_failed(&format!(
+                    "after {waited} {activity}; the events of pod {} say why",
+                    container.container_id
+                )))
+            }
+        }
+    }
+
+    /// A deadline in the past makes the kubelet end the pod and keep its record.
+    async fn stop(&self, container: &Container, _: v1::StopReason) -> Result<(), Failure> {
+        let id = &container.record.id;
+        let is_stopped = |pod: &Observed| pod.container.status == SandboxStatus::Stopped;
+        let Some(pod) = self.observe(id).await?.filter(|pod| !is_stopped(pod)) else {
+            return Ok(());
+        };
+        self.mark_ending(&pod, STOPPED, json!({"activeDeadlineSeconds": 1})).await?;
+        match self.wait(id, Instant::now() + STOP_TIMEOUT, is_stopped).await? {
+            Some(pod) if !is_stopped(&pod) => {
+                Err(api_server::unavailable("stop the pod", "its node has not reported its end"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn remove(&self, container: &Container) -> Result<(), Failure> {
+        let id = &container.record.id;
+        if let Some(pod) = self.observe(id).await?.filter(|pod| !pod.gone) {
+            self.mark_ending(&pod, DESTROYED, json!({})).await?;
+            // A node that is lost confirms nothing. Its guest still ends with the lifetime.
+            if !self.delete(&pod, 1).await? && !self.delete(&pod, 0).await? {
+                return Err(api_server::unavailable("delete the pod", "a finalizer holds it"));
+            }
+        }
+        self.watch.forget(id);
+        Ok(())
+    }
+
+    async fn list(&self) -> Result<Vec<Container>, Failure> {
+        Ok(self.watch.list())
+    }
+
+    async fn get(&self, id: &SandboxId) -> Result<Option<Container>, Failure> {
+        // Another replica may have seen it start, and told its caller so, a moment ago.
+        let pod = match self.watch.get(id) {
+            Some(pod) if !pod.container.is_new() => Some(pod),
+            _ => self.read(id).await?,
+        };
+        Ok(pod.map(|pod| pod.container.clone()))
+    }
+
+    async fn find(&self, title: &Title) -> Result<Option<Found>, Failure> {
+        let Some(owner) = title.owner() else { return Ok(None) };
+        let name = pod::name(&self.installation, owner, &title.name);
+        let found = call("read the pod", self.pods.get_opt(&name)).await?;
+        Ok(found.map(|pod| {
+            let installation = pod.labels().get(INSTALLATION_LABEL);
+            let ours = installation.is_some_and(|id| id == self.installation.id());
+            match Observed::of(&pod).filter(|pod| ours && pod.container.title == *title) {
+                Some(pod) => Found::Sandbox(Box::new(pod.container)),
+                None => Found::Foreign,
+            }
+        }))
+    }
+
+    async fn changes(&self) -> Result<Updates<SandboxId>, Failure> {
+        Ok(self.watch.changes())
+    }
+
+    async fn connect(
+        &self,
+        container: &Container,
+        socket_name: &str,
+    ) -> Result<Connection, Failure> {
+        let opened = bridge::open(&self.pods, &container.container_id, socket_name);
+        // These refusals say that the pod is gone or has ended, which its state will explain.
+        let opened = call("reach the sandbox", unless(&[400, 404], opened)).await?;
+        opened.ok_or_else(|| {
+            Failure::new(ErrorReason::GuestUnreachable, "the sandbox's pod does not run any more")
+        })
+    }
+
+    async fn check(&self) -> Vec<v1::HostCheck> {
+        check::run(&self.client, &self.namespace, &self.settings).await
+    }
+}

@@ -1,0 +1,285 @@
+//! From a pod to a sandbox's state.
+
+use std::time::SystemTime;
+
+use k8s_openapi::{
+    api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use kube::ResourceExt;
+use sandgate_proto::{
+    Failure,
+    guest::NETWORK_REACHABLE,
+    v1::{ErrorReason, SandboxStatus, StopReason},
+};
+
+use super::{
+    network::NETWORK_LABEL,
+    pod::{GUEST_CONTAINER, NAME_ANNOTATION, OWNER_ANNOTATION, SANDBOX_CONTAINER},
+    quantity,
+    settings::Gap,
+};
+use crate::{
+    model::{Identity, Name},
+    runtime::{Container, RECORD_LABEL, Record, Title, stop_reason},
+    spec::NO_NETWORK,
+};
+
+/// Says that Sandgate itself ends the pod, so that every replica tells that from a disruption.
+pub const ENDING_ANNOTATION: &str = "sandgate.ending";
+pub const STOPPED: &str = "stopped";
+pub const DESTROYED: &str = "destroyed";
+
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub container: Container,
+    pub uid: String,
+    pub startup: Startup,
+    pub destroyed: bool,
+    /// The pod no longer exists, and this is its last state.
+    pub gone: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Startup {
+    /// With the scheduler's reason.
+    Unscheduled(String),
+    /// With what the node is doing.
+    Starting(String),
+    Started,
+    Failed(Failure),
+}
+
+impl Observed {
+    /// None for a pod that is no sandbox, or one of a later release.
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let annotation = |key: &str| pod.annotations().get(key).map(String::as_str);
+        let record = Record::decode(annotation(RECORD_LABEL)?)?;
+        let owner = Identity::parse(annotation(OWNER_ANNOTATION)?).ok()?;
+        let title = Title::owned(&owner, Name::parse(annotation(NAME_ANNOTATION)?).ok()?);
+        let created_at = time(&pod.metadata.creation_timestamp)?;
+        let mut container =
+            Container::outline(pod.name_any(), title, record, SandboxStatus::Creating, created_at);
+
+        let status = pod.status.as_ref()?;
+        let sandbox = container_status(status, SANDBOX_CONTAINER);
+        let running = sandbox.and_then(|sandbox| sandbox.state.as_ref()?.running.as_ref());
+        let ended = sandbox.and_then(terminated);
+        container.image_id = sandbox.map(|sandbox| digest(&sandbox.image_id)).unwrap_or_default();
+        container.drifted = drifted(pod, &container.record);
+        if let Some(running) = running {
+            container.status = SandboxStatus::Running;
+            container.started_at = time(&running.started_at);
+        } else if let Some(ended) = ended.filter(|ended| !never_ran(ended)) {
+            container.status = SandboxStatus::Running;
+            container.started_at = time(&ended.started_at);
+        }
+        if let Some((reason, detail)) = stop(pod, status, ended, annotation(ENDING_ANNOTATION)) {
+            container.status = SandboxStatus::Stopped;
+            (container.stop_reason, container.stop_detail) = (reason, detail);
+            container.stopped_at = ended
+                .and_then(|ended| time(&ended.finished_at))
+                .or_else(|| status.conditions.iter().flatten().filter_map(changed_at).max())
+                .or(Some(created_at));
+        }
+        let gap = Gap::NetworkMode.field().to_owned();
+        if reached_network(status) && !container.record.unenforced.contains(&gap) {
+            container.record.unenforced.push(gap);
+        }
+        Some(Self {
+            startup: startup(status, &container),
+            container,
+            uid: pod.uid()?,
+            destroyed: annotation(ENDING_ANNOTATION) == Some(DESTROYED),
+            gone: false,
+        })
+    }
+
+    /// A pod can vanish with no sign beforehand, as while the watch was down.
+    pub fn into_gone(mut self) -> Self {
+        if self.container.status != SandboxStatus::Stopped {
+            self.container.status = SandboxStatus::Stopped;
+            self.container.stop_reason = StopReason::Deleted;
+            self.container.stopped_at = Some(SystemTime::now());
+        }
+        Self { gone: true, ..self }
+    }
+}
+
+/// None while it runs, and also while the cause of its end is still to be reported.
+fn stop(
+    pod: &Pod,
+    status: &PodStatus,
+    ended: Option<&ContainerStateTerminated>,
+    ending: Option<&str>,
+) -> Option<(StopReason, String)> {
+    let by_exit = ended
+        .map(|ended| stop_reason(ended.exit_code, ended.reason.as_deref() == Some("OOMKilled")));
+    if let Some(reason @ (StopReason::Expired | StopReason::Idle)) = by_exit {
+        return Some((reason, String::new()));
+    }
+    let deleted = pod.metadata.deletion_timestamp.is_some();
+    if !deleted && !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
+        return None;
+    }
+    let message = status.message.clone().unwrap_or_default();
+    let disruption = condition(status, "DisruptionTarget", "True");
+    Some(match (status.reason.as_deref(), disruption, by_exit) {
+        _ if ending.is_some() => (StopReason::Requested, String::new()),
+        (Some("Evicted"), ..) if passed_its_disk_limit(&message) => {
+            (StopReason::DiskLimit, message)
+        }
+        (Some("Evicted"), ..) => (StopReason::Evicted, message),
+        (Some("DeadlineExceeded"), ..) => (StopReason::Expired, message),
+        (_, Some(disruption), _) => (StopReason::Evicted, words(disruption)),
+        (.., Some(StopReason::OutOfMemory)) => (StopReason::OutOfMemory, String::new()),
+        _ if deleted => (StopReason::Deleted, String::new()),
+        (.., Some(reason)) => (reason, message),
+        (.., None) => (StopReason::Failed, message),
+    })
+}
+
+/// The kubelet's two wordings for a pod's own limit, as against a node that ran short.
+fn passed_its_disk_limit(message: &str) -> bool {
+    message.contains("ephemeral local storage usage exceeds")
+        || message.contains("exceeded its local ephemeral storage limit")
+}
+
+fn startup(status: &PodStatus, container: &Container) -> Startup {
+    if container.started_at.is_some() {
+        return Startup::Started;
+    }
+    if let Some(failure) = statuses(status).find_map(|each| fault(each, container)) {
+        return Startup::Failed(failure);
+    }
+    if container.status == SandboxStatus::Stopped {
+        let (reason, detail) = (container.stop_reason.name(), &container.stop_detail);
+        return Startup::Failed(start_failed(&format!("its pod ended ({reason}) {detail}")));
+    }
+    if condition(status, "PodScheduled", "True").is_none() {
+        let reason = condition(status, "PodScheduled", "False").map(words);
+        let reason = reason.unwrap_or_else(|| "no scheduler has looked at it".to_owned());
+        // No new node mends this.
+        if reason.contains("persistentvolumeclaim") && reason.contains("not found") {
+            return Startup::Failed(start_failed(&reason));
+        }
+        return Startup::Unscheduled(reason);
+    }
+    Startup::Starting(match condition(status, "PodReadyToStartContainers", "True") {
+        Some(_) => "the node is still pulling its images or starting its containers".to_owned(),
+        None => "the node has not set up its volumes, its network or its runtime".to_owned(),
+    })
+}
+
+fn fault(status: &ContainerStatus, container: &Container) -> Option<Failure> {
+    if let Some(ended) = terminated(status).filter(|ended| ended.exit_code != 0) {
+        let message = ended.message.as_deref().unwrap_or_default().trim();
+        if status.name == GUEST_CONTAINER && message == NETWORK_REACHABLE {
+            let cause = "the pod reached the cluster's network in spite of a deny-all \
+                         NetworkPolicy, so the network plugin does not enforce policies";
+            return Some(Gap::NetworkMode.refusal(cause));
+        }
+        let (name, reason) = (&status.name, ended.reason.as_deref().unwrap_or_default());
+        return Some(start_failed(&format!("container {name} ended with {reason}: {message}")));
+    }
+    let waiting = status.state.as_ref()?.waiting.as_ref()?;
+    let (reason, message) =
+        (waiting.reason.as_deref()?, waiting.message.as_deref().unwrap_or_default());
+    match reason {
+        // The kubelet's own rate limit, which a burst of creates meets. It tries again.
+        _ if message.contains("pull QPS exceeded") => None,
+        "ErrImagePull"
+        | "ImagePullBackOff"
+        | "InvalidImageName"
+        | "ErrImageNeverPull"
+        | "RegistryUnavailable"
+        | "SignatureValidationFailed" => {
+            if status.name == GUEST_CONTAINER {
+                let cause =
+                    format!("the operator's guest_image was not pulled: {reason}: {message}");
+                return Some(start_failed(&cause));
+            }
+            let image = &container.record.asked.image;
+            let message = format!(
+                "image {image} could not be pulled: {reason}: {message}. Check its name, and that \
+                 the operator's image_pull_secrets cover its registry"
+            );
+            Some(Failure::new(ErrorReason::ImageNotFound, message).with("image", image))
+        }
+        "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
+            Some(start_failed(&format!("{reason}: {message}")))
+        }
+        _ => None,
+    }
+}
+
+pub fn start_failed(cause: &str) -> Failure {
+    let cause = cause.trim().trim_end_matches('.');
+    let message =
+        format!("the sandbox did not start: {cause}. Check the spec, or ask the operator");
+    Failure::new(ErrorReason::StartFailed, message)
+}
+
+/// What a resize or a relabelling has changed.
+fn drifted(pod: &Pod, record: &Record) -> Vec<&'static str> {
+    let limit = |name: &str| {
+        let containers = &pod.spec.as_ref()?.containers;
+        let sandbox = containers.iter().find(|container| container.name == SANDBOX_CONTAINER)?;
+        quantity::parse(&sandbox.resources.as_ref()?.limits.as_ref()?.get(name)?.0)
+    };
+    let wanted = &record.limits;
+    let isolated = pod.labels().get(NETWORK_LABEL).is_some_and(|value| value == NO_NETWORK);
+    // A LimitRange may add a limit where the spec has none.
+    let cpus = wanted.cpus.map(quantity::millicores);
+    let differences = [
+        ("cpus", cpus.is_some() && cpus != limit("cpu").map(quantity::millicores)),
+        (
+            "mem_limit",
+            wanted.memory_bytes.is_some_and(|bytes| limit("memory") != Some(bytes as f64)),
+        ),
+        ("network_mode", isolated != (wanted.network_mode == NO_NETWORK)),
+    ];
+    differences.into_iter().filter_map(|(field, differs)| differs.then_some(field)).collect()
+}
+
+fn reached_network(status: &PodStatus) -> bool {
+    let report = container_status(status, GUEST_CONTAINER).and_then(terminated);
+    report.is_some_and(|report| report.message.as_deref() == Some(NETWORK_REACHABLE))
+}
+
+fn statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    status.init_container_statuses.iter().chain(&status.container_statuses).flatten()
+}
+
+fn container_status<'a>(status: &'a PodStatus, name: &str) -> Option<&'a ContainerStatus> {
+    statuses(status).find(|container| container.name == name)
+}
+
+fn terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    status.state.as_ref()?.terminated.as_ref()
+}
+
+/// A container that the runtime could not start is given 1970 as its start.
+fn never_ran(ended: &ContainerStateTerminated) -> bool {
+    time(&ended.started_at).is_none_or(|start| start == SystemTime::UNIX_EPOCH)
+}
+
+fn condition<'a>(status: &'a PodStatus, kind: &str, value: &str) -> Option<&'a PodCondition> {
+    status.conditions.iter().flatten().find(|each| each.type_ == kind && each.status == value)
+}
+
+fn words(condition: &PodCondition) -> String {
+    condition.message.clone().or_else(|| condition.reason.clone()).unwrap_or_default()
+}
+
+fn changed_at(condition: &PodCondition) -> Option<SystemTime> {
+    time(&condition.last_transition_time)
+}
+
+fn time(time: &Option<Time>) -> Option<SystemTime> {
+    time.as_ref().map(|time| time.0.into())
+}
+
+fn digest(image_id: &str) -> String {
+    image_id.rsplit('@').next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,268 @@
+//! From a plan to a pod.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use sandgate_proto::{Failure, guest::CONFIG_VARIABLE, v1::ErrorReason};
+use serde_json::{Value, json};
+
+use super::{
+    network::NETWORK_LABEL,
+    quantity::millicores,
+    settings::{Gap, Settings, User},
+    storage::{Storage, guest_mount},
+};
+use crate::{
+    model::{Identity, Installation, Name},
+    runtime::{
+        GUEST_DIR, GUEST_PATH, ID_LABEL, INSTALLATION_LABEL, Plan, RECORD_LABEL,
+        encode_guest_config, unsupported,
+    },
+    spec::{CREATED_BY_LABEL, NO_NETWORK, SNAPSHOT_SCHEME, Spec},
+};
+
+pub const SANDBOX_CONTAINER: &str = "sandbox";
+/// Delivers the guest, and tries the network before any of the image's code can run.
+pub const GUEST_CONTAINER: &str = "guest";
+const WORKING_DIR_CONTAINER: &str = "working-dir";
+
+pub const OWNER_ANNOTATION: &str = "sandgate.owner";
+pub const NAME_ANNOTATION: &str = "sandgate.name";
+
+const GUEST_IN_IMAGE: &str = "/usr/local/bin/sandgate-guest";
+const GUEST_IMAGE_USER: User = User { uid: 65532, gid: Some(65532) };
+const SEED_DIR: &str = "/.sandgate/seed";
+
+/// The kubelet sets these in every container that does not set them itself.
+const SERVICE_VARIABLES: [&str; 8] = [
+    "KUBERNETES_SERVICE_HOST",
+    "KUBERNETES_SERVICE_PORT",
+    "KUBERNETES_SERVICE_PORT_HTTPS",
+    "KUBERNETES_PORT",
+    "KUBERNETES_PORT_443_TCP",
+    "KUBERNETES_PORT_443_TCP_ADDR",
+    "KUBERNETES_PORT_443_TCP_PORT",
+    "KUBERNETES_PORT_443_TCP_PROTO",
+];
+
+/// The same for every controller of an installation, so that the API server settles races.
+pub fn name(installation: &Installation, owner: &Identity, name: &Name) -> String {
+    let parts = [installation.id(), owner.as_str(), name.as_str()].map(str::as_bytes);
+    let digest = installation.derive("pod name", &parts);
+    let readable = name.as_str().to_ascii_lowercase().replace(['_', '.'], "-");
+    format!("{readable:.40}-{}", hex::encode(&digest[..10]))
+}
+
+/// Refuses what a pod cannot be, and corrects the record to what it will be.
+pub fn fit(plan: &mut Plan, settings: &Settings) -> Result<(), Failure> {
+    let (spec, record) = (&plan.spec, &mut plan.record);
+    if spec.image.starts_with(SNAPSHOT_SCHEME) {
+        return Err(unsupported("snapshots"));
+    }
+    if !matches!(spec.network_mode.as_str(), NO_NETWORK | "bridge" | "default") {
+        let problem = "a pod has no network (\"none\") or the cluster's (\"bridge\"): choose one";
+        return Err(refuse("network_mode", problem));
+    }
+    if spec.volumes.iter().any(|volume| volume.is_host_path()) {
+        let problem = "a pod may run on any node, so it has no host path: name a claim";
+        return Err(refuse("volumes", problem));
+    }
+    if spec.read_only_root && spec.working_dir.as_deref().is_none_or(|path| path == "/") {
+        let problem = "a pod's read-only root needs a directory to make writable: name one";
+        return Err(refuse("working_dir", problem));
+    }
+    user(spec, settings)?;
+    platform(spec)?;
+    if record.limits.pids.take().is_some() {
+        if !settings.accepts(Gap::PidsLimit) {
+            return Err(Gap::PidsLimit.refusal("Kubernetes has no process limit for one pod"));
+        }
+        record.unenforced.push(Gap::PidsLimit.field().to_owned());
+    }
+    if record.limits.runtime.is_none() {
+        record.limits.runtime.clone_from(&settings.template.runtime_class);
+    }
+    Ok(())
+}
+
+fn refuse(field: &str, problem: &str) -> Failure {
+    Failure::new(ErrorReason::Unsupported, format!("{field}: {problem}")).with("field", field)
+}
+
+fn user(spec: &Spec, settings: &Settings) -> Result<Option<User>, Failure> {
+    let asked = spec.user.as_deref().map(User::parse).transpose();
+    Ok(asked.map_err(|problem| refuse("user", &problem))?.or(settings.template.user))
+}
+
+fn platform(spec: &Spec) -> Result<Option<&str>, Failure> {
+    let Some(platform) = &spec.platform else { return Ok(None) };
+    match platform.strip_prefix("linux/").unwrap_or(platform) {
+        "arm64/v8" => Ok(Some("arm64")),
+        architecture if architecture != "linux" && !architecture.contains('/') => {
+            Ok(Some(architecture))
+        }
+        _ => {
+            Err(refuse("platform", "it picks a node, so write it as in linux/amd64 or linux/arm64"))
+        }
+    }
+}
+
+/// A caller's own labels stay in the record: on the pod they could opt into a Service or a policy.
+pub fn labels(
+    plan: &Plan,
+    settings: &Settings,
+    installation: &Installation,
+) -> BTreeMap<String, String> {
+    let network = if plan.spec.network_mode == NO_NETWORK { NO_NETWORK } else { "cluster" };
+    let ours = [
+        (CREATED_BY_LABEL, "sandgate"),
+        (INSTALLATION_LABEL, installation.id()),
+        (ID_LABEL, plan.record.id.as_str()),
+        (NETWORK_LABEL, network),
+    ];
+    overlaid(&settings.template.labels, ours)
+}
+
+fn overlaid<'a>(
+    base: &BTreeMap<String, String>,
+    ours: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> BTreeMap<String, String> {
+    let ours = ours.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned()));
+    base.clone().into_iter().chain(ours).collect()
+}
+
+/// `plan` has been through [`fit`].
+pub fn build(
+    plan: &Plan,
+    settings: &Settings,
+    installation: &Installation,
+    owner_pod: Option<&OwnerReference>,
+) -> Result<Pod, Failure> {
+    let (spec, record, template) = (&plan.spec, &plan.record, &settings.template);
+    let owner = plan.title.owner().ok_or_else(|| unsupported("warm pools"))?;
+    let user = user(spec, settings)?;
+    let isolated = spec.network_mode == NO_NETWORK;
+    let resources = resources(plan, settings);
+    let storage = Storage::of(spec, user);
+
+    let network_check = match (isolated, settings.accepts(Gap::NetworkMode)) {
+        (false, _) => "ignore",
+        (true, true) => "report",
+        (true, false) => "require",
+    };
+    let mut init_containers = vec![json!({
+        "name": GUEST_CONTAINER,
+        "image": settings.guest_image,
+        "command": [GUEST_IN_IMAGE, "pod-install", GUEST_DIR, network_check],
+        "resources": resources,
+        "securityContext": hardened(Some(GUEST_IMAGE_USER)),
+        "volumeMounts": [{"name": "guest", "mountPath": GUEST_DIR}],
+    })];
+    if let Some(working_dir) = storage.seeded_dir {
+        // Kubernetes expands `$(NAME)` in a command, and `$$` stands for `$`.
+        let source = working_dir.replace('$', "$$");
+        init_containers.push(json!({
+            "name": WORKING_DIR_CONTAINER,
+            "image": spec.image,
+            "imagePullPolicy": "IfNotPresent",
+            "command": [GUEST_PATH, "pod-seed", source, format!("{SEED_DIR}/dir")],
+            "workingDir": "/",
+            "resources": resources,
+            "securityContext": hardened(user),
+            "volumeMounts": [guest_mount(), {"name": "working-dir", "mountPath": SEED_DIR}],
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }));
+    }
+
+    let mut security = hardened(user);
+    security["allowPrivilegeEscalation"] = json!(!spec.no_new_privileges);
+    security["readOnlyRootFilesystem"] = json!(spec.read_only_root);
+    security["capabilities"] =
+        json!({"drop": spec.cap_drop_all.then_some(["ALL"]), "add": spec.cap_add});
+    let mut env = SERVICE_VARIABLES.map(|name| json!({"name": name, "value": ""})).to_vec();
+    env.push(json!({"name": CONFIG_VARIABLE, "value": encode_guest_config(&plan.guest)}));
+    let sandbox = json!({
+        "name": SANDBOX_CONTAINER,
+        "image": spec.image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": [GUEST_PATH],
+        "workingDir": spec.working_dir,
+        "env": env,
+        "resources": resources,
+        "securityContext": security,
+        "volumeMounts": storage.mounts,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    });
+
+    let encoded_record = record.encode();
+    let annotations = [
+        (OWNER_ANNOTATION, owner.as_str()),
+        (NAME_ANNOTATION, plan.title.name.as_str()),
+        (RECORD_LABEL, &encoded_record),
+    ];
+    let architecture = platform(spec)?.map(|architecture| ("kubernetes.io/arch", architecture));
+    let node = [("kubernetes.io/os", "linux")].into_iter().chain(architecture);
+    let pull_secrets = template.image_pull_secrets.iter().map(|name| json!({"name": name}));
+    // The guest keeps the lifetime. Kubernetes' clock starts before the pull, and only backs it up.
+    let deadline = record.limits.lifetime_seconds.map(u64::from);
+    let deadline = deadline.map(|seconds| seconds + settings.start_timeout.as_secs());
+    let pod = json!({
+        "metadata": {
+            "name": name(installation, owner, &plan.title.name),
+            "labels": labels(plan, settings, installation),
+            "annotations": overlaid(&template.annotations, annotations),
+            "ownerReferences": owner_pod.as_slice(),
+        },
+        "spec": {
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": deadline,
+            "terminationGracePeriodSeconds": 2,
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+            "runtimeClassName": record.limits.runtime,
+            "priorityClassName": template.priority_class,
+            "nodeSelector": overlaid(&template.node_selector, node),
+            "tolerations": template.tolerations,
+            "affinity": template.affinity,
+            "imagePullSecrets": pull_secrets.collect::<Vec<_>>(),
+            // With no network, a look-up should fail at once and not wait on dropped packets.
+            "dnsPolicy": isolated.then_some("None"),
+            "dnsConfig": isolated.then(|| json!({"nameservers": ["127.0.0.1"]})),
+            "initContainers": init_containers,
+            "containers": [sandbox],
+            "volumes": storage.volumes,
+        },
+    });
+    Ok(serde_json::from_value(pod).expect("the document above is a pod"))
+}
+
+fn hardened(user: Option<User>) -> Value {
+    json!({
+        "runAsUser": user.map(|user| user.uid),
+        "runAsGroup": user.and_then(|user| user.gid),
+        "runAsNonRoot": user.map(|user| user.uid != 0),
+        "allowPrivilegeEscalation": false,
+        "readOnlyRootFilesystem": true,
+        "capabilities": {"drop": ["ALL"]},
+    })
+}
+
+fn resources(plan: &Plan, settings: &Settings) -> Value {
+    let (in_force, requests) = (&plan.record.limits, &settings.template.requests);
+    let cpu = |cpus| format!("{}m", millicores(cpus));
+    let limits = [
+        ("cpu", in_force.cpus.map(cpu)),
+        ("memory", in_force.memory_bytes.map(|bytes| bytes.to_string())),
+        ("ephemeral-storage", in_force.disk_bytes.map(|bytes| bytes.to_string())),
+    ];
+    let limits: BTreeMap<_, _> =
+        limits.into_iter().filter_map(|(name, amount)| Some((name, amount?))).collect();
+    json!({
+        "limits": limits,
+        "requests": {
+            "cpu": cpu(requests.cpu.min(in_force.cpus.unwrap_or(f64::MAX))),
+            "memory": requests.memory.min(in_force.memory_bytes.unwrap_or(u64::MAX)).to_string(),
+        },
+    })
+}

@@ -1,0 +1,237 @@
+//! The `[sandboxes.kubernetes]` table.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::api::core::v1::{Affinity, Toleration};
+use sandgate_proto::{Failure, v1::ErrorReason};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{DeserializeOwned, Error},
+};
+use serde_json::Value;
+
+use super::{limits::*, quantity};
+use crate::model::parse_size;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Default: that of the kubeconfig's context, or the controller's own.
+    pub(super) namespace: Option<String>,
+    /// Holds `/usr/local/bin/sandgate-guest`, as the controller's own image does.
+    pub(super) guest_image: String,
+    pub(super) accept_unenforced: Vec<Gap>,
+    #[serde(deserialize_with = "duration")]
+    pub(super) schedule_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub(super) start_timeout: Duration,
+    pub(super) template: Template,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            namespace: None,
+            guest_image: String::new(),
+            accept_unenforced: Vec::new(),
+            schedule_timeout: DEFAULT_SCHEDULE_TIMEOUT,
+            start_timeout: DEFAULT_START_TIMEOUT,
+            template: Template::default(),
+        }
+    }
+}
+
+impl Settings {
+    pub(super) fn accepts(&self, gap: Gap) -> bool {
+        self.accept_unenforced.contains(&gap)
+    }
+}
+
+/// A field of the spec that a cluster may leave unenforced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gap {
+    PidsLimit,
+    NetworkMode,
+}
+
+impl Gap {
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::PidsLimit => "pids_limit",
+            Self::NetworkMode => "network_mode",
+        }
+    }
+
+    pub fn refusal(self, cause: &str) -> Failure {
+        let field = self.field();
+        let remedy = match self {
+            Self::PidsLimit => "Ask for no process limit",
+            Self::NetworkMode => "Ask for network_mode \"bridge\"",
+        };
+        let message = format!(
+            "{field} would not be enforced: {cause}. {remedy}, or have the operator add \
+             \"{field}\" to accept_unenforced in [sandboxes.kubernetes]"
+        );
+        Failure::new(ErrorReason::NotEnforced, message).with("field", field)
+    }
+}
+
+/// What the operator adds to every pod. None of it can loosen what a spec asks for.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Template {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub node_selector: BTreeMap<String, String>,
+    #[serde(deserialize_with = "strictly")]
+    pub tolerations: Vec<Toleration>,
+    #[serde(deserialize_with = "strictly")]
+    pub affinity: Option<Affinity>,
+    pub image_pull_secrets: Vec<String>,
+    pub priority_class: Option<String>,
+    /// For a spec that names no `runtime`.
+    pub runtime_class: Option<String>,
+    /// For a spec that names no `user`.
+    pub user: Option<User>,
+    pub requests: Requests,
+}
+
+/// What the scheduler reserves for a sandbox, unless its limit is lower.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Requests {
+    #[serde(deserialize_with = "cpus")]
+    pub cpu: f64,
+    #[serde(deserialize_with = "bytes")]
+    pub memory: u64,
+}
+
+impl Default for Requests {
+    fn default() -> Self {
+        Self { cpu: 0.1, memory: 128 << 20 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct User {
+    pub uid: u32,
+    pub gid: Option<u32>,
+}
+
+impl User {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let number = |part: &str| match part {
+            "root" => Ok(0),
+            _ => part.parse::<i32>().ok().and_then(|id| u32::try_from(id).ok()).ok_or_else(|| {
+                format!(
+                    "Kubernetes takes a user by number, and {text:?} is none: write UID or UID:GID"
+                )
+            }),
+        };
+        let (uid, gid) = text.split_once(':').map_or((text, None), |(uid, gid)| (uid, Some(gid)));
+        Ok(Self { uid: number(uid)?, gid: gid.map(number).transpose()? })
+    }
+}
+
+impl<'de> Deserialize<'de> for User {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&text_or_number(deserializer)?).map_err(Error::custom)
+    }
+}
+
+fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Ok(match Value::deserialize(deserializer)? {
+        Value::String(text) => text,
+        other => other.to_string(),
+    })
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    const LONGEST: Duration = Duration::from_secs(24 * 3600);
+    let text = text_or_number(deserializer)?;
+    let parsed = humantime::parse_duration(&text).ok();
+    parsed.filter(|wait| !wait.is_zero() && *wait <= LONGEST).ok_or_else(|| {
+        Error::custom(format!(
+            "{text:?} is not a wait of up to a day: write it as in \"90s\" or \"5m\""
+        ))
+    })
+}
+
+fn cpus<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    let text = text_or_number(deserializer)?;
+    quantity::parse(&text).ok_or_else(|| {
+        Error::custom(format!("{text:?} is not a number of CPUs: write it as in 0.5 or \"500m\""))
+    })
+}
+
+fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    parse_size(&text_or_number(deserializer)?).map_err(Error::custom)
+}
+
+/// Kubernetes' types pass over a key that they do not know, which would hide a slip of the pen.
+fn strictly<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: DeserializeOwned + Serialize,
+{
+    let given = Value::deserialize(deserializer)?;
+    let parsed = T::deserialize(&given).map_err(Error::custom)?;
+    match dropped_key(&given, &serde_json::to_value(&parsed).map_err(Error::custom)?) {
+        Some(key) => {
+            Err(Error::custom(format!("unknown key `{key}`: spell it as in a pod's YAML")))
+        }
+        None => Ok(parsed),
+    }
+}
+
+fn dropped_key<'a>(given: &'a Value, kept: &Value) -> Option<&'a str> {
+    match given {
+        Value::Object(fields) => fields.iter().find_map(|(key, value)| match kept.get(key) {
+            Some(kept) => dropped_key(value, kept),
+            None => Some(key),
+        }),
+        Value::Array(items) => {
+            items.iter().enumerate().find_map(|(index, item)| dropped_key(item, &kept[index]))
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(text: &str) -> String {
+        toml::from_str::<Settings>(text).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn nothing_is_accepted_by_default() {
+        let settings: Settings = toml::from_str("").unwrap();
+        assert!(!settings.accepts(Gap::PidsLimit) && !settings.accepts(Gap::NetworkMode));
+    }
+
+    #[test]
+    fn amounts_and_users_are_taken_as_text_or_number() {
+        for text in [
+            "user = 1000\nrequests = { cpu = 0.5, memory = 1073741824 }",
+            "user = '1000'\nrequests = { cpu = '500m', memory = '1Gi' }",
+        ] {
+            let template: Template = toml::from_str(text).unwrap();
+            assert_eq!(template.user, Some(User { uid: 1000, gid: None }));
+            assert_eq!((template.requests.cpu, template.requests.memory), (0.5, 1 << 30));
+        }
+    }
+
+    #[test]
+    fn a_slip_is_refused_with_what_is_right() {
+        assert!(refusal("accept_unenforced = ['pids']").contains("`pids_limit` or `network_mode`"));
+        assert!(
+            refusal("template.tolerations = [{ efect = 'x' }]").contains("unknown key `efect`")
+        );
+        assert!(refusal("template.affinity.nodeAffinity.any = 1").contains("unknown key `any`"));
+        assert!(refusal("template.user = 'app'").contains("UID or UID:GID"));
+        assert!(refusal("schedule_timeout = 90").contains("\"90s\""));
+    }
+}

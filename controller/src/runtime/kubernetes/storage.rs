@@ -1,0 +1,69 @@
+//! A pod's volumes, and where the sandbox sees them.
+
+use std::{collections::BTreeMap, path::Path};
+
+use serde_json::{Value, json};
+
+use super::settings::User;
+use crate::{runtime::GUEST_DIR, spec::Spec};
+
+pub fn guest_mount() -> Value {
+    json!({"name": "guest", "mountPath": GUEST_DIR, "readOnly": true})
+}
+
+pub struct Storage<'a> {
+    pub volumes: Vec<Value>,
+    pub mounts: Vec<Value>,
+    /// The working directory, if it is a volume that starts as a copy of the image's.
+    pub seeded_dir: Option<&'a str>,
+}
+
+impl<'a> Storage<'a> {
+    pub fn of(spec: &'a Spec, user: Option<User>) -> Self {
+        let mut volumes = vec![json!({"name": "guest", "emptyDir": {}})];
+        let mut mounts = vec![guest_mount()];
+
+        // A claim that is mounted twice must still be one volume.
+        let mut claims = BTreeMap::new();
+        for volume in &spec.volumes {
+            let next = claims.len();
+            let (index, writable) = claims.entry(&volume.source).or_insert((next, false));
+            *writable |= volume.writable;
+            let name = format!("claim-{index}");
+            mounts.push(
+                json!({"name": name, "mountPath": volume.target, "readOnly": !volume.writable}),
+            );
+        }
+        for (claim, (index, writable)) in claims {
+            let source = json!({"claimName": claim, "readOnly": !writable});
+            volumes
+                .push(json!({"name": format!("claim-{index}"), "persistentVolumeClaim": source}));
+        }
+        let in_claim = |path: &str| {
+            spec.volumes.iter().any(|volume| Path::new(path).starts_with(&volume.target))
+        };
+
+        // The node makes a missing directory for root. Anyone else, the image's unknown user too,
+        // needs a volume; and since a volume's top belongs to root, a directory within it.
+        let writes_anywhere = user.is_some_and(|user| user.uid == 0) && !spec.read_only_root;
+        let seeded_dir = spec.working_dir.as_deref();
+        let seeded_dir =
+            seeded_dir.filter(|path| !writes_anywhere && *path != "/" && !in_claim(path));
+        if let Some(path) = seeded_dir {
+            volumes.push(json!({"name": "working-dir", "emptyDir": {}}));
+            mounts.push(json!({"name": "working-dir", "mountPath": path, "subPath": "dir"}));
+        }
+
+        let shm =
+            spec.shm_bytes.map(|bytes| json!({"medium": "Memory", "sizeLimit": bytes.to_string()}));
+        let scratch =
+            [("tmp", "/tmp", spec.read_only_root.then(|| json!({}))), ("shm", "/dev/shm", shm)];
+        for (name, path, source) in scratch {
+            if source.is_some() && seeded_dir != Some(path) && !in_claim(path) {
+                volumes.push(json!({"name": name, "emptyDir": source}));
+                mounts.push(json!({"name": name, "mountPath": path}));
+            }
+        }
+        Self { volumes, mounts, seeded_dir }
+    }
+}

@@ -1,0 +1,166 @@
+"""The Helm chart, with its shipped values."""
+
+import json
+import re
+import subprocess
+import tomllib
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import certificates
+import pytest
+import yaml
+from cryptography import x509
+
+from harness import eventually, kubernetes
+from harness.kubernetes import CHART, kubectl
+from harness.outcomes import output, refused
+from sandgate import Client, SandboxSpec, Stdout
+
+REPLICAS = "app.kubernetes.io/name=sandgate"
+
+
+@dataclass
+class Release:
+    namespace: str
+    directory: Path
+
+    def helm(self, verb, *options):
+        repository, tag = kubernetes.controller_image().split(":")
+        values = f"--set=image.repository={repository},image.tag={tag},tls.secretName=tls"
+        where = ("sandgate", CHART, "--namespace", self.namespace)
+        kubernetes.run("helm", verb, *where, values, "--wait", "--timeout=4m", *options)
+
+    def client(self, address):
+        config = self.directory / f"{address}.toml"
+        keys = {"endpoint": f"{address}:7464", "server_name": "sandgate"}
+        keys |= {"ca": "ca.crt", "cert": "alice.crt", "key": "alice.key"}
+        config.write_text("".join(f'{key} = "{value}"\n' for key, value in keys.items()))
+        return Client(config)
+
+    @property
+    def service(self):
+        return kubernetes.get(self.namespace, "service", "sandgate")["spec"]["clusterIP"]
+
+    @property
+    def replicas(self):
+        """The name of each, by its address."""
+        pods = kubernetes.pods(self.namespace, REPLICAS)
+        return {pod["status"].get("podIP"): pod["metadata"]["name"] for pod in pods}
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    release = Release(f"chart-{uuid.uuid4().hex[:8]}", tmp_path_factory.mktemp("chart"))
+    ca = certificates.sign("Operator's CA", ca=True)
+    server, alice = ca.sign("sandgate", names=[x509.DNSName("sandgate")]), ca.sign("alice")
+    secret = {"ca.crt": ca.cert, "tls.crt": server.cert, "tls.key": server.key}
+    for name, content in {**secret, "alice.crt": alice.cert, "alice.key": alice.key}.items():
+        (release.directory / name).write_bytes(content)
+    restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
+    kubernetes.make_namespace(release.namespace, restricted)
+    files = [f"--from-file={release.directory / name}" for name in secret]
+    kubectl("create", "secret", "generic", "-n", release.namespace, "tls", *files)
+    try:
+        release.helm("install")
+        yield release
+    finally:
+        both = (release.namespace, f"{release.namespace}-sandboxes")
+        kubectl("delete", "namespace", *both, "--wait=false", "--ignore-not-found")
+
+
+def render(*options):
+    command = ["helm", "template", "sandgate", CHART, "--set=image.repository=example", *options]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return done.stderr or {each["kind"]: each for each in yaml.safe_load_all(done.stdout)}
+
+
+def test_any_replica_serves_any_sandbox(release, images):
+    first, second = map(release.client, release.replicas)
+    with first, second:
+        sandbox = first.create(SandboxSpec(image=images.busybox, name="shared"))
+        same = second.get(sandbox.id)
+        sandbox.write_file("note", b"from the first")
+        assert same.read_file("note") == b"from the first"
+        with refused("NAME_IN_USE", sandbox_id=sandbox.id):
+            second.create(SandboxSpec(image=images.busybox, name="shared"))
+        same.destroy()
+        eventually(lambda: first.list() == [])
+        with refused("SANDBOX_NOT_FOUND"):
+            sandbox.refresh()
+
+
+def test_a_stream_arrives_whole_while_its_replica_is_deleted(release, images):
+    count = "echo run >> runs; i=0; until [ -e enough ]; do echo $((i += 1)); sleep 0.01; done"
+    service = release.service
+    with (
+        release.client(service) as client,
+        client.managed(SandboxSpec(image=images.busybox)) as box,
+    ):
+        process = box.spawn(f"{count}; echo $i > last")
+        events = iter(process)
+        received = [next(events)]
+
+        flows = ("conntrack", "-L", "-p", "tcp", "--state", "ESTABLISHED", "--dst", service)
+        (address,) = set(re.findall(r"dport=7464 src=(\S+)", kubernetes.run(*flows)))
+        kubectl("delete", "pod", "-n", release.namespace, release.replicas[address])
+        box.write_file("enough", b"")
+        *received, ended = (*received, *events)
+
+        assert ended.exit_code == 0
+        assert all(isinstance(event, Stdout) for event in received)
+        numbers = range(1, int(output(box, "cat last")) + 1)
+        assert b"".join(event.data for event in received) == b"".join(b"%d\n" % n for n in numbers)
+        assert output(box, "cat runs") == "run\n"
+
+
+def test_an_upgrade_keeps_the_installation_key(release):
+    before = kubernetes.get(release.namespace, "secret", "sandgate-key")["data"]
+    release.helm("upgrade")
+    assert kubernetes.get(release.namespace, "secret", "sandgate-key")["data"] == before
+
+
+def test_the_controller_has_no_right_beyond_the_pods_of_its_sandboxes(release):
+    def may(namespace, *action):
+        account = f"--as=system:serviceaccount:{release.namespace}:sandgate"
+        config = f"--kubeconfig={kubernetes.admin_kubeconfig()}"
+        command = ["kubectl", config, "auth", "can-i", "-q", account, "-n", namespace, *action]
+        return subprocess.run(command).returncode == 0
+
+    sandboxes, run_commands = (
+        f"{release.namespace}-sandboxes",
+        ("create", "pods", "--subresource=exec"),
+    )
+    assert may(sandboxes, *run_commands)
+    assert not may(release.namespace, *run_commands)
+    assert not may(sandboxes, "get", "secrets")
+    assert not may(sandboxes, "delete", "networkpolicies")
+
+
+def test_cert_manager_fills_the_secret_that_the_replicas_mount():
+    objects = render("--set=tls.certManager.issuerRef.name=ca", "--namespace=agents")
+    certificate = objects["Certificate"]["spec"]
+    volumes = objects["Deployment"]["spec"]["template"]["spec"]["volumes"]
+    assert certificate["secretName"] in [
+        each.get("secret", {}).get("secretName") for each in volumes
+    ]
+    assert "sandgate.agents.svc" in certificate["dnsNames"]
+
+
+def test_values_reach_the_configuration_with_their_types():
+    template = {"annotations": {"a/b": 'say "<é>"\n'}, "tolerations": [{"tolerationSeconds": 30}]}
+    objects = render(
+        "--set=tls.secretName=tls,config.sandboxes.retention=1h",
+        f"--set-json=sandboxes.template={json.dumps(template)}",
+    )
+    sandboxes = tomllib.loads(objects["ConfigMap"]["data"]["controller.toml"])["sandboxes"]
+    rendered = sandboxes["kubernetes"]["template"]
+    assert json.dumps({key: rendered[key] for key in template}) == json.dumps(template)
+    assert sandboxes["retention"] == "1h"
+
+
+def test_unsafe_or_missing_values_are_refused():
+    assert "exactly one of tls.secretName" in render()
+    assert "release's own" in render("--set=tls.secretName=t,sandboxes.namespace=a", "-n", "a")
+    assert "replicaCount" in render("--set=tls.secretName=t,replicaCount=3")

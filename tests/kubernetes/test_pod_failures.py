@@ -1,0 +1,121 @@
+"""Pods that never start, and pods that the cluster ends."""
+
+import http.server
+import json
+import threading
+
+import pytest
+
+from harness import eventually, kubernetes
+from harness.controller import StartError
+from harness.kubernetes import NAMESPACE
+from harness.outcomes import refused, stop_reason
+from sandgate import SandboxSpec
+
+
+@pytest.fixture
+def small(create, images):
+    return lambda **fields: create(image=images.busybox, user="0", **fields)
+
+
+@pytest.fixture
+def empty_registry():
+    class Nothing(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(404)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Nothing) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"localhost:{server.server_port}"
+        server.shutdown()
+
+
+def wait_until_gone(sandbox):
+    eventually(lambda: not kubernetes.get(NAMESPACE, "pod", sandbox.container_id), interval=0.5)
+
+
+def test_a_failed_pull_gives_the_reason_and_leaves_no_pod(client, create, empty_registry, unique):
+    image = f"{empty_registry}/absent:1"
+    with refused("IMAGE_NOT_FOUND", match="ErrImagePull|ImagePullBackOff", image=image):
+        create(image=image, name=unique)
+    assert client.find(unique) is None
+
+
+def test_a_guest_image_that_is_missing_is_not_blamed_on_the_caller(
+    client_with, images, empty_registry
+):
+    client = client_with(guest_image=f"{empty_registry}/sandgate:1")
+    with refused("START_FAILED", match="guest_image"):
+        client.create(SandboxSpec(image=images.busybox))
+
+
+def test_a_pod_that_no_node_takes_fails_with_the_reason(client_with, namespace, images):
+    client = client_with(schedule_timeout="5s", template={"node_selector": {"pool": "absent"}})
+    with refused("START_FAILED", match="no node took its pod.*node affinity/selector"):
+        client.create(SandboxSpec(image=images.busybox))
+    assert kubernetes.pods(namespace, "created-by=sandgate") == []
+
+
+def test_a_missing_claim_or_runtime_class_is_named(small):
+    with refused("START_FAILED", match='"absent" not found'):
+        small(volumes={"absent": {"bind": "/data"}})
+    with refused("START_FAILED", match='RuntimeClass "absent" not found'):
+        small(runtime="absent")
+
+
+def test_a_controller_without_rights_does_not_start(start_controller):
+    with pytest.raises(StartError, match="cannot list resource.*Role"):
+        start_controller('[sandboxes.kubernetes]\nnamespace = "default"')
+
+
+def test_a_stopped_pod_keeps_its_record_and_cannot_be_started(small):
+    sandbox = small()
+    sandbox.stop()
+    assert (sandbox.refresh().status, sandbox.state.stop_reason) == ("stopped", "requested")
+    assert kubernetes.get(NAMESPACE, "pod", sandbox.container_id)
+    with refused("UNSUPPORTED", match="lost its files"):
+        sandbox.start()
+
+
+def test_a_deletion_reaches_a_running_command_and_frees_the_name(client, small, unique):
+    sandbox = small(name=unique)
+    process = sandbox.spawn("sleep 1000")
+    kubernetes.kubectl("delete", "pod", "-n", NAMESPACE, sandbox.container_id)
+    with refused("SANDBOX_NOT_RUNNING", stop_reason="deleted"):
+        process.wait()
+    assert stop_reason(sandbox) == "deleted"
+
+    successor = small(name=unique)
+    sandbox.destroy()
+    with refused("SANDBOX_NOT_FOUND"):
+        sandbox.refresh()
+    assert client.find(unique).id == successor.id
+    assert successor.exec("true").exit_code == 0
+
+
+def test_an_eviction_is_the_reason_even_after_the_pod_is_gone(small):
+    sandbox = small()
+    name = sandbox.container_id
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    path = f"/api/v1/namespaces/{NAMESPACE}/pods/{name}/eviction"
+    kubernetes.kubectl("create", "--raw", path, "-f", "-", input=json.dumps(eviction))
+    wait_until_gone(sandbox)
+    with refused("SANDBOX_NOT_RUNNING", match="Eviction API", stop_reason="evicted"):
+        sandbox.exec("true")
+
+
+def test_the_kubelet_holds_the_disk_limit(small):
+    sandbox = small(disk_limit="64m")
+    assert sandbox.state.limits.disk_enforcement == "watched"
+    sandbox.spawn("head -c 100000000 /dev/zero > big", detach=True)
+    eventually(lambda: sandbox.refresh().status == "stopped", timeout=180, interval=0.5)
+    assert sandbox.state.stop_reason == "disk_limit"
+
+
+def test_a_pod_that_lost_its_policy_has_drifted(client, images, small, unique):
+    sandbox = small(name=unique)
+    spec = SandboxSpec(image=images.busybox, user="0", name=unique)
+    assert client.get_or_create(spec).id == sandbox.id
+    kubernetes.kubectl("label", "pod", "-n", NAMESPACE, sandbox.container_id, "sandgate.network-")
+    with refused("SPEC_MISMATCH", mismatch="drifted", fields="network_mode"):
+        client.get_or_create(spec)
