@@ -1,6 +1,8 @@
 use std::{
+    env,
     fs::{self, Permissions},
     os::unix::fs::{MetadataExt, PermissionsExt},
+    process::Command,
 };
 
 use bytes::Bytes;
@@ -79,6 +81,18 @@ fn a_write_replaces_the_content_at_once_and_keeps_what_the_file_is() {
     assert_eq!((files.read("script"), files.read("made")), ("new".into(), "x".into()));
     assert_eq!([files.mode("script"), files.mode("p/q/f"), files.mode("p")], [0o750, 0o644, 0o755]);
     assert_eq!(files.names(), ["dangling", "link", "made", "p", "script"]);
+}
+
+/// In another process, since all threads share one umask.
+#[test]
+fn modes_do_not_depend_on_the_umask() {
+    let output = Command::new("sh")
+        .args(["-c", r#"umask 077 && exec "$0" a_write_replaces_the_content"#])
+        .arg(env::current_exe().unwrap())
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("ok. 1 passed"), "{report}");
 }
 
 #[test]
