@@ -1,4 +1,7 @@
-"""Finds out why TLS failed. gRPC reports most refusals only as a closed socket."""
+"""Finds out why TLS failed. gRPC reports it in words that few can read.
+
+The controller explains a refused client certificate itself; this covers the client's own checks.
+"""
 
 import socket
 import ssl
@@ -26,19 +29,12 @@ def diagnose(config: Config) -> SandboxError | None:
 
     name = config.server_name or config.host
     try:
-        with (
-            socket.create_connection((config.host, config.port), _PROBE_SECONDS) as plain,
-            context.wrap_socket(plain, server_hostname=name) as secure,
-        ):
-            # In TLS 1.3 the verdict on a client's certificate comes after the handshake.
-            secure.recv(1)
+        with socket.create_connection((config.host, config.port), _PROBE_SECONDS) as plain:
+            context.wrap_socket(plain, server_hostname=name).close()
     except ssl.SSLCertVerificationError as error:
         return error_for("UNAUTHENTICATED", _distrust(config, name, error))
-    except ssl.SSLError as error:
-        if cause := _refusal(config, error.reason or ""):
-            return error_for("UNAUTHENTICATED", cause)
     except OSError:
-        pass
+        pass  # The fault lies elsewhere, and gRPC's own words name it.
     return None
 
 
@@ -55,17 +51,3 @@ def _distrust(config: Config, name: str, error: ssl.SSLCertVerificationError) ->
         f"{subject} is from another CA than {config.ca} ({error.verify_message}). "
         "Use the client.toml that this controller issued"
     )
-
-
-def _refusal(config: Config, reason: str) -> str | None:
-    subject = f"the controller at {config.endpoint} refused the client certificate {config.cert}"
-    if "CERTIFICATE_EXPIRED" in reason:
-        return f"{subject}: it has expired or is not valid yet. {_REISSUE}"
-    # A CA of the same name with another key shows as a bad signature.
-    if "UNKNOWN_CA" in reason or "DECRYPT_ERROR" in reason:
-        return f"{subject}: it is from another CA than the controller trusts. {_REISSUE}"
-    if "ALERT" in reason and "CERTIFICATE" in reason:
-        return f"{subject} ({reason}). {_REISSUE}"
-    if reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
-        return f"{config.endpoint} does not speak TLS. Check `endpoint` in {config.path}"
-    return None
