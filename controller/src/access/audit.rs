@@ -1,0 +1,142 @@
+//! The one line that each call leaves, however it ends.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use sandgate_proto::{Failure, v1::ErrorReason};
+use tokio::time::Instant;
+use tonic::{Code, Status};
+
+use super::{limits::MAX_AUDITED_NAME_BYTES, rpc::Rpc, token::Token, trace::TraceParent};
+use crate::model::Identity;
+
+/// What metrics need to know of a call.
+pub struct FinishedCall {
+    /// `unknown` if there is no such RPC, so that a caller cannot invent label values.
+    pub method: &'static str,
+    /// `OK`, `CANCELLED`, `FAILED` or an error's reason.
+    pub outcome: &'static str,
+    pub denied: bool,
+    pub duration: Duration,
+}
+
+pub type Observer = Arc<dyn Fn(&FinishedCall) + Send + Sync>;
+
+/// What a call works on, noted as its handler learns it.
+#[derive(Default)]
+pub struct Targets {
+    sandbox: OnceLock<String>,
+    object: OnceLock<String>,
+}
+
+impl Targets {
+    pub fn note_sandbox(&self, id: &str) {
+        self.sandbox.get_or_init(|| bounded(id));
+    }
+
+    /// An image, snapshot, container, name or new token's id.
+    pub fn note_object(&self, name: &str) {
+        self.object.get_or_init(|| bounded(name));
+    }
+}
+
+fn bounded(name: &str) -> String {
+    name[..name.floor_char_boundary(MAX_AUDITED_NAME_BYTES)].to_owned()
+}
+
+/// Written when dropped, so that no way out of a call can skip it.
+pub struct AuditLine {
+    pub request_id: String,
+    pub rpc: Option<&'static Rpc>,
+    pub trace: Option<TraceParent>,
+    pub address: Option<SocketAddr>,
+    pub identity: Option<Identity>,
+    pub targets: Arc<Targets>,
+    token: Option<(String, Identity)>,
+    /// None if the caller left first.
+    outcome: Option<(Code, Option<ErrorReason>)>,
+    began: Instant,
+    observer: Observer,
+}
+
+impl AuditLine {
+    pub fn begin(rpc: Option<&'static Rpc>, observer: Observer) -> Self {
+        Self {
+            request_id: random_id(),
+            rpc,
+            trace: None,
+            address: None,
+            identity: None,
+            targets: Arc::default(),
+            token: None,
+            outcome: None,
+            began: Instant::now(),
+            observer,
+        }
+    }
+
+    pub fn method(&self) -> &'static str {
+        self.rpc.map_or("unknown", |rpc| &rpc.name)
+    }
+
+    pub fn note_token(&mut self, token: &Token) {
+        self.token = Some((token.id.clone(), token.issuer.clone()));
+    }
+
+    pub fn note_outcome(&mut self, status: &Status) {
+        let failure = (status.code() != Code::Ok).then(|| Failure::from_status(status)).flatten();
+        self.outcome = Some((status.code(), failure.map(|failure| failure.reason)));
+    }
+}
+
+impl Drop for AuditLine {
+    fn drop(&mut self) {
+        let (code, reason) = self.outcome.unwrap_or((Code::Cancelled, None));
+        // The reason alone: an error's message may quote a command or a file.
+        let outcome = match (reason, code) {
+            (Some(reason), _) => reason.name(),
+            (None, Code::Ok) => "OK",
+            (None, Code::Cancelled) => "CANCELLED",
+            (None, _) => "FAILED",
+        };
+        let call = FinishedCall {
+            method: self.method(),
+            outcome,
+            denied: reason.is_some_and(is_denial),
+            duration: self.began.elapsed(),
+        };
+        tracing::info!(
+            target: "audit",
+            parent: None,
+            request_id = self.request_id,
+            identity = self.identity.as_ref().map(Identity::as_str),
+            address = self.address.map(tracing::field::display),
+            token_id = self.token.as_ref().map(|(id, _)| id),
+            token_issuer = self.token.as_ref().map(|(_, issuer)| issuer.as_str()),
+            verb = call.method,
+            sandbox = self.targets.sandbox.get(),
+            object = self.targets.object.get(),
+            allowed = !call.denied,
+            outcome,
+            duration_us = call.duration.as_micros() as u64,
+            trace_id = self.trace.as_ref().map(|trace| &trace.trace_id),
+            "call"
+        );
+        (self.observer)(&call);
+    }
+}
+
+fn is_denial(reason: ErrorReason) -> bool {
+    use ErrorReason::*;
+    matches!(
+        reason,
+        Unauthenticated | InvalidToken | CapabilityMissing | PolicyDenied | QuotaExceeded
+    )
+}
+
+pub fn random_id() -> String {
+    hex::encode(rand::random::<[u8; 12]>())
+}

@@ -1,0 +1,25 @@
+//! Who may do what. Every call passes the [`Gate`], and reaches a sandbox only through a [`Permit`].
+
+mod audit;
+mod bodies;
+mod call;
+mod caller;
+#[cfg(test)]
+mod docs_tests;
+mod fairness;
+mod gate;
+mod limits;
+mod permit;
+mod policy;
+mod rpc;
+mod serve;
+mod token;
+mod trace;
+
+pub use audit::{FinishedCall, Observer};
+pub use bodies::unreadable;
+pub use caller::Peer;
+pub use gate::Gate;
+pub use limits::CallLimits;
+pub use permit::{Permit, verb};
+pub use policy::{ADMINISTRATOR, CurrentPolicy, Policy};

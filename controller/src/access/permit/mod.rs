@@ -1,0 +1,104 @@
+//! Proof that a call may use a verb. The lifecycle is reached only through its methods.
+
+mod sandboxes;
+mod snapshots;
+mod tokens;
+
+use std::{marker::PhantomData, sync::Arc};
+
+use sandgate_proto::{
+    Failure,
+    v1::{Capability, ErrorReason},
+};
+
+use super::{call::Call, caller::beyond_token};
+use crate::{
+    lifecycle::{Guest, Lifecycle},
+    model::{Identity, SandboxId, Scope},
+};
+
+pub trait Verb {
+    const CAPABILITY: Capability;
+}
+
+/// A verb that the guest carries out.
+pub trait InGuest: Verb {}
+
+/// One type for each capability.
+pub mod verb {
+    use super::{Capability, InGuest, Verb};
+
+    macro_rules! verbs {
+        ($($name:ident),*) => {$(
+            pub enum $name {}
+            impl Verb for $name {
+                const CAPABILITY: Capability = Capability::$name;
+            }
+        )*};
+    }
+
+    verbs!(Create, Inspect, Control, Destroy, Adopt, Snapshot, Delegate, Authenticated);
+    verbs!(Exec, FilesRead, FilesWrite, Forward);
+
+    impl InGuest for Exec {}
+    impl InGuest for FilesRead {}
+    impl InGuest for FilesWrite {}
+    impl InGuest for Forward {}
+}
+
+pub struct Permit<V> {
+    call: Arc<Call>,
+    verb: PhantomData<fn(V)>,
+}
+
+impl<V: Verb> Permit<V> {
+    /// Fails unless the gate let this request in for this very verb.
+    pub fn claim<T>(request: tonic::Request<T>) -> Result<(Self, T), Failure> {
+        let (_, mut extensions, message) = request.into_parts();
+        match extensions.remove::<Arc<Call>>() {
+            Some(call) if call.rpc.capability == V::CAPABILITY => {
+                Ok((Self { call, verb: PhantomData }, message))
+            }
+            _ => Err(Failure::new(
+                ErrorReason::Internal,
+                "a handler asked for a permit that its RPC does not declare. Report this bug.",
+            )),
+        }
+    }
+
+    fn lifecycle(&self) -> &Arc<Lifecycle> {
+        &self.call.gate.lifecycle
+    }
+
+    fn principal(&self) -> &Identity {
+        self.call.caller.principal()
+    }
+
+    fn scope(&self) -> Scope {
+        match self.call.grant.administrator {
+            true => Scope::All,
+            false => Scope::Owner(self.principal().clone()),
+        }
+    }
+
+    /// Every id that a caller sends passes here, where a token is held to its sandbox.
+    fn sandbox(&self, id: &str) -> Result<SandboxId, Failure> {
+        self.call.targets.note_sandbox(id);
+        let id = SandboxId::parse(id)?;
+        match &self.call.caller.token {
+            Some(token) if token.sandbox != id => Err(self.other_sandbox(&token.sandbox)),
+            _ => Ok(id),
+        }
+    }
+
+    fn other_sandbox(&self, allowed: &SandboxId) -> Failure {
+        let problem = format!("the token is for sandbox {allowed} alone");
+        beyond_token(V::CAPABILITY, &problem, "Use that one, or get a token for the other")
+    }
+}
+
+impl<V: InGuest> Permit<V> {
+    pub async fn guest(&self, id: &str) -> Result<Guest, Failure> {
+        self.lifecycle().guest(&self.scope(), &self.sandbox(id)?).await
+    }
+}

@@ -1,0 +1,104 @@
+//! Gives tokens, and tells a caller what it holds.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use sandgate_proto::{
+    Failure,
+    v1::{self, Capability, ErrorReason},
+};
+
+use super::{Permit, verb};
+use crate::access::{
+    audit::random_id, caller::not_in_token, limits::MAX_TOKEN_TTL, rpc::acts_on_one_sandbox,
+    token::Token,
+};
+
+impl Permit<verb::Delegate> {
+    pub async fn delegate(
+        &self,
+        request: v1::DelegateRequest,
+    ) -> Result<v1::DelegateResponse, Failure> {
+        let sandbox = self.sandbox(&request.sandbox_id)?;
+        let capabilities = capabilities(&request.capabilities)?;
+        let ttl = ttl(request.ttl)?;
+        let parent = self.call.caller.token.as_ref();
+        for &capability in &capabilities {
+            if parent.is_some_and(|parent| !parent.capabilities.contains(&capability)) {
+                return Err(not_in_token(capability));
+            }
+            self.call.grant.require(self.principal(), capability, "This token")?;
+        }
+        self.lifecycle().get(&self.scope(), &sandbox).await?;
+
+        // Rounded up, so that a token lasts at least as long as was asked.
+        let end = (SystemTime::now() + ttl).duration_since(UNIX_EPOCH).unwrap_or_default();
+        let expiry = (end.as_secs() + 1).min(parent.map_or(u64::MAX, |parent| parent.expiry));
+        let issuer = self.principal().clone();
+        let token = Token { id: random_id(), issuer, sandbox, capabilities, expiry };
+        self.call.targets.note_object(&token.id);
+        Ok(v1::DelegateResponse {
+            token: self.call.gate.token_key.sign(&token)?,
+            expires_at: Some(token.expires_at().into()),
+        })
+    }
+}
+
+fn capabilities(numbers: &[i32]) -> Result<BTreeSet<Capability>, Failure> {
+    let refusal = |problem: String| {
+        let usable = Capability::GRANTABLE.into_iter().filter(|each| acts_on_one_sandbox(*each));
+        let usable: Vec<_> = usable.map(Capability::name).collect();
+        Failure::invalid("capabilities", format!("{problem}: choose from {}", usable.join(", ")))
+    };
+    if numbers.is_empty() {
+        return Err(refusal("is empty".to_owned()));
+    }
+    let usable = |&number: &i32| match Capability::try_from(number) {
+        Ok(capability) if acts_on_one_sandbox(capability) => Ok(capability),
+        Ok(other) => Err(refusal(format!("`{}` does not act on one sandbox", other.name()))),
+        Err(_) => Err(refusal(format!("{number} is not a capability"))),
+    };
+    numbers.iter().map(usable).collect()
+}
+
+fn ttl(asked: Option<prost_types::Duration>) -> Result<Duration, Failure> {
+    let ttl = asked.and_then(|ttl| Duration::try_from(ttl).ok());
+    ttl.filter(|ttl| !ttl.is_zero() && *ttl <= MAX_TOKEN_TTL).ok_or_else(|| {
+        let most = MAX_TOKEN_TTL.as_secs();
+        Failure::invalid("ttl", format!("is required: give more than 0 and at most {most} seconds"))
+    })
+}
+
+impl Permit<verb::Authenticated> {
+    pub async fn describe_caller(&self) -> Result<v1::WhoAmIResponse, Failure> {
+        let (caller, grant) = (&self.call.caller, &self.call.grant);
+        let token = match &caller.token {
+            Some(token) => Some(self.describe_token(token).await?),
+            None => None,
+        };
+        Ok(v1::WhoAmIResponse {
+            identity: caller.identity.to_string(),
+            administrator: grant.administrator && token.is_none(),
+            capabilities: caller.capabilities(grant).into_iter().map(Into::into).collect(),
+            certificate_expires_at: Some(caller.certificate_expires_at.into()),
+            controller_version: env!("CARGO_PKG_VERSION").to_owned(),
+            token,
+        })
+    }
+
+    async fn describe_token(&self, token: &Token) -> Result<v1::TokenScope, Failure> {
+        self.call.targets.note_sandbox(token.sandbox.as_str());
+        let sandbox = match self.lifecycle().get(&self.scope(), &token.sandbox).await {
+            Err(failure) if failure.reason == ErrorReason::SandboxNotFound => None,
+            found => Some(found?),
+        };
+        Ok(v1::TokenScope {
+            issuer: token.issuer.to_string(),
+            sandbox_id: token.sandbox.to_string(),
+            expires_at: Some(token.expires_at().into()),
+            sandbox,
+        })
+    }
+}

@@ -1,0 +1,167 @@
+//! Reads a policy file.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::Range,
+    sync::Arc,
+};
+
+use ipnet::IpNet;
+use sandgate_proto::v1::Capability;
+use serde::{Deserialize, de::DeserializeOwned};
+use toml::Spanned;
+
+use super::{
+    ADMINISTRATOR, Grant, Policy, administrator_identity,
+    host_paths::HostPathRule,
+    images::ImagePattern,
+    values::{self, Ceiling, Given},
+};
+use crate::{
+    access::limits::MAX_POLICY_BYTES,
+    model::{HostPattern, Identity},
+};
+
+const VERSION: i64 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PolicyError {
+    #[error("line {line}: {problem}")]
+    At { line: usize, problem: String },
+    #[error("it is larger than {MAX_POLICY_BYTES} bytes: move what identities share to [default]")]
+    TooLarge,
+    /// As a file is for a moment while it is saved, which must not cut every caller off.
+    #[error("it is empty: to grant nothing, write `version = {VERSION}`")]
+    Empty,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: Option<Spanned<i64>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: Option<i64>,
+    default: Option<Table>,
+    identities: Option<BTreeMap<Spanned<String>, Table>>,
+}
+
+/// Declares the keys that an administrator has no use for, each with its type and reader.
+macro_rules! table {
+    ($($key:ident: $type:ty $(= $reader:literal)?,)*) => {
+        #[derive(Default, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        struct Table {
+            administrator: Given<Spanned<bool>>,
+            #[serde(deserialize_with = "values::ranges")]
+            private_addresses: Given<Vec<IpNet>>,
+            $($(#[serde(deserialize_with = $reader)])? $key: $type,)*
+        }
+
+        impl Table {
+            fn over(self, mut grant: Grant) -> Grant {
+                grant.private_addresses = self.private_addresses.unwrap_or(grant.private_addresses);
+                $(grant.$key = self.$key.unwrap_or(grant.$key);)*
+                grant
+            }
+
+            fn first_restriction(&self) -> Option<&'static str> {
+                None$(.or(self.$key.as_ref().map(|_| stringify!($key))))*
+            }
+        }
+    };
+}
+
+table! {
+    capabilities: Given<BTreeSet<Capability>> = "values::capabilities",
+    max_sandboxes: Ceiling<u32> = "values::count",
+    max_snapshots: Ceiling<u32> = "values::count",
+    max_memory: Ceiling<u64> = "values::memory",
+    max_cpus: Ceiling<f64> = "values::cpus",
+    max_pids: Ceiling<u32> = "values::pids",
+    max_lifetime: Ceiling<u32> = "values::seconds",
+    max_idle_timeout: Ceiling<u32> = "values::seconds",
+    max_disk: Ceiling<u64> = "values::disk",
+    max_shm: Ceiling<u64> = "values::shm",
+    images: Given<Vec<ImagePattern>>,
+    networks: Given<Vec<String>> = "values::names",
+    allow_hosts: Given<Vec<HostPattern>> = "values::hosts",
+    cap_add: Given<BTreeSet<String>> = "values::linux_capabilities",
+    allow_engine_capabilities: Given<bool>,
+    allow_new_privileges: Given<bool>,
+    host_paths: Given<Vec<HostPathRule>>,
+    writable_host_paths: Given<Vec<HostPathRule>>,
+    volumes: Given<Vec<String>> = "values::name_patterns",
+    writable_volumes: Given<Vec<String>> = "values::name_patterns",
+    runtimes: Given<Vec<String>> = "values::names",
+    required_runtime: Given<String> = "values::optional_name",
+}
+
+impl Policy {
+    pub fn parse(text: &str) -> Result<Self, PolicyError> {
+        let File { default, identities, .. } = read_file(text)?;
+        let default = default.unwrap_or_default();
+        if let Some(flag) = &default.administrator {
+            let problem = "`administrator` cannot be a default: set it under [identities.NAME]";
+            return Err(at(text, flag.span(), problem));
+        }
+        // Shared ceilings alone must not let everyone in.
+        let admits_unlisted = default.capabilities.is_some();
+        let base = default.over(Grant::default());
+
+        let administrator = Arc::new(base.clone().into_administrator());
+        let mut listed = HashMap::from([(administrator_identity(), administrator)]);
+        for (name, table) in identities.unwrap_or_default() {
+            let refuse = |problem: &str| at(text, name.span(), problem);
+            let identity = Identity::parse(name.get_ref()).map_err(|bad| refuse(&bad.message))?;
+            let flag = table.administrator.as_ref().map(|flag| *flag.get_ref());
+            let grant = match (flag.unwrap_or(identity.as_str() == ADMINISTRATOR), table) {
+                (false, table) => table.over(base.clone()),
+                (true, table) => match table.first_restriction() {
+                    None => table.over(base.clone()).into_administrator(),
+                    Some(key) => {
+                        return Err(refuse(&format!(
+                            "`{key}` would have no effect, since {identity} is an administrator: \
+                             remove it, or set `administrator = false`"
+                        )));
+                    }
+                },
+            };
+            listed.insert(identity, Arc::new(grant));
+        }
+
+        let mut unlisted = base;
+        if !admits_unlisted {
+            unlisted.capabilities.clear();
+        }
+        Ok(Self { listed, unlisted: Arc::new(unlisted) })
+    }
+}
+
+fn read_file(text: &str) -> Result<File, PolicyError> {
+    if text.len() > MAX_POLICY_BYTES {
+        return Err(PolicyError::TooLarge);
+    }
+    // The version comes first, since a newer file's keys would be unknown here.
+    if let Some(version) = read::<Versioned>(text)?.version
+        && *version.get_ref() != VERSION
+    {
+        let problem = format!("this release reads only `version = {VERSION}`: upgrade Sandgate");
+        return Err(at(text, version.span(), &problem));
+    }
+    match read(text)? {
+        File { version: None, default: None, identities: None } => Err(PolicyError::Empty),
+        file => Ok(file),
+    }
+}
+
+fn read<T: DeserializeOwned>(text: &str) -> Result<T, PolicyError> {
+    toml::from_str(text).map_err(|error| at(text, error.span().unwrap_or(0..0), error.message()))
+}
+
+fn at(text: &str, span: Range<usize>, problem: &str) -> PolicyError {
+    let line = 1 + text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
+    PolicyError::At { line, problem: problem.trim_end().to_owned() }
+}

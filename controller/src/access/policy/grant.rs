@@ -1,0 +1,111 @@
+//! One identity's capabilities and ceilings.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use sandgate_proto::{
+    Failure,
+    v1::{Capability, ErrorReason},
+};
+
+use super::{
+    host_paths::HostPathRule,
+    images::ImagePattern,
+    refusal::{list_line, refusal},
+};
+use crate::model::{HostPattern, Identity};
+
+/// The fields have the names of the policy's keys. A ceiling of None is no ceiling.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    /// Sees every sandbox, and is held to no ceiling but `private_addresses`.
+    pub administrator: bool,
+    pub capabilities: BTreeSet<Capability>,
+    pub max_sandboxes: Option<u32>,
+    pub max_snapshots: Option<u32>,
+    pub max_memory: Option<u64>,
+    pub max_cpus: Option<f64>,
+    pub max_pids: Option<u32>,
+    pub max_lifetime: Option<u32>,
+    pub max_idle_timeout: Option<u32>,
+    pub max_disk: Option<u64>,
+    pub max_shm: Option<u64>,
+    pub images: Vec<ImagePattern>,
+    pub networks: Vec<String>,
+    pub allow_hosts: Vec<HostPattern>,
+    pub private_addresses: Vec<IpNet>,
+    pub cap_add: BTreeSet<String>,
+    pub allow_engine_capabilities: bool,
+    pub allow_new_privileges: bool,
+    pub host_paths: Vec<HostPathRule>,
+    pub writable_host_paths: Vec<HostPathRule>,
+    pub volumes: Vec<String>,
+    pub writable_volumes: Vec<String>,
+    pub runtimes: Vec<String>,
+    /// Empty for none.
+    pub required_runtime: String,
+}
+
+/// Hardened sandboxes of one's own, and nothing of the host's.
+impl Default for Grant {
+    fn default() -> Self {
+        let mut capabilities = BTreeSet::from(Capability::GRANTABLE);
+        capabilities.remove(&Capability::Adopt);
+        Self {
+            administrator: false,
+            capabilities,
+            max_sandboxes: Some(64),
+            max_snapshots: Some(16),
+            max_memory: Some(8 << 30),
+            max_cpus: Some(8.0),
+            max_pids: Some(4096),
+            max_lifetime: Some(24 * 3600),
+            max_idle_timeout: None,
+            max_disk: None,
+            max_shm: Some(2 << 30),
+            images: vec![ImagePattern::any()],
+            networks: Vec::new(),
+            allow_hosts: Vec::new(),
+            private_addresses: Vec::new(),
+            cap_add: BTreeSet::new(),
+            allow_engine_capabilities: false,
+            allow_new_privileges: false,
+            host_paths: Vec::new(),
+            writable_host_paths: Vec::new(),
+            volumes: Vec::new(),
+            writable_volumes: Vec::new(),
+            runtimes: Vec::new(),
+            required_runtime: String::new(),
+        }
+    }
+}
+
+impl Grant {
+    pub(super) fn into_administrator(self) -> Self {
+        Self {
+            administrator: true,
+            capabilities: Capability::GRANTABLE.into(),
+            max_sandboxes: None,
+            max_snapshots: None,
+            ..self
+        }
+    }
+
+    /// `action` is what needs the capability, such as an RPC's name.
+    pub fn require(
+        &self,
+        identity: &Identity,
+        capability: Capability,
+        action: &str,
+    ) -> Result<(), Failure> {
+        if self.capabilities.contains(&capability) {
+            return Ok(());
+        }
+        let name = capability.name();
+        let problem = format!("{action} needs the capability `{name}`, which {identity} lacks");
+        let names = self.capabilities.iter().map(|held| held.name());
+        let line = list_line("capabilities", names, [&name]);
+        Err(refusal(ErrorReason::CapabilityMissing, identity, &problem, &line)
+            .with("capability", name))
+    }
+}

@@ -1,0 +1,75 @@
+//! What each identity is granted.
+
+mod ceilings;
+mod file;
+mod grant;
+mod host_paths;
+mod images;
+mod refusal;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::{collections::HashMap, sync::Arc};
+
+use arc_swap::{ArcSwap, Guard};
+use ipnet::IpNet;
+
+pub use self::{grant::Grant, refusal::over_quota};
+use crate::model::Identity;
+
+/// The identity that is an administrator unless the policy says otherwise.
+pub const ADMINISTRATOR: &str = "admin";
+
+#[derive(Debug)]
+pub struct Policy {
+    listed: HashMap<Identity, Arc<Grant>>,
+    unlisted: Arc<Grant>,
+}
+
+impl Policy {
+    pub(super) fn grant(&self, identity: &Identity) -> &Arc<Grant> {
+        self.listed.get(identity).unwrap_or(&self.unlisted)
+    }
+}
+
+/// With no policy file, every identity works in hardened sandboxes of its own.
+impl Default for Policy {
+    fn default() -> Self {
+        let administrator = Arc::new(Grant::default().into_administrator());
+        Self {
+            listed: HashMap::from([(administrator_identity(), administrator)]),
+            unlisted: Arc::default(),
+        }
+    }
+}
+
+fn administrator_identity() -> Identity {
+    Identity::parse(ADMINISTRATOR).expect("it is a valid name")
+}
+
+/// The policy in force, for those who must see each reload.
+#[derive(Clone)]
+pub struct CurrentPolicy(Arc<ArcSwap<Policy>>);
+
+type PrivateRanges = Arc<dyn Fn(&Identity) -> Vec<IpNet> + Send + Sync>;
+
+impl CurrentPolicy {
+    pub fn new(policy: Policy) -> Self {
+        Self(Arc::new(ArcSwap::from_pointee(policy)))
+    }
+
+    /// The private addresses that an owner's sandboxes may reach through their proxy.
+    pub fn private_ranges(&self) -> PrivateRanges {
+        let current = self.clone();
+        Arc::new(move |owner| current.load().grant(owner).private_addresses.clone())
+    }
+
+    pub(super) fn load(&self) -> Guard<Arc<Policy>> {
+        self.0.load()
+    }
+
+    pub(super) fn replace(&self, policy: Policy) {
+        self.0.store(Arc::new(policy));
+    }
+}

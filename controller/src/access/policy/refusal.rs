@@ -1,0 +1,61 @@
+//! Refusals that end with the policy line that would allow the call.
+
+use std::fmt::Display;
+
+use sandgate_proto::{Failure, v1::ErrorReason};
+
+use crate::model::Identity;
+
+/// Something in a spec that a grant does not allow.
+#[derive(Debug)]
+pub struct Excess {
+    pub field: &'static str,
+    /// Follows "may not".
+    pub action: String,
+    pub line: String,
+}
+
+impl Excess {
+    pub fn by(self, identity: &Identity) -> Failure {
+        let problem = format!("{}: {identity} may not {}", self.field, self.action);
+        refusal(ErrorReason::PolicyDenied, identity, &problem, &self.line).with("field", self.field)
+    }
+}
+
+pub fn refusal(reason: ErrorReason, identity: &Identity, problem: &str, line: &str) -> Failure {
+    let name = identity.as_str();
+    let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    let table = format!("[identities.{}]", if is_bare { name.to_owned() } else { quoted(name) });
+    let message =
+        format!("{problem}. To allow it, the controller's policy needs under {table}: {line}");
+    Failure::new(reason, message).with("policy_table", table).with("policy_line", line)
+}
+
+/// Adds the line to a `QUOTA_EXCEEDED`, and leaves other failures as they are.
+pub fn over_quota(failure: Failure, identity: &Identity, key: &str, most: Option<u32>) -> Failure {
+    let Some(most) = most.filter(|_| failure.reason == ErrorReason::QuotaExceeded) else {
+        return failure;
+    };
+    // More than the most, if the policy was narrowed since.
+    let held = failure.metadata.get("count").and_then(|count| count.parse().ok()).unwrap_or(most);
+    let line = format!("{key} = {}", held.saturating_add(1));
+    let mut refusal = refusal(failure.reason, identity, &failure.message, &line);
+    refusal.metadata.extend(failure.metadata);
+    refusal
+}
+
+/// The whole list, so that the line can replace the old one.
+pub fn list_line(
+    key: &str,
+    held: impl IntoIterator<Item: Display>,
+    added: impl IntoIterator<Item: Display>,
+) -> String {
+    let held = held.into_iter().map(quoted);
+    let items: Vec<_> = held.chain(added.into_iter().map(quoted)).collect();
+    format!("{key} = [{}]", items.join(", "))
+}
+
+/// A TOML string on one line. JSON's escapes are TOML's, but that JSON leaves DEL as it is.
+pub fn quoted(text: impl Display) -> String {
+    serde_json::Value::from(text.to_string()).to_string().replace('\x7f', "\\u007f")
+}

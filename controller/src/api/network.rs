@@ -1,0 +1,26 @@
+use sandgate_proto::v1::{ForwardPortRequest, ForwardPortResponse, network_server::Network};
+use tonic::{Request, Response, Streaming};
+
+use super::{
+    Handlers, Replies, Reply,
+    limits::PROMPT,
+    relay::{Connection, Relay, first_of},
+};
+use crate::access::{Permit, verb};
+
+#[tonic::async_trait]
+impl Network for Handlers {
+    type ForwardPortStream = Replies<ForwardPortResponse>;
+
+    async fn forward_port(
+        &self,
+        request: Request<Streaming<ForwardPortRequest>>,
+    ) -> Reply<Self::ForwardPortStream> {
+        let (permit, mut rest) = Permit::<verb::Forward>::claim(request)?;
+        let first = first_of(&mut rest).await?;
+        let mut relay = Relay::to(permit.guest(&first.sandbox_id).await?);
+        let requests = relay.upstream(first, rest);
+        let data = relay.call(Some(PROMPT), relay.network().forward_port(requests)).await?;
+        Ok(Response::new(relay.stream(data, Connection::default())))
+    }
+}

@@ -1,0 +1,169 @@
+//! What each stream from a guest must look like, so that no client need check it.
+
+use std::time::Duration;
+
+use sandgate_proto::v1::{
+    EntryHeader, ExecRequest, ForwardPortResponse, GetFilesRequest, GetFilesResponse, ProcessEvent,
+    process_event::Event,
+};
+use tokio::time::Instant;
+
+use crate::api::limits::{CAPTURE_PREVIEW_BYTES, FILE_WORK, PROMPT};
+
+/// What the guest did wrong, to follow "the sandbox's guest".
+pub type Violation = &'static str;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Progress {
+    #[default]
+    Unfinished,
+    MayEnd,
+    /// The stream must end now.
+    Over,
+}
+
+pub trait Rules: Send + 'static {
+    type Message: Send + 'static;
+
+    /// How long to wait for the next message.
+    fn patience(&self) -> Option<Duration>;
+    fn check(&mut self, message: &Self::Message) -> Result<(), Violation>;
+    fn progress(&self) -> Progress;
+}
+
+/// `started`, output within the cap, and one `exit`.
+#[derive(Default)]
+pub struct Events {
+    timeout: Option<Duration>,
+    output_left: Option<u64>,
+    started: Option<Instant>,
+    progress: Progress,
+}
+
+impl Events {
+    pub fn of(request: &ExecRequest) -> Self {
+        let timeout = request.timeout.and_then(|timeout| Duration::try_from(timeout).ok());
+        let inline = request.capture.as_ref().map(|capture| capture.max_inline_bytes);
+        Self {
+            timeout: timeout.filter(|timeout| !timeout.is_zero()),
+            output_left: (inline.map(|bytes| bytes.max(CAPTURE_PREVIEW_BYTES)))
+                .or(request.max_output_bytes),
+            ..Self::default()
+        }
+    }
+}
+
+impl Rules for Events {
+    type Message = ProcessEvent;
+
+    fn patience(&self) -> Option<Duration> {
+        let Some(started) = self.started else { return Some(PROMPT) };
+        Some(self.timeout?.saturating_sub(started.elapsed()).saturating_add(PROMPT))
+    }
+
+    fn check(&mut self, message: &ProcessEvent) -> Result<(), Violation> {
+        match (&message.event, self.started) {
+            (Some(Event::Started(_)), None) => self.started = Some(Instant::now()),
+            (Some(Event::Stdout(output) | Event::Stderr(output)), Some(_)) => {
+                if let Some(left) = &mut self.output_left {
+                    let after = left.checked_sub(output.data.len() as u64);
+                    *left = after.ok_or("sent more output than the call allows")?;
+                }
+            }
+            (Some(Event::Gap(_)), Some(_)) => {}
+            (Some(Event::Exit(_)), Some(_)) => self.progress = Progress::Over,
+            _ => return Err("sent a command's events out of order"),
+        }
+        Ok(())
+    }
+
+    fn progress(&self) -> Progress {
+        self.progress
+    }
+}
+
+/// Whole entries, for each path in turn, with names that stay below it.
+pub struct Entries {
+    paths: usize,
+    recursive: bool,
+    /// For how many paths an entry has begun.
+    answered: usize,
+    within_entry: bool,
+}
+
+impl Entries {
+    pub fn of(request: &GetFilesRequest) -> Self {
+        let (paths, recursive) = (request.paths.len(), request.recursive);
+        Self { paths, recursive, answered: 0, within_entry: false }
+    }
+
+    fn begin(&mut self, header: &EntryHeader) -> Result<(), Violation> {
+        let position = header.index as usize + 1;
+        let same_tree = self.recursive && position == self.answered;
+        if !same_tree && (position != self.answered + 1 || position > self.paths) {
+            return Err("sent a file that was not asked for");
+        }
+        let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.contains(&0);
+        let below = &header.relative_path;
+        if !(below.is_empty() || self.recursive && below.split(|byte| *byte == b'/').all(is_name)) {
+            return Err("sent a name that leaves the directory that was asked for");
+        }
+        self.answered = position;
+        Ok(())
+    }
+}
+
+impl Rules for Entries {
+    type Message = GetFilesResponse;
+
+    fn patience(&self) -> Option<Duration> {
+        Some(FILE_WORK)
+    }
+
+    fn check(&mut self, message: &GetFilesResponse) -> Result<(), Violation> {
+        for part in &message.parts {
+            match (&part.header, self.within_entry) {
+                (Some(header), false) => self.begin(header)?,
+                (None, true) => {}
+                _ => return Err("sent a file's parts out of order"),
+            }
+            self.within_entry = !part.last;
+        }
+        Ok(())
+    }
+
+    fn progress(&self) -> Progress {
+        let whole = self.answered == self.paths && !self.within_entry;
+        if whole { Progress::MayEnd } else { Progress::Unfinished }
+    }
+}
+
+/// Data up to `eof`, so that a broken connection does not pass for a closed one.
+#[derive(Default)]
+pub struct Connection {
+    open: bool,
+    progress: Progress,
+}
+
+impl Rules for Connection {
+    type Message = ForwardPortResponse;
+
+    fn patience(&self) -> Option<Duration> {
+        (!self.open).then_some(PROMPT)
+    }
+
+    fn check(&mut self, message: &ForwardPortResponse) -> Result<(), Violation> {
+        if self.progress != Progress::Unfinished {
+            return Err("sent data on a connection that it had closed");
+        }
+        self.open = true;
+        if message.eof {
+            self.progress = Progress::MayEnd;
+        }
+        Ok(())
+    }
+
+    fn progress(&self) -> Progress {
+        self.progress
+    }
+}
