@@ -1,1 +1,38 @@
-pub fn main() -> std::process::ExitCode { std::process::ExitCode::FAILURE }
+//! The Sandgate controller.
+//!
+//! Imports point one way: `cli`, `server`, `api`, `access`, `lifecycle`, `link`, `runtime`,
+//! `spec`, `model`.
+#![forbid(unsafe_code)]
+
+mod access;
+mod api;
+mod cli;
+mod config;
+mod disk;
+mod egress;
+mod lifecycle;
+mod link;
+mod model;
+mod pki;
+mod runtime;
+mod server;
+mod spec;
+mod state_dir;
+mod telemetry;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The program `sandgate-controller`.
+pub fn main() -> ExitCode {
+    // For the libraries that ask the process for one.
+    let _ = pki::crypto_provider().install_default();
+    match cli::Cli::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

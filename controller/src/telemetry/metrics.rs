@@ -106,9 +106,9 @@ impl Metrics {
 
 impl Snapshot {
     fn registry(&self) -> Registry {
-        let sandboxes = Family::<Labels<1>, Gauge>::default();
+        let sandboxes = Family::<[(&str, String); 1], Gauge>::default();
         for (status, count) in &self.census.sandboxes {
-            sandboxes.get_or_create(&[("status", *status)]).set(*count as i64);
+            sandboxes.get_or_create(&[("status", status.clone())]).set(*count as i64);
         }
         let [size, ready] = [(); 2].map(|()| Family::<[(&str, String); 1], Gauge>::default());
         for pool in &self.census.pools {
