@@ -104,9 +104,8 @@ impl ErrorReason {
             NameInUse => Code::AlreadyExists,
             SandboxNotRunning | SpecMismatch | NotEnforced | StartFailed | SpawnFailed
             | StdinClosed | NoTerminal | PortUnreachable | IsDirectory | NotADirectory
-            | NotAFile | NotText | FileTooLarge | FileIo | TextNotFound | TextAmbiguous => {
-                Code::FailedPrecondition
-            }
+            | NotAFile | NotText | FileTooLarge | FileIo | TextNotFound | TextAmbiguous
+            | SnapshotInUse => Code::FailedPrecondition,
             OffsetOutOfRange => Code::OutOfRange,
             Unsupported => Code::Unimplemented,
             EngineUnavailable | GuestUnreachable | ShuttingDown => Code::Unavailable,

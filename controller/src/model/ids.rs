@@ -46,7 +46,8 @@ text_type! {
 impl Identity {
     pub fn parse(text: &str) -> Result<Self, Failure> {
         if text.is_empty() || text.len() > MAX_IDENTITY_BYTES || text.contains(char::is_control) {
-            let rule = format!("must have 1 to {MAX_IDENTITY_BYTES} bytes and no control character");
+            let rule =
+                format!("must have 1 to {MAX_IDENTITY_BYTES} bytes and no control character");
             return Err(Failure::invalid("identity", rule));
         }
         Ok(Self(text.into()))

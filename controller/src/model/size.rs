@@ -18,7 +18,10 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     });
     let bytes = number * (1u64 << (10 * power.ok_or_else(refusal)?)) as f64;
     if bytes > MAX_BYTES {
-        return Err(format!("{text:?} is too large: the most is {}", format_size(MAX_BYTES as u64)));
+        return Err(format!(
+            "{text:?} is too large: the most is {}",
+            format_size(MAX_BYTES as u64)
+        ));
     }
     Ok(bytes as u64)
 }
@@ -38,7 +41,8 @@ mod tests {
 
     #[test]
     fn every_usual_spelling_gives_the_same_size() {
-        for text in ["2g", "2G", "2gb", "2GB", "2Gi", "2GiB", " 2 g ", "2048m", "2.0g", "2147483648"]
+        for text in
+            ["2g", "2G", "2gb", "2GB", "2Gi", "2GiB", " 2 g ", "2048m", "2.0g", "2147483648"]
         {
             assert_eq!(parse_size(text), Ok(2 << 30), "{text}");
         }

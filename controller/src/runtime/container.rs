@@ -135,7 +135,11 @@ impl Container {
                 },
                 ..record.asked.clone()
             }),
-            fingerprint: if record.adopted { String::new() } else { record.canonical.fingerprint() },
+            fingerprint: if record.adopted {
+                String::new()
+            } else {
+                record.canonical.fingerprint()
+            },
             image_id: self.image_id.clone(),
             working_dir: record.working_dir.clone(),
             limits: Some(record.limits.to_proto(&record.asked)),

@@ -2,6 +2,7 @@
 
 mod container;
 pub mod docker;
+pub mod kubernetes;
 mod record;
 
 use std::{collections::BTreeMap, pin::Pin};
@@ -96,8 +97,11 @@ pub trait Runtime: Send + Sync {
     async fn changes(&self) -> Result<Updates<SandboxId>, Failure>;
 
     /// Opens a stream to the guest, which accepts bridges on the abstract `socket_name`.
-    async fn connect(&self, container: &Container, socket_name: &str)
-    -> Result<Connection, Failure>;
+    async fn connect(
+        &self,
+        container: &Container,
+        socket_name: &str,
+    ) -> Result<Connection, Failure>;
 
     async fn check(&self) -> Vec<v1::HostCheck>;
 
@@ -125,9 +129,19 @@ pub trait Runtime: Send + Sync {
         false
     }
 
+    /// Whether the platform itself stops a sandbox that has passed its disk limit.
+    fn watches_disk(&self) -> bool {
+        false
+    }
+
     /// Gives a sandbox another title, or false if that is taken.
     async fn rename(&self, _container: &Container, _title: &Title) -> Result<bool, Failure> {
         Err(unsupported("warm pools"))
+    }
+
+    /// Whether the controller must watch a disk limit that has no quota, or the platform does.
+    fn needs_disk_watch(&self) -> bool {
+        false
     }
 
     /// How much a sandbox has written outside its volumes.

@@ -30,6 +30,9 @@ pub struct Record {
     pub limits: InForce,
     /// Empty until it is known, if the image decides.
     pub working_dir: String,
+    /// Whom it runs as, by the spec or else by the image.
+    #[serde(default)]
+    pub user: String,
     /// A keyed digest of the create's idempotency key.
     #[serde(default)]
     pub key_digest: Option<String>,
@@ -43,6 +46,9 @@ pub struct Record {
     /// Where the volumes that live and die with the sandbox are mounted.
     #[serde(default)]
     pub own_volumes: Vec<String>,
+    /// The host paths that a policy checked, which must stay free of links.
+    #[serde(default)]
+    pub checked_paths: Vec<String>,
     /// The directory of the engine's host in which the guest dials the controller.
     #[serde(default)]
     pub dial_dir: Option<String>,
@@ -57,11 +63,13 @@ impl Record {
             canonical: Canonical::default(),
             limits: InForce::default(),
             working_dir: String::new(),
+            user: String::new(),
             key_digest: None,
             pooled: false,
             adopted: false,
             unenforced: Vec::new(),
             own_volumes: Vec::new(),
+            checked_paths: Vec::new(),
             dial_dir: None,
         }
     }
@@ -88,7 +96,8 @@ fn write_spec<S: Serializer>(spec: &SandboxSpec, serializer: S) -> Result<S::Ok,
 }
 
 fn read_spec<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SandboxSpec, D::Error> {
-    let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(Error::custom)?;
+    let bytes =
+        BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(Error::custom)?;
     SandboxSpec::decode(bytes.as_slice()).map_err(Error::custom)
 }
 

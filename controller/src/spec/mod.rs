@@ -3,7 +3,7 @@
 mod fingerprint;
 mod image;
 mod in_force;
-mod limits;
+pub mod limits;
 mod parse;
 #[cfg(test)]
 mod tests;
@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use fingerprint::Canonical;
 pub use image::{ImageName, SNAPSHOT_SCHEME, check_image};
 pub use in_force::{Bounds, InForce};
+pub use parse::capabilities as parse_capabilities;
 use sandgate_proto::v1;
 
 use crate::model::{HostPattern, Name};

@@ -189,7 +189,7 @@ fn working_dir(asked: &v1::SandboxSpec) -> Checked<Option<String>> {
     }
 }
 
-fn capabilities(names: &[String]) -> Checked<BTreeSet<String>> {
+pub fn capabilities(names: &[String]) -> Checked<BTreeSet<String>> {
     at_most(names.len(), MAX_ITEMS)?;
     let known = |name: &String| {
         let upper = name.to_ascii_uppercase();
@@ -274,6 +274,7 @@ fn shell(words: &[String]) -> Checked<Vec<String>> {
 
 fn hosts(patterns: &[String]) -> Checked<Vec<HostPattern>> {
     at_most(patterns.len(), MAX_ALLOWED_HOSTS)?;
-    let parsed: Checked<BTreeSet<_>> = patterns.iter().map(|text| HostPattern::parse(text)).collect();
+    let parsed: Checked<BTreeSet<_>> =
+        patterns.iter().map(|text| HostPattern::parse(text)).collect();
     Ok(parsed?.into_iter().collect())
 }

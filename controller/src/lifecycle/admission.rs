@@ -1,0 +1,83 @@
+//! Who may create now: an owner's quota, and the controller's queue.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use sandgate_proto::{Failure, v1::ErrorReason};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::{Lifecycle, Settings, locks::Locks};
+use crate::{model::Identity, runtime::Title};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Admission {
+    working: Semaphore,
+    working_or_waiting: Semaphore,
+    /// Counted against a quota before the engine lists them.
+    reserved: Arc<Mutex<HashSet<Title>>>,
+    counting: Locks<Identity>,
+}
+
+/// A place under an owner's quota.
+pub struct Reservation {
+    title: Title,
+    reserved: Arc<Mutex<HashSet<Title>>>,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.reserved.lock().unwrap().remove(&self.title);
+    }
+}
+
+impl Admission {
+    pub fn new(settings: &Settings) -> Self {
+        let working = settings.max_concurrent_creates.get() as usize;
+        Self {
+            working: Semaphore::new(working),
+            working_or_waiting: Semaphore::new(working + settings.max_queued_creates as usize),
+            reserved: Arc::default(),
+            counting: Locks::default(),
+        }
+    }
+
+    /// Waits in the queue, or is refused at once if that is full.
+    pub async fn turn(&self) -> Result<[SemaphorePermit<'_>; 2], Failure> {
+        let place = self.working_or_waiting.try_acquire().map_err(|_| {
+            let message = "too many creates are waiting: try again, or raise max_queued_creates";
+            Failure::new(ErrorReason::Overloaded, message).retry_after(RETRY_AFTER)
+        })?;
+        Ok([place, self.working.acquire().await.expect("it is never closed")])
+    }
+}
+
+impl Lifecycle {
+    pub(super) async fn reserve(
+        &self,
+        owner: &Identity,
+        title: &Title,
+        most: u32,
+    ) -> Result<Reservation, Failure> {
+        let Admission { reserved, counting, .. } = &self.admission;
+        let _counting = counting.lock(owner).await;
+        // Read before the listing: a create that ends in between is then in one of the two.
+        let mut titles = reserved.lock().unwrap().clone();
+        titles.extend(self.runtime.list().await?.into_iter().map(|container| container.title));
+        titles.retain(|other| other.owner() == Some(owner) && other != title);
+        if titles.len() >= most as usize {
+            let message = format!(
+                "{owner} has {} sandboxes, stopped ones included, and may have {most}: destroy one",
+                titles.len()
+            );
+            return Err(
+                Failure::new(ErrorReason::QuotaExceeded, message).with("count", titles.len())
+            );
+        }
+        reserved.lock().unwrap().insert(title.clone());
+        Ok(Reservation { title: title.clone(), reserved: reserved.clone() })
+    }
+}

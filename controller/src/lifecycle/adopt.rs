@@ -1,0 +1,173 @@
+//! Adopted containers. Their labels cannot be added to, so the state directory records them.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use sandgate_proto::{
+    Failure,
+    guest::ReleaseRequest,
+    v1::{self, ErrorReason, SandboxStatus},
+};
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::{Lifecycle, known::Known};
+use crate::{
+    link::ANSWER_TIMEOUT,
+    model::{Identity, Name, SandboxId},
+    runtime::{Container, ForeignContainer, Record, Title},
+};
+
+const VERSION: u32 = 1;
+const MAX_REFERENCE_BYTES: usize = 512;
+/// How long a released guest gets to end its commands.
+const RELEASE_WAIT: Duration = Duration::from_secs(5);
+
+/// `adopted/ID.json`
+#[derive(Serialize, Deserialize)]
+struct Adoption {
+    version: u32,
+    owner: String,
+    name: String,
+    container_id: String,
+    adopted_at_seconds: u64,
+}
+
+impl Adoption {
+    fn outline(self, id: &SandboxId) -> Option<Container> {
+        let title =
+            Title::owned(&Identity::parse(&self.owner).ok()?, Name::parse(&self.name).ok()?);
+        let mut record = Record::new(id.clone());
+        record.adopted = true;
+        let since =
+            SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(self.adopted_at_seconds))?;
+        Some(Container::outline(self.container_id, title, record, SandboxStatus::Running, since))
+    }
+}
+
+pub struct Adoptions(PathBuf);
+
+impl Adoptions {
+    pub fn new(state_dir: &Path) -> Self {
+        Self(state_dir.join("adopted"))
+    }
+
+    fn path(&self, id: &SandboxId) -> PathBuf {
+        self.0.join(format!("{id}.json"))
+    }
+
+    pub fn get(&self, id: &SandboxId) -> Option<Container> {
+        let adoption: Adoption = serde_json::from_slice(&fs::read(self.path(id)).ok()?).ok()?;
+        (adoption.version == VERSION).then_some(adoption)?.outline(id)
+    }
+
+    pub fn all(&self) -> Vec<Container> {
+        let read = |entry: fs::DirEntry| {
+            self.get(&SandboxId::parse(entry.file_name().to_str()?.strip_suffix(".json")?).ok()?)
+        };
+        fs::read_dir(&self.0).into_iter().flatten().flatten().filter_map(read).collect()
+    }
+
+    fn add(&self, id: &SandboxId, adoption: &Adoption) -> io::Result<()> {
+        fs::create_dir_all(&self.0)?;
+        let file = tempfile::NamedTempFile::new_in(&self.0)?;
+        serde_json::to_writer(&file, adoption)?;
+        Ok(file.persist(self.path(id)).map(drop)?)
+    }
+
+    fn remove(&self, id: &SandboxId) -> Result<(), Failure> {
+        match fs::remove_file(self.path(id)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(unwritable(error)),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn unwritable(error: io::Error) -> Failure {
+    let message =
+        format!("the controller cannot write its state directory: {error}. Check its disk");
+    Failure::new(ErrorReason::Internal, message)
+}
+
+impl Lifecycle {
+    pub async fn adopt(
+        self: &Arc<Self>,
+        owner: &Identity,
+        reference: &str,
+    ) -> Result<v1::Sandbox, Failure> {
+        let foreign = self.running_foreign(reference).await?;
+        let parts = [owner.as_str().as_bytes(), foreign.container_id.as_bytes()];
+        let id = SandboxId::from_digest(&self.installation.derive("adoption", &parts));
+        let is_new = self.adoptions.get(&id).is_none();
+        if is_new {
+            let adoption = Adoption {
+                version: VERSION,
+                owner: owner.to_string(),
+                name: Name::parse(&foreign.name)
+                    .map_or_else(|_| id.to_string(), |name| name.to_string()),
+                container_id: foreign.container_id,
+                adopted_at_seconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            };
+            self.adoptions.add(&id, &adoption).map_err(unwritable)?;
+        }
+        let known = self.known.remember(self.adoptions.get(&id).ok_or_else(|| id.not_found())?);
+        let this = self.clone();
+        self.to_the_end(async move {
+            let linked = this.link(&known).await;
+            if linked.is_err() && is_new {
+                this.known.forget(&id);
+                this.adoptions.remove(&id)?;
+            }
+            linked?;
+            this.describe(&known).await
+        })
+        .await
+    }
+
+    async fn running_foreign(&self, reference: &str) -> Result<ForeignContainer, Failure> {
+        let reference = reference.trim_start_matches('/');
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+        if !reference.starts_with(|first: char| first.is_ascii_alphanumeric())
+            || reference.len() > MAX_REFERENCE_BYTES
+            || !reference.bytes().all(is_plain)
+        {
+            let problem = format!("{reference:?} is no container's id or name: see `docker ps`");
+            return Err(Failure::invalid("container", problem));
+        }
+        let state = match self.runtime.inspect_foreign(reference).await? {
+            Some(foreign) if foreign.status == SandboxStatus::Running => return Ok(foreign),
+            Some(foreign) => format!("is {}: start it first", foreign.status.name()),
+            None => "does not exist: see `docker ps`".to_owned(),
+        };
+        Err(Failure::new(ErrorReason::ContainerNotFound, format!("container {reference} {state}")))
+    }
+
+    pub(super) async fn refresh_adopted(
+        &self,
+        last: &Container,
+    ) -> Result<Option<Container>, Failure> {
+        let id = &last.record.id;
+        let Some(adopted) = self.adoptions.get(id) else { return Ok(None) };
+        match self.runtime.inspect_foreign(&adopted.container_id).await? {
+            Some(ForeignContainer { status, image_id, .. }) => {
+                Ok(Some(Container { status, image_id, ..adopted }))
+            }
+            None => self.adoptions.remove(id).map(|()| None),
+        }
+    }
+
+    /// Ends the guest, if it can be reached, and leaves the container as it is.
+    pub(super) async fn release(self: &Arc<Self>, known: &Arc<Known>) -> Result<(), Failure> {
+        if let Ok(link) = self.link(known).await {
+            known.facts().doomed = true;
+            drop(timeout(ANSWER_TIMEOUT, link.client().release(ReleaseRequest {})).await);
+            drop(timeout(RELEASE_WAIT, link.closed()).await);
+        }
+        self.known.forget(&known.id);
+        self.adoptions.remove(&known.id)
+    }
+}

@@ -1,0 +1,140 @@
+//! The `[sandboxes]` table of the controller's config, and the runtime that it names.
+
+use std::{
+    env,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use sandgate_proto::Failure;
+use serde::{Deserialize, Deserializer, de::Error};
+
+use super::pool::PoolSettings;
+use crate::{
+    egress,
+    model::Installation,
+    runtime::{Runtime, docker, kubernetes},
+};
+
+static EMBEDDED_GUEST: &[u8] = include_bytes!(env!("GUEST_PATH"));
+const GUEST_VARIABLE: &str = "SANDGATE_GUEST_BINARY";
+const MAX_INSTALLATION_ID_BYTES: usize = 63;
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub runtime: RuntimeKind,
+    /// How long an unnamed sandbox is kept after it has stopped.
+    #[serde(deserialize_with = "duration")]
+    pub retention: Duration,
+    #[serde(deserialize_with = "interval")]
+    pub sweep_interval: Duration,
+    pub shared_socket: bool,
+    pub guest_binary: Option<PathBuf>,
+    #[serde(deserialize_with = "installation_id")]
+    pub installation_id: Option<String>,
+    pub max_concurrent_creates: NonZeroU32,
+    pub max_queued_creates: u32,
+    pub pools: Vec<PoolSettings>,
+    pub egress: egress::Settings,
+    pub kubernetes: kubernetes::Settings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuntimeKind {
+    /// Podman too.
+    Docker,
+    Kubernetes,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            runtime: RuntimeKind::Docker,
+            retention: Duration::from_secs(24 * 3600),
+            sweep_interval: Duration::from_secs(60),
+            shared_socket: true,
+            guest_binary: None,
+            installation_id: None,
+            max_concurrent_creates: const { NonZeroU32::new(16).unwrap() },
+            max_queued_creates: 1024,
+            pools: Vec::new(),
+            egress: egress::Settings::default(),
+            kubernetes: kubernetes::Settings::default(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn installation(&self, installation: Installation) -> Installation {
+        match &self.installation_id {
+            Some(id) => installation.with_id(id),
+            None => installation,
+        }
+    }
+
+    pub(super) async fn connect(
+        &self,
+        installation: &Installation,
+        state_dir: &Path,
+    ) -> Result<Box<dyn Runtime>, Failure> {
+        let installation = installation.clone();
+        match self.runtime {
+            RuntimeKind::Docker => {
+                let (guest_binary, shared_socket) = (self.guest()?, self.shared_socket);
+                let options =
+                    docker::Options { installation, state_dir, guest_binary, shared_socket };
+                Ok(Box::new(docker::Docker::connect(options).await?))
+            }
+            RuntimeKind::Kubernetes if !self.pools.is_empty() => {
+                Err(Failure::invalid("sandboxes.pools", "need Docker or Podman: remove them"))
+            }
+            RuntimeKind::Kubernetes => {
+                let settings = self.kubernetes.clone();
+                Ok(Box::new(kubernetes::Kubernetes::connect(settings, installation).await?))
+            }
+        }
+    }
+
+    fn guest(&self) -> Result<Bytes, Failure> {
+        match self.guest_binary.clone().or_else(|| env::var_os(GUEST_VARIABLE).map(Into::into)) {
+            Some(path) => std::fs::read(&path).map(Bytes::from).map_err(|error| {
+                Failure::invalid("guest_binary", format!("cannot read {}: {error}", path.display()))
+            }),
+            None => Ok(Bytes::from_static(EMBEDDED_GUEST)),
+        }
+    }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    humantime::parse_duration(text.trim()).map_err(|error| {
+        Error::custom(format!("{error}: write a duration such as \"90s\" or \"24h\""))
+    })
+}
+
+fn interval<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let interval = duration(deserializer)?;
+    if interval < Duration::from_millis(100) {
+        return Err(Error::custom("that would keep the engine busy: give at least \"100ms\""));
+    }
+    Ok(interval)
+}
+
+/// It becomes part of the names of containers, images and pods.
+fn installation_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let id = String::deserialize(deserializer)?;
+    let is_word = |word: &str| {
+        !word.is_empty()
+            && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+    };
+    if id.len() > MAX_INSTALLATION_ID_BYTES || !id.split('-').all(is_word) {
+        return Err(Error::custom(
+            "use up to 63 lower-case letters and digits, with single dashes between",
+        ));
+    }
+    Ok(Some(id))
+}

@@ -1,0 +1,114 @@
+//! Removes this installation's leftovers, and takes up the sandboxes that need a controller.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use sandgate_proto::{Failure, v1::SandboxStatus};
+use tokio::time::{Instant, sleep};
+
+use super::{Lifecycle, inspect::unless_gone};
+use crate::runtime::Container;
+
+/// A sandbox that never started is taken for a dead controller's after the retention, within these.
+const ABANDONED_AFTER_AT_LEAST: Duration = Duration::from_secs(5);
+const ABANDONED_AFTER_AT_MOST: Duration = Duration::from_secs(15 * 60);
+
+impl Lifecycle {
+    pub(super) async fn keep_sweeping(self: Arc<Self>, interval: Duration, retention: Duration) {
+        loop {
+            if let Err(error) = self.sweep(retention).await {
+                tracing::warn!(%error, "sweep failed");
+            }
+            sleep(interval).await;
+        }
+    }
+
+    async fn sweep(self: &Arc<Self>, retention: Duration) -> Result<(), Failure> {
+        let listed_at = Instant::now();
+        let mut outlines = self.runtime.list().await?;
+        outlines.extend(self.adoptions.all());
+        for outline in &outlines {
+            if outline.title.owner().is_some() || self.known.get(&outline.record.id).is_some() {
+                self.tend(&self.known.note(outline.clone(), listed_at));
+            }
+        }
+        self.known.forget_unseen_since(listed_at);
+        for outline in outlines {
+            if let Err(error) = self.sweep_one(&outline, retention).await {
+                tracing::warn!(sandbox = %outline.record.id, %error, "sandbox not swept");
+            }
+        }
+        self.pools.sweep();
+        self.runtime.sweep().await
+    }
+
+    async fn sweep_one(&self, outline: &Container, retention: Duration) -> Result<(), Failure> {
+        if outline.record.adopted {
+            // This drops the adoption of a container that is gone.
+            let known = self.known.get(&outline.record.id);
+            return match known {
+                Some(known) => unless_gone(self.refresh(&known).await).map(drop),
+                None => Ok(()),
+            };
+        }
+        let is_leftover = |container: &Container| {
+            self.pools.is_orphan(container)
+                || has_outstayed(container, retention, SystemTime::now())
+        };
+        // The outline only raises the suspicion: a start or a claim may have come since.
+        if is_leftover(outline)
+            && let Some(_title_lock) = self.titles.try_lock(&outline.title)
+            && let Some(container) = self.runtime.refresh(outline).await?.filter(is_leftover)
+        {
+            self.runtime.remove(&container).await?;
+            self.known.forget(&container.record.id);
+            tracing::info!(sandbox = %container.record.id, "swept");
+        }
+        Ok(())
+    }
+}
+
+fn has_outstayed(container: &Container, retention: Duration, now: SystemTime) -> bool {
+    let age = |since| now.duration_since(since).unwrap_or_default();
+    if container.is_new() {
+        return age(container.created_at)
+            > retention.clamp(ABANDONED_AFTER_AT_LEAST, ABANDONED_AFTER_AT_MOST);
+    }
+    let stopped_for = age(container.stopped_at.unwrap_or(container.created_at));
+    container.status == SandboxStatus::Stopped
+        && (container.title.owner().is_none()
+            || (container.title.name.is_generated() && stopped_for >= retention))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::{Identity, Name, SandboxId},
+        runtime::{Record, Title},
+    };
+
+    #[test]
+    fn only_unnamed_stopped_sandboxes_and_abandoned_creates_outstay() {
+        const HOUR: Duration = Duration::from_secs(3600);
+        let now = SystemTime::UNIX_EPOCH + 100 * HOUR;
+        let (named, unnamed) = (Name::parse("box").unwrap(), Name::generate(&[1; 32]));
+        for (name, status, hours_stopped, expected) in [
+            (&unnamed, SandboxStatus::Stopped, 25, true),
+            (&unnamed, SandboxStatus::Stopped, 23, false),
+            (&unnamed, SandboxStatus::Running, 25, false),
+            (&named, SandboxStatus::Stopped, 25, false),
+            (&named, SandboxStatus::Created, 0, true),
+        ] {
+            let title = Title::owned(&Identity::parse("me").unwrap(), name.clone());
+            let record = Record::new(SandboxId::random());
+            let container = Container {
+                stopped_at: Some(now - hours_stopped * HOUR),
+                ..Container::outline(String::new(), title, record, status, SystemTime::UNIX_EPOCH)
+            };
+            assert_eq!(has_outstayed(&container, 24 * HOUR, now), expected, "{name} {status:?}");
+        }
+    }
+}

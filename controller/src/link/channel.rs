@@ -1,0 +1,59 @@
+//! The service on which tonic's clients call a guest, with no queue or task between.
+
+use std::task::{Context, Poll};
+
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, Request, Response, Uri, uri::Scheme};
+use http_body_util::BodyExt;
+use hyper::client::conn::http2::SendRequest;
+use tonic::{Status, body::Body};
+
+#[derive(Clone)]
+pub struct Channel(SendRequest<Body>);
+
+impl Channel {
+    pub(super) fn new(sender: SendRequest<Body>) -> Self {
+        Self(sender)
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+}
+
+impl tower::Service<Request<Body>> for Channel {
+    type Response = Response<Body>;
+    type Error = hyper::Error;
+    type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        let mut parts = std::mem::take(request.uri_mut()).into_parts();
+        parts.scheme = Some(Scheme::HTTP);
+        parts.authority = Some(http::uri::Authority::from_static("guest"));
+        *request.uri_mut() = Uri::from_parts(parts).expect("tonic gives every call a path");
+        let response = self.0.send_request(request);
+        Box::pin(async move {
+            let mut response = response.await?;
+            drop_bad_details(response.headers_mut());
+            Ok(response.map(|body| {
+                Body::new(body.map_frame(|mut frame| {
+                    frame.trailers_mut().map(drop_bad_details);
+                    frame
+                }))
+            }))
+        })
+    }
+}
+
+/// tonic panics on details that are not base64.
+fn drop_bad_details(headers: &mut HeaderMap) {
+    let details = headers.get(Status::GRPC_STATUS_DETAILS);
+    if details.is_some_and(|details| BASE64_STANDARD_NO_PAD.decode(details).is_err()) {
+        headers.remove(Status::GRPC_STATUS_DETAILS);
+    }
+}

@@ -1,0 +1,126 @@
+//! HTTP/2 to one guest, over whatever byte stream its runtime gave. A link is disposable: when
+//! it breaks, the next call opens another.
+
+mod channel;
+mod closable;
+mod vet;
+
+use std::time::Duration;
+
+pub use channel::Channel;
+use closable::Closable;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use sandgate_proto::{
+    Failure,
+    guest::{
+        GREETING, HelloRequest, HelloResponse, PROTOCOL_VERSION, SECRET_BYTES,
+        guest_client::GuestClient,
+    },
+    limits::{CHUNK_BYTES, CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES},
+    v1::ErrorReason,
+};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_util::sync::CancellationToken;
+pub use vet::{Verdict, vet};
+
+use crate::runtime::Connection;
+
+/// Often enough for a proxy that drops what is idle for 30 s.
+const PING_INTERVAL: Duration = Duration::from_secs(15);
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
+/// For the calls that a guest answers at once.
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_WORKING_DIR_BYTES: usize = 4096;
+
+#[derive(Clone)]
+pub struct Link {
+    channel: Channel,
+    closed: CancellationToken,
+}
+
+impl Link {
+    pub async fn open(
+        connection: Connection,
+        secret: &[u8; SECRET_BYTES],
+    ) -> Result<Self, Failure> {
+        let Connection { mut reader, mut writer, dialled } = connection;
+        if !dialled {
+            writer.write_all(secret).await.map_err(unreachable)?;
+            writer.flush().await.map_err(unreachable)?;
+        }
+        let mut greeting = [0; GREETING.len()];
+        reader.read_exact(&mut greeting).await.map_err(unreachable)?;
+        if greeting != *GREETING {
+            // An engine that cannot start the bridge says why on its stdout.
+            let mut rest = [0; 256];
+            let length = reader.read(&mut rest).await.unwrap_or_default();
+            let said = [&greeting, &rest[..length]].concat();
+            return Err(unreachable(format!("{:?}", String::from_utf8_lossy(&said).trim())));
+        }
+        let closed = CancellationToken::new();
+        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(2 * CHUNK_BYTES as u32)
+            .keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .keep_alive_while_idle(true)
+            .handshake(TokioIo::new(tokio::io::join(Closable::new(reader, closed.clone()), writer)))
+            .await
+            .map_err(unreachable)?;
+        let on_end = closed.clone().drop_guard();
+        tokio::spawn(async move {
+            if let Err(error) = connection.await {
+                tracing::debug!(%error, "link ended");
+            }
+            drop(on_end);
+        });
+        Ok(Self { channel: Channel::new(sender), closed })
+    }
+
+    pub async fn hello(&self, arm: bool) -> Result<HelloResponse, Failure> {
+        let mut client = self.client();
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, client.hello(HelloRequest { arm }));
+        let answer = answer.await.map_err(unreachable)?;
+        let hello =
+            answer.map_err(|status| unreachable(format!("{:?}", status.code())))?.into_inner();
+        if hello.protocol_version > PROTOCOL_VERSION
+            || hello.working_dir.len() > MAX_WORKING_DIR_BYTES
+        {
+            let message = "this controller does not understand the sandbox's guest: upgrade it";
+            return Err(Failure::new(ErrorReason::GuestProtocol, message));
+        }
+        Ok(hello)
+    }
+
+    pub fn client(&self) -> GuestClient<Channel> {
+        GuestClient::new(self.channel())
+    }
+
+    pub fn channel(&self) -> Channel {
+        self.channel.clone()
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.closed.is_cancelled() && !self.channel.is_closed()
+    }
+
+    /// Fails every call on it.
+    pub fn close(&self) {
+        self.closed.cancel();
+    }
+
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+}
+
+pub fn unreachable(cause: impl std::fmt::Display) -> Failure {
+    let message = format!(
+        "the sandbox runs, but its guest cannot be reached: {cause}. Try again; if that fails \
+         too, its processes or memory may be used up: stop and start it, or destroy it"
+    );
+    Failure::new(ErrorReason::GuestUnreachable, message)
+}

@@ -1,0 +1,111 @@
+//! Files in a container that has no guest yet, through the engine's archive calls.
+
+use std::io::Read;
+
+use bollard::{
+    body_full,
+    query_parameters::{
+        ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions,
+    },
+};
+use futures_util::TryStreamExt;
+use sandgate_proto::Failure;
+use tar::{Builder, EntryType, Header};
+
+use super::{
+    Docker,
+    errors::{EngineResult, is_unreachable, status_of},
+};
+
+/// The image decides how large its files are.
+const MAX_READ_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Owner {
+    pub uid: u64,
+    pub gid: u64,
+}
+
+/// A tar of entries with mode 0755.
+pub struct Archive(Builder<Vec<u8>>);
+
+impl Archive {
+    pub fn new() -> Self {
+        Self(Builder::new(Vec::new()))
+    }
+
+    pub fn file(self, name: &str, owner: Owner, content: &[u8]) -> Self {
+        self.add(name, header(EntryType::Regular, owner, content.len()), content)
+    }
+
+    pub fn directory(self, name: &str, owner: Owner) -> Self {
+        self.add(name, header(EntryType::Directory, owner, 0), &[])
+    }
+
+    /// The directory that the archive is unpacked into. Docker skips an entry named `.`.
+    pub fn destination(mut self, owner: Owner) -> Self {
+        let mut header = header(EntryType::Directory, owner, 0);
+        header.as_old_mut().name[0] = b'/';
+        header.set_cksum();
+        self.0.append(&header, std::io::empty()).expect("memory can be written");
+        self
+    }
+
+    fn add(mut self, name: &str, mut header: Header, content: &[u8]) -> Self {
+        self.0.append_data(&mut header, name, content).expect("the name is relative and normal");
+        self
+    }
+}
+
+fn header(kind: EntryType, owner: Owner, size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(0o755);
+    header.set_uid(owner.uid);
+    header.set_gid(owner.gid);
+    header.set_size(size as u64);
+    header.set_mtime(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    header
+}
+
+impl Docker {
+    pub(super) async fn upload(
+        &self,
+        id: &str,
+        dir: &str,
+        archive: Archive,
+    ) -> Result<(), Failure> {
+        let options = UploadToContainerOptions { path: dir.to_owned(), ..Default::default() };
+        let body = body_full(archive.0.into_inner().expect("memory can be written").into());
+        let uploaded = self.api.upload_to_container(id, Some(options), body).await;
+        uploaded.or_refused(&format!("write to {dir:?}"))
+    }
+
+    pub(super) async fn exists(&self, id: &str, path: &str) -> Result<bool, Failure> {
+        let options = ContainerArchiveInfoOptions { path: path.to_owned() };
+        match self.api.get_container_archive_info(id, Some(options)).await.unless_absent() {
+            // The engine found it, and bollard could not read the description.
+            Err(error) if status_of(&error).is_none() && !is_unreachable(&error) => Ok(true),
+            found => Ok(found.or_refused(&format!("look for {path:?}"))?.is_some()),
+        }
+    }
+
+    /// Empty if the file is missing.
+    pub(super) async fn read_text(&self, id: &str, path: &str) -> Result<String, Failure> {
+        let options = DownloadFromContainerOptions { path: path.to_owned() };
+        let mut chunks = Box::pin(self.api.download_from_container(id, Some(options)));
+        let mut archive = Vec::new();
+        while archive.len() < MAX_READ_BYTES
+            && let Some(Some(chunk)) =
+                chunks.try_next().await.unless_absent().doing("read a file")?
+        {
+            archive.extend(chunk);
+        }
+        let mut content = Vec::new();
+        let mut archive = tar::Archive::new(archive.as_slice());
+        if let Some(Ok(mut entry)) = archive.entries().ok().and_then(|mut entries| entries.next()) {
+            entry.read_to_end(&mut content).expect("memory can be read");
+        }
+        Ok(String::from_utf8_lossy(&content).into_owned())
+    }
+}

@@ -1,0 +1,248 @@
+//! From a plan to a hardened container.
+
+use std::{collections::HashMap, path::Path};
+
+use bollard::{
+    models::{
+        ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, ImageConfig, Mount,
+        MountType, MountVolumeOptions,
+    },
+    query_parameters::CreateContainerOptions,
+};
+use sandgate_proto::{Failure, guest::CONFIG_VARIABLE, v1::ErrorReason};
+
+use super::{
+    Docker, dial,
+    errors::{EngineResult, cause},
+    host::not_enforced,
+    naming, working_dir,
+};
+use crate::{
+    runtime::{
+        Container, GUEST_DIR, GUEST_PATH, ID_LABEL, Plan, RECORD_LABEL, encode_guest_config,
+    },
+    spec::{Asked, NO_NETWORK},
+};
+
+/// The image that a plan resolved to.
+pub struct Image {
+    pub reference: String,
+    pub config: ImageConfig,
+}
+
+impl Docker {
+    pub(super) async fn create_container(
+        &self,
+        mut plan: Plan,
+    ) -> Result<Option<Container>, Failure> {
+        self.fit_to_host(&mut plan)?;
+        let image = self.resolve_image(&plan).await?;
+        self.install_guest(&image.reference).await?;
+        self.lay_out(&mut plan, &image.config)?;
+        let id = plan.record.id.clone();
+
+        let Some(container_id) =
+            self.send_create(plan, &image).await.inspect_err(|_| self.dial.remove(&id))?
+        else {
+            self.dial.remove(&id);
+            return Ok(None);
+        };
+        let details = self.details(&container_id).await?;
+        let container = details.and_then(|details| self.read_details(details));
+        let container = container.ok_or_else(|| id.not_found())?;
+        match container.drifted.first() {
+            Some(field) => Err(not_enforced(field)),
+            None => Ok(Some(container)),
+        }
+    }
+
+    fn fit_to_host(&self, plan: &mut Plan) -> Result<(), Failure> {
+        let limits = &mut plan.record.limits;
+        if let Some((wanted, present)) = limits.cpus.zip(self.host.cpus())
+            && wanted > present
+        {
+            if plan.spec.cpus != Asked::Default {
+                let problem = format!("the engine's host has {present}: ask for no more");
+                return Err(Failure::invalid("cpus", problem));
+            }
+            limits.cpus = Some(present);
+        }
+        self.host.check_limits(limits)
+    }
+
+    /// Settles what depends on image and host, and notes it in the record.
+    fn lay_out(&self, plan: &mut Plan, image: &ImageConfig) -> Result<(), Failure> {
+        let Plan { spec, record, guest, host_paths, .. } = plan;
+        let of_image = image.working_dir.clone().filter(|dir| !dir.is_empty());
+        record.working_dir = spec.working_dir.clone().or(of_image).unwrap_or_else(|| "/".into());
+        guest.working_dir = record.working_dir.clone();
+        record.user = spec.user.clone().or(image.user.clone()).unwrap_or_default();
+        record.checked_paths = host_paths.values().cloned().collect();
+
+        record.own_volumes = image.volumes.clone().unwrap_or_default();
+        if spec.read_only_root && record.working_dir != "/" && record.working_dir != "/tmp" {
+            let mut mounts = spec.volumes.iter().map(|v| &v.target).chain(&record.own_volumes);
+            if !mounts.any(|target| Path::new(&record.working_dir).starts_with(target)) {
+                record.own_volumes.push(record.working_dir.clone());
+            }
+        }
+        record.own_volumes.retain(|own| spec.volumes.iter().all(|volume| volume.target != *own));
+        // A quota covers only the writable layer.
+        record.limits.disk_quota = record.limits.disk_bytes.is_some()
+            && record.own_volumes.is_empty()
+            && self.host.may_have_disk_quota();
+
+        if self.dial.enabled() && self.host.shares_kernel(record.limits.runtime.as_deref()) {
+            record.dial_dir = Some(self.dial.create(&record.id)?);
+            guest.dial_path = dial::guest_socket();
+        }
+        Ok(())
+    }
+
+    /// Two things can be learnt only by asking: whether the engine sees the controller's files,
+    /// and whether its filesystem has quotas.
+    async fn send_create(&self, mut plan: Plan, image: &Image) -> Result<Option<String>, Failure> {
+        loop {
+            let options = CreateContainerOptions {
+                name: Some(naming::container_name(&self.installation, &plan.title)),
+                platform: plan.spec.platform.clone().unwrap_or_default(),
+            };
+            let body = self.body(&plan, image);
+            let error =
+                match self.api.create_container(Some(options), body).await.unless_name_taken() {
+                    Ok(created) => return Ok(created.map(|created| created.id)),
+                    Err(error) => error,
+                };
+            let (cause, record) = (cause(&error), &mut plan.record);
+            if record.dial_dir.take_if(|dir| cause.contains(dir.as_str())).is_some() {
+                tracing::warn!(
+                    cause,
+                    "the engine cannot see the state directory: using the bridge"
+                );
+                self.dial.disable();
+                plan.guest.dial_path.clear();
+            } else if record.limits.disk_quota && cause.contains("storage-opt") {
+                record.limits.disk_quota = false;
+            } else if record.limits.runtime.is_some() && cause.to_lowercase().contains("runtime") {
+                let message =
+                    format!("runtime: {cause}. Register it with the engine, or name another");
+                return Err(
+                    Failure::new(ErrorReason::StartFailed, message).with("field", "runtime")
+                );
+            } else {
+                return Err(error).or_refused("create the container");
+            }
+        }
+    }
+
+    fn body(&self, plan: &Plan, image: &Image) -> ContainerCreateBody {
+        let Plan { spec, record, .. } = plan;
+        let mut labels: HashMap<_, _> = spec.labels.clone().into_iter().collect();
+        labels.extend(naming::labels(&self.installation));
+        labels.insert(ID_LABEL.into(), record.id.to_string());
+        labels.insert(RECORD_LABEL.into(), record.encode());
+        let mut env = image.config.env.clone().unwrap_or_default();
+        env.retain(|entry| entry.split('=').next() != Some(CONFIG_VARIABLE));
+        env.push(format!("{CONFIG_VARIABLE}={}", encode_guest_config(&plan.guest)));
+        // The engine would create a missing directory for root, whoever the user is.
+        let engine_dir = if working_dir::is_root(&record.user) { &record.working_dir } else { "/" };
+        // It saves most of a start, but leaves /etc/hosts empty, so it needs ours mounted there.
+        let network_disabled = spec.network_mode == NO_NETWORK
+            && record.dial_dir.is_some()
+            && !self.host.is_podman
+            && spec
+                .volumes
+                .iter()
+                .all(|volume| !Path::new(dial::HOSTS).starts_with(&volume.target));
+        ContainerCreateBody {
+            image: Some(image.reference.clone()),
+            entrypoint: Some(vec![GUEST_PATH.into()]),
+            cmd: Some(Vec::new()),
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".into()]),
+                ..Default::default()
+            }),
+            stop_signal: Some("SIGTERM".into()),
+            hostname: (spec.network_mode == NO_NETWORK).then(|| dial::HOSTNAME.into()),
+            network_disabled: network_disabled.then_some(true),
+            working_dir: Some(engine_dir.into()),
+            host_config: Some(host_config(plan, self.mounts(plan, network_disabled))),
+            user: Some(record.user.clone()),
+            env: Some(env),
+            labels: Some(labels),
+            ..Default::default()
+        }
+    }
+
+    fn mounts(&self, plan: &Plan, with_hosts: bool) -> Vec<Mount> {
+        let mut mounts = vec![self.guest_mount(false)];
+        if let Some(dir) = &plan.record.dial_dir {
+            mounts.push(mount(MountType::BIND, Some(dir), dial::GUEST_DIR, false));
+            let hosts = dial::hosts_file(dir);
+            mounts.extend(
+                with_hosts.then(|| mount(MountType::BIND, Some(&hosts), dial::HOSTS, false)),
+            );
+        }
+        for volume in &plan.spec.volumes {
+            let kind = if volume.is_host_path() { MountType::BIND } else { MountType::VOLUME };
+            let source = plan.host_paths.get(&volume.source).unwrap_or(&volume.source);
+            mounts.push(mount(kind, Some(source), &volume.target, volume.writable));
+        }
+        let labels = Some(naming::labels(&self.installation));
+        mounts.extend(plan.record.own_volumes.iter().map(|target| Mount {
+            volume_options: Some(MountVolumeOptions {
+                labels: labels.clone(),
+                ..Default::default()
+            }),
+            ..mount(MountType::VOLUME, None, target, true)
+        }));
+        mounts
+    }
+
+    pub(super) fn guest_mount(&self, writable: bool) -> Mount {
+        Mount {
+            // Or an image could put its own files into the volume that all sandboxes share.
+            volume_options: Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
+            ..mount(MountType::VOLUME, Some(self.guest.volume()), GUEST_DIR, writable)
+        }
+    }
+}
+
+fn mount(kind: MountType, source: Option<&str>, target: &str, writable: bool) -> Mount {
+    Mount {
+        typ: Some(kind),
+        source: source.map(Into::into),
+        target: Some(target.into()),
+        read_only: Some(!writable),
+        ..Default::default()
+    }
+}
+
+fn host_config(Plan { spec, record, .. }: &Plan, mounts: Vec<Mount>) -> HostConfig {
+    const UNLIMITED: i64 = -1;
+    let limits = &record.limits;
+    let memory = limits.memory_bytes.map(|bytes| bytes as i64);
+    let needs_tmp =
+        spec.read_only_root && mounts.iter().all(|mount| mount.target.as_deref() != Some("/tmp"));
+    let quota = limits.disk_bytes.filter(|_| limits.disk_quota);
+    HostConfig {
+        memory,
+        memory_swap: memory,
+        nano_cpus: limits.cpus.map(|cpus| (cpus * 1e9).round() as i64),
+        pids_limit: Some(limits.pids.map_or(UNLIMITED, i64::from)),
+        network_mode: Some(spec.network_mode.clone()),
+        cap_drop: spec.cap_drop_all.then(|| vec!["ALL".into()]),
+        cap_add: Some(spec.cap_add.iter().cloned().collect()),
+        security_opt: spec.no_new_privileges.then(|| vec!["no-new-privileges".into()]),
+        readonly_rootfs: Some(spec.read_only_root),
+        tmpfs: needs_tmp.then(|| [("/tmp".into(), "rw,nosuid,nodev,exec,mode=1777".into())].into()),
+        shm_size: spec.shm_bytes.map(|bytes| bytes as i64),
+        storage_opt: quota.map(|bytes| [("size".into(), bytes.to_string())].into()),
+        runtime: limits.runtime.clone(),
+        mounts: Some(mounts),
+        ipc_mode: Some("private".into()),
+        init: Some(false),
+        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+        ..Default::default()
+    }
+}

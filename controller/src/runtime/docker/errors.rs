@@ -1,0 +1,85 @@
+//! From an engine's errors to a caller's.
+
+use std::error::Error as _;
+
+use bollard::errors::Error;
+use sandgate_proto::{Failure, v1::ErrorReason};
+
+pub fn status_of(error: &Error) -> Option<u16> {
+    match error {
+        Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
+
+/// The engine's own words, or the innermost cause of a broken connection.
+pub fn cause(error: &Error) -> String {
+    match error {
+        Error::DockerResponseServerError { message, .. } => message.trim().to_owned(),
+        Error::DockerStreamError { error } => error.clone(),
+        // Its text would quote the answer, which can hold a sandbox's variables.
+        Error::JsonDataError { .. } | Error::JsonSerdeError { .. } => {
+            "its answer could not be read".to_owned()
+        }
+        _ => std::iter::successors(error.source(), |&inner| inner.source())
+            .last()
+            .map_or_else(|| error.to_string(), ToString::to_string),
+    }
+}
+
+pub fn is_unreachable(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::HyperLegacyError { .. }
+            | Error::HyperResponseError { .. }
+            | Error::IOError { .. }
+            | Error::RequestTimeoutError
+            | Error::SocketNotFoundError(_)
+    )
+}
+
+fn failure(error: &Error, action: &str, reason: ErrorReason) -> Failure {
+    let cause = cause(error);
+    if is_unreachable(error) {
+        let message = format!(
+            "the engine did not answer when asked to {action}: {cause}. Check that it runs, and try again"
+        );
+        return Failure::new(ErrorReason::EngineUnavailable, message);
+    }
+    Failure::new(reason, format!("the engine could not {action}: {cause}"))
+}
+
+pub trait EngineResult<T>: Sized {
+    fn doing(self, action: &str) -> Result<T, Failure>;
+    /// For a request that the spec may be to blame for.
+    fn or_refused(self, action: &str) -> Result<T, Failure>;
+    fn unless_absent(self) -> Result<Option<T>, Error>;
+    fn unless_name_taken(self) -> Result<Option<T>, Error>;
+}
+
+impl<T> EngineResult<T> for Result<T, Error> {
+    fn doing(self, action: &str) -> Result<T, Failure> {
+        self.map_err(|error| failure(&error, action, ErrorReason::EngineError))
+    }
+
+    fn or_refused(self, action: &str) -> Result<T, Failure> {
+        self.map_err(|error| failure(&error, action, ErrorReason::StartFailed))
+    }
+
+    fn unless_absent(self) -> Result<Option<T>, Error> {
+        match self {
+            Err(error) if status_of(&error) == Some(404) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    fn unless_name_taken(self) -> Result<Option<T>, Error> {
+        // Podman says so with status 500, in two wordings.
+        let says_taken =
+            |text: String| text.contains("already in use") || text.contains("already exists");
+        match self {
+            Err(error) if status_of(&error).is_some() && says_taken(cause(&error)) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The guest reaches sandboxes in one volume, named by its SHA-256 and written once.
+
+use std::time::{Duration, SystemTime};
+
+use bollard::{
+    models::{ContainerCreateBody, HostConfig, VolumeCreateRequest},
+    query_parameters::{
+        CreateContainerOptions, ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions,
+    },
+};
+use bytes::Bytes;
+use sandgate_proto::Failure;
+use sha2::{Digest, Sha256};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
+
+use super::{
+    Docker, POLL,
+    archive::{Archive, Owner},
+    errors::EngineResult,
+    naming,
+};
+use crate::{
+    model::Installation,
+    runtime::{GUEST_DIR, GUEST_PATH},
+};
+
+/// Follows the guest in the archive, so that its presence proves the guest whole.
+const MARKER: &str = "complete";
+/// A writer that takes longer is taken for dead.
+const WRITER_PATIENCE: Duration = Duration::from_secs(20);
+const ABANDONED_AFTER: Duration = Duration::from_secs(120);
+
+pub struct Guest {
+    pub binary: Bytes,
+    volume: String,
+    /// When the volume was created, as of the last time that it was found whole.
+    verified: Mutex<Option<String>>,
+}
+
+impl Guest {
+    pub fn new(installation: &Installation, binary: Bytes) -> Self {
+        let digest = hex::encode(&Sha256::digest(&binary)[..12]);
+        Self { volume: volume_prefix(installation) + &digest, binary, verified: Mutex::new(None) }
+    }
+
+    pub fn volume(&self) -> &str {
+        &self.volume
+    }
+}
+
+fn volume_prefix(installation: &Installation) -> String {
+    format!("{}guest-", naming::prefix(installation))
+}
+
+impl Docker {
+    /// `image` is any that the engine has: a container must have one, although this never starts.
+    pub(super) async fn install_guest(&self, image: &str) -> Result<(), Failure> {
+        // Creating a volume that exists changes nothing, and shows whether it was pruned meanwhile.
+        let request = VolumeCreateRequest {
+            name: Some(self.guest.volume.clone()),
+            labels: Some(naming::labels(&self.installation)),
+            ..Default::default()
+        };
+        let volume = self.api.create_volume(request).await.doing("create the guest's volume")?;
+        let mut verified = self.guest.verified.lock().await;
+        if verified.is_none() || *verified != volume.created_at {
+            let writer = self.become_writer(image).await?;
+            let written = self.write_guest(&writer).await;
+            self.remove_container(&writer).await?;
+            written?;
+            // Docker gives the time of the directory's last change, so it is read after the write.
+            let volume = self.api.inspect_volume(&self.guest.volume).await;
+            *verified = volume.doing("inspect the guest's volume")?.created_at;
+        }
+        Ok(())
+    }
+
+    /// The writer has the volume's name, which makes it a lock among controllers.
+    async fn become_writer(&self, image: &str) -> Result<String, Failure> {
+        let name = &self.guest.volume;
+        let mut waiting_since = Instant::now();
+        loop {
+            let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+            let body = ContainerCreateBody {
+                image: Some(image.to_owned()),
+                entrypoint: Some(vec![GUEST_PATH.into()]),
+                user: Some("0:0".into()),
+                labels: Some(naming::labels(&self.installation)),
+                host_config: Some(HostConfig {
+                    mounts: Some(vec![self.guest_mount(true)]),
+                    network_mode: Some("none".into()),
+                    ..Default::default()
+                }),
+                ..Default::default()
+            };
+            let created = self.api.create_container(Some(options), body).await;
+            if let Some(created) = created.unless_name_taken().or_refused("deliver the guest")? {
+                return Ok(created.id);
+            }
+            if waiting_since.elapsed() > WRITER_PATIENCE {
+                self.remove_container(name).await?;
+                waiting_since = Instant::now();
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn write_guest(&self, writer: &str) -> Result<(), Failure> {
+        if self.exists(writer, &format!("{GUEST_DIR}/{MARKER}")).await? {
+            return Ok(());
+        }
+        let archive = Archive::new()
+            .file("sandgate-guest", Owner::default(), &self.guest.binary)
+            .file(MARKER, Owner::default(), &[]);
+        self.upload(writer, GUEST_DIR, archive).await
+    }
+
+    /// Removes the writers that a killed controller left, and other releases' unused guests.
+    pub(super) async fn sweep_guest_volumes(&self) -> Result<(), Failure> {
+        let prefix = volume_prefix(&self.installation);
+        // An owner whose name begins as the volumes' do is followed by a dot and a sandbox's name.
+        let is_guest = |name: &str| {
+            name.trim_start_matches('/')
+                .strip_prefix(&prefix)
+                .is_some_and(|rest| !rest.contains('.'))
+        };
+        let mut filters = naming::label_filter(&self.installation);
+        let mut created = filters.clone();
+        created.insert("status".into(), vec!["created".into()]);
+        let options =
+            ListContainersOptions { all: true, filters: Some(created), ..Default::default() };
+        for container in self.api.list_containers(Some(options)).await.doing("list containers")? {
+            let created = Duration::from_secs(container.created.unwrap_or_default().unsigned_abs());
+            if container.names.iter().flatten().any(|name| is_guest(name))
+                && SystemTime::UNIX_EPOCH + created + ABANDONED_AFTER < SystemTime::now()
+            {
+                self.remove_container(&container.id.unwrap_or_default()).await?;
+            }
+        }
+        filters.insert("dangling".into(), vec!["true".into()]);
+        let unused =
+            self.api.list_volumes(Some(ListVolumesOptions { filters: Some(filters) })).await;
+        for volume in unused.doing("list volumes")?.volumes.into_iter().flatten() {
+            if is_guest(&volume.name) && volume.name != self.guest.volume {
+                let removed =
+                    self.api.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await;
+                removed.unless_absent().doing("remove an old guest's volume")?;
+            }
+        }
+        Ok(())
+    }
+}

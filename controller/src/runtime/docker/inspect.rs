@@ -1,0 +1,159 @@
+//! Reads the engine's answers into [`Container`]s.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, SystemTime},
+};
+
+use bollard::{
+    models::{
+        ContainerInspectResponse, ContainerState, ContainerSummary, HostConfig,
+        RestartPolicyNameEnum,
+    },
+    query_parameters::{EventsOptions, ListContainersOptions},
+};
+use futures_util::{StreamExt, future::ready};
+use sandgate_proto::{Failure, v1::SandboxStatus};
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
+
+use super::{Docker, errors::EngineResult, naming};
+use crate::{
+    model::SandboxId,
+    runtime::{
+        Container, ForeignContainer, ID_LABEL, RECORD_LABEL, Record, Title, Updates, stop_reason,
+    },
+    spec::{InForce, NO_NETWORK},
+};
+
+impl Docker {
+    pub(super) async fn details(
+        &self,
+        name: &str,
+    ) -> Result<Option<ContainerInspectResponse>, Failure> {
+        self.api.inspect_container(name, None).await.unless_absent().doing("inspect the container")
+    }
+
+    pub(super) async fn list_containers(
+        &self,
+        id: Option<&SandboxId>,
+    ) -> Result<Vec<Container>, Failure> {
+        let mut filters = naming::label_filter(&self.installation);
+        filters.entry("label".into()).or_default().extend(id.map(|id| format!("{ID_LABEL}={id}")));
+        let options =
+            ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let summaries = self.api.list_containers(Some(options)).await.doing("list containers")?;
+        Ok(summaries.into_iter().filter_map(|summary| self.read_summary(summary)).collect())
+    }
+
+    /// Labels alone prove nothing: a container inherits them from an image that someone
+    /// committed from a sandbox.
+    fn recognise(&self, name: &str, labels: &HashMap<String, String>) -> Option<(Title, Record)> {
+        Some((naming::title(&self.installation, name)?, Record::decode(labels.get(RECORD_LABEL)?)?))
+    }
+
+    fn read_summary(&self, summary: ContainerSummary) -> Option<Container> {
+        let labels = summary.labels?;
+        let (title, record) =
+            summary.names?.iter().find_map(|name| self.recognise(name, &labels))?;
+        let created_at =
+            SystemTime::UNIX_EPOCH + Duration::from_secs(summary.created?.unsigned_abs());
+        let status = status(summary.state?.as_ref());
+        Some(Container::outline(summary.id?, title, record, status, created_at))
+    }
+
+    pub(super) fn read_details(&self, details: ContainerInspectResponse) -> Option<Container> {
+        let (title, record) = self.recognise(&details.name?, &details.config?.labels?)?;
+        let state = details.state?;
+        let networks = details.network_settings.and_then(|settings| settings.networks);
+        let networks: Vec<_> = networks.into_iter().flat_map(HashMap::into_keys).collect();
+        let drifted = drift(&record.limits, &details.host_config?, &networks);
+        let created_at = timestamp(&details.created)?;
+        let mut container = Container {
+            image_id: details.image?,
+            started_at: timestamp(&state.started_at),
+            drifted,
+            host_pid: state.pid.and_then(|pid| pid.try_into().ok()),
+            ..Container::outline(details.id?, title, record, state_status(&state), created_at)
+        };
+        if container.status == SandboxStatus::Stopped {
+            let code = state.exit_code.unwrap_or_default() as i32;
+            container.stop_reason = stop_reason(code, state.oom_killed == Some(true));
+            container.stopped_at = timestamp(&state.finished_at);
+            container.stop_detail = state.error.unwrap_or_default();
+        }
+        Some(container)
+    }
+
+    pub(super) async fn events(&self) -> Result<Updates<SandboxId>, Failure> {
+        // The request goes out only when the stream is polled, so it names its own beginning,
+        // by the engine's clock.
+        let now = timestamp(&self.api.info().await.doing("report its time")?.system_time);
+        let since = now.and_then(|now| now.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let mut filters = naming::label_filter(&self.installation);
+        filters.insert("type".into(), vec!["container".into()]);
+        let since = since.map(|since| since.as_secs().to_string());
+        let options = EventsOptions { since, until: None, filters: Some(filters) };
+        let ids = self.api.events(Some(options)).filter_map(|event| {
+            let id = event.doing("report events").map(|event| {
+                event.action.filter(|action| !action.starts_with("exec"))?;
+                SandboxId::parse(event.actor?.attributes?.get(ID_LABEL)?).ok()
+            });
+            ready(id.transpose())
+        });
+        Ok(ids.boxed())
+    }
+}
+
+pub fn foreign(details: ContainerInspectResponse) -> ForeignContainer {
+    ForeignContainer {
+        container_id: details.id.unwrap_or_default(),
+        name: details.name.unwrap_or_default().trim_start_matches('/').to_owned(),
+        image_id: details.image.unwrap_or_default(),
+        status: state_status(&details.state.unwrap_or_default()),
+    }
+}
+
+fn state_status(state: &ContainerState) -> SandboxStatus {
+    status(state.status.as_ref().map_or("", AsRef::as_ref))
+}
+
+fn status(state: &str) -> SandboxStatus {
+    match state {
+        "created" | "" => SandboxStatus::Created,
+        "running" | "stopping" => SandboxStatus::Running,
+        "paused" => SandboxStatus::Paused,
+        _ => SandboxStatus::Stopped,
+    }
+}
+
+/// None for the year 1, which is an engine's "never".
+fn timestamp(text: &Option<String>) -> Option<SystemTime> {
+    let time = OffsetDateTime::parse(text.as_deref()?, &Rfc3339).ok()?;
+    (time > OffsetDateTime::UNIX_EPOCH).then(|| time.into())
+}
+
+/// The fields that the engine dropped, or that someone changed on the live container.
+fn drift(limits: &InForce, live: &HostConfig, networks: &[String]) -> Vec<&'static str> {
+    const DEFAULT_CPU_PERIOD: i64 = 100_000;
+    let set = |value: Option<i64>| value.filter(|value| *value > 0);
+    let memory = limits.memory_bytes.map(|bytes| bytes as i64);
+    let period = set(live.cpu_period).unwrap_or(DEFAULT_CPU_PERIOD) as f64;
+    let cpus = (set(live.cpu_quota).map(|quota| quota as f64 / period))
+        .or(set(live.nano_cpus).map(|nanos| nanos as f64 / 1e9));
+    let restarts = live.restart_policy.as_ref().and_then(|policy| policy.name);
+    let connected = networks.iter().filter(|name| *name != NO_NETWORK).count();
+    let holds = [
+        ("mem_limit", set(live.memory) == memory && set(live.memory_swap) == memory),
+        ("cpus", (cpus.unwrap_or_default() - limits.cpus.unwrap_or_default()).abs() < 1e-4),
+        ("pids_limit", set(live.pids_limit) == limits.pids.map(i64::from)),
+        (
+            "max_lifetime_seconds",
+            matches!(
+                restarts,
+                None | Some(RestartPolicyNameEnum::EMPTY | RestartPolicyNameEnum::NO)
+            ),
+        ),
+        ("network_mode", connected <= usize::from(limits.network_mode != NO_NETWORK)),
+    ];
+    holds.into_iter().filter(|(_, holds)| !holds).map(|(field, _)| field).collect()
+}

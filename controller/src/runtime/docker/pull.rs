@@ -1,0 +1,198 @@
+//! Finds a plan's image, and pulls a missing one once however many callers wait for it.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use bollard::{
+    auth::DockerCredentials, models::ImageInspect, query_parameters::CreateImageOptions,
+};
+use docker_credential::{CredentialRetrievalError, DockerCredential};
+use futures_util::{StreamExt, stream};
+use sandgate_proto::{
+    Failure,
+    v1::{ErrorReason, PullImageResponse},
+};
+use tokio::{sync::watch, time::timeout};
+
+use super::{
+    Docker,
+    create::Image,
+    errors::{EngineResult, cause, is_unreachable},
+};
+use crate::{
+    runtime::{Plan, Updates},
+    spec::{ImageName, SNAPSHOT_SCHEME},
+};
+
+/// The engine has no deadline of its own for a pull that stalls.
+const STALL: Duration = Duration::from_secs(300);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
+const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
+
+#[derive(Clone)]
+enum Pull {
+    Running(PullImageResponse),
+    Ended(Result<(), Failure>),
+}
+
+/// An image and a platform.
+type Key = (String, String);
+
+#[derive(Clone, Default)]
+pub struct Pulls(Arc<Mutex<HashMap<Key, watch::Receiver<Pull>>>>);
+
+impl Docker {
+    pub(super) async fn image(&self, reference: &str) -> Result<Option<ImageInspect>, Failure> {
+        self.api.inspect_image(reference).await.unless_absent().or_refused("inspect the image")
+    }
+
+    pub(super) async fn resolve_image(&self, plan: &Plan) -> Result<Image, Failure> {
+        let asked = &plan.spec.image;
+        let reference = self.reference(asked, &plan.title)?;
+        let image = self.image(&reference).await?;
+        let config = match asked.strip_prefix(SNAPSHOT_SCHEME) {
+            Some(name) => super::snapshot::image_config(name, image)?,
+            None => {
+                let image = image.filter(|image| !super::snapshot::is_private(image));
+                let image =
+                    image.ok_or_else(|| not_found(asked, "the engine has no such image"))?;
+                image.config.unwrap_or_default()
+            }
+        };
+        Ok(Image { reference, config })
+    }
+
+    pub(super) async fn pull_if_missing(
+        &self,
+        image: &str,
+        platform: Option<&str>,
+    ) -> Result<Updates<PullImageResponse>, Failure> {
+        if image.starts_with(SNAPSHOT_SCHEME)
+            || self.image(image).await?.is_some_and(|present| suits(&present, platform))
+        {
+            return Ok(stream::empty().boxed());
+        }
+        let mut pull =
+            self.pulls.join(&self.api, (image.into(), platform.unwrap_or_default().into()));
+        Ok(Box::pin(async_stream::try_stream! {
+            loop {
+                let state = pull.borrow_and_update().clone();
+                match state {
+                    Pull::Running(progress) => yield progress,
+                    Pull::Ended(result) => break result?,
+                }
+                tokio::time::sleep(PROGRESS_INTERVAL).await;
+                let lost = |_| Failure::new(ErrorReason::Internal, "the pull was lost: try again");
+                pull.changed().await.map_err(lost)?;
+            }
+        }))
+    }
+}
+
+impl Pulls {
+    fn join(&self, api: &bollard::Docker, key: Key) -> watch::Receiver<Pull> {
+        let mut running = self.0.lock().unwrap();
+        let begin = |key: &Key| {
+            let first = PullImageResponse { status: "Pulling".into(), ..Default::default() };
+            let (sender, receiver) = watch::channel(Pull::Running(first));
+            let (pulls, api, key) = (self.clone(), api.clone(), key.clone());
+            tokio::spawn(async move {
+                let result = pull(&api, &key, &sender).await;
+                pulls.0.lock().unwrap().remove(&key);
+                sender.send_replace(Pull::Ended(result));
+            });
+            receiver
+        };
+        running.entry(key).or_insert_with_key(begin).clone()
+    }
+}
+
+async fn pull(
+    api: &bollard::Docker,
+    (image, platform): &Key,
+    progress: &watch::Sender<Pull>,
+) -> Result<(), Failure> {
+    tracing::info!(image, "pulling");
+    let name = ImageName::split(image);
+    let server = if name.is_on_docker_hub() { DOCKER_HUB_KEY } else { name.registry }.to_owned();
+    let credentials = tokio::task::spawn_blocking(move || credentials(server)).await.ok().flatten();
+    let options = CreateImageOptions {
+        from_image: Some(name.repository.to_owned()),
+        // With no tag an engine pulls them all.
+        tag: Some(name.version.to_owned()),
+        platform: platform.clone(),
+        ..Default::default()
+    };
+    let mut events = Box::pin(api.create_image(Some(options), None, credentials));
+    let mut layers: HashMap<String, (u64, u64)> = HashMap::new();
+    let stalled = |_| not_found(image, "the pull made no progress for five minutes");
+    while let Some(event) = timeout(STALL, events.next()).await.map_err(stalled)? {
+        let event = match event {
+            Err(error) if !is_unreachable(&error) => return Err(not_found(image, &cause(&error))),
+            event => event.doing("pull the image")?,
+        };
+        let status = event.status.unwrap_or_default();
+        let (current, total) = layers.entry(event.id.unwrap_or_default()).or_default();
+        match (status.as_str(), event.progress_detail) {
+            ("Downloading", Some(detail)) => {
+                *current = detail.current.unwrap_or_default().unsigned_abs();
+                *total = detail.total.unwrap_or_default().max(0).unsigned_abs().max(*current);
+            }
+            _ => *current = *total,
+        }
+        progress.send_replace(Pull::Running(PullImageResponse {
+            status,
+            downloaded_bytes: layers.values().map(|(current, _)| current).sum(),
+            total_bytes: layers.values().map(|(_, total)| total).sum(),
+        }));
+    }
+    // Not every engine reports a failure in the form that bollard knows.
+    let pulled = api.inspect_image(image).await.unless_absent().doing("inspect the image")?;
+    match pulled {
+        Some(pulled) if suits(&pulled, Some(platform.as_str()).filter(|p| !p.is_empty())) => Ok(()),
+        Some(_) => Err(not_found(image, &format!("it has no build for {platform}"))),
+        None => Err(not_found(image, "the registry did not deliver it")),
+    }
+}
+
+/// What `docker login` or `podman login` stored for the controller's user.
+fn credentials(server: String) -> Option<DockerCredentials> {
+    let found = docker_credential::get_credential(&server).or_else(|error| {
+        if matches!(error, CredentialRetrievalError::HelperCommunicationError) {
+            tracing::warn!(server, "the credential helper cannot be run");
+        }
+        docker_credential::get_podman_credential(&server)
+    });
+    let anonymous = DockerCredentials { serveraddress: Some(server), ..Default::default() };
+    Some(match found.ok()? {
+        DockerCredential::IdentityToken(token) => {
+            DockerCredentials { identitytoken: Some(token), ..anonymous }
+        }
+        DockerCredential::UsernamePassword(username, password) => {
+            DockerCredentials { username: Some(username), password: Some(password), ..anonymous }
+        }
+    })
+}
+
+/// `platform` is `OS[/ARCHITECTURE[/VARIANT]]`, or an architecture alone.
+fn suits(image: &ImageInspect, platform: Option<&str>) -> bool {
+    let has = [&image.os, &image.architecture].map(Option::as_deref);
+    platform.into_iter().flat_map(|platform| platform.split('/').take(2)).all(|part| {
+        has.contains(&Some(match part {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            part => part,
+        }))
+    })
+}
+
+fn not_found(image: &str, cause: &str) -> Failure {
+    let message = format!(
+        "image {image} cannot be had: {cause}. Check its name and tag; for a private registry, \
+         run `docker login` as the controller's user"
+    );
+    Failure::new(ErrorReason::ImageNotFound, message).with("image", image)
+}

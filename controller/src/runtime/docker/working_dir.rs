@@ -1,0 +1,119 @@
+//! Gives a sandbox's user its working directory. The guest cannot: it has no more rights than
+//! that user.
+
+use std::path::Path;
+
+use sandgate_proto::Failure;
+
+use super::{
+    Docker,
+    archive::{Archive, Owner},
+};
+use crate::runtime::Container;
+
+pub fn is_root(user: &str) -> bool {
+    matches!(user.split(':').next(), Some("" | "0" | "root"))
+}
+
+impl Docker {
+    /// Touches only what is missing, or is the sandbox's own volume.
+    pub(super) async fn prepare_working_dir(&self, container: &Container) -> Result<(), Failure> {
+        let (id, record) = (&container.container_id, &container.record);
+        if is_root(&record.user) {
+            return Ok(());
+        }
+        let owner = self.resolve_user(id, &record.user).await?;
+        if record.own_volumes.contains(&record.working_dir) {
+            return self.upload(id, &record.working_dir, Archive::new().destination(owner)).await;
+        }
+        let dir = Path::new(&record.working_dir);
+        for parent in dir.ancestors() {
+            let parent_text = parent.to_string_lossy();
+            if parent == Path::new("/") || self.exists(id, &parent_text).await? {
+                let missing = dir.strip_prefix(parent).unwrap_or(dir).to_string_lossy();
+                if missing.is_empty() || missing.split('/').any(|name| name == "..") {
+                    break;
+                }
+                return self
+                    .upload(id, &parent_text, Archive::new().directory(&missing, owner))
+                    .await;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn resolve_user(&self, id: &str, user: &str) -> Result<Owner, Failure> {
+        if let Some(owner) = resolve(user, "", "").filter(|_| user.contains(':')) {
+            return Ok(owner);
+        }
+        let passwd = self.read_text(id, "/etc/passwd").await?;
+        let groups = if user.contains(':') {
+            self.read_text(id, "/etc/group").await?
+        } else {
+            String::new()
+        };
+        resolve(user, &passwd, &groups).ok_or_else(|| {
+            Failure::invalid(
+                "user",
+                format!("the image has no {user:?}: give a number, or another name"),
+            )
+        })
+    }
+}
+
+/// As a container runtime reads `USER[:GROUP]`: a number needs no entry, and then has group 0.
+fn resolve(text: &str, passwd: &str, groups: &str) -> Option<Owner> {
+    let (user, group) =
+        text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));
+    let (uid, own_gid) = look_up(passwd, if user.is_empty() { "0" } else { user })?;
+    let gid = match group {
+        Some(group) => look_up(groups, group)?.0,
+        None => own_gid,
+    };
+    Some(Owner { uid, gid })
+}
+
+/// The third and fourth fields of the entry that has this name or number.
+fn look_up(table: &str, key: &str) -> Option<(u64, u64)> {
+    let entry = table.lines().map(|line| line.split(':').collect::<Vec<_>>()).find_map(|fields| {
+        let number = *fields.get(2).filter(|number| fields[0] == key || **number == key)?;
+        let group = fields.get(3).and_then(|group| group.parse().ok());
+        Some((number.parse().ok()?, group.unwrap_or(0)))
+    });
+    entry.or_else(|| Some((key.parse().ok()?, 0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_user_resolves_by_name_or_number() {
+        let (passwd, groups) =
+            ("# users\n\napp:x:1000:100::/home/app:/bin/sh\r\n", "staff:x:50:app\n");
+        for (user, expected) in [
+            ("app", Some((1000, 100))),
+            ("1000", Some((1000, 100))),
+            ("1234", Some((1234, 0))),
+            ("app:staff", Some((1000, 50))),
+            ("7:8", Some((7, 8))),
+            ("nobody", None),
+            ("app:nogroup", None),
+        ] {
+            let owner = resolve(user, passwd, groups);
+            assert_eq!(owner.map(|owner| (owner.uid, owner.gid)), expected, "{user}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_an_entry_is_found_after_any_damage(damage in "[:\\n0-9xé]{0,40}", uid in 0u64..70000) {
+            let passwd = format!("{damage}\napp:x:{uid}:5::/:/bin/sh\n");
+            prop_assert_eq!(resolve("app", &passwd, ""), Some(Owner { uid, gid: 5 }));
+        }
+    }
+}
