@@ -90,10 +90,10 @@ def test_a_misspelt_option_runs_nothing(server, box):
     assert server.requests("Exec") == []
 
 
-async def test_a_cancellation_that_overtakes_its_command_is_sent_again(server):
+async def test_a_command_is_cancelled_even_before_it_is_known_to_have_started(server):
     reached = threading.Event()
     server.on("Exec", silent_after(reached=reached))
-    server.on("Signal", server.failing("PROCESS_NOT_FOUND"), [pb.SignalResponse()])
+    server.on("Signal", server.failing("GUEST_UNREACHABLE"), [pb.SignalResponse()])
     async with AsyncClient(server.config) as client:
         task = asyncio.create_task((await client.get("box")).exec("x"))
         await asyncio.to_thread(reached.wait)
@@ -164,3 +164,10 @@ def test_the_backend_gives_up_on_silence_and_keeps_the_output(server, box, monke
     response = SandgateBackend(box).execute("x", timeout=0.1)
     assert response.exit_code == 124
     assert response.output.startswith("begun\n") and "state is unknown" in response.output
+
+
+def test_the_backend_calls_a_command_that_never_left_a_sandbox_error(server, box, monkeypatch):
+    monkeypatch.setattr(_commands, "TIMEOUT_SLACK_SECONDS", 1)
+    server.stop()
+    response = SandgateBackend(box).execute("x", timeout=0.1)
+    assert response.exit_code == 1 and response.output.startswith("Sandbox error: cannot reach")

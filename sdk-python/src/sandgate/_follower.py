@@ -5,7 +5,7 @@ import time
 from collections.abc import Generator
 
 from sandgate._connection import Connection
-from sandgate._errors import SandboxError, error_for, protocol_error
+from sandgate._errors import SandboxError, UnavailableError, error_for, protocol_error
 from sandgate._events import Event, Exit, Gap, Stderr, Stdout, read_exit
 from sandgate._limits import DISCONNECT_GRACE_SECONDS
 from sandgate._retry import Backoff
@@ -28,6 +28,8 @@ class Follower:
         self.pid: int | None = None
         self.exit: Exit | None = None
         self.captured = False
+        # The client gave up on the link, so a cancellation would only wait in vain.
+        self.unreachable = False
         self._connection = connection
         self._request = request
         self._deadline = deadline
@@ -85,13 +87,18 @@ class Follower:
                 raise error_for("UNAVAILABLE", "the command's stream ended before its exit")
             except SandboxError as error:
                 self._stream = None
-                self._recover(error)
+                try:
+                    self._recover(error)
+                except UnavailableError:
+                    self.unreachable, self._backoff = True, None
+                    raise
             except BaseException:
                 self._stream = None
                 raise
 
     def _open(self) -> Generator[pb.ProcessEvent, None, None]:
         self._opened_at = time.monotonic()
+        self.unreachable = False
         request = self._request
         # Once it has started, never Exec again: a restarted sandbox would run it a second time.
         if self.pid is not None:

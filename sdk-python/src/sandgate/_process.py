@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import threading
-import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -24,9 +23,6 @@ logger = logging.getLogger("sandgate")
 
 Command: TypeAlias = str | Sequence[str]
 Stdin: TypeAlias = bytes | str | Iterable[bytes] | Iterable[str]
-
-# A cancellation can overtake the command that it is meant for.
-_OVERTAKING_SECONDS = 0.5
 
 
 class CommandOptions(TypedDict, total=False):
@@ -182,7 +178,7 @@ class Process:
         """Lets go of the command, and cancels it unless it was detached or attached to."""
         owned, self._owned = self._owned, False
         try:
-            if owned and self._follower.exit is None:
+            if owned and self._follower.exit is None and not self._follower.unreachable:
                 with _cancel.shielded():
                     self._cancel_briefly()
         finally:
@@ -193,24 +189,16 @@ class Process:
             self._unread_events.appendleft(event)
 
     def _cancel_briefly(self) -> None:
+        """Works even if it overtakes the command, since the guest remembers the id."""
         request = pb.SignalRequest(**self._address, cancel=True)
-        began = time.monotonic()
-        deadline = began + CANCEL_SECONDS
-        backoff = Backoff(CANCEL_SECONDS, deadline)
-        while True:
-            try:
-                self._connection.call_once("Processes/Signal", request, pb.SignalResponse, deadline)
-                return
-            except RuntimeError:
-                return  # The client is closed, so the command ends with its grace.
-            except SandboxError as error:
-                on_its_way = self._follower.pid is None and error.code == "PROCESS_NOT_FOUND"
-                if on_its_way and time.monotonic() - began < _OVERTAKING_SECONDS:
-                    time.sleep(0.02)
-                elif not backoff.wait(error, repeatable=True):
-                    if isinstance(error, UnavailableError):
-                        logger.warning("could not cancel command %s: %s", self.id, error)
-                    return
+        try:
+            self._connection.call(
+                "Processes/Signal", request, pb.SignalResponse, timeout=CANCEL_SECONDS
+            )
+        except UnavailableError as error:
+            logger.warning("could not cancel command %s: %s", self.id, error)
+        except (SandboxError, RuntimeError):
+            pass  # Its sandbox has ended, or the client is closed and it ends with its grace.
 
     def _write_piece(self, data: bytes) -> None:
         # The offset is what makes a retry double nothing. A failed write leaves it unknown.

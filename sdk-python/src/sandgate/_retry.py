@@ -38,4 +38,4 @@ class Backoff:
         asked = int(error.metadata.get("retry_after_ms", 0)) / 1000
         _cancel.sleep(max(0, min(left, asked + self._delay * _jitter.uniform(0.5, 1))))
         self._delay = min(self._delay * 2, _MAX_DELAY_SECONDS)
-        return True
+        return self._deadline is None or time.monotonic() < self._deadline

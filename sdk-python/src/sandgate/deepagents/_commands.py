@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from deepagents.backends.protocol import ExecuteResponse
 
-from sandgate._errors import SandboxError, protocol_error
+from sandgate._errors import SandboxError, UnavailableError, protocol_error
 from sandgate._events import Exit, Gap
 from sandgate._limits import TIMEOUT_SLACK_SECONDS
 from sandgate._process import CommandOptions, Process, exec_request
@@ -44,17 +44,21 @@ def execute(
     timeout = min(timeout, _MAX_TIMEOUT_SECONDS)
     options: CommandOptions = {"cwd": cwd, "timeout": timeout, "merge_output": True}
     transcript = _Transcript(max(max_output_bytes, _PREVIEW_BYTES))
+    deadline = time.monotonic() + timeout + TIMEOUT_SLACK_SECONDS
+    process = None
     try:
         request = exec_request(sandbox.id, command, options)
         if capture is None:
             request.max_output_bytes = max_output_bytes
         else:
             request.capture.CopyFrom(capture)
-        deadline = time.monotonic() + timeout + TIMEOUT_SLACK_SECONDS
         with Process(sandbox._connection, request, deadline=deadline) as process:
             ended = transcript.read(process)
     except (SandboxError, ValueError) as error:
-        return Outcome(_failed(error, transcript, timeout))
+        late = isinstance(error, UnavailableError) and time.monotonic() >= deadline
+        if (late and process) or getattr(error, "code", None) == "DEADLINE_EXCEEDED":
+            return Outcome(_unanswered(transcript, timeout))
+        return Outcome(_failed(error, transcript))
 
     captured = process._follower.captured
     # A preview's gap is not a loss: the file holds it.
@@ -66,14 +70,16 @@ def execute(
     return Outcome(response, captured, transcript.lines_omitted)
 
 
-def _failed(error: Exception, transcript: "_Transcript", timeout: float) -> ExecuteResponse:
+def _unanswered(transcript: "_Transcript", timeout: float) -> ExecuteResponse:
+    note = (
+        f"The command timed out after {timeout:g} s, and the sandbox did not answer in "
+        f"{TIMEOUT_SLACK_SECONDS} s more. The command's state is unknown: it may still run."
+    )
+    return ExecuteResponse(_with_notes(transcript.text(), [note]), _TIMED_OUT, transcript.has_gap)
+
+
+def _failed(error: Exception, transcript: "_Transcript") -> ExecuteResponse:
     output = transcript.text()
-    if isinstance(error, SandboxError) and error.code == "DEADLINE_EXCEEDED":
-        note = (
-            f"The command timed out after {timeout:g} s, and the sandbox did not answer in "
-            f"{TIMEOUT_SLACK_SECONDS} s more. The command's state is unknown: it may still run."
-        )
-        return ExecuteResponse(_with_notes(output, [note]), _TIMED_OUT, transcript.has_gap)
     so_far = f"\n\nOutput so far:\n{output}" if output else ""
     return ExecuteResponse(sandbox_error(error) + so_far, 1, transcript.has_gap)
 
