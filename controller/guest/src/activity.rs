@@ -61,3 +61,27 @@ impl Drop for Busy {
             .send_modify(|state| *state = State { busy: state.busy - 1, last_end: Instant::now() });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn quiet_counts_from_the_end_of_the_last_work() {
+        let (activity, start, seconds) = (Activity::default(), Instant::now(), Duration::from_secs);
+        let work = async {
+            sleep(seconds(9)).await;
+            drop(activity.begin());
+            sleep(seconds(9)).await;
+            let _busy = activity.begin();
+            sleep(seconds(100)).await;
+        };
+        let quiet = async {
+            activity.quiet_for(seconds(10)).await;
+            start.elapsed()
+        };
+        assert_eq!(tokio::join!(quiet, work).0, seconds(128));
+    }
+}

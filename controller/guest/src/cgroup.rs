@@ -104,3 +104,54 @@ fn number(directory: &Path, file: &str) -> Option<u64> {
 fn value_of(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_reads(membership: &str, files: &[(&str, &str)]) {
+        let root = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            let path = root.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let cgroup = Cgroup::below(root.path(), membership);
+        assert_eq!(cgroup.events(), Events { oom_kills: 2, refused_forks: 3 });
+        assert_eq!((cgroup.memory_bytes(), cgroup.memory_limit_bytes()), (Some(900), Some(4096)));
+        assert_eq!((cgroup.cpu_seconds(), cgroup.pids()), (Some(1.5), Some(7)));
+    }
+
+    #[test]
+    fn version_1_is_read_at_its_mounts() {
+        assert_reads(
+            "3:pids:/docker/c\n2:cpu,cpuacct:/docker/c\n1:memory:/docker/c\n0::/\n",
+            &[
+                ("memory/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 2\n"),
+                ("memory/memory.usage_in_bytes", "1000\n"),
+                ("memory/memory.limit_in_bytes", "4096\n"),
+                ("memory/memory.stat", "inactive_file 1\ntotal_inactive_file 100\n"),
+                ("cpuacct/cpuacct.usage", "1500000000\n"),
+                ("pids/pids.events", "max 3\n"),
+                ("pids/pids.current", "7\n"),
+            ],
+        );
+    }
+
+    #[test]
+    fn version_2_is_read_within_the_hosts_tree() {
+        assert_reads(
+            "0::/pods/c\n",
+            &[
+                ("memory.current", "999999\n"),
+                ("pods/c/memory.events", "max 9\noom 4\noom_kill 2\noom_group_kill 0\n"),
+                ("pods/c/memory.current", "1000\n"),
+                ("pods/c/memory.max", "4096\n"),
+                ("pods/c/memory.stat", "anon 5\ninactive_file 100\n"),
+                ("pods/c/cpu.stat", "usage_usec 1500000\nuser_usec 1\n"),
+                ("pods/c/pids.events", "max 3\n"),
+                ("pods/c/pids.current", "7\n"),
+            ],
+        );
+    }
+}

@@ -71,3 +71,30 @@ impl Walk {
         self
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{os::unix::fs::symlink, process::Command};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn space_is_counted_as_du_counts_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let root = directory.path();
+        fs::create_dir_all(root.join("a/b")).unwrap();
+        fs::write(root.join("a/b/data"), vec![1; 100_000]).unwrap();
+        fs::hard_link(root.join("a/b/data"), root.join("twin")).unwrap();
+        fs::File::create(root.join("sparse")).unwrap().set_len(1 << 30).unwrap();
+        symlink("/usr", root.join("link")).unwrap();
+        for number in 0..ENTRIES_PER_JOB {
+            fs::write(root.join(format!("a/{number}")), "x").unwrap();
+        }
+        let du = Command::new("du").arg("-sk").arg(root).output().unwrap().stdout;
+        let kibibytes: u64 =
+            str::from_utf8(&du).unwrap().split('\t').next().unwrap().parse().unwrap();
+        let own_bytes = fs::metadata(root).unwrap().blocks() * 512;
+        let bytes = used_bytes(root.to_owned()).await.unwrap() + own_bytes;
+        assert_eq!(bytes.div_ceil(1024), kibibytes);
+    }
+}

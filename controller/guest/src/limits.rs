@@ -45,7 +45,7 @@ pub const READ_AHEAD_BYTES: u64 = 512 * KIB as u64;
 pub const REPLAY_BYTES: usize = 10 * MIB;
 /// The replay buffers of all running commands, and at most a quarter of the sandbox's memory.
 pub const RUNNING_REPLAY_BYTES: usize = 128 * MIB;
-/// The replay buffers of all finished commands.
+/// The replay buffers of all finished commands, and at most an eighth of that memory.
 pub const FINISHED_REPLAY_BYTES: usize = 12 * MIB;
 /// The tail of capped output, which waits in memory.
 pub const MAX_TAIL_BYTES: u64 = 4 * MIB as u64;

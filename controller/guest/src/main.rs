@@ -16,6 +16,8 @@ mod network;
 mod pod;
 mod process;
 mod reaper;
+#[cfg(test)]
+mod seeded;
 mod signals;
 mod sys;
 mod workers;

@@ -3,13 +3,13 @@
 use std::io;
 
 use sandgate_proto::guest::exit_code;
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::io::Interest;
 
 use crate::{reaper::Reaper, sys};
 
 /// Reaps children until the engine asks the guest to stop, and returns its exit code.
 pub async fn wait_for_stop(reaper: &Reaper) -> io::Result<i32> {
-    let signals = AsyncFd::with_interest(sys::open_signals()?, Interest::READABLE)?;
+    let signals = sys::register(sys::open_signals()?, Interest::READABLE)?;
     // A child may have ended before the descriptor was open.
     reaper.reap();
     loop {

@@ -14,6 +14,7 @@ use rustix::{
     io::Errno,
     process::{self, Pid, Resource, Rlimit},
 };
+use tokio::io::{Interest, unix::AsyncFd};
 
 /// What the child does between `clone` and `execve` needs far less.
 const CHILD_STACK_BYTES: usize = 64 << 10;
@@ -194,6 +195,12 @@ pub fn rss_limit_of(pid: i32) -> Option<u64> {
     // SAFETY: `limit` is ours to write, and no new limit is given.
     let status = unsafe { libc::prlimit(pid, libc::RLIMIT_RSS, ptr::null(), &mut limit) };
     (status == 0).then_some(limit.rlim_max)
+}
+
+/// Lets the event loop wait on a descriptor.
+pub fn register(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an owned descriptor stays open and the same, and no caller swaps it out.
+    unsafe { AsyncFd::register_with_interest(descriptor, interest) }.map_err(io::Error::from)
 }
 
 pub fn close_on_exec(descriptor: RawFd) {

@@ -54,3 +54,20 @@ impl Future for Sleep {
         if sleep.is_terminated() { Poll::Ready(()) } else { sleep.poll_unpin(context) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hyper::rt::Timer as _;
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_ping_that_is_due_waits_for_a_call() {
+        let (calls, second) = (Activity::default(), Duration::from_secs(1));
+        let mut due = Timer::new(calls.clone()).sleep(second);
+        assert!(timeout(IDLE_PING_DELAY / 2, &mut due).await.is_err());
+        let _call = calls.begin();
+        assert!(timeout(second, &mut due).await.is_ok());
+    }
+}

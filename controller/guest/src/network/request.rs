@@ -118,3 +118,97 @@ impl Refusal {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+    use crate::seeded::seeded;
+
+    fn parse(text: &str) -> Result<(String, u16, String), u16> {
+        let request = ProxyRequest::parse(text.as_bytes()).map_err(|refusal| refusal.status)?;
+        let ProxyRequest { host, port, first_bytes, .. } = request.unwrap();
+        Ok((host, port, String::from_utf8(first_bytes).unwrap()))
+    }
+
+    #[test]
+    fn a_tunnel_passes_on_only_what_follows_its_head() {
+        let parsed = parse("CONNECT [2001:db8::1]:443 HTTP/1.1\r\nHost: x\r\n\r\nhello");
+        assert_eq!(parsed, Ok(("2001:db8::1".into(), 443, "hello".into())));
+    }
+
+    #[test]
+    fn a_plain_request_is_rewritten_for_the_host_that_was_checked() {
+        let parsed = parse(
+            "POST http://me:pw@a.test?q={x} HTTP/1.1\r\nhost: b.test\r\nConnection: keep-alive\r\n\
+             Proxy-Authorization: secret\r\nContent-Length: 2\r\n\r\nhi",
+        );
+        let sent = "POST /?q={x} HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\n\
+                    Content-Length: 2\r\n\r\nhi";
+        assert_eq!(parsed, Ok(("a.test".into(), 80, sent.into())));
+    }
+
+    #[test]
+    fn a_target_without_a_clear_host_and_port_is_refused() {
+        for line in [
+            "GET /path",
+            "GET https://a.test/",
+            "GET http:///path",
+            "GET http://a.test:99999/",
+            "CONNECT a.test",
+            "CONNECT a.test:0",
+            "CONNECT a.test:443/path",
+        ] {
+            assert_eq!(parse(&format!("{line} HTTP/1.1\r\n\r\n")), Err(400), "{line}");
+        }
+    }
+
+    #[test]
+    fn an_endless_head_is_refused() {
+        let start = "GET http://a.test/ HTTP/1.1\r\n";
+        assert_eq!(parse(&format!("{start}A: {}", "x".repeat(MAX_PROXY_HEAD_BYTES))), Err(431));
+        assert_eq!(parse(&format!("{start}{}", "A: b\r\n".repeat(200))), Err(431));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(512))]
+
+        #[test]
+        fn prop_a_head_is_awaited_until_it_is_whole(
+            host in "[a-z0-9.-]{1,20}",
+            port in 1_u16..,
+            path in "/[!-~]{0,20}",
+            cut in any::<prop::sample::Index>(),
+        ) {
+            let head = format!("GET http://{host}:{port}{path} HTTP/1.1\r\nA: b\r\n\r\n");
+            let start = &head.as_bytes()[..cut.index(head.len())];
+            prop_assert!(matches!(ProxyRequest::parse(start), Ok(None)));
+            let (found_host, found_port, sent) = parse(&head).unwrap();
+            prop_assert_eq!((found_host, found_port), (host, port));
+            prop_assert_eq!(sent.split(' ').nth(1), Some(&*path));
+        }
+
+        #[test]
+        fn prop_any_target_is_refused_or_names_a_host(
+            start in "CONNECT |GET http://",
+            target in vec(prop_oneof![any::<u8>(), prop::sample::select(&b"a1:@[]/"[..])], 0..12),
+        ) {
+            let head = [start.as_bytes(), &target, b" HTTP/1.1\r\n\r\n"].concat();
+            if let Ok(Some(ProxyRequest { host, port, .. })) = ProxyRequest::parse(&head) {
+                prop_assert!(port > 0 && !host.is_empty());
+                prop_assert!(host.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'/'));
+            }
+        }
+
+        #[test]
+        fn prop_a_refusals_text_stays_text(text in "(?s).{0,40}|x\r\nSet-Cookie: a") {
+            let response = Refusal::new(403, &text).response();
+            let mut headers = [httparse::EMPTY_HEADER; 3];
+            let mut head = httparse::Response::new(&mut headers);
+            let length = head.parse(response.as_bytes()).unwrap().unwrap();
+            prop_assert_eq!(head.code, Some(403));
+            prop_assert_eq!(&response[length..], text + "\n");
+        }
+    }
+}

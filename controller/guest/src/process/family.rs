@@ -184,3 +184,56 @@ impl Process {
         Some(Self { pid, parent: number(1)?, group: number(2)?, session: number(3)?, is_dead, tag })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+    use crate::seeded::seeded;
+
+    #[test]
+    fn kin_are_found_by_tag_session_or_parent_unless_tagged_as_anothers() {
+        let process = |pid, parent, session, tag| Process {
+            pid,
+            parent,
+            group: session,
+            session,
+            is_dead: false,
+            tag,
+        };
+        let processes = vec![
+            process(1, 0, 1, None),
+            process(5, 13, 5, None),
+            process(10, 1, 10, None),
+            process(11, 1, 10, None),
+            process(12, 1, 12, Some(100)),
+            process(13, 12, 13, Some(7)),
+            process(14, 1, 14, None),
+            process(20, 1, 20, None),
+            process(21, 1, 10, Some(101)),
+            process(22, 21, 22, None),
+        ];
+        let family = Family { tags: 100..101, all_tags: 100..200, leader: 10 };
+        let members = family.members(processes, &BTreeSet::from([14]));
+        let pids: BTreeSet<_> = members.iter().map(|member| member.pid).collect();
+        assert_eq!(pids, BTreeSet::from([5, 10, 11, 12, 13, 14]));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(512))]
+
+        #[test]
+        fn prop_no_name_disguises_a_process(
+            name in vec(prop_oneof![any::<u8>(), prop::sample::select(&b") Z1\n"[..])], 0..16),
+            state in "[RSZ]",
+            threads in 1..3,
+        ) {
+            let rest = format!(") {state} 2 3 4{} {threads} 0\n", " 0".repeat(13));
+            let stat = [b"9 (", &name[..], rest.as_bytes()].concat();
+            let is_dead = state == "Z" && threads == 1;
+            let expected = Process { pid: 9, parent: 2, group: 3, session: 4, is_dead, tag: None };
+            prop_assert_eq!(Process::parse(9, &stat, None), Some(expected));
+        }
+    }
+}

@@ -45,6 +45,8 @@ pub struct State {
     pub awaits_return: bool,
     /// A stream has been handed the exit.
     pub delivered: bool,
+    /// Its output has lost its place in the budget, and stays only for the streams attached.
+    pub evicted: bool,
     /// Each attached stream's offset.
     followers: BTreeMap<u64, u64>,
     last_follower: u64,
@@ -89,6 +91,7 @@ impl Record {
                 cancelled: false,
                 awaits_return: command.grace.is_some(),
                 delivered: false,
+                evicted: false,
                 followers: BTreeMap::new(),
                 last_follower: 0,
                 left: (0, Instant::now()),
@@ -201,6 +204,9 @@ impl Drop for Follower {
         self.record.update(|state| {
             state.followers.remove(&self.key);
             state.left = (self.offset, Instant::now());
+            if state.evicted {
+                state.trim_log(0);
+            }
         });
     }
 }

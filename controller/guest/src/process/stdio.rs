@@ -16,6 +16,7 @@ use rustix::{
 use tokio::io::{Interest, unix::AsyncFd};
 
 use super::command::{Command, Wiring};
+use crate::sys;
 
 /// The guest's end of a pipe or a terminal.
 pub type End = Arc<AsyncFd<OwnedFd>>;
@@ -79,5 +80,5 @@ fn open_terminal(size: Winsize) -> io::Result<(GuestEnds, CommandEnds)> {
 
 fn register(end: OwnedFd, interest: Interest) -> io::Result<End> {
     ioctl_fionbio(end.as_fd(), true)?;
-    Ok(Arc::new(AsyncFd::with_interest(end, interest)?))
+    Ok(Arc::new(sys::register(end, interest)?))
 }

@@ -61,14 +61,16 @@ impl Supervisor {
         cgroup: Arc<Cgroup>,
         activity: Activity,
     ) -> Arc<Self> {
+        let memory_bytes = cgroup.memory_limit_bytes().and_then(|limit| limit.try_into().ok());
+        let memory_bytes = memory_bytes.unwrap_or(usize::MAX);
         let supervisor = Arc::new(Self {
-            replay: Arc::new(ReplayBudget::new(cgroup.memory_limit_bytes())),
+            replay: Arc::new(ReplayBudget::new(memory_bytes)),
             launcher,
             reaper,
             cgroup,
             activity,
             tags: Tags::new(),
-            table: Mutex::default(),
+            table: Mutex::new(Table::new(memory_bytes)),
             retired: Notify::new(),
             starts: AtomicU64::new(0),
             running: AtomicUsize::new(0),
@@ -191,6 +193,7 @@ impl Supervisor {
 
     /// A finished command keeps all its output while a stream reads it, or may come back.
     async fn retire(&self, record: Arc<Record>, grace: Option<Duration>) {
+        let grace = grace.filter(|_| record.state().awaits_return);
         tokio::select! {
             biased;
             () = record.until(|state| state.delivered && state.unattended_since().is_some()) => {}

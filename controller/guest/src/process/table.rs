@@ -21,10 +21,18 @@ pub struct Table {
     /// The retired that still hold output, and their sum.
     holders: VecDeque<Arc<Record>>,
     held_bytes: usize,
+    max_held_bytes: usize,
     early_cancels: VecDeque<(Instant, String)>,
 }
 
 impl Table {
+    pub fn new(sandbox_memory_bytes: usize) -> Self {
+        Self {
+            max_held_bytes: FINISHED_REPLAY_BYTES.min(sandbox_memory_bytes / 8),
+            ..Self::default()
+        }
+    }
+
     pub fn get(&self, id: &str) -> Option<Arc<Record>> {
         self.records.get(id).cloned()
     }
@@ -53,7 +61,7 @@ impl Table {
         if self.retired.len() > MAX_FINISHED_COMMANDS {
             self.forget_oldest();
         }
-        while self.held_bytes > FINISHED_REPLAY_BYTES && self.holders.len() > 1 {
+        while self.held_bytes > self.max_held_bytes && self.holders.len() > 1 {
             self.drop_oldest_output();
         }
     }
@@ -82,6 +90,7 @@ impl Table {
         if let Some(record) = self.holders.pop_front() {
             let mut state = record.state();
             self.held_bytes -= state.log.held_bytes();
+            state.evicted = true;
             state.trim_log(0);
         }
     }
@@ -96,5 +105,64 @@ impl Table {
     pub fn was_cancelled_early(&mut self, id: &str) -> bool {
         self.early_cancels.retain(|(at, _)| at.elapsed() < EARLY_CANCEL_RETENTION);
         self.early_cancels.iter().any(|(_, cancelled)| cancelled == id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use sandgate_proto::v1::ExecRequest;
+    use tokio::time::advance;
+
+    use super::*;
+    use crate::process::{
+        command::Command,
+        input::Input,
+        output::{Channel, Piece},
+    };
+
+    fn finish(table: &mut Table, number: u64, output_bytes: usize) {
+        let (process_id, command) = (number.to_string(), "true".to_owned());
+        let request = ExecRequest { process_id, command, detach: true, ..Default::default() };
+        let record = Record::new(&Command::parse(request).unwrap(), number, 2, Input::default());
+        let output = Piece::Data(Channel::Stdout, vec![0; output_bytes].into());
+        record.finish(vec![output], Default::default());
+        table.insert(record.clone());
+        table.retire(record);
+    }
+
+    #[test]
+    fn finished_commands_stay_within_their_count_and_budget() {
+        let mut table = Table::new(usize::MAX);
+        for number in 0..3 * MAX_FINISHED_COMMANDS as u64 {
+            finish(&mut table, number, if number % 1500 < 20 { 1 << 20 } else { 10 });
+        }
+        let records = table.all();
+        assert_eq!((records.len(), table.live_count()), (MAX_FINISHED_COMMANDS, 0));
+        assert_eq!(records[0].number, 2 * MAX_FINISHED_COMMANDS as u64);
+        let held: usize = records.iter().map(|record| record.state().log.held_bytes()).sum();
+        assert_eq!(held, table.held_bytes);
+        assert!((FINISHED_REPLAY_BYTES / 2..=FINISHED_REPLAY_BYTES).contains(&held));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_finished_command_is_forgotten_after_its_retention() {
+        let mut table = Table::new(usize::MAX);
+        finish(&mut table, 1, 10);
+        advance(FINISHED_RETENTION - Duration::from_secs(1)).await;
+        assert!(table.expire().is_some() && table.get("1").is_some());
+        advance(Duration::from_secs(1)).await;
+        assert!(table.expire().is_none() && table.get("1").is_none());
+        assert_eq!(table.held_bytes, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_early_cancel_lapses() {
+        let mut table = Table::new(usize::MAX);
+        table.cancel_early("a".into());
+        assert!(table.was_cancelled_early("a") && !table.was_cancelled_early("b"));
+        advance(EARLY_CANCEL_RETENTION).await;
+        assert!(!table.was_cancelled_early("a"));
     }
 }

@@ -6,16 +6,16 @@ mod text;
 mod transfers;
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
 };
 
-use proptest::test_runner::{Config, RngSeed};
 use sandgate_proto::{Failure, v1::ErrorReason};
 use tempfile::TempDir;
 use tonic::{Request, Response, Status};
 
 use super::Service;
+use crate::seeded::seeded;
 
 struct Fixture {
     dir: TempDir,
@@ -70,15 +70,4 @@ where
     block_on(method(Request::new(request)))
         .map(Response::into_inner)
         .map_err(|status| Failure::from_status(&status).unwrap().reason)
-}
-
-fn seeded(cases: u32) -> Config {
-    let mut config = Config { failure_persistence: None, ..Config::default() };
-    if env::var_os("PROPTEST_CASES").is_none() {
-        config.cases = cases;
-    }
-    if env::var_os("PROPTEST_RNG_SEED").is_none() {
-        config.rng_seed = RngSeed::Fixed(1);
-    }
-    config
 }

@@ -5,6 +5,8 @@ mod cap;
 mod capture;
 mod log;
 mod pump;
+#[cfg(test)]
+mod tests;
 mod utf8;
 
 use std::path::Path;

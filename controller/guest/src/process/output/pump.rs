@@ -36,10 +36,9 @@ pub struct ReplayBudget {
 }
 
 impl ReplayBudget {
-    pub fn new(memory_limit_bytes: Option<u64>) -> Self {
-        let quarter = memory_limit_bytes.and_then(|limit| usize::try_from(limit / 4).ok());
+    pub fn new(sandbox_memory_bytes: usize) -> Self {
         Self {
-            max_bytes: RUNNING_REPLAY_BYTES.min(quarter.unwrap_or(usize::MAX)),
+            max_bytes: RUNNING_REPLAY_BYTES.min(sandbox_memory_bytes / 4),
             held_bytes: AtomicUsize::new(0),
             commands: AtomicUsize::new(0),
         }
@@ -86,11 +85,12 @@ impl Pump {
         while !self.sources.is_empty() {
             record.until(|state| state.has_room()).await;
             let (index, data) = poll_fn(|context| {
-                let mut reads = self.sources.iter_mut().map(|source| source.poll_read(context));
-                (0..)
-                    .zip(&mut reads)
-                    .find(|(_, read)| read.is_ready())
-                    .map_or(Poll::Pending, |(index, read)| read.map(|data| (index, data)))
+                for (index, source) in self.sources.iter_mut().enumerate() {
+                    if let Poll::Ready(data) = source.poll_read(context) {
+                        return Poll::Ready((index, data));
+                    }
+                }
+                Poll::Pending
             })
             .await;
             let source = self.sources.remove(index);
