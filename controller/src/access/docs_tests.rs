@@ -33,7 +33,8 @@ fn every_reason_is_listed_with_its_code() {
         .map(|value| ErrorReason::try_from(value.number()).unwrap())
         .map(|reason| (reason.name().to_owned(), format!("{:?}", reason.code()).to_uppercase()))
         .collect();
-    assert_eq!(Vec::from_iter(listed.symmetric_difference(&actual)), [&Default::default(); 0]);
+    let differing: Vec<_> = listed.symmetric_difference(&actual).collect();
+    assert!(differing.is_empty(), "{differing:?}");
 }
 
 #[test]

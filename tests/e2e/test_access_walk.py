@@ -1,0 +1,135 @@
+"""Walks the API's descriptor, so that a new RPC is tested here without being named."""
+
+import json
+
+import pytest
+from raw_calls import RPCS, audit_lines, caller_of, capability_numbers, needs
+
+from harness import eventually
+
+GUARDED = [rpc for rpc in RPCS if needs(rpc) != "authenticated"]
+CAPABILITIES = sorted({needs(rpc) for rpc in GUARDED})
+ON_ONE_SANDBOX = [rpc for rpc in GUARDED if "sandbox_id" in RPCS[rpc].input_type.fields_by_name]
+FOR_TOKENS = sorted({needs(rpc) for rpc in ON_ONE_SANDBOX})
+
+
+def but(capability, among=CAPABILITIES):
+    return [each for each in among if each != capability]
+
+
+def aimed_at(rpc, sandbox_id):
+    """A request that is valid as far as the controller looks before it finds the sandbox."""
+    fields = {"sandbox_id": sandbox_id} if rpc in ON_ONE_SANDBOX else {}
+    if rpc == "Delegate":
+        fields |= {"capabilities": capability_numbers(["delegate"]), "ttl": {"seconds": 60}}
+    return fields
+
+
+@pytest.fixture(scope="module")
+def gate(start_module_controller):
+    grants = {"owner": CAPABILITIES, "neighbour": CAPABILITIES}
+    grants |= {f"without-{each}": but(each) for each in CAPABILITIES}
+    grants |= {f"only-{each}": [each] for each in CAPABILITIES}
+    lines = [
+        f"{json.dumps(name)}.capabilities = {json.dumps(capabilities)}"
+        for name, capabilities in grants.items()
+    ]
+    return start_module_controller(policy="\n".join(["[identities]", *lines]))
+
+
+@pytest.fixture(scope="module")
+def called(gate):
+    callers = {}
+
+    def caller(identity):
+        if identity not in callers:
+            callers[identity] = caller_of(gate, identity)
+        return callers[identity]
+
+    return caller
+
+
+@pytest.fixture(scope="module")
+def target(called, images):
+    """The sandbox that every refused call aims at. It must come through them unharmed."""
+    owner = called("owner")
+    sandbox = owner.create(images.busybox, name="target")
+    yield sandbox.id
+    assert owner.call("GetSandbox", sandbox_id=sandbox.id).sandbox.started_at == sandbox.started_at
+    assert not owner.call("ListProcesses", sandbox_id=sandbox.id).processes
+
+
+@pytest.fixture(scope="module")
+def other_token(called, images):
+    owner = called("owner")
+    return owner.delegate(owner.create(images.busybox).id, FOR_TOKENS)
+
+
+def test_only_who_am_i_needs_no_capability(called):
+    assert RPCS.keys() - GUARDED == {"WhoAmI"}
+    me = called("stranger").call("WhoAmI")
+    assert (me.identity, me.administrator, me.capabilities) == ("stranger", False, [])
+
+
+@pytest.mark.parametrize("rpc", GUARDED)
+def test_refused_without_its_capability(rpc, gate, called, target):
+    identity = f"without-{needs(rpc)}"
+    error = called(identity).refusal(rpc, **aimed_at(rpc, target))
+    assert (error.code, error.metadata["capability"]) == ("CAPABILITY_MISSING", needs(rpc))
+
+    [line] = eventually(lambda: audit_lines(gate, request_id=error.request_id))
+    assert (line["identity"], line["verb"], line["allowed"]) == (identity, rpc, False)
+    assert line.get("sandbox") == (target if rpc in ON_ONE_SANDBOX else None)
+
+
+@pytest.mark.parametrize("rpc", GUARDED)
+def test_its_capability_alone_lets_a_call_in(rpc, gate, called):
+    identity = f"only-{needs(rpc)}"
+    responses = called(identity).stream(rpc, **aimed_at(rpc, "absent"))
+    responses.initial_metadata()
+    responses.cancel()
+
+    [line] = eventually(lambda: audit_lines(gate, identity=identity, verb=rpc))
+    assert line["allowed"] and line["outcome"] != "INTERNAL"
+
+
+@pytest.mark.parametrize("rpc", GUARDED)
+def test_refused_to_an_identity_that_the_policy_does_not_list(rpc, called, target):
+    assert called("stranger").refusal(rpc, **aimed_at(rpc, target)).code == "CAPABILITY_MISSING"
+
+
+@pytest.mark.parametrize("rpc", ON_ONE_SANDBOX)
+def test_another_owners_sandbox_looks_absent(rpc, called, target):
+    neighbour = called("neighbour")
+    if rpc == "Destroy":
+        neighbour.call(rpc, sandbox_id=target)
+        assert called("owner").call("GetSandbox", sandbox_id=target).sandbox.id == target
+        return
+    theirs, absent = (neighbour.refusal(rpc, **aimed_at(rpc, each)) for each in (target, "absent"))
+    assert theirs.code == "SANDBOX_NOT_FOUND"
+    assert theirs.message.replace(target, "absent") == absent.message
+
+
+def test_another_owners_sandbox_is_in_no_search(called, target):
+    neighbour = called("neighbour")
+    assert not neighbour.call("ListSandboxes").sandboxes
+    assert neighbour.refusal("GetSandbox", name="target").code == "SANDBOX_NOT_FOUND"
+    watch = neighbour.stream("WatchSandboxes")
+    assert next(watch).synced
+    watch.cancel()
+    assert target in [each.id for each in called(None).call("ListSandboxes").sandboxes]
+
+
+@pytest.mark.parametrize("rpc", GUARDED)
+@pytest.mark.parametrize("carrier", ["stranger", "owner", None], ids=lambda name: name or "admin")
+def test_refused_with_another_sandboxs_token(rpc, carrier, called, target, other_token):
+    holder = called(carrier).holding(other_token)
+    assert holder.refusal(rpc, **aimed_at(rpc, target)).code == "CAPABILITY_MISSING"
+
+
+@pytest.mark.parametrize("rpc", ON_ONE_SANDBOX)
+def test_refused_with_a_token_that_lacks_its_capability(rpc, called, target):
+    owner = called("owner")
+    holder = owner.holding(owner.delegate(target, but(needs(rpc), FOR_TOKENS)))
+    error = holder.refusal(rpc, **aimed_at(rpc, target))
+    assert (error.code, error.metadata["capability"]) == ("CAPABILITY_MISSING", needs(rpc))
