@@ -34,6 +34,8 @@ shutdown:
   timeout: 20s
 sandboxes:
   runtime: kubernetes
+  # A create mostly waits, and an autoscaler adds nodes only for the pods that it can see.
+  max_concurrent_creates: 128
   kubernetes:
     namespace: {{ include "sandgate.sandboxNamespace" . | quote }}
     guest_image: {{ include "sandgate.image" . | quote }}
