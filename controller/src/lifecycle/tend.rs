@@ -24,7 +24,7 @@ impl Lifecycle {
         let mut facts = known.facts();
         let container = facts.container.clone();
         let record = &container.record;
-        let held_by_platform = record.limits.disk_quota || self.runtime.watches_disk();
+        let held_by_platform = record.limits.disk_quota || !self.runtime.needs_disk_watch();
         let disk_limit = record.limits.disk_bytes.filter(|_| !held_by_platform);
         let unarmed = record.pooled && facts.told.is_none();
         let Some(owner) = container.title.owner().cloned() else { return };

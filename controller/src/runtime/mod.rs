@@ -129,11 +129,6 @@ pub trait Runtime: Send + Sync {
         false
     }
 
-    /// Whether the platform itself stops a sandbox that has passed its disk limit.
-    fn watches_disk(&self) -> bool {
-        false
-    }
-
     /// Gives a sandbox another title, or false if that is taken.
     async fn rename(&self, _container: &Container, _title: &Title) -> Result<bool, Failure> {
         Err(unsupported("warm pools"))

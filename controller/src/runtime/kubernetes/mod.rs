@@ -283,8 +283,4 @@ impl Runtime for Kubernetes {
     async fn check(&self) -> Vec<v1::HostCheck> {
         check::run(&self.client, &self.namespace, &self.settings).await
     }
-
-    fn watches_disk(&self) -> bool {
-        true
-    }
 }
