@@ -112,17 +112,16 @@ def test_a_large_file_streams_both_ways(shared_sandbox, tmp_path, unique):
     assert (tmp_path / "down").read_bytes() == data
 
 
+@pytest.mark.not_on("gvisor", reason="its own kernel needs more memory than this sandbox has")
 def test_a_line_larger_than_the_sandboxs_memory_is_read_searched_and_edited(create):
-    sandbox = create(mem_limit="48m")
-    # A hole takes neither memory nor disk, but reads as NUL, which grep takes for binary.
-    run(sandbox, "truncate -s 96M hole && printf 'x\\nend\\n' >>hole")
-    assert sandbox.read_text("hole").cut
-    assert sandbox.read_text("hole", offset=1).text == "end"
-    run(sandbox, "for i in $(seq 8); do head -c 8M hole | tr '\\0' a >>long; sync long; done")
-    run(sandbox, "echo needle >>long")
-    (match,) = sandbox.grep("needle", "long").matches
+    sandbox = create(mem_limit="24m")
+    run(sandbox, "for i in $(seq 7); do head -c 4M /dev/zero | tr '\\0' a >>f; sync f; done")
+    run(sandbox, "printf 'needle\\nend\\n' >>f")
+    assert sandbox.read_text("f").cut
+    (match,) = sandbox.grep("needle", "f").matches
     assert match.cut and match.text.endswith("aneedle")
-    assert code_of(sandbox.edit_file, "long", "absent", "x") == "TEXT_NOT_FOUND"
+    assert sandbox.edit_file("f", "end", "changed") == 1
+    assert sandbox.read_text("f", offset=1).text == "changed"
 
 
 def test_pipes_and_devices_are_refused_and_block_nothing(shared_sandbox, tmp_path, unique):

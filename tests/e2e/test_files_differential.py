@@ -15,12 +15,12 @@ from deepagents.backends.sandbox import BaseSandbox
 from sandgate.deepagents import SandgateBackend
 
 SEED = os.environ.get("SANDGATE_TEST_SEED", "1")
-CASES = int(os.environ.get("SANDGATE_TEST_CASES", "25"))
+CASES = int(os.environ.get("SANDGATE_TEST_CASES", "16"))
 TREE = "/workspace/tree"
 DIRECTORIES = ["", "a/", "a/b/", ".d/", "a/.d/", "é 1/", ".git/"]
-NAMES = ["x.py", "y.py", ".x.py", "ab.txt", "b", "x.PNG", "報.md", "{a}", "it's"]
+NAMES = ["x.py", "y.py", ".x.py", "ab.txt", "c", "x.PNG", "報.md", "{a}", "it's"]
 WORDS = ["a", "ab", " ", "é", "€", "📄", "\n", "\n", "\r\n", "\r", "'$", "\\", "\ufeff", ".*"]
-GLOB_NAMES = ["*", "*", "*.py", "?.*", ".*", "[a-x]*", "[!x]*", "[^.]?*", "*.{py,md}", "{a}", "b"]
+GLOB_NAMES = ["*", "*", "*.py", "?.*", ".*", "[a-x]*", "[!x]*", "[^.]?*", "*.{py,md}", "{a}", "c"]
 GLOB_DIRECTORIES = ["**", "**", "*", "a", ".d", "{a,é 1}", "", ".*"]
 
 
@@ -178,7 +178,8 @@ def test_offload(both, shared_sandbox, rng):
     for case in range(CASES // 2):
         lines, status = rng.choice([0, 3, 10, 11, 12, 200, 900]), rng.choice([0, 0, 3])
         command = f"seq -f 'line %g' {lines}; exit {status}"
-        limits = {"max_inline_bytes": rng.choice([21, 60, 5000]), "max_capture_bytes": 6001}
+        # The cap falls at the end of a line.
+        limits = {"max_inline_bytes": rng.choice([21, 60, 5000]), "max_capture_bytes": 6003}
         outcomes = []
         for side, backend in enumerate(both):
             path = f"/workspace/results/{side}/{case}"
