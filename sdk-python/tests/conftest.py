@@ -56,6 +56,10 @@ def delimited(number, data):
     return bytes([number << 3 | 2, len(data) & 0x7F | 0x80, len(data) >> 7]) + data
 
 
+def serialize(response):
+    return response if isinstance(response, bytes) else response.SerializeToString()
+
+
 class Scripted(grpc.GenericRpcHandler):
     """`on(name, *handlers)` answers an RPC's calls in turn; the last handler answers the rest.
 
@@ -141,7 +145,7 @@ class Scripted(grpc.GenericRpcHandler):
             yield from turn(request, context) if callable(turn) else turn
 
         parse = message_factory.GetMessageClass(method.input_type).FromString
-        return grpc.stream_stream_rpc_method_handler(handle, parse, lambda m: m.SerializeToString())
+        return grpc.stream_stream_rpc_method_handler(handle, parse, serialize)
 
     def close(self):
         self._opened.close()

@@ -158,16 +158,17 @@ def test_a_closed_client_says_so(server):
 
 
 def test_failed_and_abandoned_calls_are_freed(server, box):
-    server.on("Stat", server.failing("FILE_NOT_FOUND"))
+    server.on("GetFiles", server.failing("FILE_NOT_FOUND"))
     chatter = [processes_pb2.ProcessEvent(stdout={"offset": i, "data": b"x"}) for i in range(9)]
     server.on("Exec", [processes_pb2.ProcessEvent(started={"pid": 1}), *chatter])
     calls = []
     begin = box._connection._begin
     box._connection._begin = lambda *args: calls.append(begin(*args)) or calls[-1]
     with pytest.raises(sandgate.FileError):
-        box.stat("x")
+        box.read_file("x")
     next(box.stream("chatter"))
-    assert [call._state.due for call in calls] == [set(), set(), set()]
+    failed, abandoned, _cancellation = calls
+    assert failed._state.due == abandoned._state.due == set()
 
 
 FORKING = """

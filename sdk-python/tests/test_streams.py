@@ -76,6 +76,12 @@ def test_missing_output_without_a_gap_is_an_error(server, box):
     assert raised.value.code == "GUEST_PROTOCOL"
 
 
+def test_a_message_that_cannot_be_decoded_hangs_nothing(server, box):
+    server.on("Exec", silent_after(STARTED, b"\xff"))
+    server.on("Attach", [STARTED, EXITED])
+    assert box.exec("x").exit_code == 3
+
+
 def test_dropped_output_makes_the_result_truncated(server, box):
     gap = pb.ProcessEvent(gap={"offset": 1, "length": 4, "cause": pb.GAP_CAUSE_DROPPED})
     server.on("Exec", [STARTED, out(0, b"a"), gap, out(5, b"b"), EXITED])

@@ -106,6 +106,14 @@ async def test_a_wait_that_times_out_loses_no_output(box):
         assert (await process.wait()).text == "first\nsecond"
 
 
+async def test_leaving_a_process_ends_the_wait_of_another_task(box):
+    async with await box.spawn("sleep 600") as process:
+        waiter = asyncio.create_task(process.wait())
+        await box.exec("true")
+    assert (await waiter).cancelled
+    assert await process.wait() == waiter.result()
+
+
 async def test_managed_destroys_when_its_task_is_cancelled(aclient, images):
     entered = asyncio.get_running_loop().create_future()
 

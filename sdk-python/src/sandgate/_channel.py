@@ -44,9 +44,11 @@ def release(call: Any) -> None:
     public way to take them after a failure.
     """
     due = getattr(getattr(call, "_state", None), "due", None)
-    take_event = getattr(call, "_consume_next_event", None)
-    while due and take_event and not sys.is_finalizing():
-        take_event()
+    if due and hasattr(call, "_consume_next_event") and not sys.is_finalizing():
+        # After a message that cannot be decoded, `call.cancel()` leaves the stream open.
+        call._call.cancel(grpc.StatusCode.CANCELLED.value[0], "released")
+        while due:
+            call._consume_next_event()
 
 
 def trace_headers() -> list[tuple[str, str]]:

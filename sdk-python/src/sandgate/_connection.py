@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
@@ -76,7 +76,15 @@ class Connection:
     def call_once(
         self, method: str, request: Message, response: type[M], deadline: float | None = None
     ) -> M:
-        # The wire is the same as a unary call's, but that could not be cancelled without a thread.
+        """One attempt. It also serves a call that streams requests, if there is just one."""
+        if _cancel.current_scope.get() is None:
+            try:
+                answer: M = self._begin("unary_unary", method, request, response, deadline)
+            except grpc.RpcError as error:
+                raise self.failure(cast(grpc.Call, error), deadline) from None
+            self._answered = True
+            return answer
+        # As a stream it is the same on the wire and a little slower, but a task can cancel it.
         replies = self.stream(method, request, response, deadline)
         reply = next(replies, None)
         if reply is None or next(replies, None) is not None:

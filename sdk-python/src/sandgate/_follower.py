@@ -66,7 +66,9 @@ class Follower:
     def disconnect(self) -> None:
         stream, self._stream = self._stream, None
         if stream is not None:
-            stream.close()
+            # Raised if another thread is reading, which then drops the stream itself.
+            with contextlib.suppress(ValueError):
+                stream.close()
 
     def _advance(self, offset: int, length: int) -> int:
         """Gives how many of these bytes are new."""

@@ -2,8 +2,9 @@
 
 MIB = 1 << 20
 
-# The data in one message of an upload or a forwarded connection.
-CHUNK_BYTES = 256 << 10
+# The data in one message of an upload or a forwarded connection. Half a window: grpcio's cost
+# is mostly by the message, and two can still be under way.
+CHUNK_BYTES = 512 << 10
 # Input of up to this size travels with its command, and more in pieces of this size.
 STDIN_CHUNK_BYTES = MIB
 # The controller's limit on one request.

@@ -87,6 +87,7 @@ class Process:
         self._stdin_offset: int | None = None
         self._stdin_failure: Exception | None = None
         self._unread_events: deque[Event] = deque()
+        self._result: ExecResult | None = None
         self._follower = Follower(connection, request, deadline)
 
         if stdin is not None and isinstance(request, pb.ExecRequest):
@@ -137,6 +138,8 @@ class Process:
 
     def wait(self) -> ExecResult:
         """Waits for the end. The result holds the output that has not been iterated over."""
+        if self._result is not None:
+            return self._result
         events: list[Event] = []
         try:
             events.extend(self)
@@ -144,7 +147,8 @@ class Process:
             self._unread_events.extend(events)
             raise
         assert self._follower.exit is not None
-        return collect([*events, self._follower.exit])
+        self._result = collect([*events, self._follower.exit])
+        return self._result
 
     def write(self, data: bytes | str) -> None:
         """Writes to the command's input, and returns once the command can read it all."""
