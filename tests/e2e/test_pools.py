@@ -1,7 +1,9 @@
 """Warm pools: a matching create takes a ready sandbox, and nothing else changes."""
 
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import pytest
 
@@ -14,23 +16,29 @@ SIZE = 2
 
 
 def pool(image, more=""):
-    return f'[[sandboxes.pools]]\nsize = {SIZE}\nspec = {{ image = "{image}"{more} }}\n'
+    return (
+        'monitoring.listen = "127.0.0.1:0"\nsandboxes.sweep_interval = "1s"\n'
+        f'[[sandboxes.pools]]\nsize = {SIZE}\nspec = {{ image = "{image}"{more} }}\n'
+    )
 
 
 def waiting(controller):
-    """The containers of a full pool: those that run and that no caller sees."""
+    """The containers of the pool once it is full: those that run and that no caller sees."""
     client = controller.client()
+    address = eventually(lambda: re.findall(r"monitoring.*?(127[\d.:]+)", controller.log_text()))[
+        -1
+    ]
 
     def full():
+        connection = HTTPConnection(address)
+        connection.request("GET", "/metrics")
+        with connection.getresponse() as metrics:
+            ready = re.search(rb"pool_ready\S* %d\n" % SIZE, metrics.read())
         running = {each["Id"] for each in controller.containers() if each["State"] == "running"}
         unclaimed = running - {sandbox.container_id for sandbox in client.list()}
-        return unclaimed if len(unclaimed) == SIZE and ready(controller) == SIZE else None
+        return ready and len(unclaimed) == SIZE and unclaimed
 
-    return eventually(full, interval=0.1, message="the pool is full")
-
-
-def ready(controller):
-    return SIZE
+    return eventually(full, interval=0.2, message="the pool is full")
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +102,7 @@ def test_the_lifetime_starts_at_the_claim(start_controller, images):
 
 
 def test_a_claim_survives_kill_9_and_unclaimed_members_do_not_leak(start_controller, images):
-    controller = start_controller('[sandboxes]\nsweep_interval = "1s"\n' + pool(images.busybox))
+    controller = start_controller(pool(images.busybox))
     members, config = waiting(controller), controller.issue("alice")
     sandbox = controller.client(config).create(SandboxSpec(image=images.busybox, name="mine"))
     assert sandbox.container_id in members

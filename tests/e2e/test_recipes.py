@@ -11,6 +11,7 @@ from harness.outcomes import output
 
 pytestmark = pytest.mark.not_on("kubernetes", reason="a pod has neither host paths nor its network")
 
+APT_DOWNLOADS = "/var/lib/apt/lists/partial /var/cache/apt/archives/partial"
 CONTROL = """\
 Package: greeting
 Version: 1.0
@@ -41,7 +42,7 @@ def mirror(shared_sandbox, tmp_path):
 
 @pytest.fixture
 def folder_of_another_user(tmp_path, create, images):
-    """A host folder that only user 4321 may enter. A sandbox makes it, so that root is not needed."""
+    """A host folder that only user 4321 may enter. A sandbox makes it, which needs no root."""
     volumes = {str(tmp_path): {"bind": "/host", "mode": "rw"}}
     helper = create(image=images.busybox, volumes=volumes, cap_drop_all=False)
     output(helper, "cd /host; mkdir -m 700 theirs; echo private > theirs/f; chown -R 4321 theirs")
@@ -49,17 +50,29 @@ def folder_of_another_user(tmp_path, create, images):
     output(helper, "rm -r /host/theirs")
 
 
-def test_apt_get_install_needs_three_capabilities(create, mirror):
-    install = (
+def install_from(mirror):
+    return (
         "rm -f /etc/apt/sources.list.d/*\n"
         f"echo 'deb [trusted=yes] {mirror} ./' > /etc/apt/sources.list\n"
         "apt-get -qq update && apt-get -qq install greeting >&2 && greeting"
     )
-    hardened = create(network_mode="host").exec(install)
-    assert hardened.exit_code != 0
-    assert b"Operation not permitted" in hardened.stderr
-    sandbox = create(network_mode="host", cap_add=["SETUID", "SETGID", "CHOWN"])
-    assert output(sandbox, install) == "hello\n"
+
+
+def test_apt_get_fails_in_a_hardened_sandbox(create, mirror):
+    result = create(network_mode="host").exec(install_from(mirror))
+    assert result.exit_code == 100
+    assert b"Operation not permitted" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("more", "first"),
+    [([], f"install -d -o root -m 770 {APT_DOWNLOADS}"), (["DAC_OVERRIDE"], "true")],
+    ids=["three capabilities", "four"],
+)
+def test_apt_get_installs_with_capabilities_added_back(create, mirror, more, first):
+    sandbox = create(network_mode="host", cap_add=["SETUID", "SETGID", "CHOWN", *more])
+    output(sandbox, first)
+    assert output(sandbox, install_from(mirror)) == "hello\n"
 
 
 def test_a_folder_of_another_user_needs_dac_override(create, images, folder_of_another_user):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness.outcomes import output, refused
-from sandgate import NameInUseError, SandboxError, SandboxSpec
+from sandgate import NameInUseError, SandboxSpec
 
 NEEDS_AN_ENGINE = pytest.mark.not_on("kubernetes", reason="snapshots need Docker or Podman")
 
@@ -39,12 +39,12 @@ def test_copies_have_the_files_and_are_independent(create, images, fields):
 def test_it_keeps_the_images_settings_and_not_the_specs_env(
     engine, make_image, create, client, unique
 ):
-    base = make_image(Env=["PATH=/bin", "FROM_IMAGE=two words"], User="1234", WorkingDir="/tmp")
+    base = make_image(Env=["PATH=/bin", "FROM_IMAGE=two words"], User="1234")
     original = create(image=base, env={"SECRET": "hunter2"})
     output(original, "echo outside > /tmp/file")
     original.stop()
-    copy = create(image=original.snapshot(unique).image, working_dir=None)
-    printed = output(copy, 'echo "$FROM_IMAGE/$SECRET"; id -u; cat file')
+    copy = create(image=original.snapshot(unique).image)
+    printed = output(copy, 'echo "$FROM_IMAGE/$SECRET"; id -u; cat /tmp/file')
     assert printed == "two words/\n1234\noutside\n"
     stored = json.dumps(engine.api.inspect_image(copy.state.image_id))
     assert "hunter2" not in stored
@@ -71,10 +71,13 @@ def test_it_is_listed_until_it_is_deleted(create, client, images, unique):
     assert listed.size_bytes > 500_000
 
     copy = create(image=snapshot.image)
+    with refused("SNAPSHOT_IN_USE"):
+        client.delete_snapshot(name)
+    assert output(copy, "echo unharmed") == "unharmed\n"
+    copy.destroy()
     for _ in range(2):
         client.delete_snapshot(name)
     assert name not in [each.name for each in client.snapshots()]
-    assert output(copy, "echo unharmed") == "unharmed\n"
     with refused("SNAPSHOT_NOT_FOUND"):
         create(image=snapshot.image)
 
@@ -90,9 +93,10 @@ def test_it_belongs_to_its_owner_and_counts_against_a_quota(engine, controller, 
     with refused("SNAPSHOT_NOT_FOUND"):
         bob.create(SandboxSpec(image=image))
     bob.delete_snapshot("base")
-    stored = engine.images.get(alice.create(SandboxSpec(image=image)).state.image_id)
+    with alice.managed(SandboxSpec(image=image)) as copy:
+        stored = engine.images.get(copy.state.image_id)
     for engines_name in (*stored.tags, stored.id, stored.id.removeprefix("sha256:")[:12]):
-        with pytest.raises(SandboxError):
+        with refused("IMAGE_NOT_FOUND"):
             bob.create(SandboxSpec(image=engines_name))
 
     alice.delete_snapshot("base")

@@ -58,9 +58,11 @@ class EngineHost:
         for volume in api.volumes(filters=ours)["Volumes"] or ():
             with contextlib.suppress(docker.errors.NotFound):
                 api.remove_volume(volume["Name"])
-        for image in api.images(filters=ours):
-            with contextlib.suppress(docker.errors.NotFound):
-                api.remove_image(image["Id"], force=True)
+        snapshots = f"localhost/sandgate-snapshots/{installation_id}/"
+        for image in api.images(filters={"label": "sandgate.snapshot"}):
+            for tag in image["RepoTags"] or ():
+                if tag.startswith(snapshots):
+                    api.remove_image(tag)
 
     def _has(self, tag):
         try:

@@ -19,7 +19,7 @@ def refused(code, match=None, **metadata):
 def output(sandbox, command, **options):
     """The text that a command prints, which must succeed."""
     result = sandbox.exec(command, **options)
-    assert result.exit_code == 0, result
+    assert result.exit_code == 0, result.stderr.decode(errors="replace") or result
     return result.stdout.decode()
 
 
