@@ -14,6 +14,9 @@ pub(crate) const TIMED_OUT: i32 = 124;
 const FAILED: i32 = 1;
 const CUT_NOTICE: &str = "\n\n[The page was cut at its size limit. Read on from the next offset.]";
 
+/// Room for the notes on gaps, beyond the output that was asked for.
+const NOTES_ALLOWANCE_BYTES: u64 = 4096;
+
 /// Runs an agent's commands and file tools in one sandbox. It never creates or destroys one, so
 /// a token with `exec`, `files.read` and `files.write` is enough.
 #[derive(Clone, Debug)]
@@ -190,9 +193,6 @@ impl Backend {
         }
     }
 }
-
-/// Room for the notes on gaps, beyond the output that was asked for.
-const NOTES_ALLOWANCE_BYTES: u64 = 4096;
 
 #[derive(Default)]
 struct Transcript {

@@ -154,9 +154,7 @@ impl Copy<'_> {
     }
 
     fn is_visible(&self) -> bool {
-        !self.args.quiet
-            && !self.context.json
-            && std::io::IsTerminal::is_terminal(&std::io::stderr())
+        !self.args.quiet && self.context.shows_progress()
     }
 
     async fn metered(

@@ -65,11 +65,17 @@ impl Report {
         self.0.push(HostCheck { name, result: verdict.into(), detail, remedy });
     }
 
-    /// Gives the value, or notes the failure. An error's last sentence is its remedy.
+    /// Gives the value, or notes the failure. Of several sentences, the last is the remedy.
     fn step<T>(&mut self, name: &str, outcome: Result<T, Error>) -> Option<T> {
         let note = |error: Error| {
             let message = error.to_string();
-            let (detail, remedy) = message.rsplit_once(". ").unwrap_or((&message, ""));
+            let otherwise = match error {
+                Error::Config { .. } => {
+                    "Correct the file, or replace it by `sandgate-controller issue`"
+                }
+                _ => "Do as it says; the controller's log may tell more",
+            };
+            let (detail, remedy) = message.rsplit_once(". ").unwrap_or((&message, otherwise));
             self.add(name, Verdict::Failed, detail, remedy);
         };
         outcome.map_err(note).ok()

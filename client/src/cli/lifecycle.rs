@@ -1,5 +1,7 @@
 //! `create`, `pull`, `adopt`, `start`, `stop` and `rm`.
 
+use std::time::Duration;
+
 use clap::Args;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -17,6 +19,9 @@ use crate::{ErrorReason, Sandbox, SandboxSpec, v1};
 
 /// How many sandboxes one verb works on at a time.
 pub const AT_ONCE: usize = 8;
+
+/// A create that is refused, or finds its image, is over by then.
+const PULL_WATCH_DELAY: Duration = Duration::from_millis(700);
 
 #[derive(Args)]
 pub struct CreateArgs {
@@ -52,7 +57,7 @@ pub async fn pull_and_create(
 ) -> Outcome<Sandbox> {
     let v1::SandboxSpec { image, platform, .. } = spec.clone().into();
     let client = &context.client;
-    Meter::during(!context.json, "Creating the sandbox", |meter| async move {
+    Meter::during(context.shows_progress(), "Creating the sandbox", |meter| async move {
         let create = async {
             if reuse { client.get_or_create(spec).await } else { client.create(spec).await }
         };
@@ -60,7 +65,7 @@ pub async fn pull_and_create(
         // alone decides the outcome.
         let watch_pull = async {
             tokio::time::sleep(PULL_WATCH_DELAY).await;
-            if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+            if context.shows_progress() {
                 let _ =
                     client.pull(&image, &platform, |step| show_pull(&meter, &image, &step)).await;
                 meter.set_title("Creating the sandbox");
@@ -75,9 +80,6 @@ pub async fn pull_and_create(
     .await
 }
 
-/// A create that is refused, or finds its image, is over by then.
-const PULL_WATCH_DELAY: std::time::Duration = std::time::Duration::from_millis(700);
-
 fn show_pull(meter: &Meter, image: &str, step: &v1::PullImageResponse) {
     meter.set_title(&format!("Pulling {image}"));
     if step.total_bytes > 0 {
@@ -86,7 +88,7 @@ fn show_pull(meter: &Meter, image: &str, step: &v1::PullImageResponse) {
 }
 
 pub async fn pull(context: &Context, image: &str, platform: Option<String>) -> Outcome {
-    Meter::during(!context.json, &format!("Pulling {image}"), |meter| async move {
+    Meter::during(context.shows_progress(), &format!("Pulling {image}"), |meter| async move {
         let platform = platform.unwrap_or_default();
         context.client.pull(image, &platform, |step| show_pull(&meter, image, &step)).await
     })
@@ -147,7 +149,7 @@ pub async fn rm(context: &Context, args: RmArgs) -> Outcome {
         return for_each(context, &ids, async |id| remove(client.sandbox(id)).await).await;
     }
     for_each(context, &args.sandboxes, async |target| {
-        match resolve::sandbox(client, target).await {
+        match resolve::sandbox_surely(client, target).await {
             Err(Fault::Client(error))
                 if args.force && error.reason() == Some(ErrorReason::SandboxNotFound) =>
             {

@@ -21,7 +21,7 @@ mod spec_flags;
 mod terminal;
 mod values;
 
-use std::{env, path::Path, process::ExitCode, time::Duration};
+use std::{env, io::IsTerminal, path::Path, process::ExitCode, time::Duration};
 
 use clap::{CommandFactory, Parser};
 
@@ -60,6 +60,12 @@ pub fn main() -> ExitCode {
 struct Context {
     client: Client,
     json: bool,
+}
+
+impl Context {
+    fn shows_progress(&self) -> bool {
+        !self.json && std::io::stderr().is_terminal()
+    }
 }
 
 async fn run(cli: Cli) -> Outcome {

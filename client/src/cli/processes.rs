@@ -11,7 +11,7 @@ use super::{
     output::{self, relative, system_time},
     resolve, values,
 };
-use crate::{size::format_size, v1};
+use crate::{Error, ErrorReason, Failure, size::format_size, v1};
 
 #[derive(Args)]
 pub struct KillArgs {
@@ -54,7 +54,13 @@ fn status(exit: Option<v1::Exit>) -> String {
 
 pub async fn kill(context: &Context, args: KillArgs) -> Outcome {
     let sandbox = resolve::sandbox(&context.client, &args.sandbox).await?;
+    // The API lets a cancel overtake its command, so it accepts any id. A typo must show.
+    let known = sandbox.processes().await?;
     for_each(context, &args.processes, async |id| {
+        if !known.iter().any(|process| process.process_id == id) {
+            let message = format!("no such process: {id:?}; `sandgate ps` lists their ids");
+            return Err(Error::from(Failure::new(ErrorReason::ProcessNotFound, message)).into());
+        }
         match args.signal {
             Some(signal) => sandbox.process(id).signal(signal).await?,
             None => sandbox.process(id).cancel().await?,

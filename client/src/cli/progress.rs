@@ -27,7 +27,6 @@ impl Meter {
         let animate = async {
             tokio::time::sleep(QUIET_START).await;
             if visible {
-                // This target hides itself if stderr is no terminal.
                 bar.set_draw_target(ProgressDrawTarget::stderr());
             }
             loop {

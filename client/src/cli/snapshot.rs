@@ -35,7 +35,8 @@ pub async fn run(context: &Context, verb: SnapshotVerb) -> Outcome {
         SnapshotVerb::Create { sandbox, name } => {
             let sandbox = resolve::sandbox(&context.client, &sandbox).await?;
             let save = |_| sandbox.snapshot(name.as_deref());
-            let snapshot = Meter::during(!context.json, "Saving the files", save).await?;
+            let snapshot =
+                Meter::during(context.shows_progress(), "Saving the files", save).await?;
             if context.json {
                 output::json(&json::snapshot(&snapshot))
             } else {

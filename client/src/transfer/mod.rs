@@ -1,6 +1,8 @@
 //! Files and trees, to and from a sandbox.
 
 mod destination;
+#[cfg(test)]
+mod destination_tests;
 mod in_memory;
 mod local_dir;
 mod packer;

@@ -1,0 +1,64 @@
+use std::time::Duration;
+
+use sandgate_client::{Backend, ErrorReason, GrepOptions, v1::read_text_response::Content};
+
+use crate::{in_sandbox, in_sandbox_of, reason, spec};
+
+#[tokio::test]
+async fn the_file_tools_work_in_the_backends_directory() {
+    in_sandbox(async |sandbox| {
+        let backend = Backend::new(sandbox).with_working_dir("/tmp/job");
+        backend.write("src/a.txt", "red\r\ngreen\r\n").await?;
+        assert_eq!(backend.edit("src/a.txt", "red\ngreen", "red\nteal", false).await?, 1);
+        let page = backend.read("src/a.txt", 1, None).await?;
+        assert!(matches!(page, Content::Text(page) if page.text == "teal"));
+        assert_eq!(backend.ls("src").await?[0].path, "/tmp/job/src/a.txt");
+        assert_eq!(backend.glob("*.txt", None).await?.matches[0].path, "/tmp/job/src/a.txt");
+        assert_eq!(backend.grep("teal", GrepOptions::default()).await?.matches[0].line, 2);
+        assert_eq!(backend.execute("cat src/a.txt", None).await.output, "red\r\nteal\r\n");
+
+        assert_eq!(reason(backend.delete("").await), ErrorReason::InvalidArgument);
+        backend.delete("src").await?;
+        assert_eq!(reason(backend.ls("src").await), ErrorReason::FileNotFound);
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn execute_answers_for_every_ending() {
+    in_sandbox_of(spec().mem_limit("128m"), async |sandbox| {
+        let backend = Backend::new(sandbox.clone()).with_max_output_bytes(1000);
+        assert!(
+            backend.describe().contains("128 MiB") && backend.describe().contains("no network")
+        );
+        let merged = backend.execute("echo a; echo b >&2; echo c; exit 124", None).await;
+        assert_eq!(
+            (&*merged.output, merged.exit_code, merged.truncated),
+            ("a\nb\nc\n", 124, false)
+        );
+        assert_eq!(backend.execute("", None).await.exit_code, 0);
+
+        let long = backend.execute("echo first; yes € | head -n 99999; echo last", None).await;
+        assert!(
+            long.truncated && long.output.contains("left out") && !long.output.contains('\u{fffd}')
+        );
+        assert!(long.output.starts_with("first\n") && long.output.ends_with("last\n"));
+
+        let late = backend.execute("printf begun; sleep 600", Some(Duration::from_secs(2))).await;
+        assert_eq!(
+            (&*late.output, late.exit_code),
+            ("begun\n[The command timed out after 2 s.]\n", 124)
+        );
+        let refused = backend.execute("touch ran", Some(Duration::ZERO)).await;
+        assert!(refused.exit_code == 1 && sandbox.stat("ran").await.is_err());
+
+        let killed = backend.execute("python3 -c \"b'x' * (512 << 20)\"", None).await;
+        assert!(killed.exit_code == 137 && killed.output.contains("memory limit of 128 MiB"));
+
+        sandbox.destroy().await?;
+        assert!(backend.execute("echo hi", None).await.output.starts_with("Sandbox error:"));
+        Ok(())
+    })
+    .await;
+}

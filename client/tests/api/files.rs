@@ -1,0 +1,102 @@
+use std::{
+    ffi::OsStr,
+    fs::{self, Permissions},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{PermissionsExt, symlink},
+        net::UnixListener,
+    },
+    path::{Path, PathBuf},
+};
+
+use sandgate_client::{Error, ErrorReason};
+
+use crate::{in_sandbox, noise, reason};
+
+/// Path, mode, link target and content.
+type Entry = (PathBuf, u32, Option<PathBuf>, Option<Vec<u8>>);
+
+fn tree(root: &Path) -> Vec<Entry> {
+    let describe = |entry: walkdir::DirEntry| {
+        let (path, mode) = (entry.path(), entry.metadata().unwrap().permissions().mode());
+        (
+            path.strip_prefix(root).unwrap().into(),
+            mode,
+            fs::read_link(path).ok(),
+            fs::read(path).ok(),
+        )
+    };
+    walkdir::WalkDir::new(root).sort_by_file_name().into_iter().flatten().map(describe).collect()
+}
+
+#[tokio::test]
+async fn a_tree_goes_both_ways_with_modes_links_and_odd_names() {
+    let local = tempfile::tempdir().unwrap();
+    let (source, copy) = (local.path().join("source"), local.path().join("new/copy"));
+    fs::create_dir_all(source.join("a/empty")).unwrap();
+    for name in [&b"-n"[..], b"line\nbreak", b"latin\xe9", "報告 📄".as_bytes()] {
+        fs::write(source.join("a").join(OsStr::from_bytes(name)), name).unwrap();
+    }
+    for size in [0, 256 << 10, (3 << 20) + 1] {
+        fs::write(source.join(size.to_string()), noise(size)).unwrap();
+    }
+    symlink("../absent", source.join("dangling")).unwrap();
+    symlink("a", source.join("to-directory")).unwrap();
+    for (path, mode) in [("0", 0o750), ("a", 0o555), ("", 0o710)] {
+        fs::set_permissions(source.join(path), Permissions::from_mode(mode)).unwrap();
+    }
+    in_sandbox(async |sandbox| {
+        let sent = sandbox.upload_dir(&source, "deep/tree").await?;
+        assert_eq!(sandbox.download_dir("deep/tree", &copy).await?, sent);
+        assert!(tree(&copy) == tree(&source));
+
+        let mode = sandbox.stat(".").await?.mode;
+        sandbox.upload_dir(&source, ".").await?;
+        assert_eq!(sandbox.stat(".").await?.mode, mode);
+        Ok(())
+    })
+    .await;
+    for root in [source, copy] {
+        fs::set_permissions(root.join("a"), Permissions::from_mode(0o700)).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_bad_entry_fails_alone() {
+    let local = tempfile::tempdir().unwrap();
+    let path = |name: &str| local.path().join(name);
+    in_sandbox(async |sandbox| {
+        let written = sandbox.put_files([("a", "1"), ("/tmp", "2"), ("b/c", "")]).await?;
+        let reasons: Vec<_> = written.into_iter().map(|one| one.err()?.reason()).collect();
+        assert_eq!(reasons, [None, Some(ErrorReason::IsDirectory), None]);
+        let read = sandbox.get_files(["a", "absent", "b/c"]).await?;
+        let contents: Vec<_> = read.into_iter().map(Result::ok).collect();
+        assert_eq!(contents, [Some(b"1".to_vec()), None, Some(Vec::new())]);
+
+        assert_eq!(reason(sandbox.download("absent", path("x")).await), ErrorReason::FileNotFound);
+        assert_eq!(reason(sandbox.download("b", path("x")).await), ErrorReason::IsDirectory);
+        assert!(matches!(sandbox.upload(path("x"), "x").await, Err(Error::Local { .. })));
+
+        let _socket = UnixListener::bind(path("socket")).unwrap();
+        fs::write(path("b"), "where a directory is").unwrap();
+        fs::write(path("good"), "arrives").unwrap();
+        let outcome = sandbox.upload_dir(local.path(), ".").await;
+        assert!(matches!(outcome, Err(Error::Incomplete(failures)) if failures.len() == 2));
+        assert_eq!(sandbox.read_file("good").await?, b"arrives");
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_long_listing_is_whole() {
+    in_sandbox(async |sandbox| {
+        // Long names fill more than one page with few files.
+        let directory = vec!["d".repeat(250); 12].join("/");
+        let files = (0..1500).map(|number| (format!("{directory}/{number}"), ""));
+        assert!(sandbox.put_files(files).await?.iter().all(Result::is_ok));
+        assert_eq!(sandbox.list_dir(&directory).await?.len(), 1500);
+        Ok(())
+    })
+    .await;
+}

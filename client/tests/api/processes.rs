@@ -1,0 +1,98 @@
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use sandgate_client::{Command, ErrorReason, Event};
+
+use crate::{eventually, in_sandbox, noise, reason};
+
+#[tokio::test]
+async fn a_command_gives_its_exact_output_and_exit() {
+    in_sandbox(async |sandbox| {
+        let command = Command::shell(r"printf '%s\377' $A$PWD; echo no >&2; exit 3");
+        let output = sandbox.exec(command.env("A", "b").cwd("/tmp")).await?;
+        assert_eq!((&*output.stdout, &*output.stderr), (&b"b/tmp\xff"[..], &b"no\n"[..]));
+        assert_eq!(output.exit.code, 3);
+        assert_eq!(sandbox.exec(["absent-program"]).await?.exit.code, 127);
+
+        let slow = Command::shell("sleep 600").timeout(Duration::from_millis(100));
+        assert!(sandbox.exec(slow).await?.exit.timed_out);
+        let capped = sandbox.exec(Command::shell("seq 100000").max_output_bytes(100)).await?;
+        assert!(capped.exit.truncated && capped.gaps.len() == 1);
+        assert!(capped.text().starts_with("1\n") && capped.text().ends_with("100000\n"));
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn input_of_any_size_arrives_in_order() {
+    in_sandbox(async |sandbox| {
+        let input = noise(17 << 20);
+        assert!(sandbox.exec(Command::argv(["cat"]).stdin(input.clone())).await?.stdout == input);
+        let unread = sandbox.exec(Command::argv(["true"]).stdin(input)).await?;
+        assert_eq!(unread.exit.code, 0);
+
+        let open = Command::argv(["tail", "-c", "4"]).stdin(vec![b'a'; 2 << 20]).keep_stdin_open();
+        let mut process = sandbox.spawn(open).await?;
+        process.control().write("b").await?;
+        let later = sandbox.process(process.id());
+        later.write("cd").await?;
+        later.close_stdin().await?;
+        assert_eq!(process.output().await?.text(), "abcd");
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn dropping_a_process_cancels_it_unless_it_is_detached() {
+    in_sandbox(async |sandbox| {
+        let detached = Command::shell("echo begun; sleep 600").process_id("kept").detach();
+        drop(sandbox.spawn(detached).await?);
+        drop(sandbox.attach("kept", 0).await?);
+        // Only the cancel can end it in time, not the loss of its stream.
+        let owned = Command::shell("sleep 600").disconnect_grace(Duration::from_secs(600));
+        drop(sandbox.spawn(owned).await?);
+        eventually(async || {
+            Ok(sandbox.processes().await?[1].exit.is_some_and(|exit| exit.cancelled))
+        })
+        .await;
+
+        let mut kept = sandbox.attach("kept", 0).await?;
+        assert!(matches!(kept.next().await, Some(Ok(Event::Stdout(_)))));
+        kept.control().signal(9).await?;
+        assert_eq!(kept.wait().await?.signal, 9);
+        assert_eq!(sandbox.attach("kept", 2).await?.output().await?.text(), "gun\n");
+        assert_eq!(reason(sandbox.attach("absent", 0).await), ErrorReason::ProcessNotFound);
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_terminal_can_be_resized() {
+    in_sandbox(async |sandbox| {
+        let command = Command::shell("read line; stty size").terminal(24, 80).keep_stdin_open();
+        let mut process = sandbox.spawn(command).await?;
+        process.control().resize(50, 132).await?;
+        process.control().write("\n").await?;
+        assert_eq!(process.output().await?.text().trim(), "50 132");
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_unread_stream_holds_up_no_other_call_and_ends_with_its_sandbox() {
+    in_sandbox(async |sandbox| {
+        let mut flood = sandbox.spawn(["yes"]).await?;
+        eventually(async || Ok(sandbox.processes().await?[0].output_bytes > 1 << 20)).await;
+        assert_eq!(sandbox.exec("echo hi").await?.text(), "hi\n");
+        sandbox.destroy().await?;
+        let error = flood.wait().await.unwrap_err();
+        let ended = [ErrorReason::SandboxNotFound, ErrorReason::SandboxNotRunning].map(Some);
+        assert!(ended.contains(&error.reason()) && error.request_id().is_some(), "{error:?}");
+        Ok(())
+    })
+    .await;
+}
