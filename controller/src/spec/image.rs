@@ -35,15 +35,6 @@ impl<'a> ImageName<'a> {
         Self { registry, repository, version: digest.unwrap_or(tag) }
     }
 
-    /// Such as `docker.io/library/python:latest` for `python`.
-    pub fn full(&self) -> String {
-        let written_registry = format!("{}/", self.registry);
-        let path = self.repository.strip_prefix(&written_registry).unwrap_or(self.repository);
-        let library = if self.is_on_docker_hub() && !path.contains('/') { "library/" } else { "" };
-        let separator = if self.version.contains(':') { '@' } else { ':' };
-        format!("{written_registry}{library}{path}{separator}{}", self.version)
-    }
-
     pub fn is_on_docker_hub(&self) -> bool {
         self.registry == DEFAULT_REGISTRY
     }

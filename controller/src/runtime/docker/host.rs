@@ -67,13 +67,12 @@ impl Host {
             "aarch64" | "arm64" => Some(183),
             _ => None,
         };
-        if binary.starts_with(b"\x7fELF")
-            && machine.is_none_or(|m| binary.get(ELF_MACHINE_AT) == Some(&m))
-        {
+        let built_for = binary.get(ELF_MACHINE_AT).filter(|_| binary.starts_with(b"\x7fELF"));
+        if built_for.zip(machine).is_none_or(|(built_for, machine)| *built_for == machine) {
             return Ok(());
         }
         let message = format!(
-            "the guest is no Linux program for the engine's {architecture}: build one for it, \
+            "the guest is not built for the engine's {architecture}: build one for it, \
              and name it as guest_binary under [sandboxes]"
         );
         Err(Failure::new(ErrorReason::Unsupported, message))
@@ -90,7 +89,21 @@ impl Host {
         ]
     }
 
+    /// Through Docker's API, Podman accepts any runtime and uses its own.
+    fn check_runtime(&self, wanted: Option<&str>) -> Result<(), Failure> {
+        let own = self.info.default_runtime.as_deref().unwrap_or_default();
+        let Some(wanted) = wanted.filter(|wanted| self.is_podman && *wanted != own) else {
+            return Ok(());
+        };
+        let message = format!(
+            "runtime: Podman would use {own} in place of {wanted}. Start its service with \
+             `--runtime {wanted}`, or leave the field out"
+        );
+        Err(Failure::new(ErrorReason::NotEnforced, message).with("field", "runtime"))
+    }
+
     pub fn check_limits(&self, limits: &InForce) -> Result<(), Failure> {
+        self.check_runtime(limits.runtime.as_deref())?;
         let wanted = [limits.memory_bytes.is_some(), limits.cpus.is_some(), limits.pids.is_some()];
         let mut limits = self.controllers().into_iter().zip(wanted);
         match limits.find(|((_, enforced), wanted)| *wanted && !enforced) {

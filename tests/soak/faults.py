@@ -1,0 +1,53 @@
+"""What goes wrong, to a controller, a proxy and an engine that the run started itself."""
+
+import contextlib
+import time
+
+from harness.host import remove_container
+from sandgate import SandboxError
+
+
+class Faults:
+    def __init__(self, chance, controller, proxy, engine, slots):
+        self._chance = chance
+        self._controller = controller
+        self._proxy = proxy
+        self._engine = engine
+        self._slots = slots
+
+    def plan(self, count):
+        """Every kind at least once, and the engine's slow restart seldom."""
+        weights = {
+            self.controller_killed: 25,
+            self.link_cut: 30,
+            self.link_stalled: 15,
+            self.container_removed: 15,
+            self.disk_filled: 13,
+            self.engine_restarted: 2,
+        }
+        rest = self._chance.choices(list(weights), list(weights.values()), k=count - len(weights))
+        return self._chance.sample([*weights, *rest], count)
+
+    def controller_killed(self):
+        self._controller.kill()
+        self._controller.start()
+
+    def link_cut(self):
+        self._proxy.cut()
+
+    def link_stalled(self):
+        self._proxy.stall()
+        time.sleep(self._chance.uniform(0.1, 2))
+        self._proxy.resume()
+
+    def container_removed(self):
+        with contextlib.closing(self._engine.client()) as engine:
+            remove_container(engine, self._chance.choice(self._slots).sandbox.container_id)
+
+    def disk_filled(self):
+        sandbox = self._chance.choice(self._slots).sandbox
+        with contextlib.suppress(SandboxError):
+            sandbox.exec("cat /dev/zero >/dev/shm/filler; sleep 1; rm /dev/shm/filler")
+
+    def engine_restarted(self):
+        self._engine.restart()
