@@ -134,6 +134,11 @@ pub trait Runtime: Send + Sync {
         Err(unsupported("warm pools"))
     }
 
+    /// Whether the controller must watch a disk limit that has no quota, or the platform does.
+    fn needs_disk_watch(&self) -> bool {
+        false
+    }
+
     /// How much a sandbox has written outside its volumes.
     async fn written_bytes(&self, _container: &Container) -> Result<u64, Failure> {
         Err(unsupported("watched disk limits"))

@@ -236,6 +236,10 @@ impl Runtime for Docker {
         Ok(renamed.unless_name_taken().doing("rename the container")?.is_some())
     }
 
+    fn needs_disk_watch(&self) -> bool {
+        true
+    }
+
     async fn written_bytes(&self, container: &Container) -> Result<u64, Failure> {
         let options = InspectContainerOptions { size: true };
         let details = self.api.inspect_container(&container.container_id, Some(options)).await;
