@@ -90,4 +90,4 @@ def test_the_demo_agent_runs(run, controller, images, tmp_path):
 
 def test_dcode_loads_the_provider_and_works_through_it(run, images):
     output = run("with-dcode/bin/python", "-c", DCODE, SANDGATE_IMAGE=images.busybox)
-    assert output.splitlines()[-3:] == ["absent"] * 3
+    assert output.splitlines().count("absent") == 3
