@@ -156,6 +156,23 @@ def test_a_watch_gives_only_what_changed_while_it_was_cut(server):
     ]
 
 
+def test_the_model_hears_of_the_disk_and_the_allowed_hosts(server):
+    limits = {
+        "disk_bytes": 1536 << 20,
+        "disk_enforcement": sandboxes_pb2.DISK_ENFORCEMENT_WATCHED,
+        "network_mode": "none",
+        "allow_hosts": ["example.org"],
+        "read_only_root": True,
+    }
+    server.on("GetSandbox", [sandboxes_pb2.GetSandboxResponse(sandbox={"limits": limits})])
+    server.on("Exec", [STARTED, pb.ProcessEvent(exit={"code": 1, "disk_full": True})])
+    backend = SandgateBackend(server.client().get("box"))
+    for fact in ("1.5 GiB of disk", "stopped if it writes", "only example.org", "read-only"):
+        assert fact in backend.describe()
+    assert "memory" not in backend.describe()
+    assert "disk is full at its limit of 1.5 GiB" in backend.execute("x").output
+
+
 def test_the_backend_stops_reading_endless_output(server, box):
     flood = (out(i << 16, b"x" * (1 << 16)) for i in itertools.count())
     server.on("Exec", lambda *_: itertools.chain([STARTED], flood))

@@ -151,3 +151,11 @@ async def test_a_forwarded_port(box):
         reader, writer = await asyncio.open_connection("127.0.0.1", forward.port)
         assert await reader.read() == b"hello"
         writer.close()
+
+
+async def test_a_port_that_nothing_serves_is_reset_and_says_why(box):
+    async with box.forward_port(7752) as forward:
+        with pytest.raises(ConnectionResetError):
+            reader, _writer = await asyncio.open_connection("127.0.0.1", forward.port)
+            await reader.read()
+        assert forward.last_error.code == "PORT_UNREACHABLE"

@@ -13,6 +13,7 @@ import pytest
 
 from harness import eventually, program
 from sandgate import (
+    AsyncClient,
     Client,
     ConfigError,
     Exit,
@@ -238,6 +239,11 @@ def test_a_local_controller_ends_with_its_process_and_its_sandboxes_are_found_ag
         assert client.who_am_i().administrator
         assert client.find("kept").read_file("note") == b"from the first run"
     assert not (local_state / "client.toml").exists()
+
+
+async def test_the_async_client_starts_one_too(local_state):
+    async with await AsyncClient.local() as client:
+        assert (await client.who_am_i()).administrator
 
 
 def test_a_local_controller_that_cannot_start_says_why(local_state, tmp_path, monkeypatch):
