@@ -150,7 +150,7 @@ impl Authority {
         now: SystemTime,
     ) -> Result<String, Error> {
         let name = identity.as_str();
-        let is_uri = name.contains("://");
+        let is_uri = name.contains("://") && name.is_ascii();
         let mut params = leaf_params(if is_uri { "Sandgate client" } else { name }, validity, now);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         if is_uri {

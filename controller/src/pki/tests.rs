@@ -1,12 +1,18 @@
 use std::{
     fs,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use proptest::prelude::*;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair, SanType};
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use rustls::{
+    ClientConfig, RootCertStore, SupportedProtocolVersion,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
 use tempfile::TempDir;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::{certificate::Certificate, *};
 use crate::model::proptest_config;
@@ -41,6 +47,54 @@ impl Site {
         let trust = self.authority.trust(&hosts, Validity::default(), now).unwrap();
         let chain = [CertificateDer::from_pem_slice(pem).unwrap()];
         trust.identify(&chain, now).map(|(identity, _)| identity.to_string())
+    }
+
+    /// None if the handshake fails.
+    async fn connect(
+        &self,
+        version: &'static SupportedProtocolVersion,
+        cert: &[u8],
+        key: &[u8],
+    ) -> Option<Result<String, Rejection>> {
+        let provider = Arc::new(crypto_provider());
+        let key =
+            provider.key_provider.load_private_key(PrivateKeyDer::from_pem_slice(key).unwrap());
+        let presented = CertifiedKey::new(vec![cert.to_vec().into()], key.unwrap());
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(self.authority.pem()).unwrap()).unwrap();
+        let client = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[version])
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(presented)));
+
+        let hosts = ["localhost".parse().unwrap()];
+        let trust = self.authority.trust(&hosts, Validity::default(), self.now).unwrap();
+        let (near, far) = tokio::io::duplex(64 << 10);
+        let (_, accepted) = tokio::join!(
+            TlsConnector::from(Arc::new(client)).connect("localhost".try_into().unwrap(), near),
+            TlsAcceptor::from(trust.tls()).accept(far),
+        );
+        let judged =
+            trust.identify(accepted.ok()?.get_ref().1.peer_certificates().unwrap(), self.now);
+        Some(judged.map(|(identity, _)| identity.to_string()))
+    }
+}
+
+#[tokio::test]
+async fn a_certificate_counts_only_with_its_key() {
+    let site = Site::new();
+    let [cert, key] = site.keep("ci", site.now);
+    let cert = CertificateDer::from_pem_slice(&cert).unwrap();
+    let other_key = KeyPair::generate().unwrap().serialize_pem().into_bytes();
+    let mut version_1 = cert.to_vec();
+    version_1[cert.windows(5).position(|field| field == [0xa0, 3, 2, 1, 2]).unwrap() + 4] = 0;
+
+    for version in rustls::ALL_VERSIONS {
+        assert_eq!(site.connect(version, &cert, &key).await, Some(Ok("ci".to_owned())));
+        assert_eq!(site.connect(version, &cert, &other_key).await, None);
+        let told = site.connect(version, &version_1, &other_key).await.unwrap().unwrap_err();
+        assert_eq!(told, Rejection::Bad("UnsupportedCertVersion".to_owned()));
     }
 }
 
@@ -159,7 +213,7 @@ proptest! {
 
     #[test]
     fn prop_an_issued_certificate_names_exactly_its_identity(
-        name in r"[^\p{C}:]{1,60}|spiffe://[!-~]{1,200}",
+        name in r"(x://)?[^\p{C}]{1,60}|spiffe://[!-~]{1,200}",
     ) {
         thread_local!(static SITE: Site = Site::new());
         let named = SITE.with(|site| {

@@ -19,7 +19,7 @@ use rustls::{
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
     server::{
-        NoServerSessionStorage, WebPkiClientVerifier,
+        NoServerSessionStorage, ParsedCertificate, WebPkiClientVerifier,
         danger::{ClientCertVerified, ClientCertVerifier},
     },
 };
@@ -169,6 +169,7 @@ impl Trust {
         now: SystemTime,
     ) -> Result<(Identity, SystemTime), Rejection> {
         let (leaf, intermediates) = chain.split_first().ok_or(Rejection::NoCertificate)?;
+        ParsedCertificate::try_from(leaf).map_err(bad)?;
         let client = Certificate::from_der(leaf).ok_or(Rejection::Bad("malformed".to_owned()))?;
         let now = UnixTime::since_unix_epoch(now.duration_since(UNIX_EPOCH).unwrap_or_default());
         if let Err(error) = self.verifier.verify_client_cert(leaf, intermediates, now) {
@@ -194,10 +195,17 @@ fn explain(error: rustls::Error, client: Certificate) -> Rejection {
                 Rejection::UnknownIssuer(client.issuer.chars().take(200).collect())
             }
             InvalidPurpose | InvalidPurposeContext { .. } => Rejection::WrongPurpose,
-            other => Rejection::Bad(other.to_string()),
+            other => bad(other.into()),
         },
-        other => Rejection::Bad(other.to_string()),
+        other => bad(other),
     }
+}
+
+fn bad(error: rustls::Error) -> Rejection {
+    Rejection::Bad(match error {
+        rustls::Error::InvalidCertificate(CertificateError::Other(cause)) => cause.to_string(),
+        other => other.to_string(),
+    })
 }
 
 /// Checks the handshake's signature, and leaves the chain to `Trust::identify`.
@@ -230,7 +238,9 @@ impl ClientCertVerifier for HoldsItsKey {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls12_signature(message, certificate, signature)
+        unless_unreadable(certificate, || {
+            self.0.verify_tls12_signature(message, certificate, signature)
+        })
     }
 
     fn verify_tls13_signature(
@@ -239,10 +249,24 @@ impl ClientCertVerifier for HoldsItsKey {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls13_signature(message, certificate, signature)
+        unless_unreadable(certificate, || {
+            self.0.verify_tls13_signature(message, certificate, signature)
+        })
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.0.supported_verify_schemes()
+    }
+}
+
+/// `Trust::identify` refuses an unreadable certificate before all else, and can say why. Older
+/// releases of `openssl x509 -req` make such ones, of version 1, unless given an extension.
+fn unless_unreadable(
+    certificate: &CertificateDer<'_>,
+    verify: impl FnOnce() -> Result<HandshakeSignatureValid, rustls::Error>,
+) -> Result<HandshakeSignatureValid, rustls::Error> {
+    match ParsedCertificate::try_from(certificate) {
+        Ok(_) => verify(),
+        Err(_) => Ok(HandshakeSignatureValid::assertion()),
     }
 }

@@ -33,7 +33,7 @@ pub struct Reach {
 }
 
 impl Credentials {
-    /// With the built-in CA, this also writes every client's folder and config.
+    /// With the built-in CA, this also writes the clients' certificates.
     pub fn open(
         tls: Tls,
         folders: Vec<config::Folder>,
@@ -48,27 +48,7 @@ impl Credentials {
                 return Ok((Self::Operator(Box::new(files)), trust));
             }
         };
-        let administrator = ClientFolder {
-            identity: Identity::parse(ADMINISTRATOR)?,
-            dir: state.path().join("admin"),
-            readers: Readers::Owner,
-        };
-        let mut clients = vec![(administrator, reach.client_config, reach.endpoint.clone())];
-        for config::Folder { identity, dir, readable_by, endpoint } in folders {
-            if clients
-                .iter()
-                .any(|(other, config, _)| other.dir == dir || *config == dir.join("client.toml"))
-            {
-                return Err(format!(
-                    "client_folders: {} has another use; give each identity a folder of its own",
-                    dir.display()
-                )
-                .into());
-            }
-            let folder = ClientFolder { identity, dir, readers: readable_by };
-            let config = folder.own_config();
-            clients.push((folder, config, endpoint.unwrap_or_else(|| reach.endpoint.clone())));
-        }
+        let clients = clients(folders, state, &reach)?;
 
         let loopback = [
             Host::Name("localhost".to_owned()),
@@ -77,7 +57,7 @@ impl Credentials {
         ];
         let listen =
             Some(reach.listen).filter(|host| !matches!(host, Host::Ip(ip) if ip.is_unspecified()));
-        let dialled = clients.iter().map(|(_, _, endpoint)| endpoint.host.clone());
+        let dialled = clients.iter().map(|client| client.endpoint.host.clone());
         for host in loopback.into_iter().chain(listen).chain(dialled) {
             if !hosts.contains(&host) {
                 hosts.push(host);
@@ -88,13 +68,16 @@ impl Credentials {
         let authority = Authority::open(state.path(), now)?;
         let trust = authority.trust(&hosts, validity, now)?;
         let mut due = validity.due(trust.expires_at());
-        let mut folders = Vec::new();
-        for (folder, config, endpoint) in clients {
-            due = due.min(folder.keep(&authority, validity, now)?);
-            folder.write_config(&config, &endpoint)?;
-            folders.push(folder);
+        for client in &clients {
+            due = due.min(client.folder.keep(&authority, validity, now)?);
         }
-        Ok((Self::BuiltIn(Box::new(BuiltIn { authority, hosts, validity, folders, due })), trust))
+        Ok((Self::BuiltIn(Box::new(BuiltIn { authority, hosts, validity, clients, due })), trust))
+    }
+
+    pub fn write_client_configs(&self) -> Result<(), pki::Error> {
+        let Self::BuiltIn(built_in) = self else { return Ok(()) };
+        let write = |client: &Client| client.folder.write_config(&client.config, &client.endpoint);
+        built_in.clients.iter().try_for_each(write)
     }
 
     /// What to serve with from now on, if that has changed. It blocks.
@@ -109,6 +92,44 @@ impl Credentials {
     }
 }
 
+/// One whose certificate the controller keeps renewed.
+struct Client {
+    folder: ClientFolder,
+    config: PathBuf,
+    endpoint: Address,
+}
+
+/// The administrator, and those that the config names.
+fn clients(
+    folders: Vec<config::Folder>,
+    state: &StateDir,
+    reach: &Reach,
+) -> Result<Vec<Client>, Box<dyn Error>> {
+    let (identity, dir) = (Identity::parse(ADMINISTRATOR)?, state.path().join("admin"));
+    let mut clients = vec![Client {
+        folder: ClientFolder { identity, dir, readers: Readers::Owner },
+        config: reach.client_config.clone(),
+        endpoint: reach.endpoint.clone(),
+    }];
+    for config::Folder { identity, dir, readable_by, endpoint } in folders {
+        // Whoever is given the folder would find the CA's key in it, or another's.
+        if clients
+            .iter()
+            .any(|other| other.folder.dir.starts_with(&dir) || dir.starts_with(&other.folder.dir))
+        {
+            Err(format!(
+                "client_folders: {} overlaps the state directory or another folder; give \
+                 {identity} a folder of its own",
+                dir.display()
+            ))?;
+        }
+        let folder = ClientFolder { identity, dir, readers: readable_by };
+        let endpoint = endpoint.unwrap_or_else(|| reach.endpoint.clone());
+        clients.push(Client { config: folder.own_config(), folder, endpoint });
+    }
+    Ok(clients)
+}
+
 fn operator_trust(files: &Watched<3>) -> Result<Trust, Box<dyn Error>> {
     let contents = files.contents()?;
     let [ca, cert, key] = [0, 1, 2].map(|n| Pem { path: &files.paths[n], contents: &contents[n] });
@@ -119,7 +140,7 @@ pub struct BuiltIn {
     authority: Authority,
     hosts: Vec<Host>,
     validity: Validity,
-    folders: Vec<ClientFolder>,
+    clients: Vec<Client>,
     /// When the first of the certificates needs renewal.
     due: SystemTime,
 }
@@ -134,10 +155,10 @@ impl BuiltIn {
         self.due = now + RETRY;
         let authority_due = self.authority.renew(now).err().map(retry);
         let trust = self.authority.trust(&self.hosts, self.validity, now)?;
-        let keep = |folder: &ClientFolder| {
-            folder.keep(&self.authority, self.validity, now).unwrap_or_else(retry)
+        let keep = |client: &Client| {
+            client.folder.keep(&self.authority, self.validity, now).unwrap_or_else(retry)
         };
-        let others = self.folders.iter().map(keep).chain(authority_due);
+        let others = self.clients.iter().map(keep).chain(authority_due);
         self.due = others.fold(self.validity.due(trust.expires_at()), SystemTime::min);
         Ok(trust)
     }

@@ -18,13 +18,6 @@ impl Health {
             self.reporter.set_service_status(name, status).await;
         }
     }
-
-    /// Ends the streams that watch it, which would hold up a drain.
-    pub async fn close(mut self) {
-        for name in &self.names {
-            self.reporter.clear_service_status(name).await;
-        }
-    }
 }
 
 pub async fn routes() -> Result<(Routes, Health), tonic_reflection::server::Error> {

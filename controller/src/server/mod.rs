@@ -105,7 +105,6 @@ impl Server {
         let installation = state.installation(config.installation_key_file.as_deref())?;
         let installation = config.sandboxes.installation(installation);
 
-        // Before any file names the endpoint: a second `serve` must not redirect the first's clients.
         let listener = Listener::bind(&config.listen, "--listen").await?;
         let address = listener.address;
         let monitoring = match &config.monitoring.listen {
@@ -128,6 +127,8 @@ impl Server {
             Lifecycle::open(config.sandboxes, installation.clone(), dir, policy.private_ranges())
                 .await?;
         state.record_installation_id(&id)?;
+        // Only now, so that a start that fails does not redirect another controller's clients.
+        credentials.write_client_configs()?;
         let metrics = Arc::new(Metrics::new());
         let observer: Observer = {
             let metrics = metrics.clone();
@@ -184,7 +185,6 @@ impl Server {
 
         self.draining.cancel();
         self.gate.drain();
-        self.health.close().await;
         self.connections.close();
         if timeout(self.shutdown.timeout, self.connections.wait()).await.is_err() {
             tracing::warn!(connections = self.connections.len(), "calls cut at shutdown.timeout");
