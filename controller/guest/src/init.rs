@@ -47,7 +47,7 @@ pub fn detach() -> io::Result<i32> {
     if !sys::fork()? {
         return Ok(0);
     }
-    rustix::process::setsid()?;
+    sys::start_session()?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;

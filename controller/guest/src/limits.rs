@@ -24,7 +24,7 @@ pub const IDLE_PING_DELAY: Duration = Duration::from_secs(600);
 
 pub const MAX_PROCESS_ID_BYTES: usize = 64;
 pub const MAX_RUNNING_COMMANDS: usize = 4096;
-pub const MAX_FINISHED_COMMANDS: usize = 2048;
+pub const MAX_FINISHED_COMMANDS: usize = 1024;
 pub const FINISHED_RETENTION: Duration = Duration::from_secs(600);
 pub const MAX_DISCONNECT_GRACE: Duration = Duration::from_secs(600);
 /// From TERM to KILL.

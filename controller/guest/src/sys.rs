@@ -92,7 +92,7 @@ extern "C" fn run_child(child: *mut c_void) -> c_int {
 impl Child<'_> {
     fn prepare(&mut self) -> Result<(), SpawnError> {
         let program = self.program;
-        process::setsid().map_err(SpawnError::Setup)?;
+        start_session().map_err(SpawnError::Setup)?;
         process::chdir(program.cwd).map_err(SpawnError::Directory)?;
         self.oom_score_raised =
             rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty())
@@ -132,6 +132,12 @@ impl Child<'_> {
         }
         cause
     }
+}
+
+/// rustix would take the 0 that some releases of gVisor return for a process id.
+pub fn start_session() -> Result<(), Errno> {
+    // SAFETY: setsid touches no memory.
+    if unsafe { libc::setsid() } < 0 { Err(last_errno()) } else { Ok(()) }
 }
 
 fn last_errno() -> Errno {

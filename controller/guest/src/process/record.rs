@@ -69,6 +69,14 @@ impl State {
         self.log.end() - self.unsent_from() < READ_AHEAD_BYTES
     }
 
+    /// A thousand finished commands should not double the guest's memory.
+    pub fn shrink(&mut self) {
+        self.log.shrink();
+        if self.followers.is_empty() {
+            self.followers = BTreeMap::new();
+        }
+    }
+
     pub fn trim_log(&mut self, max_bytes: usize) {
         self.log.trim(max_bytes, self.unsent_from());
     }

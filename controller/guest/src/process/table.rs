@@ -55,6 +55,7 @@ impl Table {
 
     /// Puts a finished command under the shared bounds, at the cost of the oldest.
     pub fn retire(&mut self, record: Arc<Record>) {
+        record.state().shrink();
         self.held_bytes += record.state().log.held_bytes();
         self.retired.push_back((Instant::now(), record.clone()));
         self.holders.push_back(record);

@@ -59,8 +59,12 @@ impl Log {
             self.pieces.pop_front();
         }
         if self.pieces.is_empty() {
-            self.pieces.shrink_to_fit();
+            self.shrink();
         }
+    }
+
+    pub fn shrink(&mut self) {
+        self.pieces.shrink_to_fit();
     }
 
     /// The event at `offset` and the offset after it, or None at the end.
