@@ -95,7 +95,7 @@ def test_a_mounted_working_dir_keeps_its_owner(create, images, folder_of_another
 
 
 def test_a_read_only_mount(create, images, tmp_path):
-    folder = tmp_path / "odd: name, with 'marks'"
+    folder = tmp_path / "odd: name=with 'marks'"
     folder.mkdir()
     folder.chmod(0o777)
     (folder / "input").write_text("given")

@@ -108,10 +108,10 @@ def begin_create(controller, engine_proxy, images, step, **fields):
 @pytest.mark.parametrize("step", [CREATE, START], ids=["create", "start"])
 def test_a_cancelled_create_leaves_nothing(engine_proxy, start_controller, images, step):
     controller = start_controller(env=engine_proxy.env)
-    call = begin_create(controller, engine_proxy, images, step, name="cancelled")
+    call = begin_create(controller, engine_proxy, images, step)
+    engine_proxy.sent.clear()
     call.cancel()
     eventually(lambda: "cancelled" in controller.log_text().lower())
-    engine_proxy.sent.clear()
     engine_proxy.release()
     eventually(lambda: b"DELETE " in engine_proxy.sent and not controller.containers())
 

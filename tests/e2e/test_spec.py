@@ -232,7 +232,7 @@ def test_a_setting_that_cannot_be_applied_fails_and_leaves_nothing(
 ):
     with pytest.raises(SandboxError, match=value) as caught:
         client.create(SandboxSpec(image=images.busybox, labels={unique: "1"}, **{field: value}))
-    assert caught.value.code in ("START_FAILED", "INVALID_ARGUMENT")
+    assert caught.value.code in ("START_FAILED", "INVALID_ARGUMENT", "NOT_ENFORCED")
     assert engine.api.containers(all=True, filters={"label": unique}) == []
 
 
@@ -241,3 +241,15 @@ def test_a_missing_host_path_is_an_error_and_is_not_created(create, images, tmp_
     with pytest.raises(SandboxError, match="absent"):
         create(image=images.busybox, volumes={f"{tmp_path}/absent": {"bind": "/d", "mode": "rw"}})
     assert not (tmp_path / "absent").exists()
+
+
+@NO_HOST_PATHS
+def test_a_comma_in_a_path_never_adds_an_option_to_a_mount(host, create, images, tmp_path):
+    (tmp_path / "private").touch()
+    working_dir = f"/w,type=bind,source={tmp_path}"
+    fields = {"image": images.busybox, "read_only_root": True, "working_dir": working_dir}
+    if host.name == "podman":
+        with refused("UNSUPPORTED", match="comma"):
+            create(**fields)
+    else:
+        assert output(create(**fields), "pwd; find /w* -name private") == f"{working_dir}\n"

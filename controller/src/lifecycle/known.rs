@@ -6,7 +6,7 @@ use std::{
     time::SystemTime,
 };
 
-use sandgate_proto::Failure;
+use sandgate_proto::{Failure, v1::SandboxStatus};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -53,8 +53,11 @@ impl Known {
         self.facts().container.clone()
     }
 
+    /// The link of a frozen guest stays open, but a call on it would wait for a ping to fail.
     pub fn open_link(&self) -> Option<Link> {
-        self.facts().link.clone().filter(Link::is_open)
+        let facts = self.facts();
+        let is_frozen = facts.container.status == SandboxStatus::Paused;
+        facts.link.clone().filter(|link| link.is_open() && !is_frozen)
     }
 
     pub fn update(&self, container: Container) -> Arc<Container> {
@@ -109,7 +112,14 @@ impl Table {
     pub fn note(&self, outline: Container, listed_at: Instant) -> Arc<Known> {
         match self.get(&outline.record.id) {
             Some(known) if known.facts().seen_at > listed_at => known,
-            _ => self.remember(outline),
+            // An outline says less than what is known, such as the image that a claim checks.
+            Some(known) => {
+                let last = known.container();
+                let is_same = last.status == outline.status && last.title == outline.title;
+                known.update(if is_same { Container::clone(&last) } else { outline });
+                known
+            }
+            None => self.remember(outline),
         }
     }
 

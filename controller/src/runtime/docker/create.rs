@@ -12,10 +12,10 @@ use bollard::{
 use sandgate_proto::{Failure, guest::CONFIG_VARIABLE, v1::ErrorReason};
 
 use super::{
-    Docker, dial,
+    Docker, STOP_GRACE_SECONDS, dial,
     errors::{EngineResult, cause},
     host::not_enforced,
-    naming, working_dir,
+    naming, podman, working_dir,
 };
 use crate::{
     runtime::{
@@ -102,6 +102,9 @@ impl Docker {
     /// Two things can be learnt only by asking: whether the engine sees the controller's files,
     /// and whether its filesystem has quotas.
     async fn send_create(&self, mut plan: Plan, image: &Image) -> Result<Option<String>, Failure> {
+        if self.host.is_podman {
+            podman::check_mounts(&self.mounts(&plan, false), self.host.is_local)?;
+        }
         loop {
             let options = CreateContainerOptions {
                 name: Some(naming::container_name(&self.installation, &plan.title)),
@@ -163,6 +166,8 @@ impl Docker {
                 ..Default::default()
             }),
             stop_signal: Some("SIGTERM".into()),
+            // Left out, it is zero on Podman, and the engine's own stop would be a kill.
+            stop_timeout: Some(STOP_GRACE_SECONDS.into()),
             hostname: (spec.network_mode == NO_NETWORK).then(|| dial::HOSTNAME.into()),
             network_disabled: network_disabled.then_some(true),
             working_dir: Some(engine_dir.into()),

@@ -67,8 +67,13 @@ impl<T> EngineResult<T> for Result<T, Error> {
     }
 
     fn unless_absent(self) -> Result<Option<T>, Error> {
+        let is_gone = |text: &str| {
+            text.ends_with("no such container") || text.ends_with("has already been removed")
+        };
         match self {
             Err(error) if status_of(&error) == Some(404) => Ok(None),
+            // Podman gives status 500 if the container goes while it answers.
+            Err(error) if status_of(&error) == Some(500) && is_gone(&cause(&error)) => Ok(None),
             result => result.map(Some),
         }
     }

@@ -16,7 +16,7 @@ use futures_util::{StreamExt, future::ready};
 use sandgate_proto::{Failure, v1::SandboxStatus};
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-use super::{Docker, errors::EngineResult, naming};
+use super::{Docker, errors::EngineResult, naming, podman};
 use crate::{
     model::SandboxId,
     runtime::{
@@ -30,7 +30,8 @@ impl Docker {
         &self,
         name: &str,
     ) -> Result<Option<ContainerInspectResponse>, Failure> {
-        self.api.inspect_container(name, None).await.unless_absent().doing("inspect the container")
+        let details = self.api.inspect_container(name, None).await;
+        podman::with_dockers_states(details).unless_absent().doing("inspect the container")
     }
 
     pub(super) async fn list_containers(
@@ -41,7 +42,8 @@ impl Docker {
         filters.entry("label".into()).or_default().extend(id.map(|id| format!("{ID_LABEL}={id}")));
         let options =
             ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        let summaries = self.api.list_containers(Some(options)).await.doing("list containers")?;
+        let summaries = self.api.list_containers(Some(options)).await;
+        let summaries = podman::with_dockers_states(summaries).doing("list containers")?;
         Ok(summaries.into_iter().filter_map(|summary| self.read_summary(summary)).collect())
     }
 

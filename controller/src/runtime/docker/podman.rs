@@ -1,0 +1,83 @@
+//! Where Podman's version of Docker's API differs from Docker's.
+
+use std::path::Path;
+
+use bollard::{
+    errors::Error,
+    models::{Mount, MountType},
+};
+use sandgate_proto::{Failure, v1::ErrorReason};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// Reads an inspection or a listing again if it failed on a state that only Podman has.
+pub fn with_dockers_states<T: DeserializeOwned>(answer: Result<T, Error>) -> Result<T, Error> {
+    let Err(Error::JsonDataError { contents, .. }) = &answer else { return answer };
+    let Ok(mut document) = serde_json::from_str::<Value>(contents) else { return answer };
+    match &mut document {
+        Value::Array(listing) => {
+            listing.iter_mut().filter_map(|entry| entry.get_mut("State")).for_each(translate);
+        }
+        inspection => inspection.pointer_mut("/State/Status").into_iter().for_each(translate),
+    }
+    serde_json::from_value(document).or(answer)
+}
+
+fn translate(state: &mut Value) {
+    *state = Value::from(match state.as_str() {
+        Some("configured" | "initialized") => "created",
+        Some("stopping") => "running",
+        Some("stopped") => "exited",
+        Some("unknown") => "dead",
+        _ => return,
+    });
+}
+
+/// Podman joins a mount's fields with commas and parses them again, so a path could add options
+/// to its mount, even another source. It also creates a host path that is missing.
+pub fn check_mounts(mounts: &[Mount], sees_its_files: bool) -> Result<(), Failure> {
+    for mount in mounts {
+        let mut paths = mount.source.iter().chain(&mount.target);
+        if let Some(path) = paths.find(|path| path.contains([',', '"', '\n', '\r'])) {
+            let message = format!(
+                "volumes: Podman cannot mount {path:?}: use a path with no comma, double quote \
+                 or line break"
+            );
+            return Err(Failure::new(ErrorReason::Unsupported, message).with("field", "volumes"));
+        }
+        if sees_its_files
+            && mount.typ == Some(MountType::BIND)
+            && let Some(source) = &mount.source
+            && Path::new(source).try_exists().is_ok_and(|exists| !exists)
+        {
+            return Err(Failure::invalid("volumes", format!("{source:?} is missing: create it")));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use bollard::models::{
+        ContainerInspectResponse, ContainerStateStatusEnum, ContainerSummary,
+        ContainerSummaryStateEnum,
+    };
+
+    use super::*;
+
+    fn read<T: DeserializeOwned>(contents: &str) -> Result<T, Error> {
+        let (message, contents) = (String::new(), contents.to_owned());
+        with_dockers_states(Err(Error::JsonDataError { message, contents, column: 0 }))
+    }
+
+    #[test]
+    fn podmans_own_states_are_read_as_dockers() {
+        let one: ContainerInspectResponse = read(r#"{"State":{"Status":"stopped"}}"#).unwrap();
+        assert_eq!(one.state.unwrap().status, Some(ContainerStateStatusEnum::EXITED));
+        let all: Vec<ContainerSummary> =
+            read(r#"[{"State":"initialized"},{"State":"paused"}]"#).unwrap();
+        let states: Vec<_> = all.into_iter().filter_map(|summary| summary.state).collect();
+        assert_eq!(states, [ContainerSummaryStateEnum::CREATED, ContainerSummaryStateEnum::PAUSED]);
+        assert!(read::<ContainerInspectResponse>(r#"{"State":7}"#).is_err());
+    }
+}
