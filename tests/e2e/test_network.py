@@ -221,11 +221,13 @@ def test_an_allowed_host_that_does_not_answer_is_a_bad_gateway(fenced, site):
     assert "could not reach" in shown and shown.endswith("502")
 
 
-def test_a_program_that_ignores_the_proxy_reaches_nothing(fenced, site):
+def test_a_program_that_ignores_the_proxy_reaches_nothing(fenced, host, site):
     before = site.plain.connections
     direct = fenced.exec(f"curl -sS --noproxy '*' http://127.0.0.1:{site.plain.port}/hello")
     assert (direct.exit_code, site.plain.connections) == (7, before)
-    assert fenced.read_file("/proc/net/route").splitlines()[1:] == []
+    # A pod has routes, which its policy closes: tests/kubernetes tries them.
+    if host.name != "kubernetes":
+        assert fenced.read_file("/proc/net/route").splitlines()[1:] == []
 
 
 def test_a_tunnel_passes_a_half_close_on(fenced, site):

@@ -76,6 +76,7 @@ class KubernetesHost:
             "kubernetes": {
                 "guest_image": controller_image(),
                 "accept_unenforced": ["pids_limit"],
+                "start_timeout": "2m",
                 "template": {"requests": {"cpu": "10m"}},
             },
         }

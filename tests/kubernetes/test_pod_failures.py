@@ -11,6 +11,7 @@ from harness.controller import StartError
 from harness.kubernetes import NAMESPACE
 from harness.outcomes import refused, stop_reason
 from sandgate import SandboxSpec
+from sandgate.v1 import sandboxes_pb2, sandboxes_pb2_grpc
 
 
 @pytest.fixture
@@ -61,6 +62,36 @@ def test_a_missing_claim_or_runtime_class_is_named(small):
         small(volumes={"absent": {"bind": "/data"}})
     with refused("START_FAILED", match='RuntimeClass "absent" not found'):
         small(runtime="absent")
+
+
+def test_a_pod_that_the_node_cannot_set_up_fails_with_its_warning(client_with, namespace, images):
+    runtime_class = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "absent"}
+    kubernetes.apply(namespace, {**runtime_class, "metadata": {"name": namespace}})
+    with refused("START_FAILED", match='no runtime for "absent"'):
+        client_with(start_timeout="15s").create(
+            SandboxSpec(image=images.busybox, runtime=namespace)
+        )
+
+
+def test_a_resource_quota_is_a_quota(client_with, namespace, images):
+    kubernetes.kubectl("create", "quota", "-n", namespace, "full", "--hard=pods=0")
+    kubernetes.kubectl(
+        "wait", "-n", namespace, "quota/full", "--for=jsonpath={.status.hard.pods}=0"
+    )
+    with refused("QUOTA_EXCEEDED", match="exceeded quota: full"):
+        client_with().create(SandboxSpec(image=images.busybox))
+
+
+def test_the_doctor_finds_the_role_enough_and_names_the_gap(controller):
+    stub = sandboxes_pb2_grpc.SandboxesStub(controller.channel())
+    checks = stub.CheckHost(sandboxes_pb2.CheckHostRequest()).checks
+    passed = {each.name: each.result == sandboxes_pb2.HOST_CHECK_RESULT_PASSED for each in checks}
+    assert passed == {"engine": True, "rights": True, "pids_limit": False, "network_mode": True}
+
+
+def test_a_controller_with_pools_does_not_start(start_controller):
+    with pytest.raises(StartError, match="pools: .*remove them"):
+        start_controller('[[sandboxes.pools]]\nsize = 1\nspec = { image = "any" }')
 
 
 def test_a_controller_without_rights_does_not_start(start_controller):

@@ -24,6 +24,10 @@ def test_bridge_is_the_network_of_the_cluster(create):
     assert reaches_the_cluster(create(network_mode="bridge"))
 
 
+def test_a_program_that_ignores_the_proxy_does_not_reach_the_cluster(create):
+    assert not reaches_the_cluster(create(allow_hosts=["allowed.test"]))
+
+
 def test_the_policy_is_in_place_before_the_first_pod(client_with, namespace, spec):
     # This cluster's plugin reads the policies only when a pod starts.
     kubernetes.make_namespace(namespace, {"policies": "drop"})

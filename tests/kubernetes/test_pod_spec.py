@@ -22,7 +22,7 @@ def test_a_spec_with_only_an_image_is_hardened(shared_sandbox):
     limits = "cat /sys/fs/cgroup/memory/memory.limit_in_bytes /sys/fs/cgroup/cpu/cpu.cfs_quota_us"
     assert output(shared_sandbox, limits).split() == [str(2 << 30), "200000"]
     pod = kubernetes.get(NAMESPACE, "pod", shared_sandbox.container_id)
-    assert pod["spec"]["activeDeadlineSeconds"] == 3600 + 600
+    assert pod["spec"]["activeDeadlineSeconds"] == 3600 + 120
 
 
 def test_the_state_shows_the_gap_that_the_operator_accepted(shared_sandbox):

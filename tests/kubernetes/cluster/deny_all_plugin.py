@@ -45,7 +45,7 @@ def enforce(config):
         f"chain {hook} {{ type filter hook {hook} priority 0; {interface} != lo {verdict}; }}"
         for hook, interface in map(hooks.get, denied)
     ]
-    rules = "\n".join(["table inet policy {", *chains, "}"])
+    rules = "\n".join(["table inet deny_all {", *chains, "}"])
     enter = ["nsenter", f"--net={os.environ['CNI_NETNS']}"]
     subprocess.run([*enter, "nft", "-f", "-"], input=rules, text=True, check=True)
 

@@ -89,7 +89,8 @@ pub fn failure(action: &str, error: &kube::Error) -> Failure {
         }
         401 => (ErrorReason::EngineError, "Renew the controller's credentials for the cluster"),
         400 | 403 | 422 => (ErrorReason::StartFailed, "Change the spec, or ask the operator"),
-        429 => (ErrorReason::Overloaded, "Try again shortly"),
+        // A ResourceQuota's count was changed by racing creates too often.
+        409 | 429 => (ErrorReason::Overloaded, "Try again shortly"),
         500.. => return unavailable(action, &status.message),
         _ => (ErrorReason::EngineError, "Check [sandboxes.kubernetes] against the cluster"),
     };

@@ -15,9 +15,10 @@ use super::{
 };
 
 /// Group, resource, subresource and verbs.
-const RIGHTS: [(&str, &str, &str, &[&str]); 3] = [
+const RIGHTS: [(&str, &str, &str, &[&str]); 4] = [
     ("", "pods", "", &["create", "get", "list", "watch", "patch", "delete"]),
     ("", "pods", "exec", &["create", "get"]),
+    ("", "events", "", &["list"]),
     ("networking.k8s.io", "networkpolicies", "", &["create", "list"]),
 ];
 

@@ -3,6 +3,7 @@
 mod api_server;
 mod bridge;
 mod check;
+mod events;
 mod limits;
 mod network;
 mod observed;
@@ -158,17 +159,13 @@ impl Runtime for Kubernetes {
         }
         let pod = pod::build(&plan, &self.settings, &self.installation, self.owner_pod.as_ref())?;
         let seen = self.watch.next_change(&plan.record.id);
-        let created = match call("create the pod", async {
+        let posted = async {
             match self.pods.create(&PostParams::default(), &pod).await {
                 Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(None),
                 result => result.map(Some),
             }
-        })
-        .await?
-        {
-            Some(created) => created,
-            None => return Ok(None),
         };
+        let Some(created) = call("create the pod", posted).await? else { return Ok(None) };
         // Quotas count what `list` gives, so it must have this one before the next create.
         let _ = timeout(WATCH_LAG, seen).await;
         let stripped = || start_failed("an admission webhook removed the pod's annotations");
@@ -198,11 +195,11 @@ impl Runtime for Kubernetes {
             Some(Observed { startup: Startup::Unscheduled(reason), .. }) => {
                 Err(start_failed(&format!("no node took its pod in {waited}: {reason}")))
             }
-            Some(Observed { startup: Startup::Starting(activity), .. }) => {
-                Err(start_failed(&format!(
-                    "after {waited} {activity}; the events of pod {} say why",
-                    container.container_id
-                )))
+            Some(Observed { startup: Startup::Starting(activity), uid, .. }) => {
+                let events = Api::namespaced(self.client.clone(), &self.namespace);
+                let warning = events::last_warning(&events, uid).await;
+                let warning = warning.map(|text| format!(": {text}")).unwrap_or_default();
+                Err(start_failed(&format!("after {waited} {activity}{warning}")))
             }
         }
     }

@@ -134,6 +134,10 @@ fn stop(
         (_, Some(disruption), _) => (StopReason::Evicted, words(disruption)),
         (.., Some(StopReason::OutOfMemory)) => (StopReason::OutOfMemory, String::new()),
         _ if deleted => (StopReason::Deleted, String::new()),
+        (.., Some(StopReason::Failed)) => {
+            let last_words = ended.and_then(|ended| ended.message.as_deref());
+            (StopReason::Failed, last_words.unwrap_or(&message).trim().to_owned())
+        }
         (.., Some(reason)) => (reason, message),
         (.., None) => (StopReason::Failed, message),
     })
@@ -283,3 +287,6 @@ fn time(time: &Option<Time>) -> Option<SystemTime> {
 fn digest(image_id: &str) -> String {
     image_id.rsplit('@').next().unwrap_or_default().to_owned()
 }
+
+#[cfg(test)]
+mod tests;

@@ -19,6 +19,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [create, get]
+  # A node says only in events why it cannot set a pod up.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [create, list]

@@ -1,0 +1,58 @@
+//! The states that a one-node test cluster cannot be brought into.
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::model::SandboxId;
+
+const AT: &str = "2026-01-01T00:00:00Z";
+
+fn observe(status: Value) -> Observed {
+    let record = Record::new(SandboxId::random()).encode();
+    let annotations = json!({RECORD_LABEL: record, OWNER_ANNOTATION: "me", NAME_ANNOTATION: "box"});
+    let metadata =
+        json!({"name": "p", "uid": "u", "creationTimestamp": AT, "annotations": annotations});
+    let pod = serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap();
+    Observed::of(&pod).unwrap()
+}
+
+fn ended(phase: &str, code: i32, reason: &str) -> Value {
+    let state = json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": AT}});
+    json!({"phase": phase, "containerStatuses": [{"name": SANDBOX_CONTAINER, "state": state}]})
+}
+
+#[test]
+fn a_container_killed_for_memory_stops_with_that_reason() {
+    let pod = observe(ended("Failed", 137, "OOMKilled"));
+    assert_eq!(pod.container.stop_reason, StopReason::OutOfMemory);
+}
+
+#[test]
+fn a_node_that_ran_short_evicts_and_the_clean_exit_does_not_hide_it() {
+    assert!(observe(ended("Running", 0, "Completed")).container.is_running());
+    let mut status = ended("Failed", 0, "Completed");
+    status["reason"] = json!("Evicted");
+    status["message"] = json!("The node was low on resource: ephemeral-storage.");
+    let container = observe(status).container;
+    assert_eq!(container.stop_reason, StopReason::Evicted);
+    assert!(container.stop_detail.contains("low on resource"));
+}
+
+#[test]
+fn the_deadline_behind_the_guest_is_an_expiry() {
+    let mut status = ended("Failed", 137, "Error");
+    status["reason"] = json!("DeadlineExceeded");
+    assert_eq!(observe(status).container.stop_reason, StopReason::Expired);
+}
+
+#[test]
+fn a_pull_that_the_kubelet_only_put_off_is_waited_for() {
+    let pulling = |message: &str| {
+        let state = json!({"waiting": {"reason": "ErrImagePull", "message": message}});
+        let scheduled = json!({"type": "PodScheduled", "status": "True"});
+        let containers = json!([{"name": SANDBOX_CONTAINER, "state": state}]);
+        observe(json!({"conditions": [scheduled], "containerStatuses": containers})).startup
+    };
+    assert!(matches!(pulling("pull QPS exceeded"), Startup::Starting(_)));
+    assert!(matches!(pulling("not found"), Startup::Failed(_)));
+}
