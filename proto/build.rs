@@ -20,6 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     compiler.open_file("sandgate/guest/v1/guest.proto")?;
     tonic_prost_build::configure()
         .build_transport(false)
+        .codec_path("crate::codec::Bounded")
         .bytes(".")
         .btree_map(".")
         .compile_fds(compiler.file_descriptor_set())?;

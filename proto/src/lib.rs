@@ -1,6 +1,7 @@
 //! Sandgate's gRPC API: the generated messages and stubs, and the error that every call carries.
 #![forbid(unsafe_code)]
 
+mod codec;
 mod failure;
 pub mod guest;
 pub mod limits;

@@ -8,6 +8,9 @@ pub const CHUNK_BYTES: usize = 256 << 10;
 /// One request: a command with its input, or an edit that quotes a whole file.
 pub const MAX_REQUEST_BYTES: usize = 16 * MIB;
 
+/// The fields of one message, each item of a list counted.
+pub const MAX_MESSAGE_ITEMS: usize = 1 << 17;
+
 /// One response. It is what every gRPC client accepts by default.
 pub const MAX_RESPONSE_BYTES: usize = 4 * MIB;
 

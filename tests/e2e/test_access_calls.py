@@ -1,10 +1,12 @@
 """What holds for every call: its audit line, its limits, and how its streams end."""
 
+import subprocess
+
 import grpc
 import pytest
 from raw_calls import Caller, Requests, audit_lines, caller_of, error_of, request
 
-from harness import eventually
+from harness import eventually, program
 from harness.link_proxy import LinkProxy
 
 CONFIG = """
@@ -120,6 +122,15 @@ def test_an_oversized_request_is_told_the_limit(admin, box):
         assert error.code == "LIMIT_EXCEEDED"
         assert error.metadata["limit_bytes"] == str(MAX_REQUEST_BYTES)
 
+    error = admin.refusal("CreateSandbox", spec={"image": "x" * (1 << 20)})
+    assert (error.code, error.metadata["limit_bytes"]) == ("LIMIT_EXCEEDED", str(1 << 20))
+
+
+def test_a_small_request_that_would_be_huge_in_memory_is_refused(admin):
+    empty_parts = b"\x12\x00" * 1_000_000
+    error = error_of(lambda: list(admin.open("PutFiles", [empty_parts])))
+    assert error.code == "LIMIT_EXCEEDED" and "131072 items" in error.message
+
 
 @pytest.mark.parametrize("rpc", ["Stat", "Exec", "PutFiles", "ForwardPort"])
 @pytest.mark.parametrize("messages", [[], [b"\xff\xff"]], ids=["missing", "garbage"])
@@ -202,6 +213,15 @@ def test_a_cut_connection_is_not_a_half_close(gate, admin, box):
         assert next(said) == "reset"
         data.end()
     listener.cancel()
+
+
+def test_a_stream_ends_when_its_certificate_does(gate, tmp_path):
+    command = [program("sandgate-controller"), "issue", "brief", "--valid-for", "5s"]
+    command += ["--state-dir", gate.state_dir, "--out", tmp_path, "--endpoint", gate.endpoint]
+    subprocess.run(command, check=True, capture_output=True)
+    watch = Caller(gate.channel(tmp_path / "client.toml")).stream("WatchSandboxes")
+    error = error_of(lambda: list(watch))
+    assert error.code == "UNAUTHENTICATED" and "expired" in error.message
 
 
 def test_a_shutdown_ends_open_streams_with_its_reason(start_controller):

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use http::HeaderMap;
 use http_body::{Body as _, Frame};
-use sandgate_proto::{Failure, REQUEST_ID_HEADER, limits::MAX_REQUEST_BYTES, v1::ErrorReason};
+use sandgate_proto::{Failure, REQUEST_ID_HEADER, v1::ErrorReason};
 use tonic::{Code, Status, body::Body};
 use tracing::Span;
 
@@ -115,7 +115,7 @@ impl http_body::Body for ResponseBody {
 const REQUEST_ID: http::HeaderName = http::HeaderName::from_static(REQUEST_ID_HEADER);
 
 /// Gives a reason to a status that tonic made while it read a request. Leaves others as they are.
-pub fn unreadable(status: Status) -> Status {
+pub fn unreadable(status: Status, max_bytes: usize) -> Status {
     if !status.details().is_empty() {
         return status;
     }
@@ -123,12 +123,10 @@ pub fn unreadable(status: Status) -> Status {
     match status.code() {
         Code::OutOfRange => {
             let message = format!(
-                "a request may have at most {MAX_REQUEST_BYTES} bytes. Send large data in \
+                "this request may have at most {max_bytes} bytes. Shorten it; large data goes in \
                  parts, through PutFiles or WriteStdin."
             );
-            Failure::new(ErrorReason::LimitExceeded, message)
-                .with("limit_bytes", MAX_REQUEST_BYTES)
-                .into()
+            Failure::new(ErrorReason::LimitExceeded, message).with("limit_bytes", max_bytes).into()
         }
         Code::Internal => Failure::invalid("request", format!("cannot be read: {cause}")).into(),
         Code::Unimplemented => {

@@ -24,6 +24,9 @@ impl Default for CallLimits {
     }
 }
 
+/// A request that is not for a guest. Lists within its spec are bounded by this alone.
+pub const MAX_CONTROL_REQUEST_BYTES: usize = 1 << 20;
+
 /// How long a caller with too many calls under way is told to wait.
 pub const BUSY_RETRY_DELAY: Duration = Duration::from_millis(250);
 

@@ -20,6 +20,6 @@ pub use audit::{FinishedCall, Observer};
 pub use bodies::unreadable;
 pub use caller::Peer;
 pub use gate::Gate;
-pub use limits::CallLimits;
+pub use limits::{CallLimits, MAX_CONTROL_REQUEST_BYTES};
 pub use permit::{Permit, verb};
 pub use policy::{ADMINISTRATOR, CurrentPolicy, Policy};

@@ -3,7 +3,9 @@
 use std::{collections::HashMap, sync::LazyLock};
 
 use prost_reflect::{DescriptorPool, MethodDescriptor};
-use sandgate_proto::v1::Capability;
+use sandgate_proto::{limits::MAX_REQUEST_BYTES, v1::Capability};
+
+use super::limits::MAX_CONTROL_REQUEST_BYTES;
 
 #[derive(Debug)]
 pub struct Rpc {
@@ -72,6 +74,14 @@ impl Rpc {
             streams_responses: method.is_server_streaming(),
             standard: false,
         })
+    }
+
+    pub fn max_request_bytes(&self) -> usize {
+        use Capability::*;
+        match self.capability {
+            Exec | FilesRead | FilesWrite | Forward => MAX_REQUEST_BYTES,
+            _ => MAX_CONTROL_REQUEST_BYTES,
+        }
     }
 
     pub fn is_stream(&self) -> bool {

@@ -65,6 +65,7 @@ impl Gate {
             }
         };
 
+        tracing::debug!("call admitted");
         request.extensions_mut().insert(call.clone());
         if rpc.streams_requests {
             request = request.map(|body| Body::new(RequestBody::new(body, call.clone())));
@@ -77,7 +78,7 @@ impl Gate {
         };
         match Status::from_header_map(response.headers()) {
             Some(status) if rpc.standard => conclude(line, status),
-            Some(status) => conclude(line, bodies::unreadable(status)),
+            Some(status) => conclude(line, bodies::unreadable(status, rpc.max_request_bytes())),
             None => response.map(|body| Body::new(ResponseBody::new(body, cut, line, slot))),
         }
     }

@@ -25,7 +25,7 @@ use sandgate_proto::{
 };
 use tonic::{Response, Status, body::Body, service::Routes};
 
-use crate::access::Gate;
+use crate::access::{Gate, MAX_CONTROL_REQUEST_BYTES};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -41,12 +41,13 @@ pub struct Service {
 
 /// `standard` holds health and reflection, which need only an accepted certificate.
 pub fn service(gate: Arc<Gate>, standard: Routes) -> Service {
+    let (control, data) = (MAX_CONTROL_REQUEST_BYTES, MAX_REQUEST_BYTES);
     let routes = standard
-        .add_service(AccessServer::new(Handlers).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(FilesServer::new(Handlers).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(NetworkServer::new(Handlers).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(ProcessesServer::new(Handlers).max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(SandboxesServer::new(Handlers).max_decoding_message_size(MAX_REQUEST_BYTES));
+        .add_service(AccessServer::new(Handlers).max_decoding_message_size(control))
+        .add_service(SandboxesServer::new(Handlers).max_decoding_message_size(control))
+        .add_service(ProcessesServer::new(Handlers).max_decoding_message_size(data))
+        .add_service(FilesServer::new(Handlers).max_decoding_message_size(data))
+        .add_service(NetworkServer::new(Handlers).max_decoding_message_size(data));
     Service { gate, routes: routes.prepare() }
 }
 

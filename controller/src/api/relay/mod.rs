@@ -11,7 +11,7 @@ use std::{pin::pin, time::Duration};
 use futures_util::{Stream, StreamExt};
 use sandgate_proto::{
     Failure,
-    limits::MAX_RESPONSE_BYTES,
+    limits::{MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES},
     v1::{
         ErrorReason, files_client::FilesClient, network_client::NetworkClient,
         processes_client::ProcessesClient,
@@ -128,6 +128,6 @@ impl Relay {
 
 /// The request that names the sandbox.
 pub async fn first_of<T>(requests: &mut Streaming<T>) -> Result<T, Status> {
-    let first = requests.message().await.map_err(unreadable)?;
+    let first = requests.message().await.map_err(|status| unreadable(status, MAX_REQUEST_BYTES))?;
     first.ok_or_else(|| Failure::invalid("sandbox_id", "the stream has no message").into())
 }

@@ -13,6 +13,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http_body::Frame;
+use sandgate_proto::limits::MAX_REQUEST_BYTES;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Status, body::Body};
@@ -49,7 +50,7 @@ impl Upstream {
                 next.is_ready().then(Instant::now);
             let end = match ready!(next) {
                 Some(Ok(request)) => return Poll::Ready(Some(request)),
-                Some(Err(status)) => Err(unreadable(status)),
+                Some(Err(status)) => Err(unreadable(status, MAX_REQUEST_BYTES)),
                 None => Ok(()),
             };
             state.end.get_or_init(|| end);
