@@ -38,10 +38,11 @@ def test_words_after_the_sandbox_are_the_commands(cli, box):
 
 def test_variables_and_the_directory(cli, box, tmp_path):
     file = tmp_path / "vars"
-    file.write_bytes(b"\xef\xbb\xbfA=file\r\n\r\n# note\r\nB=file\r\n")
+    file.write_bytes(b"\xef\xbb\xbfA=file\r\n\r\n# note\r\nB='file'\r\n")
     flags = ["--env-file", file, "-e", "B=x=y", "-e", "C", "-w", "/tmp"]
     done = cli("exec", *flags, box, "sh", "-c", "echo $A $B $C $PWD", env={"C": "mine"})
     assert succeeded(done) == "file x=y mine /tmp\n"
+    assert b"stay in the value of B" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The verbs of `sandgate` that manage sandboxes, and `doctor`."""
 
 import json
+import re
 import shutil
 import socket
 import ssl
@@ -11,7 +12,7 @@ import urllib.request
 import pytest
 import tomli_w
 from certificates import files_of, sign
-from cli_runs import parsed, running, succeeded
+from cli_runs import Terminal, parsed, running, succeeded
 
 from harness import eventually
 
@@ -82,6 +83,35 @@ def test_adopt_says_what_it_gives(cli, foreign_container):
 def test_pull_of_a_present_image_is_quiet(cli, images):
     done = cli("pull", images.busybox)
     assert (succeeded(done), done.stderr) == (f"{images.busybox}\n", b"")
+
+
+def test_a_terminal_shows_the_pull_that_a_create_waits_for(engine_proxy, start_controller, unique):
+    own = start_controller(env=engine_proxy.env)
+    engine_proxy.hold(re.compile(rb"/images/create"))
+    image = f"localhost/{unique}"
+    with Terminal() as terminal, terminal.run(own.config, "create", image):
+        terminal.expect(f"Pulling {image}".encode())
+    engine_proxy.release(deliver=False)
+
+
+def test_a_create_that_is_turned_away_comes_again(engine_proxy, start_controller, images):
+    settings = "[sandboxes]\nmax_concurrent_creates = 1\nmax_queued_creates = 0"
+    own = start_controller(settings, env=engine_proxy.env)
+    engine_proxy.hold(re.compile(rb"/containers/create"))
+    args = (own.config, "create", images.busybox)
+    with running(*args) as first, running(*args) as second:
+        eventually(lambda: "OVERLOADED" in own.log_text())
+        engine_proxy.release()
+        assert (first.wait(120), second.wait(120)) == (0, 0)
+
+
+def test_a_caller_that_may_not_inspect_acts_on_a_whole_id(cli, start_controller, images):
+    policy = '[identities.blind]\ncapabilities = ["create", "exec", "destroy"]'
+    blind = {"SANDGATE_CONFIG": str(start_controller(policy=policy).issue("blind"))}
+    box = succeeded(cli("create", "--name", "box", images.busybox, env=blind)).strip()
+    assert succeeded(cli("exec", box, "echo", "hi", env=blind)) == "hi\n"
+    assert b"inspect" in cli("rm", "box", env=blind).stderr
+    succeeded(cli("rm", box, env=blind))
 
 
 def test_a_token_allows_only_what_it_names(cli, shared_sandbox):

@@ -71,7 +71,14 @@ pub fn variables(files: &[path::PathBuf], flags: &[String]) -> Parsed<Pairs> {
     for file in files {
         let read = read_text(file).map_err(|error| error.to_string());
         let found = read.and_then(|text| env_file(&text));
-        pairs.extend(found.map_err(|problem| format!("{}: {problem}", file.display()))?);
+        let found = found.map_err(|problem| format!("{}: {problem}", file.display()))?;
+        for (name, _) in found.iter().filter(|(_, value)| looks_like_shell(value)) {
+            let file = file.display();
+            super::output::remark(&format!(
+                "{file}: as in docker, quotes and # stay in the value of {name}"
+            ));
+        }
+        pairs.extend(found);
     }
     for flag in flags {
         pairs.extend(variable(flag).map_err(|problem| format!("--env: {problem}"))?);
@@ -79,10 +86,17 @@ pub fn variables(files: &[path::PathBuf], flags: &[String]) -> Parsed<Pairs> {
     Ok(pairs)
 }
 
+fn looks_like_shell(value: &str) -> bool {
+    value.starts_with(['"', '\'']) || value.contains(" #")
+}
+
 /// Docker's format: one variable a line, and a value is taken as it stands, quotes too.
 fn env_file(text: &str) -> Parsed<Pairs> {
     let mut pairs = Vec::new();
     for (index, line) in text.lines().map(str::trim_start).enumerate() {
+        if line.contains('\r') {
+            return Err(format!("line {}: end lines with LF or CRLF, not CR alone", index + 1));
+        }
         if !line.is_empty() && !line.starts_with('#') {
             pairs.extend(variable(line).map_err(|why| format!("line {}: {why}", index + 1))?);
         }
@@ -159,6 +173,7 @@ mod tests {
     fn an_env_file_skips_comments_and_keeps_values_exact() {
         let pairs = env_file("# note\r\n\r\n  A= x=\"y\" \r\nB=\nUNSET_IN_THIS_TEST\n").unwrap();
         assert_eq!(pairs, [("A".into(), " x=\"y\" ".into()), ("B".into(), String::new())]);
+        assert!(env_file("A=1\rB=2\r").is_err());
         let problem = env_file("A=1\nexport KEY=hunter2").unwrap_err();
         assert!(problem.starts_with("line 2") && !problem.contains("hunter2"));
     }
