@@ -89,9 +89,10 @@ impl TryFrom<TlsTable> for Tls {
             (Some(ca), Some(cert), Some(key)) if san.is_none() && valid_for.is_none() => {
                 Ok(Self::Operator { ca, cert, key })
             }
-            (Some(_), Some(_), Some(_)) => Err(
-                "`san` and `valid_for` are for the built-in CA; remove them, or `ca`, `cert` and `key`",
-            ),
+            (Some(_), Some(_), Some(_)) => {
+                Err("`san` and `valid_for` are for the built-in CA; remove them, or \
+                 `ca`, `cert` and `key`")
+            }
             _ => Err(
                 "`ca`, `cert` and `key` go together; give all three, or none for the built-in CA",
             ),

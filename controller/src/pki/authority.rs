@@ -116,7 +116,7 @@ impl Authority {
         Ok(disk::replace(&self.path, &self.pem, disk::PUBLIC)?)
     }
 
-    /// Serves under `hosts` with a new key, which never leaves memory, and accepts this CA's clients.
+    /// Serves under `hosts` with a new key, which stays in memory, and accepts this CA's clients.
     pub fn trust(
         &self,
         hosts: &[Host],
@@ -172,8 +172,13 @@ impl Authority {
 /// The key at `path`, made at first use. It is ECDSA P-256, which every gRPC library speaks.
 pub(super) fn kept_key(path: &Path, mode: u32) -> Result<KeyPair, Error> {
     let pem = disk::read_or_create(path, KeyPair::generate()?.serialize_pem().as_bytes(), mode)?;
-    KeyPair::from_pem(&String::from_utf8_lossy(&pem))
-        .map_err(|_| Error::unusable(path, "it holds no private key; restore it from a backup, or remove it to have a new one made"))
+    KeyPair::from_pem(&String::from_utf8_lossy(&pem)).map_err(|_| {
+        Error::unusable(
+            path,
+            "it holds no private key; restore it from a backup, or remove it \
+             to have a new one made",
+        )
+    })
 }
 
 fn authority_params(name: &str, now: SystemTime) -> CertificateParams {
