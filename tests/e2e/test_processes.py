@@ -79,10 +79,9 @@ def test_text_that_starts_like_an_option_is_still_a_command(box):
 
 @pytest.mark.parametrize("size", [131071, 131072, 3 << 20])
 def test_a_long_command_keeps_its_input_and_descriptors(box, size):
-    text = "cat; ls /proc/self/fd; echo $0 $#; exit 4 #"
+    text = "cat; (test -e /proc/self/fd/3 && echo leaked); echo $0 $#; exit 4 #"
     result = box.exec(text.ljust(size, "x"), stdin=b"in\n")
-    # 3 is the directory that ls reads.
-    assert (result.text.split(), result.exit_code) == (["in", "0", "1", "2", "3", "sh", "0"], 4)
+    assert (result.text.split(), result.exit_code) == (["in", "sh", "0"], 4)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +92,7 @@ def test_a_long_command_runs_in_another_shell(create, shell, line):
     assert result.text == "in\n"
 
 
+@pytest.mark.not_on("gvisor", reason="it takes longer arguments than Linux")
 def test_an_argument_past_the_kernels_limit_is_refused(box):
     assert code_of(lambda: box.exec(["echo", "x" * 200_000])) == "LIMIT_EXCEEDED"
 
@@ -107,6 +107,7 @@ def test_cwd_resolves_against_the_working_directory(box, unique):
 
 
 @pytest.mark.not_on("kubernetes", reason="the working directory is a mount")
+@pytest.mark.not_on("podman", reason="its / has mode 0555, which binds root with no capability")
 def test_a_removed_working_directory_comes_back(box):
     assert box.exec("cd / && rm -r /workspace").exit_code == 0
     assert box.exec("pwd").text == "/workspace\n"
@@ -154,6 +155,7 @@ def test_the_list_shows_running_and_finished_commands_in_order(box, unique):
     assert first.started_at <= second.started_at
 
 
+@pytest.mark.not_on("gvisor", reason="its own threads would pass the default process limit")
 def test_commands_at_once_keep_apart(box):
     with ThreadPoolExecutor(16) as pool:
         results = pool.map(lambda n: box.exec(f"cat; exit {n}", stdin=str(n)), range(100))

@@ -35,6 +35,8 @@ pub async fn routes() -> Result<(Routes, Health), tonic_reflection::server::Erro
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTOR)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            // So that a tool can show an error's reason.
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
     // Many tools still ask only the older version.
     let routes = Routes::new(health_service)
