@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use super::settings::User;
 use crate::{runtime::GUEST_DIR, spec::Spec};
 
+const SHM: &str = "/dev/shm";
+
 pub fn guest_mount() -> Value {
     json!({"name": "guest", "mountPath": GUEST_DIR, "readOnly": true})
 }
@@ -46,9 +48,9 @@ impl<'a> Storage<'a> {
         // The node makes a missing directory for root. Anyone else, the image's unknown user too,
         // needs a volume; and since a volume's top belongs to root, a directory within it.
         let writes_anywhere = user.is_some_and(|user| user.uid == 0) && !spec.read_only_root;
-        let seeded_dir = spec.working_dir.as_deref();
-        let seeded_dir =
-            seeded_dir.filter(|path| !writes_anywhere && *path != "/" && !in_claim(path));
+        let is_mounted = |path: &str| in_claim(path) || Path::new(path).starts_with(SHM);
+        let needs_volume = |path: &&str| !writes_anywhere && *path != "/" && !is_mounted(path);
+        let seeded_dir = spec.working_dir.as_deref().filter(needs_volume);
         if let Some(path) = seeded_dir {
             volumes.push(json!({"name": "working-dir", "emptyDir": {}}));
             mounts.push(json!({"name": "working-dir", "mountPath": path, "subPath": "dir"}));
@@ -56,8 +58,7 @@ impl<'a> Storage<'a> {
 
         let shm =
             spec.shm_bytes.map(|bytes| json!({"medium": "Memory", "sizeLimit": bytes.to_string()}));
-        let scratch =
-            [("tmp", "/tmp", spec.read_only_root.then(|| json!({}))), ("shm", "/dev/shm", shm)];
+        let scratch = [("tmp", "/tmp", spec.read_only_root.then(|| json!({}))), ("shm", SHM, shm)];
         for (name, path, source) in scratch {
             if source.is_some() && seeded_dir != Some(path) && !in_claim(path) {
                 volumes.push(json!({"name": name, "emptyDir": source}));
