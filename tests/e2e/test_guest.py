@@ -46,7 +46,8 @@ def status_of(box, pid):
 
 def test_a_command_inherits_no_descriptor_and_no_variable_of_the_guests(box):
     with box.spawn("sleep 600"), box.spawn("sleep 600", terminal=(24, 80)):
-        assert box.exec("ls /proc/$$/fd").text.split() == ["0", "1", "2"]
+        # The fourth is the directory that is being listed.
+        assert box.exec("cd /proc/$$/fd && echo *").text == "0 1 2 3\n"
     assert b"SANDGATE" not in box.exec(["env"]).stdout
 
 

@@ -213,6 +213,7 @@ def test_a_blocked_write_ends_with_the_command(box):
         assert code_of(lambda: process.write(bytes(1 << 20))) == "STDIN_CLOSED"
 
 
+@pytest.mark.not_on("gvisor", reason="the terminals of Debian's runsc lack SIGWINCH")
 def test_a_terminal_has_a_size_that_can_change(box):
     command = "trap 'stty size; exit' WINCH; tty; echo $TERM >&2; stty size; sleep 600 & wait"
     with box.spawn(command, terminal=(24, 80)) as process:
@@ -222,6 +223,7 @@ def test_a_terminal_has_a_size_that_can_change(box):
         assert process.wait().text == "50 132\r\n"
 
 
+@pytest.mark.not_on("gvisor", reason="the terminals of Debian's runsc lack Ctrl-C")
 def test_ctrl_c_on_a_terminal_interrupts_the_job_and_not_its_shell(box):
     with box.spawn(["bash", "--norc"], terminal=(24, 80)) as shell:
         shell.write("python3 -c 'print(6 * 7); input()'\n")
@@ -232,6 +234,7 @@ def test_ctrl_c_on_a_terminal_interrupts_the_job_and_not_its_shell(box):
         assert shell.wait().exit_code == 9
 
 
+@pytest.mark.not_on("gvisor", reason="the terminals of Debian's runsc lack Ctrl-D")
 def test_a_terminals_input_ends_even_within_a_line(box):
     assert box.spawn("wc -c", terminal=(24, 80), stdin="abc").wait().text == "abc3\r\n"
 

@@ -11,9 +11,14 @@ from sandgate import SandboxSpec
 from sandgate.deepagents import SandgateBackend
 
 IDLE_SECONDS = 5
-LISTEN = (
-    "import socket; s = socket.create_server(('', 80)); print(flush=True); s.accept()[0].recv(1)"
-)
+LISTEN = """
+import socket
+server = socket.create_server(('', 8000))
+print(flush=True)
+connection, _ = server.accept()
+connection.send(b'x')
+connection.recv(1)
+"""
 
 
 def stop_reason(sandbox):
@@ -24,9 +29,10 @@ def test_a_command_and_an_open_port_are_activity_and_looking_is_not(create):
     with_port = create(idle_timeout_seconds=IDLE_SECONDS)
     with_port.exec(f'(python3 -c "{LISTEN}" &) | head -1')
     with (
-        with_port.forward_port(80) as forward,
-        socket.create_connection(("127.0.0.1", forward.port)),
+        with_port.forward_port(8000) as forward,
+        socket.create_connection(("127.0.0.1", forward.port)) as connection,
     ):
+        assert connection.recv(1) == b"x"
         with_command = create(idle_timeout_seconds=IDLE_SECONDS)
         command = with_command.spawn("sleep 600", detach=True)
         # It starts last, so the others have been silent for longer when it stops.

@@ -7,7 +7,9 @@ use sandgate_proto::{Failure, guest::*, v1::ErrorReason};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Result, Streaming};
 
-use crate::{cgroup::Cgroup, clock::Clock, disk, install, network::Egress, process::Supervisor};
+use crate::{
+    cgroup::Cgroup, clock::Clock, disk, install, network::Egress, process::Supervisor, workers,
+};
 
 pub struct Service {
     pub working_dir: PathBuf,
@@ -40,7 +42,12 @@ impl guest_server::Guest for Service {
             "" => None,
             directory => disk::used_bytes(self.working_dir.join(directory)).await,
         };
+        let unlinked_bytes = match request.get_ref().measure_unlinked {
+            true => Some(workers::run(disk::unlinked_bytes).await),
+            false => None,
+        };
         Ok(Response::new(UsageResponse {
+            unlinked_bytes,
             memory_bytes: self.cgroup.memory_bytes(),
             cpu_seconds: self.cgroup.cpu_seconds(),
             pids: self.cgroup.pids(),

@@ -1,13 +1,13 @@
 //! How full the sandbox's disk is.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     fs::{self, ReadDir},
-    os::unix::fs::MetadataExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::fs::{FsWord, StatVfsMountFlags, statfs, statvfs};
 
 use crate::workers;
 
@@ -37,6 +37,23 @@ pub async fn used_bytes(directory: PathBuf) -> Option<u64> {
         walk = workers::run(move || walk.advance()).await;
     }
     Some(walk.bytes)
+}
+
+/// The space of open files that have no name, such as temporary ones, which no walk finds.
+pub fn unlinked_bytes() -> u64 {
+    let entries = |directory: PathBuf| fs::read_dir(directory).into_iter().flatten().flatten();
+    let processes = entries("/proc".into());
+    let descriptors = processes.flat_map(|process| entries(process.path().join("fd")));
+    let files = descriptors.filter_map(|descriptor| {
+        let path = descriptor.path();
+        let is_unlinked =
+            fs::read_link(&path).ok()?.as_os_str().as_bytes().ends_with(b" (deleted)");
+        // A tmpfs counts as memory.
+        let is_on_disk = is_unlinked && statfs(&path).ok()?.f_type != libc::TMPFS_MAGIC as FsWord;
+        let metadata = is_on_disk.then(|| fs::metadata(&path).ok())??;
+        Some(((metadata.dev(), metadata.ino()), metadata.blocks() * 512))
+    });
+    files.collect::<HashMap<_, _>>().values().sum()
 }
 
 struct Walk {
