@@ -176,7 +176,12 @@ impl Client {
 
     /// Succeeds if it is absent.
     pub async fn delete_snapshot(&self, name: &str) -> Result<()> {
-        let request = v1::DeleteSnapshotRequest { name: name.into() };
+        self.delete_snapshot_of("", name).await
+    }
+
+    /// For an administrator: deletes another owner's snapshot. An empty owner is the caller.
+    pub async fn delete_snapshot_of(&self, owner: &str, name: &str) -> Result<()> {
+        let request = v1::DeleteSnapshotRequest { name: name.into(), owner: owner.into() };
         call!(self.transport, sandboxes.delete_snapshot, Freely, request).map(drop)
     }
 

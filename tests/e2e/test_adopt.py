@@ -104,3 +104,13 @@ def test_its_commands_outlive_the_controller(foreign_container, start_controller
     assert [each.id for each in again.processes()] == [process.id]
     controller.stop()
     assert status(container) == "running"
+
+
+def test_no_two_sandboxes_of_an_owner_share_a_name(foreign_container, adopt, create, images):
+    first, second = foreign_container(), foreign_container()
+    adopt(first)
+    with refused("NAME_IN_USE"):
+        create(image=images.busybox, name=first.name)
+    create(image=images.busybox, name=second.name)
+    adopted = adopt(second)
+    assert adopted.name == adopted.id

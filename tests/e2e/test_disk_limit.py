@@ -38,6 +38,12 @@ def test_writing_past_the_limit_is_stopped(create, images, path, fields):
     assert_held(sandbox, write(path, 24))
 
 
+def test_a_file_that_has_no_name_counts(create, images):
+    sandbox = create(image=images.busybox, disk_limit="8m")
+    fill = f"dd if=/dev/zero bs={MIB} count=24 >&3"
+    assert_held(sandbox, f"exec 3>hidden; rm hidden; {fill} && {{ sleep 600 & }}")
+
+
 def test_the_image_and_mounted_folders_do_not_count(create, tmp_path):
     tmp_path.chmod(0o777)
     volumes = {str(tmp_path): {"bind": "/host", "mode": "rw"}}

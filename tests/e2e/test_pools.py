@@ -104,7 +104,8 @@ def test_the_lifetime_starts_at_the_claim(start_controller, images):
 def test_a_claim_survives_kill_9_and_unclaimed_members_do_not_leak(start_controller, images):
     controller = start_controller(pool(images.busybox))
     members, config = waiting(controller), controller.issue("alice")
-    sandbox = controller.client(config).create(SandboxSpec(image=images.busybox, name="mine"))
+    named = SandboxSpec(image=images.busybox, name="mine")
+    sandbox = controller.client(config).create(named, idempotency_key="once")
     assert sandbox.container_id in members
     sandbox.write_file("file", b"kept")
     waiting(controller)
@@ -113,6 +114,7 @@ def test_a_claim_survives_kill_9_and_unclaimed_members_do_not_leak(start_control
     found = controller.start().client(config).find("mine")
     assert (found.id, found.state.owner, found.read_file("file")) == (sandbox.id, "alice", b"kept")
     assert found.state.expires_at is not None
+    assert controller.client(config).create(named, idempotency_key="once").id == sandbox.id
     waiting(controller)
     controller.stop()
     assert [each["Id"] for each in controller.containers()] == [sandbox.container_id]

@@ -93,10 +93,12 @@ def test_an_unnamed_sandbox_is_kept_for_the_retention(start_controller, images):
     eventually(lambda: not list(patient.client().list()), interval=0.5)
 
 
-def begin_create(controller, engine_proxy, images, step, **fields):
+def begin_create(controller, engine_proxy, images, step, shared=False, **fields):
     """A create that has got as far as `step`, where the engine keeps it waiting."""
     sandboxes = sandboxes_pb2_grpc.SandboxesStub(controller.channel())
-    request = sandboxes_pb2.CreateSandboxRequest(spec={"image": images.busybox, **fields})
+    request = sandboxes_pb2.CreateSandboxRequest(
+        spec={"image": images.busybox, **fields}, get_or_create=shared
+    )
     # The first create also delivers the guest.
     controller.client().create(SandboxSpec(image=images.busybox)).destroy()
     engine_proxy.hold(step)
@@ -114,6 +116,33 @@ def test_a_cancelled_create_leaves_nothing(engine_proxy, start_controller, image
     eventually(lambda: "cancelled" in controller.log_text().lower())
     engine_proxy.release()
     eventually(lambda: b"DELETE " in engine_proxy.sent and not controller.containers())
+
+
+def test_a_cancelled_get_or_create_takes_nothing_from_another_caller(
+    engine_proxy, start_controller, images
+):
+    first = start_controller(env=engine_proxy.env)
+    second = start_controller(state_dir=first.state_dir).client()
+    call = begin_create(first, engine_proxy, images, START, shared=True, name="both")
+    sandbox = second.get_or_create(SandboxSpec(image=images.busybox, name="both"))
+    call.cancel()
+    eventually(lambda: "cancelled" in first.log_text().lower())
+    engine_proxy.release()
+    first.stop()
+    assert output(sandbox, "echo kept") == "kept\n"
+
+
+@pytest.mark.usefixtures("engine")
+def test_a_sandbox_starts_after_the_state_directory_has_moved(start_controller, images, tmp_path):
+    before = start_controller()
+    sandbox = before.client().create(SandboxSpec(image=images.busybox, name="moved"))
+    sandbox.write_file("file", b"kept")
+    sandbox.stop()
+    before.stop()
+    moved = before.state_dir.rename(tmp_path / "state")
+    found = start_controller(state_dir=moved).client().find("moved")
+    found.start()
+    assert found.read_file("file") == b"kept"
 
 
 def test_a_create_cut_off_by_kill_9_is_finished_by_the_next_caller(

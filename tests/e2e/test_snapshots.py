@@ -93,6 +93,7 @@ def test_it_belongs_to_its_owner_and_counts_against_a_quota(engine, controller, 
     with refused("SNAPSHOT_NOT_FOUND"):
         bob.create(SandboxSpec(image=image))
     bob.delete_snapshot("base")
+    bob.delete_snapshot("base", owner="alice")
     with alice.managed(SandboxSpec(image=image)) as copy:
         stored = engine.images.get(copy.state.image_id)
     for engines_name in (*stored.tags, stored.id, stored.id.removeprefix("sha256:")[:12]):
@@ -101,6 +102,8 @@ def test_it_belongs_to_its_owner_and_counts_against_a_quota(engine, controller, 
 
     alice.delete_snapshot("base")
     assert sandbox.snapshot("second").name == "second"
+    controller.client().delete_snapshot("second", owner="alice")
+    assert list(alice.snapshots()) == []
 
 
 @pytest.mark.only_on("kubernetes", reason="the other hosts take snapshots")

@@ -115,6 +115,7 @@ def test_user_shell_shared_memory_and_working_dir(create):
     assert (facts, int(kibibytes)) == ("bash 1234:567 /new/deep dir", 5 << 10)
 
 
+@pytest.mark.not_on("kubernetes", reason="a pod takes its user by number")
 def test_a_user_can_be_named(create):
     assert output(create(user="nobody"), "touch mine && id -un") == "nobody\n"
 
@@ -238,9 +239,11 @@ def test_a_setting_that_cannot_be_applied_fails_and_leaves_nothing(
 
 @NO_HOST_PATHS
 def test_a_missing_host_path_is_an_error_and_is_not_created(create, images, tmp_path):
-    with pytest.raises(SandboxError, match="absent"):
-        create(image=images.busybox, volumes={f"{tmp_path}/absent": {"bind": "/d", "mode": "rw"}})
-    assert not (tmp_path / "absent").exists()
+    # Named as an engine reports a name in use, for which it must not be taken.
+    absent = tmp_path / "container already exists"
+    with pytest.raises(SandboxError, match=absent.name):
+        create(image=images.busybox, volumes={str(absent): {"bind": "/d", "mode": "rw"}})
+    assert not absent.exists()
 
 
 @NO_HOST_PATHS

@@ -27,6 +27,9 @@ pub enum SnapshotVerb {
     Rm {
         #[arg(value_name = "NAME", required = true)]
         names: Vec<String>,
+        /// Whose they are, for an administrator [default: yours]
+        #[arg(long, value_name = "IDENTITY")]
+        owner: Option<String>,
     },
 }
 
@@ -60,10 +63,13 @@ pub async fn run(context: &Context, verb: SnapshotVerb) -> Outcome {
             });
             output::table(["NAME", "IMAGE", "SIZE", "CREATED", "OWNER"], rows)
         }
-        SnapshotVerb::Rm { names } => {
+        SnapshotVerb::Rm { names, owner } => {
             for_each(context, &names, async |given| {
                 let name = given.strip_prefix("snapshot://").unwrap_or(given);
-                context.client.delete_snapshot(name).await?;
+                context
+                    .client
+                    .delete_snapshot_of(owner.as_deref().unwrap_or_default(), name)
+                    .await?;
                 Ok(Some(json!({ "name": name })))
             })
             .await

@@ -120,7 +120,7 @@ impl Sandboxes for Handlers {
         request: Request<DeleteSnapshotRequest>,
     ) -> Reply<DeleteSnapshotResponse> {
         let (permit, request) = Permit::<verb::Snapshot>::claim(request)?;
-        permit.delete(&request.name).await?;
+        permit.delete(&request.owner, &request.name).await?;
         Ok(Response::new(DeleteSnapshotResponse {}))
     }
 }

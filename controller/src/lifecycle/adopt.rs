@@ -72,6 +72,10 @@ impl Adoptions {
         fs::read_dir(&self.0).into_iter().flatten().flatten().filter_map(read).collect()
     }
 
+    pub fn find(&self, title: &Title) -> Option<Container> {
+        self.all().into_iter().find(|adopted| adopted.title == *title)
+    }
+
     fn add(&self, id: &SandboxId, adoption: &Adoption) -> io::Result<()> {
         fs::create_dir_all(&self.0)?;
         let file = tempfile::NamedTempFile::new_in(&self.0)?;
@@ -107,8 +111,7 @@ impl Lifecycle {
             let adoption = Adoption {
                 version: VERSION,
                 owner: owner.to_string(),
-                name: Name::parse(&foreign.name)
-                    .map_or_else(|_| id.to_string(), |name| name.to_string()),
+                name: self.free_name(owner, &foreign.name).await?.unwrap_or_else(|| id.to_string()),
                 container_id: foreign.container_id,
                 adopted_at_seconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             };
@@ -126,6 +129,15 @@ impl Lifecycle {
             this.describe(&known).await
         })
         .await
+    }
+
+    /// The container's own name, if it is fit for a sandbox and the owner has no such sandbox.
+    async fn free_name(&self, owner: &Identity, name: &str) -> Result<Option<String>, Failure> {
+        let Ok(parsed) = Name::parse(name) else { return Ok(None) };
+        let title = Title::owned(owner, parsed);
+        let is_free =
+            self.adoptions.find(&title).is_none() && self.runtime.find(&title).await?.is_none();
+        Ok(is_free.then(|| name.to_owned()))
     }
 
     async fn running_foreign(&self, reference: &str) -> Result<ForeignContainer, Failure> {

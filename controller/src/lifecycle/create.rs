@@ -13,7 +13,7 @@ use tokio::{sync::oneshot, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Lifecycle, known::Known, lost};
+use super::{Lifecycle, known::Known, lost, reuse::foreign};
 use crate::{
     model::{Identity, Name, SandboxId},
     runtime::{Plan, Record, Title, Updates},
@@ -66,7 +66,7 @@ impl Lifecycle {
                 Err(failure) => return drop(answer.send(Err(failure))),
             };
             let response = CreateSandboxResponse { sandbox: Some(known.view()), created };
-            if answer.send(Ok(response)).is_err() && created {
+            if answer.send(Ok(response)).is_err() && created && !order.request.get_or_create {
                 this.discard(&known.id).await;
             }
         };
@@ -114,6 +114,9 @@ impl Lifecycle {
         abandoned: &CancellationToken,
     ) -> Result<Outcome, Failure> {
         let Create { owner, spec, bounds, max_sandboxes, .. } = &order.request;
+        if spec.name.is_some() && self.adoptions.find(&order.title).is_some() {
+            return Err(foreign(order));
+        }
         for _ in 0..RACE_ATTEMPTS {
             if let Some(found) = self.runtime.find(&order.title).await? {
                 match unless(abandoned, self.reuse(order, found)).await {
@@ -130,7 +133,7 @@ impl Lifecycle {
             }
             let mut plan = self.plan(SandboxId::random(), order.title.clone(), spec, bounds);
             plan.record.key_digest = order.key_digest.clone();
-            match self.make(plan, abandoned).await? {
+            match self.make(plan, abandoned, order.request.get_or_create).await? {
                 Some(made) => return Ok(Outcome::Made(made)),
                 None => sleep(RACE_PAUSE).await,
             }
@@ -159,10 +162,12 @@ impl Lifecycle {
     }
 
     /// Gives a running, linked sandbox, or None if the title is taken, or leaves nothing.
+    /// One that is `shared` is finished once it exists: another controller may have handed it out.
     pub(super) async fn make(
         self: &Arc<Self>,
         plan: Plan,
         abandoned: &CancellationToken,
+        shared: bool,
     ) -> Result<Option<Arc<Known>>, Failure> {
         // Before the queue, so that a slow pull holds up no other image's sandboxes.
         let pulled = async {
@@ -178,7 +183,10 @@ impl Lifecycle {
             // Never dropped midway: the engine would go on, and finish after the clean-up.
             let Some(container) = self.runtime.create(plan).await? else { return Ok(None) };
             let known = self.known.remember(container);
-            unless(abandoned, self.boot(&known)).await?;
+            match shared {
+                true => self.boot(&known).await?,
+                false => unless(abandoned, self.boot(&known)).await?,
+            }
             Ok(Some(known))
         };
         let made = made.await;
@@ -190,7 +198,11 @@ impl Lifecycle {
 
     /// Starts a sandbox, and returns once it takes commands.
     pub(super) async fn boot(self: &Arc<Self>, known: &Arc<Known>) -> Result<(), Failure> {
-        self.runtime.start(&known.container()).await?;
+        if let Err(failure) = self.runtime.start(&known.container()).await {
+            // If someone has removed it meanwhile, that is the news.
+            self.refresh(known).await?;
+            return Err(if known.facts().doomed { known.id.not_found() } else { failure });
+        }
         self.link(known).await.map(drop)
     }
 

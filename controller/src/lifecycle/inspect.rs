@@ -81,7 +81,7 @@ impl Lifecycle {
         let title = Title::owned(owner, Name::parse(name).map_err(|_| absent())?);
         let container = match self.runtime.find(&title).await? {
             Some(Found::Sandbox(container)) => Some(*container),
-            _ => self.adoptions.all().into_iter().find(|adopted| adopted.title == title),
+            _ => self.adoptions.find(&title),
         };
         self.describe(&self.known.remember(container.ok_or_else(absent)?)).await
     }
@@ -121,7 +121,7 @@ impl Lifecycle {
         id: &SandboxId,
     ) -> Result<v1::GetSandboxStatsResponse, Failure> {
         let UsageResponse { memory_bytes, cpu_seconds, pids, .. } =
-            self.usage(scope, id, "").await?;
+            self.usage(scope, id, UsageRequest::default()).await?;
         let disk_bytes = self.known.get(id).and_then(|known| known.facts().disk_bytes);
         Ok(v1::GetSandboxStatsResponse { memory_bytes, cpu_seconds, pids, disk_bytes })
     }
@@ -144,11 +144,11 @@ impl Lifecycle {
         self: &Arc<Self>,
         scope: &Scope,
         id: &SandboxId,
-        measure_dir: &str,
+        request: UsageRequest,
     ) -> Result<UsageResponse, Failure> {
         let guest = self.guest(scope, id).await?;
         let mut client = sandgate_proto::guest::guest_client::GuestClient::new(guest.channel());
-        let usage = client.usage(UsageRequest { measure_dir: measure_dir.to_owned() });
+        let usage = client.usage(request);
         match timeout(ANSWER_TIMEOUT, usage).await.map_err(link::unreachable)? {
             Ok(usage) => Ok(usage.into_inner()),
             Err(status) => Err(guest.explain(status).await),

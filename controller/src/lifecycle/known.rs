@@ -30,8 +30,7 @@ pub struct Facts {
     pub link: Option<Link>,
     /// What its guest said on the last link.
     pub told: Option<Told>,
-    /// The idempotency key of a pool's claim, which no label can hold.
-    pub claim_digest: Option<String>,
+
     pub disk_bytes: Option<u64>,
     pub tender: Option<AbortOnDropHandle<()>>,
     /// A removal has begun, so what the engine says meanwhile is beside the point.
@@ -62,6 +61,10 @@ impl Known {
 
     pub fn update(&self, container: Container) -> Arc<Container> {
         let mut facts = self.facts();
+        let starts = facts.container.started_at.zip(container.started_at);
+        if starts.is_some_and(|(before, now)| before != now) {
+            facts.told = None;
+        }
         (facts.container, facts.seen_at) = (Arc::new(container), Instant::now());
         facts.container.clone()
     }
@@ -97,7 +100,7 @@ impl Table {
             container: Arc::new(container),
             link: None,
             told: None,
-            claim_digest: None,
+
             disk_bytes: None,
             tender: None,
             doomed: false,

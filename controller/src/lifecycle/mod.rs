@@ -24,6 +24,7 @@ pub use guest::Guest;
 pub use inspect::Census;
 use sandgate_proto::{Failure, v1::ErrorReason};
 pub use settings::Settings;
+pub use snapshot::SnapshotQuota;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{

@@ -13,19 +13,10 @@ impl Lifecycle {
         order: &Order,
         found: Found,
     ) -> Result<Arc<Known>, Failure> {
-        let Found::Sandbox(container) = found else {
-            return Err(match order.request.get_or_create {
-                true => mismatch(
-                    order,
-                    "not_created_by_library",
-                    "is a container that Sandgate did not create",
-                ),
-                false => name_in_use(order),
-            });
-        };
+        let Found::Sandbox(container) = found else { return Err(foreign(order)) };
         let known = self.known.remember(*container);
         let container = known.container();
-        let refusal = match (is_retry(order, &known), order.request.get_or_create) {
+        let refusal = match (self.is_retry(order, &container), order.request.get_or_create) {
             (true, _) if container.record.canonical != order.canonical => Some(Failure::invalid(
                 "idempotency_key",
                 "was used with another spec: use a new key",
@@ -39,11 +30,7 @@ impl Lifecycle {
         }
         // Its creator is another controller, or a dead one. Starting twice does no harm.
         if container.is_new() {
-            if let Err(failure) = self.boot(&known).await {
-                // If its creator has given up and removed it, that is the news.
-                self.refresh(&known).await?;
-                return Err(failure);
-            }
+            self.boot(&known).await?;
         } else if container.is_running() {
             self.link(&known).await?;
         } else {
@@ -61,7 +48,10 @@ impl Lifecycle {
             let cause = format!("{cause} {}", fields.join(", "));
             mismatch(order, kind, &cause).with("fields", fields.join(","))
         };
-        let differing = container.record.canonical.differing_fields(&order.canonical);
+        let mut differing = container.record.canonical.differing_fields(&order.canonical);
+        if differing.is_empty() {
+            differing = order.request.spec.unmet_by(&container.record.limits);
+        }
         Ok(if !differing.is_empty() {
             Some(about("different_spec", "was created with another", &differing))
         } else if !container.drifted.is_empty() {
@@ -72,14 +62,23 @@ impl Lifecycle {
             None
         })
     }
+
+    fn is_retry(&self, order: &Order, container: &Container) -> bool {
+        order.key_digest.is_some()
+            && (order.title.name.is_generated()
+                || container.record.key_digest == order.key_digest
+                || self.pools.claim_digest(&container.record.id) == order.key_digest)
+    }
 }
 
-fn is_retry(order: &Order, known: &Known) -> bool {
-    let facts = known.facts();
-    order.key_digest.is_some()
-        && (order.title.name.is_generated()
-            || facts.container.record.key_digest == order.key_digest
-            || facts.claim_digest == order.key_digest)
+/// The name is that of a container which is not Sandgate's own.
+pub fn foreign(order: &Order) -> Failure {
+    match order.request.get_or_create {
+        true => {
+            mismatch(order, "not_created_by_library", "is a container that Sandgate did not create")
+        }
+        false => name_in_use(order),
+    }
 }
 
 fn mismatch(order: &Order, kind: &str, cause: &str) -> Failure {

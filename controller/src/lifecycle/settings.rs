@@ -89,9 +89,6 @@ impl Settings {
                     docker::Options { installation, state_dir, guest_binary, shared_socket };
                 Ok(Box::new(docker::Docker::connect(options).await?))
             }
-            RuntimeKind::Kubernetes if !self.pools.is_empty() => {
-                Err(Failure::invalid("sandboxes.pools", "need Docker or Podman: remove them"))
-            }
             RuntimeKind::Kubernetes => {
                 let settings = self.kubernetes.clone();
                 Ok(Box::new(kubernetes::Kubernetes::connect(settings, installation).await?))

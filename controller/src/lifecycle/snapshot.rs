@@ -8,7 +8,14 @@ use sandgate_proto::{
 };
 
 use super::Lifecycle;
-use crate::model::{Identity, Name, SandboxId, Scope};
+use crate::model::{Identity, Name, SandboxId, Scope, format_size};
+
+/// What a policy allows one owner. None is unlimited.
+pub struct SnapshotQuota {
+    pub count: Option<u32>,
+    /// Of each. Without it, snapshots of snapshots would get round any disk limit.
+    pub bytes: Option<u64>,
+}
 
 impl Lifecycle {
     pub async fn snapshot(
@@ -17,7 +24,7 @@ impl Lifecycle {
         id: &SandboxId,
         owner: &Identity,
         name: &str,
-        most: Option<u32>,
+        quota: SnapshotQuota,
     ) -> Result<Snapshot, Failure> {
         let generated = format!("snapshot-{}", hex::encode(rand::random::<[u8; 8]>()));
         let name = Name::parse(if name.is_empty() { &generated } else { name })?;
@@ -34,7 +41,7 @@ impl Lifecycle {
                 format!("you have a snapshot named {name}: delete it, or choose another name");
             return Err(Failure::new(ErrorReason::NameInUse, message).with("name", name));
         }
-        if let Some(most) = most.filter(|most| present.len() >= *most as usize) {
+        if let Some(most) = quota.count.filter(|most| present.len() >= *most as usize) {
             let message =
                 format!("{owner} has {} snapshots, and may have {most}: delete one", present.len());
             return Err(
@@ -44,7 +51,18 @@ impl Lifecycle {
         let (this, owner) = (self.clone(), owner.clone());
         self.to_the_end(async move {
             let _counting = counting;
-            this.runtime.snapshot(&container, &owner, &name).await
+            let snapshot = this.runtime.snapshot(&container, &owner, &name).await?;
+            if let Some(most) = quota.bytes.filter(|most| snapshot.size_bytes > *most) {
+                this.runtime.delete_snapshot(&owner, &name).await?;
+                let message = format!(
+                    "the snapshot has {} bytes, and {owner}'s may have {}: remove files first",
+                    snapshot.size_bytes,
+                    format_size(most)
+                );
+                let failure = Failure::new(ErrorReason::PolicyDenied, message);
+                return Err(failure.with("size_bytes", snapshot.size_bytes));
+            }
+            Ok(snapshot)
         })
         .await
     }
@@ -53,7 +71,17 @@ impl Lifecycle {
         self.runtime.list_snapshots(scope).await
     }
 
-    pub async fn delete_snapshot(&self, owner: &Identity, name: &str) -> Result<(), Failure> {
-        self.runtime.delete_snapshot(owner, &Name::parse(name)?).await
+    pub async fn delete_snapshot(
+        &self,
+        scope: &Scope,
+        owner: &Identity,
+        name: &str,
+    ) -> Result<(), Failure> {
+        let name = Name::parse(name)?;
+        if scope.includes(owner) {
+            self.runtime.delete_snapshot(owner, &name).await
+        } else {
+            Ok(())
+        }
     }
 }

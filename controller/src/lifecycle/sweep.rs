@@ -5,15 +5,21 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use sandgate_proto::{Failure, v1::SandboxStatus};
+use sandgate_proto::{
+    Failure,
+    v1::{SandboxStatus, StopReason},
+};
 use tokio::time::{Instant, sleep};
 
-use super::{Lifecycle, inspect::unless_gone};
+use super::{Lifecycle, inspect::unless_gone, pool::STANDBY_SECONDS};
 use crate::runtime::Container;
 
 /// A sandbox that never started is taken for a dead controller's after the retention, within these.
 const ABANDONED_AFTER_AT_LEAST: Duration = Duration::from_secs(5);
 const ABANDONED_AFTER_AT_MOST: Duration = Duration::from_secs(15 * 60);
+
+/// Also covers a difference between the engine's clock and the controller's.
+const OVERDUE_AFTER: Duration = Duration::from_secs(120);
 
 impl Lifecycle {
     pub(super) async fn keep_sweeping(self: Arc<Self>, interval: Duration, retention: Duration) {
@@ -57,6 +63,14 @@ impl Lifecycle {
             self.pools.is_orphan(container)
                 || has_outstayed(container, retention, SystemTime::now())
         };
+        if is_overdue(outline, SystemTime::now())
+            && let Some(_title_lock) = self.titles.try_lock(&outline.title)
+            && let Some(container) = self.runtime.refresh(outline).await?
+            && is_overdue(&container, SystemTime::now())
+        {
+            tracing::warn!(sandbox = %container.record.id, "stopping a sandbox past its lifetime");
+            return self.runtime.stop(&container, StopReason::Expired).await;
+        }
         // The outline only raises the suspicion: a start or a claim may have come since.
         if is_leftover(outline)
             && let Some(_title_lock) = self.titles.try_lock(&outline.title)
@@ -68,6 +82,19 @@ impl Lifecycle {
         }
         Ok(())
     }
+}
+
+/// The guest ends the sandbox at its deadline, unless it is frozen or has been subverted.
+fn is_overdue(container: &Container, now: SystemTime) -> bool {
+    let record = &container.record;
+    let standby = if record.pooled { STANDBY_SECONDS } else { 0 };
+    let allowed = |lifetime: u32| Duration::from_secs((lifetime + standby).into()) + OVERDUE_AFTER;
+    let started_at = container.started_at.unwrap_or(container.created_at);
+    matches!(container.status, SandboxStatus::Running | SandboxStatus::Paused)
+        && record
+            .limits
+            .lifetime_seconds
+            .is_some_and(|lifetime| started_at + allowed(lifetime) < now)
 }
 
 fn has_outstayed(container: &Container, retention: Duration, now: SystemTime) -> bool {
@@ -89,6 +116,20 @@ mod tests {
         model::{Identity, Name, SandboxId},
         runtime::{Record, Title},
     };
+
+    #[test]
+    fn a_frozen_sandbox_is_overdue_only_well_after_its_last_starts_deadline() {
+        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        let title = Title::owned(&Identity::parse("me").unwrap(), Name::parse("box").unwrap());
+        let mut record = Record::new(SandboxId::random());
+        record.limits.lifetime_seconds = Some(60);
+        let container = Container {
+            started_at: Some(at(1000)),
+            ..Container::outline(String::new(), title, record, SandboxStatus::Paused, at(0))
+        };
+        assert!(!is_overdue(&container, at(1100)));
+        assert!(is_overdue(&container, at(1200)));
+    }
 
     #[test]
     fn only_unnamed_stopped_sandboxes_and_abandoned_creates_outstay() {

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use sandgate_proto::{
     Failure,
+    guest::UsageRequest,
     v1::{ErrorReason, StopReason},
 };
 use tokio::time::{Instant, sleep};
@@ -72,7 +73,7 @@ impl Lifecycle {
     }
 
     async fn watch_disk(self: &Arc<Self>, known: &Arc<Known>, limit: u64) {
-        let mut in_volumes = 0;
+        let mut seen_by_guest = 0;
         let mut rest = DISK_PAUSE;
         loop {
             sleep(rest).await;
@@ -82,9 +83,9 @@ impl Lifecycle {
                 let written = self.runtime.written_bytes(&container).await?;
                 if written <= limit {
                     // The engine's figure still counts when the guest gives none.
-                    in_volumes = self.volume_bytes(known).await.unwrap_or(in_volumes);
+                    seen_by_guest = self.bytes_seen_by_guest(known).await.unwrap_or(seen_by_guest);
                 }
-                let used = written.saturating_add(in_volumes);
+                let used = written.saturating_add(seen_by_guest);
                 known.facts().disk_bytes = Some(used);
                 if used > limit {
                     tracing::info!(sandbox = %known.id, used, limit, "stopping at the disk limit");
@@ -101,11 +102,15 @@ impl Lifecycle {
         }
     }
 
-    /// An engine can measure volumes only all at once, so the guest measures its own.
-    async fn volume_bytes(self: &Arc<Self>, known: &Known) -> Result<u64, Failure> {
-        let mut bytes = 0u64;
+    /// What the engine's figure leaves out: unlinked files, and the sandbox's own volumes.
+    async fn bytes_seen_by_guest(self: &Arc<Self>, known: &Known) -> Result<u64, Failure> {
+        let measure = |request| self.usage(&Scope::All, &known.id, request);
+        let unlinked =
+            measure(UsageRequest { measure_unlinked: true, ..Default::default() }).await?;
+        let mut bytes = unlinked.unlinked_bytes.unwrap_or_default();
         for dir in &known.container().record.own_volumes {
-            let usage = self.usage(&Scope::All, &known.id, dir).await?;
+            let usage =
+                measure(UsageRequest { measure_dir: dir.clone(), ..Default::default() }).await?;
             bytes = bytes.saturating_add(usage.dir_bytes.unwrap_or_default());
         }
         Ok(bytes)

@@ -40,6 +40,21 @@ pub struct InForce {
 }
 
 impl Spec {
+    /// The limits that this states and those are not. A stated default has the fingerprint of
+    /// one that was left out, which may have shrunk to fit a host or a policy.
+    pub fn unmet_by(&self, limits: &InForce) -> Vec<&'static str> {
+        let unmet = [
+            ("cpus", self.cpus.contradicts(limits.cpus)),
+            (
+                "max_lifetime_seconds",
+                self.max_lifetime_seconds.contradicts(limits.lifetime_seconds),
+            ),
+            ("mem_limit", self.memory_bytes.contradicts(limits.memory_bytes)),
+            ("pids_limit", self.pids.contradicts(limits.pids)),
+        ];
+        unmet.into_iter().filter(|(_, is_unmet)| *is_unmet).map(|(field, _)| field).collect()
+    }
+
     pub fn in_force(&self, bounds: &Bounds) -> InForce {
         InForce {
             memory_bytes: self.memory_bytes.resolve(DEFAULT_MEMORY_BYTES, bounds.memory_bytes),
@@ -58,6 +73,10 @@ impl Spec {
 }
 
 impl<T: PartialOrd + Copy> Asked<T> {
+    fn contradicts(self, in_force: Option<T>) -> bool {
+        matches!(self, Self::Exactly(value) if in_force.is_some_and(|other| other != value))
+    }
+
     fn resolve(self, default: T, ceiling: Option<T>) -> Option<T> {
         match self {
             Self::Default => Some(ceiling.filter(|ceiling| *ceiling < default).unwrap_or(default)),

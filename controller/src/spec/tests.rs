@@ -188,3 +188,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_stated_default_is_not_met_by_one_that_shrank() {
+    let left_out = Spec::parse(with(|_| ())).unwrap();
+    let shrunk = left_out.in_force(&Bounds { memory_bytes: Some(64 << 20), ..Default::default() });
+    let stated = Spec::parse(with(|s| s.mem_limit = "2g".into())).unwrap();
+    assert_eq!(stated.unmet_by(&shrunk), ["mem_limit"]);
+    assert!(left_out.unmet_by(&shrunk).is_empty());
+}

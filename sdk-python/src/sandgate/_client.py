@@ -157,9 +157,9 @@ class Client:
         )
         return [_state.read_snapshot(snapshot) for snapshot in reply.snapshots]
 
-    def delete_snapshot(self, name: str) -> None:
-        """Deletes a snapshot, if it exists."""
-        request = pb.DeleteSnapshotRequest(name=name)
+    def delete_snapshot(self, name: str, *, owner: str | None = None) -> None:
+        """Deletes a snapshot, if it exists. An administrator may name another `owner`."""
+        request = pb.DeleteSnapshotRequest(name=name, owner=owner)
         self._connection.call("Sandboxes/DeleteSnapshot", request, pb.DeleteSnapshotResponse)
 
     def who_am_i(self) -> Caller:

@@ -39,7 +39,7 @@ impl Permit<verb::Create> {
             max_sandboxes: grant.max_sandboxes,
         };
         let mut response = (self.lifecycle().create(create).await)
-            .map_err(|failure| over_quota(failure, owner, "max_sandboxes", grant.max_sandboxes))?;
+            .map_err(|failure| over_quota(failure, owner, "max_sandboxes"))?;
         response.sandbox = response.sandbox.map(|sandbox| self.noted(sandbox));
         Ok(response)
     }
@@ -50,7 +50,7 @@ impl Permit<verb::Create> {
     ) -> Result<Updates<v1::PullImageResponse>, Failure> {
         self.call.targets.note_object(&request.image);
         check_image(&request.image)?;
-        self.call.grant.allow_image(self.principal(), &request.image)?;
+        self.call.grant.allow_pull(self.principal(), &request.image, &request.platform)?;
         self.lifecycle().pull_image(&request.image, &request.platform).await
     }
 }

@@ -56,15 +56,23 @@ impl Grant {
         self.resolve_host_paths(identity, &spec.volumes, shares_filesystem).await.map(drop)
     }
 
-    pub fn allow_image(&self, identity: &Identity, image: &str) -> Result<(), Failure> {
+    pub fn allow_pull(
+        &self,
+        identity: &Identity,
+        image: &str,
+        platform: &str,
+    ) -> Result<(), Failure> {
         if self.administrator {
             return Ok(());
         }
-        self.check_image(image).map_err(|excess| excess.by(identity))
+        self.check_image(image)
+            .and(self.check_platform(platform))
+            .map_err(|excess| excess.by(identity))
     }
 
     fn check(&self, spec: &Spec, limits: &v1::Limits) -> Result<(), Excess> {
         self.check_image(&spec.image)?;
+        self.check_platform(spec.platform.as_deref().unwrap_or_default())?;
         self.check_amounts(spec, limits)?;
         self.check_network(spec)?;
         self.check_hardening(spec)?;
@@ -79,6 +87,15 @@ impl Grant {
         }
         let line = list_line("images", &self.images, [image]);
         Err(Excess { field: "image", action: format!("use the image {image}"), line })
+    }
+
+    /// An engine may keep one platform for a tag, so a pull of another moves it for every caller.
+    fn check_platform(&self, platform: &str) -> Result<(), Excess> {
+        if platform.is_empty() || self.platforms.iter().any(|ours| ours == platform) {
+            return Ok(());
+        }
+        let line = list_line("platforms", &self.platforms, [platform]);
+        Err(Excess { field: "platform", action: format!("choose the platform {platform}"), line })
     }
 
     fn check_amounts(&self, spec: &Spec, limits: &v1::Limits) -> Result<(), Excess> {

@@ -23,6 +23,7 @@ pub struct Grant {
     pub capabilities: BTreeSet<Capability>,
     pub max_sandboxes: Option<u32>,
     pub max_snapshots: Option<u32>,
+    pub max_snapshot_size: Option<u64>,
     pub max_memory: Option<u64>,
     pub max_cpus: Option<f64>,
     pub max_pids: Option<u32>,
@@ -31,6 +32,7 @@ pub struct Grant {
     pub max_disk: Option<u64>,
     pub max_shm: Option<u64>,
     pub images: Vec<ImagePattern>,
+    pub platforms: Vec<String>,
     pub networks: Vec<String>,
     pub allow_hosts: Vec<HostPattern>,
     pub private_addresses: Vec<IpNet>,
@@ -56,6 +58,7 @@ impl Default for Grant {
             capabilities,
             max_sandboxes: Some(64),
             max_snapshots: Some(16),
+            max_snapshot_size: Some(16 << 30),
             max_memory: Some(8 << 30),
             max_cpus: Some(8.0),
             max_pids: Some(4096),
@@ -64,6 +67,7 @@ impl Default for Grant {
             max_disk: None,
             max_shm: Some(2 << 30),
             images: vec![ImagePattern::any()],
+            platforms: Vec::new(),
             networks: Vec::new(),
             allow_hosts: Vec::new(),
             private_addresses: Vec::new(),
@@ -87,6 +91,7 @@ impl Grant {
             capabilities: Capability::GRANTABLE.into(),
             max_sandboxes: None,
             max_snapshots: None,
+            max_snapshot_size: None,
             ..self
         }
     }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use sandgate_proto::{Failure, v1::ErrorReason};
 
-use crate::model::Identity;
+use crate::model::{Identity, format_size};
 
 /// Something in a spec that a grant does not allow.
 #[derive(Debug)]
@@ -31,14 +31,17 @@ pub fn refusal(reason: ErrorReason, identity: &Identity, problem: &str, line: &s
     Failure::new(reason, message).with("policy_table", table).with("policy_line", line)
 }
 
-/// Adds the line to a `QUOTA_EXCEEDED`, and leaves other failures as they are.
-pub fn over_quota(failure: Failure, identity: &Identity, key: &str, most: Option<u32>) -> Failure {
-    let Some(most) = most.filter(|_| failure.reason == ErrorReason::QuotaExceeded) else {
-        return failure;
+/// Adds the line to a refusal for the policy's quota, which gives a count or a snapshot's size.
+/// Leaves other failures as they are, a cluster's own quota among them.
+pub fn over_quota(failure: Failure, identity: &Identity, count_key: &str) -> Failure {
+    let number = |key: &str| failure.metadata.get(key)?.parse::<u64>().ok();
+    let line = match (failure.reason, number("count"), number("size_bytes")) {
+        (ErrorReason::QuotaExceeded, Some(count), _) => format!("{count_key} = {}", count + 1),
+        (ErrorReason::PolicyDenied, _, Some(bytes)) => {
+            format!("max_snapshot_size = {}", quoted(format_size(bytes.next_multiple_of(1 << 20))))
+        }
+        _ => return failure,
     };
-    // More than the most, if the policy was narrowed since.
-    let held = failure.metadata.get("count").and_then(|count| count.parse().ok()).unwrap_or(most);
-    let line = format!("{key} = {}", held.saturating_add(1));
     let mut refusal = refusal(failure.reason, identity, &failure.message, &line);
     refusal.metadata.extend(failure.metadata);
     refusal

@@ -54,6 +54,7 @@ fn excesses() -> Vec<(&'static str, SandboxSpec)> {
         ("cap_add", SandboxSpec { cap_add: vec!["cap_chown".into(), "KILL".into()], ..plain() }),
         ("cap_drop_all", SandboxSpec { cap_drop_all: Some(false), ..plain() }),
         ("no_new_privileges", SandboxSpec { no_new_privileges: Some(false), ..plain() }),
+        ("platform", SandboxSpec { platform: "linux/arm64".into(), ..plain() }),
         ("runtime", SandboxSpec { runtime: "runsc".into(), ..plain() }),
         ("volumes", mounting("cache", false)),
         ("volumes", mounting("cache", true)),
@@ -167,6 +168,20 @@ async fn no_host_path_is_mounted_whose_links_cannot_be_seen() {
     let spec = Spec::parse(mounting("/usr", false)).unwrap();
     assert!(grant.allow(&identity("ci"), &spec, true).await.is_ok());
     assert!(grant.allow(&identity("ci"), &spec, false).await.is_err());
+}
+
+#[test]
+fn only_the_policys_own_quotas_get_a_line() {
+    let line = |reason, key: &str, value: u64| {
+        let failure = Failure::new(reason, "full").with(key, value);
+        over_quota(failure, &identity("ci"), "max_snapshots").metadata.remove("policy_line")
+    };
+    assert_eq!(line(ErrorReason::QuotaExceeded, "count", 3).unwrap(), "max_snapshots = 4");
+    assert_eq!(
+        line(ErrorReason::PolicyDenied, "size_bytes", (5 << 20) + 1).unwrap(),
+        "max_snapshot_size = \"6m\""
+    );
+    assert_eq!(line(ErrorReason::QuotaExceeded, "namespace", 1), None);
 }
 
 #[test]

@@ -127,6 +127,10 @@ pub fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Given<Vec<String>>, 
     list(input, |text| word(text, "_.-"))
 }
 
+pub fn platforms<'de, D: Deserializer<'de>>(input: D) -> Result<Given<Vec<String>>, D::Error> {
+    list(input, |text| word(text, "_.-/"))
+}
+
 pub fn name_patterns<'de, D: Deserializer<'de>>(input: D) -> Result<Given<Vec<String>>, D::Error> {
     list(input, |text| word(text, "_.-*"))
 }

@@ -19,9 +19,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{
-    Lifecycle, Settings, create::Order, guest::greet, known::Known, settings::RuntimeKind,
-};
+use super::{Lifecycle, Settings, create::Order, guest::greet, known::Known};
 use crate::{
     model::{Installation, SandboxId},
     runtime::{Container, Holder, Title},
@@ -29,7 +27,7 @@ use crate::{
 };
 
 /// An unclaimed sandbox ends by itself after this, in case its controller has died.
-const STANDBY_SECONDS: u32 = 3600;
+pub const STANDBY_SECONDS: u32 = 3600;
 const REPLACE_AFTER: Duration = Duration::from_secs(STANDBY_SECONDS as u64 - 600);
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// So that a refill does not compete with the claimer's first command.
@@ -62,12 +60,6 @@ impl Pools {
         installation: &Installation,
         state_dir: &Path,
     ) -> Result<Self, Failure> {
-        if settings.runtime != RuntimeKind::Docker && !settings.pools.is_empty() {
-            return Err(Failure::invalid(
-                "pools",
-                "a pod cannot be renamed to its owner: remove them",
-            ));
-        }
         let pool = |(index, pool): (usize, &PoolSettings)| {
             Arc::new(Pool {
                 name: pool.name.clone().unwrap_or_else(|| index.to_string()),
@@ -94,6 +86,10 @@ impl Pools {
     /// Whether it waits in the pool of a controller that has died.
     pub fn is_orphan(&self, container: &Container) -> bool {
         container.title.holder == Holder::Pool && self.presence.has_died(&container.title.name)
+    }
+
+    pub fn claim_digest(&self, id: &SandboxId) -> Option<String> {
+        self.presence.claim(id)
     }
 
     pub fn sweep(&self) {
@@ -125,7 +121,10 @@ impl Lifecycle {
                 pool.taken.notify_one();
                 return Some(member);
             }
-            Ok(false) => pool.ready.lock().unwrap().push_front((member, since)),
+            Ok(false) => {
+                self.pools.presence.drop_claim(&member.id);
+                pool.ready.lock().unwrap().push_front((member, since));
+            }
             Err(error) => {
                 tracing::info!(pool = pool.name, %error, "pool's sandbox not used");
                 self.discard(&member.id).await;
@@ -135,22 +134,30 @@ impl Lifecycle {
         None
     }
 
-    /// False if the title is taken.
+    /// False if the title is taken, or the host has shrunk a limit that the spec states.
     async fn hand_over(
         self: &Arc<Self>,
         member: &Arc<Known>,
         order: &Order,
     ) -> Result<bool, Failure> {
         let container = member.container();
+        if !order.request.spec.unmet_by(&container.record.limits).is_empty() {
+            return Ok(false);
+        }
         let link = member.open_link().ok_or_else(|| member.id.not_found())?;
         if self.runtime.image_changed(&container).await? {
             return Err(Failure::invalid("image", "its tag has moved"));
+        }
+        // A generated name says which key made it. For another, no label can.
+        if let Some(digest) = order.key_digest.as_ref().filter(|_| !order.title.name.is_generated())
+        {
+            self.pools.presence.note_claim(&member.id, digest)?;
         }
         if !self.runtime.rename(&container, &order.title).await? {
             return Ok(false);
         }
         member.update(Container { title: order.title.clone(), ..Container::clone(&container) });
-        member.facts().claim_digest = order.key_digest.clone();
+
         greet(member, &link, true).await?;
         self.tend(member);
         Ok(true)
@@ -191,7 +198,7 @@ impl Lifecycle {
             let _title_lock = self.titles.lock(&title).await;
             let mut plan = self.plan(id, title, &pool.spec, &Bounds::default());
             (plan.record.pooled, plan.guest.standby_seconds) = (true, STANDBY_SECONDS);
-            let member = self.make(plan, &self.closing).await?;
+            let member = self.make(plan, &self.closing, false).await?;
             pool.ready.lock().unwrap().extend(member.map(|member| (member, Instant::now())));
         }
         Ok(())

@@ -1,5 +1,5 @@
-//! Tells a dead controller's pool from a live one's. Each holds a lock on a file of its own,
-//! and the names of its pool's sandboxes begin with that file's.
+//! What pools keep in the state directory. To tell a dead controller's pool from a live one's,
+//! each locks a file of its own, with whose name those of its pool's sandboxes begin.
 
 use std::{
     fs::{self, File},
@@ -41,6 +41,23 @@ impl Presence {
     /// False for a controller with another state directory, of which nothing is known.
     pub fn has_died(&self, member: &Name) -> bool {
         member.as_str().split_once('-').is_some_and(|(name, _)| is_unlocked(&self.dir.join(name)))
+    }
+
+    /// Keeps the digest of a claim's idempotency key, until the sweep forgets it.
+    pub fn note_claim(&self, id: &SandboxId, digest: &str) -> Result<(), Failure> {
+        fs::write(self.claim_path(id), digest).map_err(|error| Failure::invalid("pools", error))
+    }
+
+    pub fn claim(&self, id: &SandboxId) -> Option<String> {
+        fs::read_to_string(self.claim_path(id)).ok()
+    }
+
+    pub fn drop_claim(&self, id: &SandboxId) {
+        drop(fs::remove_file(self.claim_path(id)));
+    }
+
+    fn claim_path(&self, id: &SandboxId) -> PathBuf {
+        self.dir.join(format!("{id}.claim"))
     }
 
     pub fn sweep(&self) {

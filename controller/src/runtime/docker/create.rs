@@ -126,7 +126,7 @@ impl Docker {
                 plan.guest.dial_path.clear();
             } else if record.limits.disk_quota && cause.contains("storage-opt") {
                 record.limits.disk_quota = false;
-            } else if record.limits.runtime.is_some() && cause.to_lowercase().contains("runtime") {
+            } else if record.limits.runtime.as_ref().is_some_and(|name| cause.contains(name)) {
                 let message =
                     format!("runtime: {cause}. Register it with the engine, or name another");
                 return Err(

@@ -3,9 +3,12 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File, Permissions},
+    fs::{self, DirBuilder, File, Permissions},
     io,
-    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{DirBuilderExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
     sync::{
         Mutex,
@@ -74,25 +77,8 @@ impl DialDirs {
 
     pub fn create(&self, id: &SandboxId) -> Result<String, Failure> {
         let dir = self.dir(id).to_string_lossy().into_owned();
-        let write = || {
-            fs::create_dir_all(&dir)?;
-            fs::set_permissions(&self.root, Permissions::from_mode(0o700))?;
-            fs::set_permissions(&dir, Permissions::from_mode(0o755))?;
-            let hosts = format!("127.0.0.1\tlocalhost {HOSTNAME}\n::1\tlocalhost ip6-localhost\n");
-            fs::write(hosts_file(&dir), hosts)?;
-            fs::set_permissions(hosts_file(&dir), Permissions::from_mode(0o644))
-        };
-        write().map_err(|error| {
-            self.remove(id);
-            let message = format!("the controller cannot write {dir}: {error}. Check its disk");
-            Failure::new(ErrorReason::StartFailed, message)
-        })?;
+        write_dir(&dir).inspect_err(|_| self.remove(id))?;
         Ok(dir)
-    }
-
-    /// A stopped sandbox cannot start without the directory that it mounts.
-    pub fn restore(&self, record: &Record) -> Result<(), Failure> {
-        self.own_dir(record).map_or(Ok(()), |_| self.create(&record.id).map(drop))
     }
 
     pub fn expect(&self, record: &Record) {
@@ -140,6 +126,29 @@ impl DialDirs {
             }
         }
     }
+}
+
+/// A stopped sandbox cannot start without the directory that it mounts, which stays at the path
+/// that it had even if the state directory has moved.
+pub fn restore(record: &Record) -> Result<(), Failure> {
+    let missing = record.dial_dir.as_ref().filter(|dir| !Path::new(&hosts_file(dir)).exists());
+    missing.map_or(Ok(()), |dir| write_dir(dir))
+}
+
+fn write_dir(dir: &str) -> Result<(), Failure> {
+    let write = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        fs::set_permissions(dir, Permissions::from_mode(0o755))?;
+        let hosts = format!("127.0.0.1\tlocalhost {HOSTNAME}\n::1\tlocalhost ip6-localhost\n");
+        fs::write(hosts_file(dir), hosts)?;
+        fs::set_permissions(hosts_file(dir), Permissions::from_mode(0o644))
+    };
+    write().map_err(|error| {
+        let message = format!(
+            "the sandbox mounts {dir}, which the controller cannot write: {error}. Check its disk and permissions"
+        );
+        Failure::new(ErrorReason::StartFailed, message)
+    })
 }
 
 fn bind(dir: &Path) -> io::Result<UnixListener> {

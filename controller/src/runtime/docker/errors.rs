@@ -79,11 +79,18 @@ impl<T> EngineResult<T> for Result<T, Error> {
     }
 
     fn unless_name_taken(self) -> Result<Option<T>, Error> {
-        // Podman says so with status 500, in two wordings.
-        let says_taken =
-            |text: String| text.contains("already in use") || text.contains("already exists");
+        // Podman says so with status 500. Only a message's end is the engine's own for sure.
+        let says_taken = |text: String| {
+            ["to be able to reuse that name.", "name is already in use", "container already exists"]
+                .iter()
+                .any(|ending| text.ends_with(ending))
+        };
         match self {
-            Err(error) if status_of(&error).is_some() && says_taken(cause(&error)) => Ok(None),
+            Err(error)
+                if matches!(status_of(&error), Some(409 | 500)) && says_taken(cause(&error)) =>
+            {
+                Ok(None)
+            }
             result => result.map(Some),
         }
     }

@@ -1,5 +1,7 @@
 //! What the engine's host is, and what it enforces.
 
+use std::{io::ErrorKind, path::Path};
+
 use bollard::{Docker, models::SystemInfo};
 use sandgate_proto::{
     Failure,
@@ -28,7 +30,11 @@ impl Host {
         let is_podman =
             version.components.iter().flatten().any(|part| part.name.contains("Podman"));
         let uname = rustix::system::uname();
+        // A controller in a container can share both kernel and host name, but not the files.
+        let sees_files =
+            info.docker_root_dir.as_ref().is_some_and(|dir| is_visible(Path::new(dir)));
         let is_local = endpoint.starts_with("unix://")
+            && sees_files
             && info.kernel_version.as_deref() == uname.release().to_str().ok()
             && info.name.as_deref() == uname.nodename().to_str().ok();
         let product = if is_podman { "Podman" } else { "Docker" };
@@ -111,6 +117,11 @@ impl Host {
             None => Ok(()),
         }
     }
+}
+
+/// A parent that may not be entered is there too.
+fn is_visible(path: &Path) -> bool {
+    !path.metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
 }
 
 pub fn not_enforced(field: &str) -> Failure {

@@ -7,8 +7,8 @@ use std::{
 
 use bollard::{
     models::{
-        ContainerInspectResponse, ContainerState, ContainerSummary, HostConfig,
-        RestartPolicyNameEnum,
+        ContainerInspectResponse, ContainerState, ContainerStateStatusEnum, ContainerSummary,
+        HostConfig, RestartPolicyNameEnum,
     },
     query_parameters::{EventsOptions, ListContainersOptions},
 };
@@ -26,12 +26,16 @@ use crate::{
 };
 
 impl Docker {
+    /// None also for a container whose removal has begun.
     pub(super) async fn details(
         &self,
         name: &str,
     ) -> Result<Option<ContainerInspectResponse>, Failure> {
         let details = self.api.inspect_container(name, None).await;
-        podman::with_dockers_states(details).unless_absent().doing("inspect the container")
+        let details = podman::with_dockers_states(details).unless_absent();
+        let state = |details: &ContainerInspectResponse| details.state.as_ref()?.status;
+        let details = details.doing("inspect the container")?;
+        Ok(details.filter(|details| state(details) != Some(ContainerStateStatusEnum::REMOVING)))
     }
 
     pub(super) async fn list_containers(

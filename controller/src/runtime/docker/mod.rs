@@ -128,8 +128,8 @@ impl Runtime for Docker {
         Self::check_host_paths(container)?;
         if container.is_new() {
             self.prepare_working_dir(container).await?;
-        } else {
-            self.dial.restore(&container.record)?;
+        } else if self.host.is_local {
+            dial::restore(&container.record)?;
         }
         self.dial.expect(&container.record);
         self.api.start_container(id, None).await.or_refused("start the container")

@@ -141,7 +141,8 @@ class SandboxesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def WatchSandboxes(self, request, context):
-        """Sends each matching sandbox as it is now, then `synced`, then each change.
+        """Sends each matching sandbox as it is now, then `synced`, then each change. Changes to
+        adopted containers are not sent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
