@@ -1,4 +1,5 @@
 import datetime
+import errno
 import pickle
 import socket
 import subprocess
@@ -11,7 +12,7 @@ from opentelemetry import trace
 
 import sandgate
 from sandgate import AuthenticationError, SandboxError, SandboxSpec, UnavailableError, _errors
-from sandgate.v1 import errors_pb2, files_pb2, processes_pb2, sandboxes_pb2
+from sandgate.v1 import errors_pb2, files_pb2, network_pb2, processes_pb2, sandboxes_pb2
 
 CREATED = [sandboxes_pb2.CreateSandboxResponse(sandbox={"id": "box"})]
 YESTERDAY = -datetime.timedelta(days=1)
@@ -199,3 +200,23 @@ def test_a_fork_can_use_an_unused_client_and_is_refused_a_used_one(server):
     unused, used, parent = done.stdout.splitlines()
     assert (unused, parent) == ("named", "named")
     assert "forked" in used and "spawn" in used
+
+
+def test_a_request_that_is_too_large_names_the_limit_and_a_remedy(box):
+    with pytest.raises(ValueError, match="more than 16777216 bytes; send less"):
+        box.edit_file("f", "a" * (9 << 20), "b" * (9 << 20))
+
+
+def test_a_forwarded_port_outlasts_a_lack_of_descriptors(server, box, monkeypatch):
+    def accept_none(_):
+        monkeypatch.undo()
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(socket.socket, "accept", accept_none)
+    server.on("ForwardPort", [network_pb2.ForwardPortResponse(data=b"hi", eof=True)])
+    with (
+        box.forward_port(80) as forward,
+        socket.create_connection(("127.0.0.1", forward.port), 60) as peer,
+    ):
+        peer.shutdown(socket.SHUT_WR)
+        assert peer.recv(2) == b"hi"

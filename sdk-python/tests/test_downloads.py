@@ -99,6 +99,27 @@ def test_a_file_replaces_a_link_and_is_not_written_through_it(server, box, groun
     assert secret.read_text() == "mine"
 
 
+def test_a_link_as_the_destination_is_entered_only_with_a_slash(server, box, ground):
+    before = ground.all_else()
+    server.on("GetFiles", [directory(), entry(b"new")])
+    for download in (box.download_dir, box.download):
+        with pytest.raises(FileError, match="it is a link"):
+            download("r", ground.inside / "old")
+    assert ground.all_else() == before
+    box.download_dir("r", f"{ground.inside}/old/")
+    assert (ground.outside / "new").read_text() == "planted"
+
+
+def test_only_new_directories_get_modes_even_across_a_lost_link(server, box, tmp_path):
+    (tmp_path / "mine").mkdir(0o700)
+    tree = [directory(), directory(b"mine", mode=0o777), directory(b"new", mode=0o555)]
+    server.on("GetFiles", server.failing("GUEST_UNREACHABLE", after=tree), [*tree, entry(b"new/f")])
+    for _ in range(2):
+        box.download_dir("r", tmp_path)
+        modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()}
+        assert modes == {"mine": 0o700, "new": 0o555}
+
+
 def test_prop_no_tree_changes_anything_outside(server, box, ground, cases):
     before = ground.all_else()
     names = [b"a", b"b", b"old", b"hard", b"secret"] * 6 + [b"..", b".", b"", b"outside"]
@@ -174,6 +195,6 @@ def test_an_endless_file_fails_alone(server, box, monkeypatch):
 
 def test_a_download_replaces_only_a_file(box, tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    for local in (tmp_path, tmp_path / "pipe"):
+    for local in (tmp_path, tmp_path / "pipe", f"{tmp_path}/absent/"):
         with pytest.raises(FileError, match="not a regular file"):
             box.download("r", local)

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import sandgate
-from sandgate import AsyncClient, SandboxError, SandboxSpec, _retry
+from sandgate import AsyncClient, SandboxError, SandboxSpec, _events, _retry
 from sandgate.deepagents import SandgateBackend, _commands
 from sandgate.v1 import processes_pb2 as pb
 from sandgate.v1 import sandboxes_pb2
@@ -88,6 +88,20 @@ def test_dropped_output_makes_the_result_truncated(server, box):
     result = box.exec("x")
     assert (result.stdout, result.truncated) == (b"ab", True)
     assert result.gaps == (sandgate.Gap(1, 4, "dropped"),)
+
+
+def test_endless_output_is_not_gathered_without_bound(server, box, monkeypatch):
+    monkeypatch.setattr(_events, "MAX_IN_MEMORY_BYTES", 1 << 20)
+    flood = [out(i << 16, b"x" * (1 << 16)) for i in range(32)]
+    server.on("Exec", [STARTED, *flood, EXITED])
+    with pytest.raises(SandboxError, match="max_output_bytes"):
+        box.exec("x")
+    assert server.requests("Signal")[0].cancel
+
+    with box.spawn("x") as process:
+        with pytest.raises(SandboxError, match="max_output_bytes"):
+            process.wait()
+        assert [event.offset for event in list(process)[:-1]] == [i << 16 for i in range(32)]
 
 
 def test_a_misspelt_option_runs_nothing(server, box):

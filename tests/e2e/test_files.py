@@ -150,9 +150,9 @@ def test_edits_at_once_lose_nothing(shared_sandbox, unique):
 def test_stat_describes_a_link_or_its_target(shared_sandbox, unique):
     run(shared_sandbox, f"mkdir {unique} && cd {unique} && printf abc >f && chmod 640 f")
     run(shared_sandbox, f"cd {unique} && touch -d @1000000000 f && ln -s f link")
-    link = shared_sandbox.stat(f"{unique}/link")
+    link = shared_sandbox.stat(f"{unique}/link", follow_links=False)
     assert (link.kind, link.link_target) == ("symlink", "f")
-    file = shared_sandbox.stat(f"{unique}/link", follow_links=True)
+    file = shared_sandbox.stat(f"{unique}/link")
     assert (file.kind, file.size, file.mode) == ("file", 3, 0o640)
     assert file.modified_at.timestamp() == 1_000_000_000
 

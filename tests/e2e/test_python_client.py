@@ -82,6 +82,30 @@ def test_a_command_need_not_read_all_of_its_input(shared_sandbox):
     assert shared_sandbox.exec("head -c 3", stdin=iter(lambda: "endless" * 999, "")).text == "end"
 
 
+def test_two_handles_take_turns_at_one_input(shared_sandbox):
+    with shared_sandbox.spawn("cat") as first:
+        first.write("one ")
+        with shared_sandbox.attach(first.id) as second:
+            second.write("two ")
+        first.write("three")
+        first.close_stdin()
+        assert first.wait().text == "one two three"
+
+
+def test_a_repeated_process_id_gets_its_input_once(shared_sandbox, unique):
+    with shared_sandbox.spawn("cat", process_id=unique) as first:
+        first.write("one ")
+        again = shared_sandbox.spawn("cat", process_id=unique, stdin=["one ", "two"])
+        assert again.wait().text == "one two"
+
+
+def test_a_detached_commands_input_outlasts_its_client(controller, shared_sandbox, unique):
+    with Client(controller.config) as brief:
+        options = {"stdin": bytes(3 << 20), "timeout": 60, "process_id": unique}
+        brief.get(shared_sandbox.id).spawn("wc -c", detach=True, **options)
+    assert shared_sandbox.attach(unique).wait().text == f"{3 << 20}\n"
+
+
 def test_input_that_fails_ends_the_command_and_never_looks_whole(shared_sandbox, unique):
     def chunks():
         yield b"half"

@@ -102,12 +102,15 @@ def _too_large(path: str) -> FileError:
     return FileError(message, "FILE_TOO_LARGE", {"path": path})
 
 
-def to_file(connection: Connection, sandbox_id: str, remote: str, local: Path) -> None:
+def to_file(connection: Connection, sandbox_id: str, remote: str, path: str) -> None:
+    local = Path(path)
     try:
-        if local.exists() and not local.is_file():
-            code = "IS_DIRECTORY" if local.is_dir() else "NOT_A_FILE"
-            message = f"{str(local)!r} is not a regular file; name the file to write"
-            raise FileError(message, code, {"path": str(local)})
+        refuse_link(path)
+        is_directory = path.endswith(("/", "/.")) or local.is_dir()
+        if is_directory or (local.exists() and not local.is_file()):
+            code = "IS_DIRECTORY" if is_directory else "NOT_A_FILE"
+            message = f"{path!r} is not a regular file; name the file to write"
+            raise FileError(message, code, {"path": path})
         with contextlib.closing(_files(connection, sandbox_id, [remote])) as files:
             for header, data in files:
                 first = next(data)
@@ -117,6 +120,12 @@ def to_file(connection: Connection, sandbox_id: str, remote: str, local: Path) -
                     file.writelines(data)
     except OSError as error:
         raise local_error(error, local) from error
+
+
+def refuse_link(path: str) -> None:
+    """An earlier download may have made it. With a closing slash, a path names the target."""
+    if os.path.islink(path):
+        raise OSError("it is a link, and a download follows none; remove it or name its target")
 
 
 def permissions(header: pb.EntryHeader, default: int) -> int:

@@ -1,12 +1,17 @@
 """What a command gives back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeAlias
 
+from sandgate._errors import error_for
+from sandgate._limits import MAX_IN_MEMORY_BYTES
 from sandgate._wire import moment
 from sandgate.v1 import processes_pb2 as pb
+
+# So that a flood of gaps or of single bytes counts too.
+_EVENT_OVERHEAD_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,20 @@ def read_process(info: pb.ProcessInfo) -> ProcessInfo:
         exit=read_exit(info.exit) if info.HasField("exit") else None,
         output_bytes=info.output_bytes,
     )
+
+
+def within_memory(events: Iterable[Event]) -> Iterator[Event]:
+    """For events that are gathered, so that a command such as `yes` cannot fill this machine."""
+    held = 0
+    for event in events:
+        yield event
+        held += _EVENT_OVERHEAD_BYTES + len(getattr(event, "data", b""))
+        if held > MAX_IN_MEMORY_BYTES and not isinstance(event, Exit):
+            message = (
+                f"the output takes more than {MAX_IN_MEMORY_BYTES} bytes of memory; set "
+                "`max_output_bytes`, or read the events as a stream"
+            )
+            raise error_for("LIMIT_EXCEEDED", message)
 
 
 def collect(events: Iterable[Event]) -> ExecResult:

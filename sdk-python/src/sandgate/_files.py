@@ -74,7 +74,7 @@ class FileCalls:
     def download(self, remote: str, local: LocalPath) -> None:
         """Streams a file to disk, with its mode. `local` changes only once all has arrived."""
         self._connection.retrying(
-            lambda: _downloads.to_file(self._connection, self.id, remote, Path(local))
+            lambda: _downloads.to_file(self._connection, self.id, remote, os.fspath(local))
         )
 
     def upload_dir(self, local: LocalPath, remote: str) -> None:
@@ -95,12 +95,10 @@ class FileCalls:
 
     def download_dir(self, remote: str, local: LocalPath) -> None:
         """The reverse of `upload_dir`. Nothing that the sandbox sends can land outside `local`."""
-        self._connection.retrying(
-            lambda: _tree.download_tree(self._connection, self.id, remote, Path(local))
-        )
+        _tree.download_tree(self._connection, self.id, remote, os.fspath(local))
 
-    def stat(self, path: str, *, follow_links: bool = False) -> FileInfo:
-        """Describes a path."""
+    def stat(self, path: str, *, follow_links: bool = True) -> FileInfo:
+        """Describes a path: as `os.stat` does, by default what a link points to."""
         request = pb.StatRequest(sandbox_id=self.id, path=path, follow_links=follow_links)
         reply = self._connection.call("Files/Stat", request, pb.StatResponse)
         return _file_info.read_info(reply.info)

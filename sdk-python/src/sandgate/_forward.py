@@ -6,6 +6,7 @@ import selectors
 import socket
 import struct
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -17,6 +18,8 @@ from sandgate._limits import CHUNK_BYTES
 from sandgate.v1 import network_pb2 as pb
 
 logger = logging.getLogger("sandgate")
+
+_ACCEPT_RETRY_SECONDS = 0.5
 
 
 class PortForward:
@@ -64,8 +67,14 @@ class PortForward:
             selector.register(self._listener, selectors.EVENT_READ)
             selector.register(self._stopped, selectors.EVENT_READ)
             while all(key.fileobj is self._listener for key, _ in selector.select()):
-                with contextlib.suppress(BlockingIOError, ConnectionError):
+                try:
                     self._begin(self._listener.accept()[0])
+                except (BlockingIOError, ConnectionError):
+                    pass
+                except OSError as error:
+                    # Out of descriptors, most likely: the next connection to end frees one.
+                    logger.warning("port %d cannot accept a connection: %s", self.port, error)
+                    time.sleep(_ACCEPT_RETRY_SECONDS)
 
     def _begin(self, peer: socket.socket) -> None:
         peer.setblocking(True)

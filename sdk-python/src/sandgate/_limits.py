@@ -11,7 +11,7 @@ STDIN_CHUNK_BYTES = MIB
 MAX_REQUEST_BYTES = 16 * MIB
 # Well below the guest's replay buffer, so that what a lost link held can be sent again.
 STREAM_WINDOW_BYTES = MIB
-# What one call may download into memory.
+# What one call may gather in memory: files, or a command's output.
 MAX_IN_MEMORY_BYTES = 1024 * MIB
 # The levels of a downloaded tree; each holds a descriptor open.
 MAX_TREE_DEPTH = 200

@@ -11,8 +11,8 @@ from typing import Any, Self, TypeAlias, TypedDict
 
 from sandgate import _cancel
 from sandgate._connection import Connection
-from sandgate._errors import SandboxError, UnavailableError, invalid
-from sandgate._events import Event, ExecResult, Exit, collect
+from sandgate._errors import SandboxError, UnavailableError, error_for, invalid
+from sandgate._events import Event, ExecResult, Exit, collect, within_memory
 from sandgate._follower import Follower
 from sandgate._limits import CANCEL_SECONDS, DISCONNECT_GRACE_SECONDS, STDIN_CHUNK_BYTES
 from sandgate._retry import Backoff
@@ -83,8 +83,8 @@ class Process:
         self._connection = connection
         self._address: dict[str, Any] = {"sandbox_id": request.sandbox_id, "process_id": self.id}
         self._owned = isinstance(request, pb.ExecRequest) and not request.detach
+        self._has_input = stdin is not None
         self._stdin_lock = threading.Lock()
-        self._stdin_offset: int | None = None
         self._stdin_failure: Exception | None = None
         self._unread_events: deque[Event] = deque()
         self._result: ExecResult | None = None
@@ -103,10 +103,19 @@ class Process:
         except BaseException:
             self.close()
             raise
-        if isinstance(request, pb.ExecRequest) and request.detach:
+        detached = isinstance(request, pb.ExecRequest) and request.detach
+        if detached:
             # An unread stream would hold the command up.
             self._follower.disconnect()
-        if stdin is not None:
+        if detached and isinstance(stdin, bytes):
+            # A thread would end with this program, and leave the command waiting for the rest.
+            try:
+                self._send_all(stdin)
+            except BaseException:
+                self._owned = True
+                self.close()
+                raise
+        elif stdin is not None:
             threading.Thread(target=self._feed, args=(stdin,), daemon=True).start()
 
     def __repr__(self) -> str:
@@ -142,9 +151,9 @@ class Process:
             return self._result
         events: list[Event] = []
         try:
-            events.extend(self)
+            events.extend(within_memory(self))
         except BaseException:
-            self._unread_events.extend(events)
+            self._unread_events.extendleft(reversed(events))
             raise
         assert self._follower.exit is not None
         self._result = collect([*events, self._follower.exit])
@@ -152,10 +161,11 @@ class Process:
 
     def write(self, data: bytes | str) -> None:
         """Writes to the command's input, and returns once the command can read it all."""
-        data = data.encode() if isinstance(data, str) else data
+        if self._has_input:
+            raise error_for("STDIN_CLOSED", "this command's whole input was given as `stdin`")
         with self._stdin_lock:
-            for start in range(0, len(data), STDIN_CHUNK_BYTES):
-                self._write_piece(bytes(data[start : start + STDIN_CHUNK_BYTES]))
+            # Another handle may have written since, and a stale offset would pass for a retry.
+            self._write_at(self._write_stdin(pb.WriteStdinRequest(**self._address)), data)
 
     def close_stdin(self) -> None:
         """Ends the command's input."""
@@ -204,14 +214,14 @@ class Process:
         except (SandboxError, RuntimeError):
             pass  # Its sandbox has ended, or the client is closed and it ends with its grace.
 
-    def _write_piece(self, data: bytes) -> None:
-        # The offset is what makes a retry double nothing. A failed write leaves it unknown.
-        offset, self._stdin_offset = self._stdin_offset, None
-        if offset is None:
-            offset = self._write_stdin(pb.WriteStdinRequest(**self._address))
-        end = self._write_stdin(pb.WriteStdinRequest(**self._address, offset=offset, data=data))
-        # Only a command's owner can count on being its one writer.
-        self._stdin_offset = end if self._owned else None
+    def _write_at(self, offset: int, data: bytes | str) -> int:
+        """Gives the offset after it. The offset is what makes a retry double nothing."""
+        data = data.encode() if isinstance(data, str) else data
+        for start in range(0, len(data), STDIN_CHUNK_BYTES):
+            piece = bytes(data[start : start + STDIN_CHUNK_BYTES])
+            self._write_stdin(pb.WriteStdinRequest(**self._address, offset=offset, data=piece))
+            offset += len(piece)
+        return offset
 
     def _write_stdin(self, request: pb.WriteStdinRequest) -> int:
         backoff = None
@@ -223,15 +233,23 @@ class Process:
                 backoff = backoff or Backoff(DISCONNECT_GRACE_SECONDS)
                 self._connection.recover(error, backoff)
 
-    def _feed(self, stdin: Stdin) -> None:
+    def _send_all(self, stdin: Stdin) -> None:
+        # From the first byte, so that a repeated `process_id` gets no input twice.
+        offset = 0
         try:
             for chunk in _chunks(stdin):
-                self.write(chunk)
+                with self._stdin_lock:
+                    offset = self._write_at(offset, chunk)
             self.close_stdin()
-        except Exception as error:
+        except SandboxError as error:
             # As in a pipeline, a command need not read all of its input.
-            if isinstance(error, SandboxError) and error.code == "STDIN_CLOSED":
-                return
+            if error.code != "STDIN_CLOSED":
+                raise
+
+    def _feed(self, stdin: Stdin) -> None:
+        try:
+            self._send_all(stdin)
+        except Exception as error:
             self._stdin_failure = error
             with contextlib.suppress(SandboxError, RuntimeError):
                 self.cancel()

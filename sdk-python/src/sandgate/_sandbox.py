@@ -7,7 +7,7 @@ from typing import Unpack
 from sandgate import _process, _state
 from sandgate._connection import Connection
 from sandgate._errors import error_for, invalid
-from sandgate._events import Event, ExecResult, ProcessInfo, collect, read_process
+from sandgate._events import Event, ExecResult, ProcessInfo, collect, read_process, within_memory
 from sandgate._files import FileCalls
 from sandgate._forward import PortForward
 from sandgate._process import Command, CommandOptions, Process
@@ -121,7 +121,7 @@ class Sandbox(FileCalls):
         """Runs a shell string or an argv to its end. A failing command raises nothing."""
         request = _process.exec_request(self.id, command, options)
         with Process(self._connection, request, options.get("stdin")) as process:
-            return collect(process)
+            return collect(within_memory(process))
 
     def stream(
         self, command: Command, **options: Unpack[CommandOptions]
@@ -146,6 +146,7 @@ class Sandbox(FileCalls):
 
         `terminal` is rows and columns. With `detach` it runs on when nobody follows it. A
         `process_id` that the sandbox knows attaches to that command, and runs nothing.
+        A detached command has taken `stdin`, if that is bytes or text, when this returns.
         """
         request = _process.exec_request(self.id, command, options)
         request.keep_stdin_open = True

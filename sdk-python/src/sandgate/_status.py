@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from sandgate._errors import SandboxError, error_for
+from sandgate._limits import MAX_REQUEST_BYTES
 
 # For a status without Sandgate's details. Any other such status is a broken link.
 _BARE_CODES = {
@@ -31,6 +32,11 @@ def translate(call: grpc.Call, endpoint: str) -> SandboxError:
         code, metadata = _read_details(headers.get("grpc-status-details-bin", b""))
     except (DecodeError, ValueError):
         code, metadata = None, {}
+    if not code and "Sent message larger than max" in message:
+        message = (
+            f"the request has more than {MAX_REQUEST_BYTES} bytes; send less at a time, or write "
+            "the data as a file"
+        )
     if code := code or _BARE_CODES.get(call.code()):
         return error_for(code, message, metadata, request_id)
     if any(phrase in message.lower() for phrase in _NOT_SENT):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sandgate._connection import Connection
-from sandgate._downloads import entries, permissions, replacing, skip, staged
+from sandgate._downloads import entries, permissions, refuse_link, replacing, skip, staged
 from sandgate._errors import FileError, error_for, local_error, protocol_error, raise_failures
 from sandgate._limits import MAX_TREE_DEPTH, MAX_TREE_FAILURES
 from sandgate.v1 import files_pb2 as pb
@@ -19,9 +19,17 @@ from sandgate.v1 import files_pb2 as pb
 Names = tuple[bytes, ...]
 
 
-def download_tree(connection: Connection, sandbox_id: str, remote: str, local: Path) -> None:
+def download_tree(connection: Connection, sandbox_id: str, remote: str, local: str) -> None:
     if os.open not in os.supports_dir_fd:
         raise error_for("UNSUPPORTED", "trees can be written safely only on Linux and macOS")
+    # Outlives an attempt, whose directories the next one finds in place.
+    late_modes: dict[Names, int] = {}
+    connection.retrying(lambda: _attempt(connection, sandbox_id, remote, local, late_modes))
+
+
+def _attempt(
+    connection: Connection, sandbox_id: str, remote: str, local: str, late_modes: dict[Names, int]
+) -> None:
     request = pb.GetFilesRequest(sandbox_id=sandbox_id, paths=[remote], recursive=True)
     with contextlib.closing(entries(connection, request)) as stream:
         root, data = next(stream, (None, iter(())))
@@ -31,22 +39,27 @@ def download_tree(connection: Connection, sandbox_id: str, remote: str, local: P
         if root.kind != pb.FILE_KIND_DIRECTORY:
             message = f"{remote!r} is not a directory; use `download`"
             raise FileError(message, "NOT_A_DIRECTORY", {"path": remote})
-        with contextlib.closing(Destination(local)) as destination:
+        with contextlib.closing(Destination(local, late_modes)) as destination:
             for header, data in stream:
                 destination.write(header, data)
             destination.finish()
 
 
+def _open_directory(path: str | bytes, parent: int | None = None) -> int:
+    return os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+
+
 class Destination:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: str, late_modes: dict[Names, int]) -> None:
         self._root = root
         self._failures: list[FileError] = []
-        self._directory_modes: dict[Names, int] = {}
+        self._late_modes = late_modes
         # The directories from the root down to the last one used.
         self._names: list[bytes] = []
         try:
-            root.mkdir(parents=True, exist_ok=True)
-            self._descriptors = [os.open(root, os.O_RDONLY | os.O_DIRECTORY)]
+            refuse_link(root)
+            Path(root).mkdir(parents=True, exist_ok=True)
+            self._descriptors = [_open_directory(root or ".")]
         except OSError as error:
             raise local_error(error, root) from error
 
@@ -68,11 +81,7 @@ class Destination:
                 return
             skip(data)
             if header.kind == pb.FILE_KIND_DIRECTORY:
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(name, 0o700, dir_fd=parent)
-                os.fchmod(self._enter(names), permissions(header, 0o755) | 0o700)
-                if permissions(header, 0o755) & 0o700 != 0o700:
-                    self._directory_modes[names] = permissions(header, 0o755)
+                self._make_directory(parent, names, permissions(header, 0o755))
             elif header.kind == pb.FILE_KIND_SYMLINK and b"\0" not in header.link_target:
                 with staged(name, parent) as temporary:
                     os.symlink(header.link_target, temporary, dir_fd=parent)
@@ -81,22 +90,35 @@ class Destination:
 
     def finish(self) -> None:
         # Last and deepest first, since these modes shut out their owner.
-        for names in sorted(self._directory_modes, reverse=True):
+        for names in sorted(self._late_modes, reverse=True):
             with self._noting_failure(names):
-                os.fchmod(self._enter(names), self._directory_modes[names])
+                os.fchmod(self._enter(names), self._late_modes[names])
         raise_failures(self._failures)
 
     def close(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.pop())
 
+    def _make_directory(self, parent: int, names: Names, mode: int) -> None:
+        try:
+            os.mkdir(names[-1], 0o700, dir_fd=parent)
+        except FileExistsError:
+            # It keeps its mode. Only a read-only one from an earlier copy is opened for a while.
+            if mode & 0o700 == 0o700:
+                self._enter(names)
+                return
+            if os.fstat(self._enter(names)).st_mode & 0o7777 != mode:
+                return
+        os.fchmod(self._enter(names), mode | 0o700)
+        if mode & 0o700 != 0o700:
+            self._late_modes[names] = mode
+
     def _enter(self, names: Names) -> int:
         while tuple(self._names) != names[: len(self._names)]:
             self._names.pop()
             os.close(self._descriptors.pop())
         for name in names[len(self._names) :]:
-            flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-            self._descriptors.append(os.open(name, flags, dir_fd=self._descriptors[-1]))
+            self._descriptors.append(_open_directory(name, self._descriptors[-1]))
             self._names.append(name)
         return self._descriptors[-1]
 
