@@ -90,6 +90,16 @@ def test_an_image_that_may_not_run_may_not_be_pulled(gate, ci, images):
     error = ci.refusal("PullImage", image=images.busybox)
     assert (error.code, error.metadata["field"]) == ("POLICY_DENIED", "image")
     assert ci.refusal("CreateSandbox", spec={"image": images.busybox}).code == "POLICY_DENIED"
+    error = ci.refusal("PullImage", image=images.debian, platform="linux/arm64")
+    assert error.metadata["policy_line"] == 'platforms = ["linux/arm64"]'
+
+
+@pytest.mark.not_on("kubernetes", reason="it takes no snapshots")
+def test_a_snapshot_is_held_to_its_size(gate, ci, own):
+    reload(gate, f'{LISTED}max_snapshot_size = "1m"')
+    ci.run(own, "head -c 2000000 /dev/urandom > large")
+    assert ci.refusal("SnapshotSandbox", sandbox_id=own).code == "POLICY_DENIED"
+    assert not ci.call("ListSnapshots").snapshots
 
 
 @pytest.mark.not_on("remote", "kubernetes", reason="the controller cannot resolve the host's links")
