@@ -7,13 +7,28 @@ use crate::{Result, Sandbox, error::required, transfer::check_gathered, transpor
 
 /// What narrows a [`Sandbox::grep`].
 #[derive(Clone, Copy, Debug, Default)]
+#[must_use]
 pub struct GrepOptions<'a> {
+    pub(crate) path: Option<&'a str>,
+    pub(crate) glob: Option<&'a str>,
+    pub(crate) max_count: Option<u64>,
+}
+
+impl<'a> GrepOptions<'a> {
     /// A file or a directory. Default: the working directory.
-    pub path: Option<&'a str>,
-    /// Search only the files that match this pattern.
-    pub glob: Option<&'a str>,
+    pub fn path(self, path: &'a str) -> Self {
+        Self { path: Some(path), ..self }
+    }
+
+    /// Searches only the files that match this pattern.
+    pub fn glob(self, pattern: &'a str) -> Self {
+        Self { glob: Some(pattern), ..self }
+    }
+
     /// Over all files.
-    pub max_count: Option<u64>,
+    pub fn max_count(self, count: u64) -> Self {
+        Self { max_count: Some(count), ..self }
+    }
 }
 
 impl Sandbox {

@@ -144,6 +144,14 @@ def test_port_forward_reaches_a_server(cli, controller, shared_sandbox):
             assert response.read() == b"served"
 
 
+def test_port_forward_refuses_a_stopped_sandbox_before_it_listens(controller, sandbox):
+    sandbox.stop()
+    with running(controller.config, "port-forward", "--json", sandbox.id, ":8000") as forward:
+        assert forward.stdout.readline() == b""
+        assert json.load(forward.stderr)["error"]["reason"] == "SANDBOX_NOT_RUNNING"
+        assert forward.wait() == 1
+
+
 def test_help_and_completions_need_no_controller(cli, tmp_path):
     nowhere = {"SANDGATE_CONFIG": str(tmp_path / "absent")}
     text = succeeded(cli("run", "--help", env=nowhere))

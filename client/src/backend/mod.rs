@@ -2,7 +2,7 @@
 
 pub(crate) mod notes;
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use futures_util::StreamExt;
 use sandgate_proto::v1::{self, read_text_response::Content};
@@ -77,8 +77,10 @@ impl Backend {
     /// A few sentences for a system prompt, on the limits in force.
     pub fn describe(&self) -> String {
         let state = self.sandbox.state();
-        let working_dir = self.working_dir.as_ref().unwrap_or(&state.working_dir);
-        notes::describe(state, working_dir, self.command_timeout)
+        let mut working_dir = PathBuf::from(&state.working_dir);
+        working_dir.extend(&self.working_dir);
+        let working_dir = working_dir.to_string_lossy();
+        notes::describe(state, &working_dir, self.command_timeout, self.max_output_bytes)
     }
 
     /// Runs a shell command, and never fails: a timeout gives 124 with the output so far, and a
@@ -120,8 +122,7 @@ impl Backend {
     }
 
     async fn run(&self, text: &str, timeout: Duration, out: &mut Transcript) -> Result<v1::Exit> {
-        // The API takes an empty string for no command at all; to a shell it is one that succeeds.
-        let command = Command::shell(if text.is_empty() { " " } else { text })
+        let command = Command::shell(text)
             .cwd(self.working_dir.clone().unwrap_or_default())
             .timeout(timeout)
             .merge_output()

@@ -24,11 +24,17 @@ pub(crate) fn exit_notes(exit: &v1::Exit, limits: Option<&v1::Limits>) -> Vec<St
     notes
 }
 
-pub(super) fn describe(state: &v1::Sandbox, working_dir: &str, timeout: Duration) -> String {
+pub(super) fn describe(
+    state: &v1::Sandbox,
+    working_dir: &str,
+    timeout: Duration,
+    max_output_bytes: u64,
+) -> String {
     let mut sentences = vec![format!(
         "Commands run in a Linux container, in {working_dir}, and are ended after {} s unless \
-         they are given another timeout.",
-        timeout.as_secs_f64()
+         they are given another timeout. Output over {} loses its middle.",
+        timeout.as_secs_f64(),
+        format_size(max_output_bytes)
     )];
     let Some(limits) = &state.limits else { return sentences.concat() };
     let bounds: Vec<String> = [
@@ -43,10 +49,14 @@ pub(super) fn describe(state: &v1::Sandbox, working_dir: &str, timeout: Duration
     if !bounds.is_empty() {
         sentences.push(format!("It is limited to {}.", bounds.join(", ")));
     }
+    if limits.disk_enforcement() == v1::DiskEnforcement::Watched {
+        sentences.push("It is stopped if it writes more than its disk limit.".to_owned());
+    }
+    let is_cut_off = !state.unenforced.iter().any(|field| field == "network_mode");
     if !limits.allow_hosts.is_empty() {
         let hosts = limits.allow_hosts.join(", ");
         sentences.push(format!("It reaches only these hosts, through its HTTP proxy: {hosts}."));
-    } else if limits.network_mode == "none" {
+    } else if limits.network_mode == "none" && is_cut_off {
         sentences.push("It has no network.".to_owned());
     }
     if limits.read_only_root {
@@ -60,4 +70,23 @@ pub(super) fn describe(state: &v1::Sandbox, working_dir: &str, timeout: Duration
         sentences.push(format!("It stops after {seconds} s without use."));
     }
     sentences.join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_model_is_told_only_what_holds() {
+        let limits = v1::Limits {
+            network_mode: "none".into(),
+            disk_enforcement: v1::DiskEnforcement::Watched.into(),
+            ..Default::default()
+        };
+        let unenforced = vec!["network_mode".to_owned()];
+        let state = v1::Sandbox { limits: Some(limits), unenforced, ..Default::default() };
+        let text = describe(&state, "/w", Duration::from_secs(1), 1 << 20);
+        assert!(text.contains("stopped if it writes") && text.contains("over 1 MiB"), "{text}");
+        assert!(!text.contains("no network"), "{text}");
+    }
 }

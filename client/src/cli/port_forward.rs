@@ -10,6 +10,7 @@ use super::{
     fault::{Fault, Outcome},
     output, resolve, values,
 };
+use crate::v1::SandboxStatus;
 
 #[derive(Args)]
 pub struct PortForwardArgs {
@@ -25,6 +26,11 @@ pub struct PortForwardArgs {
 /// Runs until it is interrupted.
 pub async fn run(context: &Context, args: PortForwardArgs) -> Outcome {
     let sandbox = resolve::sandbox(&context.client, &args.sandbox).await?;
+    // Unspecified if the caller may not inspect it.
+    if !matches!(sandbox.state().status(), SandboxStatus::Running | SandboxStatus::Unspecified) {
+        // The controller's refusal gives the cause and the remedy.
+        sandbox.connect(args.ports[0].1).await?;
+    }
     let mut forwards = Vec::new();
     for (local, port) in args.ports {
         let listener = TcpListener::bind((args.address, local)).await.map_err(|error| {

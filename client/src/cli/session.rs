@@ -112,7 +112,7 @@ impl Session {
             };
             let (data, leaves) =
                 keys.as_mut().map_or((data.clone(), false), |keys| keys.filter(&data));
-            match control.write(data).await {
+            match control.write_on(data).await {
                 Ok(()) if leaves => return Ok(()),
                 Ok(()) => {}
                 failed => break failed,

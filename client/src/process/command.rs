@@ -13,8 +13,12 @@ pub struct Command(pub(super) v1::ExecRequest);
 impl Command {
     /// Run by the spec's `shell`.
     pub fn shell(command: impl Into<String>) -> Self {
-        Self(v1::ExecRequest { command: command.into(), ..Default::default() })
-            .disconnect_grace(DISCONNECT_GRACE)
+        let mut command = command.into();
+        // The API takes an empty string for no command at all; to a shell it is one that succeeds.
+        if command.is_empty() {
+            command.push(' ');
+        }
+        Self(v1::ExecRequest { command, ..Default::default() }).disconnect_grace(DISCONNECT_GRACE)
     }
 
     /// Run with no shell.
@@ -87,7 +91,8 @@ impl Command {
         self
     }
 
-    /// The command runs on when its handle is dropped or this program ends.
+    /// The command runs on when its handle is dropped or this program ends. So `spawn` returns
+    /// only once it has taken any [`stdin`](Self::stdin) beyond the first MiB.
     pub fn detach(mut self) -> Self {
         self.0.detach = true;
         self

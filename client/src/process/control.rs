@@ -24,10 +24,19 @@ impl ProcessControl {
         &self.id
     }
 
-    /// Returns once the command can read it all. A retry doubles nothing. A command's input
-    /// takes one writer at a time: this handle and its clones.
+    /// Returns once the command can read it all. A retry doubles nothing. Handles may take
+    /// turns, but only this one and its clones may write at the same time.
     pub async fn write(&self, data: impl Into<Bytes>) -> Result<()> {
-        self.feed(&mut *self.stdin_offset.lock().await, data.into(), false).await
+        let mut offset = self.stdin_offset.lock().await;
+        // Another handle may have written since, and a stale offset would pass for a retry.
+        *offset = None;
+        self.feed(&mut offset, data.into(), false).await
+    }
+
+    /// As `write`, and a round trip quicker, for the command's only writer.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn write_on(&self, data: Bytes) -> Result<()> {
+        self.feed(&mut *self.stdin_offset.lock().await, data, false).await
     }
 
     pub async fn close_stdin(&self) -> Result<()> {

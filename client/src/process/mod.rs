@@ -77,6 +77,18 @@ impl Sandbox {
             // A refusal started nothing.
             guard.armed &= matches!(error.reason(), None | Some(ErrorReason::GuestUnreachable));
         })?;
+        if request.detach && !rest.is_empty() {
+            // Its input must not end with the handle. An unread stream would hold it up meanwhile.
+            drop(follower);
+            guard.armed = true;
+            match control.queue(rest, close).await.await {
+                Err(error) if error.reason() != Some(ErrorReason::StdinClosed) => {
+                    return Err(error);
+                }
+                _ => guard.armed = false,
+            }
+            return Ok(Process::new(Follower::attach(control, 0).await?, guard));
+        }
         let mut process = Process::new(follower, guard);
         if !rest.is_empty() {
             let feeder = tokio::spawn(control.queue(rest, close).await);

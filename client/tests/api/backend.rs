@@ -15,6 +15,10 @@ async fn the_file_tools_work_in_the_backends_directory() {
         assert_eq!(backend.ls("src").await?[0].path, "/tmp/job/src/a.txt");
         assert_eq!(backend.glob("*.txt", None).await?.matches[0].path, "/tmp/job/src/a.txt");
         assert_eq!(backend.grep("teal", GrepOptions::default()).await?.matches[0].line, 2);
+        let narrow = GrepOptions::default().path("src").glob("*.txt").max_count(1);
+        assert_eq!(backend.grep("e", narrow).await?.matches.len(), 1);
+        let relative = Backend::new(backend.sandbox().clone()).with_working_dir("job");
+        assert!(relative.describe().contains("in /workspace/job,"));
         assert_eq!(backend.execute("cat src/a.txt", None).await.output, "red\r\nteal\r\n");
 
         assert_eq!(reason(backend.delete("").await), ErrorReason::InvalidArgument);

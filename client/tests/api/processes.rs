@@ -13,6 +13,7 @@ async fn a_command_gives_its_exact_output_and_exit() {
         assert_eq!((&*output.stdout, &*output.stderr), (&b"b/tmp\xff"[..], &b"no\n"[..]));
         assert_eq!(output.exit.code, 3);
         assert_eq!(sandbox.exec(["absent-program"]).await?.exit.code, 127);
+        assert_eq!(sandbox.exec("").await?.exit.code, 0);
 
         let slow = Command::shell("sleep 600").timeout(Duration::from_millis(100));
         assert!(sandbox.exec(slow).await?.exit.timed_out);
@@ -32,13 +33,18 @@ async fn input_of_any_size_arrives_in_order() {
         let unread = sandbox.exec(Command::argv(["true"]).stdin(input)).await?;
         assert_eq!(unread.exit.code, 0);
 
-        let open = Command::argv(["tail", "-c", "4"]).stdin(vec![b'a'; 2 << 20]).keep_stdin_open();
+        let open = Command::argv(["tail", "-c", "5"]).stdin(vec![b'a'; 2 << 20]).keep_stdin_open();
         let mut process = sandbox.spawn(open).await?;
         process.control().write("b").await?;
         let later = sandbox.process(process.id());
         later.write("cd").await?;
+        process.control().write("e").await?;
         later.close_stdin().await?;
-        assert_eq!(process.output().await?.text(), "abcd");
+        assert_eq!(process.output().await?.text(), "abcde");
+
+        let count = Command::argv(["wc", "-c"]).stdin(vec![0; 3 << 20]).process_id("count");
+        drop(sandbox.spawn(count.detach().timeout(Duration::from_secs(60))).await?);
+        assert_eq!(sandbox.attach("count", 0).await?.output().await?.text(), "3145728\n");
         Ok(())
     })
     .await;
