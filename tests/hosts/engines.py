@@ -164,7 +164,7 @@ class PrivatePodman(PrivateEngine):
         registries.write_text('[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n')
         return (
             *("env", f"CONTAINERS_CONF={config}", f"CONTAINERS_REGISTRIES_CONF={registries}"),
-            *("podman", "--runtime", "runc"),
+            *(f"TMPDIR={self.directory}", "podman", "--runtime", "runc"),
             *("--cgroup-manager", "cgroupfs", "--events-backend", "file"),
             *("--root", self.directory / "data", "--runroot", self.directory / "run"),
             *("--tmpdir", self.directory / "tmp"),
