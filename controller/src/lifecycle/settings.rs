@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use super::pool::PoolSettings;
 use crate::{
     egress,
-    model::Installation,
+    model::{Installation, deserialize_duration},
     runtime::{Runtime, docker, kubernetes},
 };
 
@@ -27,7 +27,7 @@ const MAX_INSTALLATION_ID_BYTES: usize = 63;
 pub struct Settings {
     pub runtime: RuntimeKind,
     /// How long an unnamed sandbox is kept after it has stopped.
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "deserialize_duration")]
     pub retention: Duration,
     #[serde(deserialize_with = "interval")]
     pub sweep_interval: Duration,
@@ -39,7 +39,7 @@ pub struct Settings {
     pub max_queued_creates: u32,
     pub pools: Vec<PoolSettings>,
     pub egress: egress::Settings,
-    pub kubernetes: kubernetes::Settings,
+    pub kubernetes: Option<kubernetes::Settings>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -63,7 +63,7 @@ impl Default for Settings {
             max_queued_creates: 1024,
             pools: Vec::new(),
             egress: egress::Settings::default(),
-            kubernetes: kubernetes::Settings::default(),
+            kubernetes: None,
         }
     }
 }
@@ -83,14 +83,21 @@ impl Settings {
     ) -> Result<Box<dyn Runtime>, Failure> {
         let installation = installation.clone();
         match self.runtime {
+            RuntimeKind::Docker if self.kubernetes.is_some() => Err(Failure::invalid(
+                "sandboxes.kubernetes",
+                "would be ignored: set runtime = \"kubernetes\" in [sandboxes], or remove it",
+            )),
             RuntimeKind::Docker => {
                 let (guest_binary, shared_socket) = (self.guest()?, self.shared_socket);
                 let options =
                     docker::Options { installation, state_dir, guest_binary, shared_socket };
                 Ok(Box::new(docker::Docker::connect(options).await?))
             }
+            RuntimeKind::Kubernetes if !self.pools.is_empty() => {
+                Err(Failure::invalid("pools", "need Docker or Podman: remove them"))
+            }
             RuntimeKind::Kubernetes => {
-                let settings = self.kubernetes.clone();
+                let settings = self.kubernetes.clone().unwrap_or_default();
                 Ok(Box::new(kubernetes::Kubernetes::connect(settings, installation).await?))
             }
         }
@@ -106,15 +113,8 @@ impl Settings {
     }
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    humantime::parse_duration(text.trim()).map_err(|error| {
-        Error::custom(format!("{error}: write a duration such as \"90s\" or \"24h\""))
-    })
-}
-
 fn interval<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let interval = duration(deserializer)?;
+    let interval = deserialize_duration(deserializer)?;
     if interval < Duration::from_millis(100) {
         return Err(Error::custom("that would keep the engine busy: give at least \"100ms\""));
     }

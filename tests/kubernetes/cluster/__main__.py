@@ -59,6 +59,8 @@ def main():
         parser.error("a kubelet needs root")
     if "memory" not in cgroups.hierarchies():
         parser.error("the cluster is kept apart from its host only under cgroup v1: use such a VM")
+    if str(Path(__file__).resolve()).startswith(("/var/lib/", "/var/log/", "/run/")):
+        parser.error("the cluster hides /var/lib, /var/log and /run: check out elsewhere")
 
     directory = Path(tempfile.mkdtemp(prefix="sandgate-cluster-", dir="/var/tmp"))
     groups = cgroups.create(directory.name)
