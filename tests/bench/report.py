@@ -15,7 +15,8 @@ def verdict(met, goal):
 
 def row_lines(row):
     def times(name):
-        return f"{number(row.p50(name) * 1000)} / {number(row.p99(name) * 1000)}"
+        p50, p99 = (number(1000 * percentile(name)) for percentile in (row.p50, row.p99))
+        return f"{p50} / {p99} ({len(row.times[name])})"
 
     first = f"{row.work} | {times(OURS)}"
     rivals = [name for name in row.times if name != OURS]
@@ -37,7 +38,7 @@ def figure_line(figure):
 def tables(rows, figures):
     lines = []
     if rows:
-        lines += ["| Work | Sandgate, ms (p50 / p99) | Beside | ms (p50 / p99) | Ratio | Goal |"]
+        lines += ["| Work | Sandgate, ms: p50 / p99 (runs) | Beside | The same | Ratio | Goal |"]
         lines += [
             "|---|--:|---|--:|--:|---|",
             *(line for row in rows for line in row_lines(row)),

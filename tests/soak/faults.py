@@ -6,6 +6,8 @@ import time
 from harness.host import remove_container
 from sandgate import SandboxError
 
+KILL_BRIDGES = """kill -9 $(ps -o pid,args | awk '$3 == "bridge" { print $1 }')"""
+
 
 class Faults:
     def __init__(self, chance, controller, proxy, engine, slots):
@@ -19,7 +21,8 @@ class Faults:
         """Every kind at least once, and the engine's slow restart seldom."""
         weights = {
             self.controller_killed: 25,
-            self.link_cut: 30,
+            self.link_cut: 20,
+            self.bridge_killed: 10,
             self.link_stalled: 15,
             self.container_removed: 15,
             self.disk_filled: 13,
@@ -40,9 +43,17 @@ class Faults:
         time.sleep(self._chance.uniform(0.1, 2))
         self._proxy.resume()
 
+    def bridge_killed(self):
+        with contextlib.suppress(SandboxError):
+            self._chance.choice(self._slots).sandbox.exec(KILL_BRIDGES)
+
     def container_removed(self):
+        slot = self._chance.choice(self._slots)
+        sandbox = slot.sandbox
+        with contextlib.suppress(SandboxError):
+            slot.ledgers[sandbox.id].check(sandbox)
         with contextlib.closing(self._engine.client()) as engine:
-            remove_container(engine, self._chance.choice(self._slots).sandbox.container_id)
+            remove_container(engine, sandbox.container_id)
 
     def disk_filled(self):
         sandbox = self._chance.choice(self._slots).sandbox

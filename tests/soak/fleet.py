@@ -16,10 +16,11 @@ class Ledger:
         self.doubtful = set()
 
     def check(self, sandbox):
-        found = collections.Counter(sandbox.exec("touch ledger; cat ledger").text.split())
-        assert not (lost := self.confirmed - found.keys()), f"lost: {sorted(lost)[:5]}"
+        confirmed = self.confirmed.copy()
+        found = collections.Counter(sandbox.exec("touch ledger; cat ledger").text.split("\n")[:-1])
+        assert not (lost := confirmed - found.keys()), f"lost: {sorted(lost)[:5]}"
         assert not (doubled := [m for m, n in found.items() if n > 1]), f"doubled: {doubled[:5]}"
-        assert not (strays := found.keys() - self.confirmed - self.doubtful), f"strays: {strays}"
+        assert not (strays := found.keys() - self.doubtful.copy()), f"strays: {strays}"
 
 
 class Slot:

@@ -18,6 +18,7 @@ from soak.fleet import Slot
 
 HANG_SECONDS = 300
 MAX_GROWTH_MIB = 32
+MIN_RIGHT_SHARE = 0.8
 CONFIG = '[sandboxes]\nretention = "20s"\nsweep_interval = "2s"'
 # An error that no fault explains is Sandgate's own.
 NEVER = {
@@ -37,7 +38,9 @@ class Load:
         self._fault_count = fault_count
         self._engine = engine
         self._image = image
-        self._controller = start_controller(CONFIG)
+        # Of the two kinds of link, the bridge has more ways to fail.
+        link = f"\nshared_socket = {'false' if fault_count else 'true'}"
+        self._controller = start_controller(CONFIG + link)
         self._ended = threading.Event()
         self._lock = threading.Lock()
         self._busy_since = {}
@@ -64,12 +67,18 @@ class Load:
             others = [pool.submit(self._churn, client), pool.submit(self._disturb, faults)]
             try:
                 warm_mib = self._supervise(callers, others)
+            except BaseException:
+                # Or the pool would wait for the very call that hangs.
+                client.close()
+                raise
             finally:
                 self._ended.set()
             for other in others:
                 other.result()
             self.notes.append(f"{time.monotonic() - began:.0f} s")
-            if not self._fault_count:
+            if self._fault_count:
+                self._check_recovery(pool, slots)
+            else:
                 grown = resident_mib(self._controller.pid) - warm_mib
                 self.notes.append(
                     f"the controller grew by {grown:.1f} MiB in the last three quarters"
@@ -145,6 +154,14 @@ class Load:
         for caller in callers:
             caller.result()
         return warm_mib
+
+    def _check_recovery(self, pool, slots):
+        """Most calls must get through the faults, and every call must once they are over."""
+        assert self.outcomes["call", "right"] > MIN_RIGHT_SHARE * self._calls_made(), self.outcomes
+        list(pool.map(Slot.obtain, slots))
+        caller = Caller(self._size.callers, random.Random(self._seed))
+        for slot in slots * 20:
+            caller.call(slot)
 
     def _retire(self, slot):
         sandbox = slot.obtain()

@@ -151,9 +151,9 @@ pub struct Monitoring {
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Shutdown {
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "crate::model::deserialize_duration")]
     pub delay: Duration,
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "crate::model::deserialize_duration")]
     pub timeout: Duration,
 }
 
@@ -216,10 +216,4 @@ impl Config {
 
 fn identity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Identity, D::Error> {
     Identity::parse(&String::deserialize(deserializer)?).map_err(D::Error::custom)
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    humantime::parse_duration(&text)
-        .map_err(|_| D::Error::custom(format!("{text:?} is not a duration such as \"20s\"")))
 }

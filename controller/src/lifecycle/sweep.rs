@@ -59,6 +59,10 @@ impl Lifecycle {
                 None => Ok(()),
             };
         }
+        if outline.is_new() && outline.created_at + self.runtime.longest_start() > SystemTime::now()
+        {
+            return Ok(());
+        }
         let is_leftover = |container: &Container| {
             self.pools.is_orphan(container)
                 || has_outstayed(container, retention, SystemTime::now())

@@ -1,10 +1,12 @@
 //! The values that every layer shares, each parsed once at the edge.
 
+mod duration;
 mod host_pattern;
 mod ids;
 mod installation;
 mod size;
 
+pub use duration::deserialize_duration;
 pub use host_pattern::HostPattern;
 pub use ids::{Identity, Name, SandboxId, Scope};
 pub use installation::Installation;

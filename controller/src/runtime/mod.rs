@@ -5,7 +5,7 @@ pub mod docker;
 pub mod kubernetes;
 mod record;
 
-use std::{collections::BTreeMap, pin::Pin};
+use std::{collections::BTreeMap, pin::Pin, time::Duration};
 
 use async_trait::async_trait;
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -117,6 +117,11 @@ pub trait Runtime: Send + Sync {
     /// Whether the image that a sandbox was asked for is now another than the one it runs.
     async fn image_changed(&self, _container: &Container) -> Result<bool, Failure> {
         Ok(false)
+    }
+
+    /// For how long a sound create may wait for the platform, during which it must not be swept.
+    fn longest_start(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// Removes what sandboxes leave behind apart from themselves.

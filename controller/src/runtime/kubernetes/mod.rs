@@ -189,6 +189,7 @@ impl Runtime for Kubernetes {
         }
         let waited = humantime::format_duration(Duration::from_secs(began.elapsed().as_secs()));
         match pod.as_deref() {
+            Some(Observed { destroyed: true, .. }) => Err(id.not_found()),
             Some(Observed { startup: Startup::Started, .. }) => Ok(()),
             Some(Observed { startup: Startup::Failed(failure), .. }) => Err(failure.clone()),
             None | Some(Observed { gone: true, .. }) => Err(start_failed("its pod was deleted")),
@@ -250,6 +251,12 @@ impl Runtime for Kubernetes {
         let Some(owner) = title.owner() else { return Ok(None) };
         let name = pod::name(&self.installation, owner, &title.name);
         let found = call("read the pod", self.pods.get_opt(&name)).await?;
+        if let Some(leaving) = found.as_ref().and_then(Observed::of).filter(|pod| pod.destroyed) {
+            // Its name is about to be free, as when another replica gave up a create.
+            self.wait(&leaving.container.record.id, Instant::now() + STOP_TIMEOUT, |_| false)
+                .await?;
+            return Ok(None);
+        }
         Ok(found.map(|pod| {
             let installation = pod.labels().get(INSTALLATION_LABEL);
             let ours = installation.is_some_and(|id| id == self.installation.id());
@@ -275,6 +282,10 @@ impl Runtime for Kubernetes {
         opened.ok_or_else(|| {
             Failure::new(ErrorReason::GuestUnreachable, "the sandbox's pod does not run any more")
         })
+    }
+
+    fn longest_start(&self) -> Duration {
+        self.settings.start_timeout
     }
 
     async fn check(&self) -> Vec<v1::HostCheck> {
