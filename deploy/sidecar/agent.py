@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from deepagents import create_deep_agent
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
 from sandgate import Client, SandboxSpec
 from sandgate.deepagents import SandgateBackend
@@ -40,7 +40,7 @@ def main() -> None:
         sandbox = client.create(SandboxSpec(image=os.environ["SANDBOX_IMAGE"]))
         model = os.environ.get("MODEL") or scripted_model()
         agent = create_deep_agent(model=model, backend=SandgateBackend(sandbox))
-        for state in agent.stream({"messages": [("user", TASK)]}, stream_mode="values"):
+        for state in agent.stream({"messages": [HumanMessage(TASK)]}, stream_mode="values"):
             print(state["messages"][-1].pretty_repr(), flush=True)
 
 
