@@ -15,7 +15,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(speed.calls, speed.transfers, speed.bridge, speed.search, speed.creates, speed.callers),
-        *(footprint.memory, footprint.crowd),
+        *(footprint.memory, footprint.overshoot, footprint.crowd),
     )
 }
 

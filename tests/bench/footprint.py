@@ -1,5 +1,7 @@
 """The sections that weigh Sandgate. Each yields figures."""
 
+import contextlib
+import dataclasses
 import hashlib
 import os
 import random
@@ -10,7 +12,8 @@ from pathlib import Path
 
 from bench.measure import MIB, Figure, cpu_seconds, growth, race, resident_mib
 from bench.speed import echo
-from sandgate import Stdout
+from harness.outcomes import stop_reason
+from sandgate import NotRunningError, Stdout
 from sandgate.deepagents import SandgateBackend
 
 
@@ -55,6 +58,19 @@ def memory(stage):
         for name, mib in rise.items():
             yield Figure(f"Growth of the {name} in 1 GiB of {work}", mib, "MiB", 32)
     sandbox.destroy()
+
+
+def overshoot(stage):
+    """How far a sandbox that writes as fast as it can gets past a watched `disk_limit`."""
+    sandbox = stage.client.create(dataclasses.replace(stage.spec, disk_limit="64m"))
+    with contextlib.suppress(NotRunningError):
+        sandbox.exec("dd if=/dev/zero of=filler bs=1M count=8192")
+    stop_reason(sandbox)
+    ours = {"id": sandbox.container_id}
+    (container,) = stage.host.engine.api.containers(all=True, size=True, filters=ours)
+    yield Figure(
+        "Written past a watched `disk_limit` of 64 MiB", container["SizeRw"] / MIB - 64, "MiB"
+    )
 
 
 def crowd(stage):

@@ -67,7 +67,13 @@ impl Serve {
         let options =
             server::Options { config, state, client_config, exit_with_stdin: self.exit_with_stdin };
 
-        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+        // The sandboxes need the other cores, and a call that stays on one thread is answered sooner.
+        let workers =
+            std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(workers)
+            .enable_all()
+            .build()?;
         let served = runtime.block_on(server::serve(options));
         // This drops the calls that are left, which write their audit lines before the logs close.
         runtime.shutdown_timeout(Duration::from_secs(1));

@@ -117,8 +117,10 @@ impl Lifecycle {
         if spec.name.is_some() && self.adoptions.find(&order.title).is_some() {
             return Err(foreign(order));
         }
-        for _ in 0..RACE_ATTEMPTS {
-            if let Some(found) = self.runtime.find(&order.title).await? {
+        for attempt in 0..RACE_ATTEMPTS {
+            // Only a retry finds a generated name taken, and the engine's refusal then says so.
+            let is_likely_free = attempt == 0 && spec.name.is_none();
+            if !is_likely_free && let Some(found) = self.runtime.find(&order.title).await? {
                 match unless(abandoned, self.reuse(order, found)).await {
                     Err(failure) if failure.reason == ErrorReason::SandboxNotFound => continue,
                     reused => return reused.map(Outcome::Reused),

@@ -145,15 +145,20 @@ impl Lifecycle {
             return Ok(false);
         }
         let link = member.open_link().ok_or_else(|| member.id.not_found())?;
-        if self.runtime.image_changed(&container).await? {
-            return Err(Failure::invalid("image", "its tag has moved"));
-        }
+
         // A generated name says which key made it. For another, no label can.
         if let Some(digest) = order.key_digest.as_ref().filter(|_| !order.title.name.is_generated())
         {
             self.pools.presence.note_claim(&member.id, digest)?;
         }
-        if !self.runtime.rename(&container, &order.title).await? {
+        let (image_changed, renamed) = tokio::join!(
+            self.runtime.image_changed(&container),
+            self.runtime.rename(&container, &order.title)
+        );
+        if image_changed? {
+            return Err(Failure::invalid("image", "its tag has moved"));
+        }
+        if !renamed? {
             return Ok(false);
         }
         member.update(Container { title: order.title.clone(), ..Container::clone(&container) });
