@@ -76,7 +76,7 @@ pub enum PlainVerb {
     #[command(after_help = "\
 Examples:
   sandgate create --name box python:3.13-slim
-  sandgate create --name box --reuse --allow-host pypi.org python:3.13-slim")]
+  sandgate create --name box --reuse --allow-host example.org python:3.13-slim")]
     Create(Box<lifecycle::CreateArgs>),
     /// List sandboxes, stopped ones too
     #[command(visible_alias = "list", after_help = "Example:\n  sandgate ls -l run=nightly")]
