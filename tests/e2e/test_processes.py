@@ -107,7 +107,6 @@ def test_cwd_resolves_against_the_working_directory(box, unique):
 
 
 @pytest.mark.not_on("kubernetes", reason="the working directory is a mount")
-@pytest.mark.not_on("podman", reason="its / has mode 0555, which binds root with no capability")
 def test_a_removed_working_directory_comes_back(box):
     assert box.exec("cd / && rm -r /workspace").exit_code == 0
     assert box.exec("pwd").text == "/workspace\n"

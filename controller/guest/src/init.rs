@@ -2,9 +2,9 @@
 
 use std::{
     env,
-    fs::{self, File},
+    fs::{self, File, Permissions},
     io,
-    os::unix::net::UnixListener,
+    os::unix::{fs::PermissionsExt, net::UnixListener},
     path::PathBuf,
     sync::Arc,
     time::Duration,
@@ -110,7 +110,20 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
     }
 }
 
+/// Podman gives `/` the mode 0555, which binds even root once it has no capabilities. Where the
+/// root is read-only or another user's, this fails and nothing changes.
+fn let_owner_write_root() {
+    const OWNER_WRITE: u32 = 0o200;
+    let mode = fs::metadata("/").map(|root| root.permissions().mode());
+    if let Some(mode) = mode.ok().filter(|mode| mode & OWNER_WRITE == 0) {
+        let _ = fs::set_permissions("/", Permissions::from_mode(mode | OWNER_WRITE));
+    }
+}
+
 fn working_dir(config: &GuestConfig) -> io::Result<PathBuf> {
+    if !config.adopted {
+        let_owner_write_root();
+    }
     if config.working_dir.is_empty() {
         return env::current_dir();
     }

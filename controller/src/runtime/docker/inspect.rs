@@ -31,8 +31,7 @@ impl Docker {
         &self,
         name: &str,
     ) -> Result<Option<ContainerInspectResponse>, Failure> {
-        let details = self.api.inspect_container(name, None).await;
-        let details = podman::with_dockers_states(details).unless_absent();
+        let details = podman::ask(|| self.api.inspect_container(name, None)).await.unless_absent();
         let state = |details: &ContainerInspectResponse| details.state.as_ref()?.status;
         let details = details.doing("inspect the container")?;
         Ok(details.filter(|details| state(details) != Some(ContainerStateStatusEnum::REMOVING)))
@@ -46,8 +45,8 @@ impl Docker {
         filters.entry("label".into()).or_default().extend(id.map(|id| format!("{ID_LABEL}={id}")));
         let options =
             ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        let summaries = self.api.list_containers(Some(options)).await;
-        let summaries = podman::with_dockers_states(summaries).doing("list containers")?;
+        let summaries = podman::ask(|| self.api.list_containers(Some(options.clone()))).await;
+        let summaries = summaries.doing("list containers")?;
         Ok(summaries.into_iter().filter_map(|summary| self.read_summary(summary)).collect())
     }
 

@@ -10,8 +10,28 @@ use sandgate_proto::{Failure, v1::ErrorReason};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::{POLL, errors::status_of};
+
+/// Inspects or lists. Podman fails with status 500 if a container ends or goes while it answers,
+/// so that is asked again.
+pub async fn ask<T, Answer>(question: impl Fn() -> Answer) -> Result<T, Error>
+where
+    T: DeserializeOwned,
+    Answer: Future<Output = Result<T, Error>>,
+{
+    const RETRIES: usize = 5;
+    for _ in 0..RETRIES {
+        match with_dockers_states(question().await) {
+            Err(error) if status_of(&error) == Some(500) => {}
+            answer => return answer,
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    with_dockers_states(question().await)
+}
+
 /// Reads an inspection or a listing again if it failed on a state that only Podman has.
-pub fn with_dockers_states<T: DeserializeOwned>(answer: Result<T, Error>) -> Result<T, Error> {
+fn with_dockers_states<T: DeserializeOwned>(answer: Result<T, Error>) -> Result<T, Error> {
     let Err(Error::JsonDataError { contents, .. }) = &answer else { return answer };
     let Ok(mut document) = serde_json::from_str::<Value>(contents) else { return answer };
     match &mut document {
@@ -64,6 +84,19 @@ mod tests {
     };
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_passing_fault_is_asked_again_and_a_lasting_one_reported() {
+        for (faults, expected) in [(2, Some(7)), (100, None)] {
+            let asked = std::cell::Cell::new(0);
+            let question = || async {
+                let fault =
+                    Error::DockerResponseServerError { status_code: 500, message: "".into() };
+                if asked.replace(asked.get() + 1) < faults { Err(fault) } else { Ok(7) }
+            };
+            assert_eq!(ask(question).await.ok(), expected);
+        }
+    }
 
     fn read<T: DeserializeOwned>(contents: &str) -> Result<T, Error> {
         let (message, contents) = (String::new(), contents.to_owned());
