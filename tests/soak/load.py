@@ -168,7 +168,8 @@ class Load:
         slot.ledgers[sandbox.id].check(sandbox)
         # A command whose caller gave up ends with its grace.
         eventually(lambda: all(process.exit for process in sandbox.processes()), 120)
-        others = sandbox.exec("ps -o comm | grep -vE 'COMMAND|sandgate|^(ps|sh|grep)$'").text
+        names = sandbox.exec(["ps", "-o", "comm"]).text.split()[1:]
+        others = set(names) - {"sandgate-guest", "ps"}
         assert not others, f"processes leaked: {others}"
         sandbox.destroy()
 
