@@ -94,7 +94,8 @@ impl Family {
             sleep(pause).await;
             pause = SLOWEST_LOOK.min(pause * 2);
             known = self.scan(&known).iter().map(|member| member.pid).collect();
-            if known.is_empty() {
+            // One scan misses the child of a process that forks and dies during it.
+            if known.is_empty() && self.scan(&known).is_empty() {
                 return;
             }
             if Instant::now() >= kill_at {

@@ -114,6 +114,8 @@ impl Supervisor {
     }
 
     fn start(self: &Arc<Self>, mut command: Command, number: u64) -> Result<Arc<Record>, Failure> {
+        // The dead count against the process limit until they are reaped.
+        self.reaper.reap();
         let (events, started) = (self.cgroup.events(), Instant::now());
         let (pid, ends) = match self.launcher.launch(&command, self.tags.nth(number))? {
             Launched::Running(pid, ends) => (pid, ends),

@@ -243,8 +243,8 @@ impl Runtime for Docker {
 
     async fn written_bytes(&self, container: &Container) -> Result<u64, Failure> {
         let options = InspectContainerOptions { size: true };
-        let details = self.api.inspect_container(&container.container_id, Some(options)).await;
-        let bytes = podman::with_dockers_states(details).doing("measure the container")?.size_rw;
+        let measure = || self.api.inspect_container(&container.container_id, Some(options.clone()));
+        let bytes = podman::ask(measure).await.doing("measure the container")?.size_rw;
         // An engine gives -1 when files vanish under its walk.
         bytes.and_then(|bytes| bytes.try_into().ok()).ok_or_else(|| {
             Failure::new(ErrorReason::EngineError, "the engine could not measure the container")
