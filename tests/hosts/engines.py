@@ -107,6 +107,30 @@ class PrivateDocker(PrivateEngine):
         }
 
 
+class CrampedDocker(PrivateDocker):
+    """dockerd on a small disk of its own, which can be filled without harm to the machine's."""
+
+    @contextlib.contextmanager
+    def full_disk(self):
+        filler = self.directory / "data" / "filler"
+        fill = self.enclosure.inside(
+            "env", "LC_ALL=C", "dd", "if=/dev/zero", f"of={filler}", "bs=1M"
+        )
+        try:
+            said = subprocess.run(fill, stderr=subprocess.PIPE, text=True).stderr
+            assert "No space left" in said, said
+            yield
+        finally:
+            subprocess.run(self.enclosure.inside("rm", filler), check=True)
+
+    def _command(self):
+        if not (data := self.directory / "data").exists():
+            data.mkdir()
+            mount = ("mount", "-t", "tmpfs", "-o", "size=1g", "tmpfs", data)
+            subprocess.run(self.enclosure.inside(*mount), check=True)
+        return super()._command()
+
+
 class GvisorDocker(PrivateDocker):
     """dockerd whose default runtime is gVisor."""
 

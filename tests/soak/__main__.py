@@ -8,7 +8,7 @@ from typing import NamedTuple
 from harness import images
 from harness.controller import Controllers
 from harness.host import EngineHost
-from hosts.engines import PrivateDocker
+from hosts.engines import CrampedDocker, PrivateDocker
 from soak import parsers
 from soak.load import Load
 
@@ -29,13 +29,15 @@ parser = argparse.ArgumentParser(prog="./tests/run soak --", description=__doc__
 parser.add_argument("--short", action="store_true", help="a few minutes, as in CI")
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--only", nargs="+", choices=STAGES, default=STAGES)
-parser.add_argument("--parser-seconds", type=float, help="for each property test")
+parser.add_argument("--parser-seconds", type=float, help="for each parser")
+parser.add_argument("--parser-jobs", type=int, default=os.cpu_count(), help="parsers at once")
 options = parser.parse_args()
 size = SHORT if options.short else FULL
 
 
 def endure(stage, fault_count):
-    with PrivateDocker() as engine, tempfile.TemporaryDirectory() as directory:
+    private_engine = CrampedDocker if fault_count else PrivateDocker
+    with private_engine() as engine, tempfile.TemporaryDirectory() as directory:
         environment = engine.env
         os.environ.clear()
         os.environ.update(environment)
@@ -55,4 +57,4 @@ if "load" in options.only:
 if "faults" in options.only:
     endure("faults", size.faults)
 if "parsers" in options.only:
-    parsers.run(options.seed, options.parser_seconds or size.parser_seconds)
+    parsers.run(options.seed, options.parser_seconds or size.parser_seconds, options.parser_jobs)

@@ -2,7 +2,8 @@
 
 import hashlib
 
-from sandgate import FileError, SandboxError
+from sandgate import FileError
+from soak.fleet import run
 
 
 class Caller:
@@ -20,7 +21,7 @@ class Caller:
         self._sandbox = slot.sandbox
         self._ledger = slot.ledgers[self._sandbox.id]
         weights = {
-            self._append: 25,
+            self._leave_mark: 25,
             self._pipe: 15,
             self._stream: 3,
             self._write: 20,
@@ -31,31 +32,22 @@ class Caller:
         }
         self._chance.choices(list(weights), list(weights.values()))[0]()
 
-    def _exec(self, command, **options):
-        done = self._sandbox.exec(command, **options)
-        if done.signal:
-            raise SandboxError("its sandbox was stopped under it", "ENDED_BY_SIGNAL")
-        return done
-
-    def _append(self):
+    def _leave_mark(self):
         self._ledger.doubtful.add(self._mark)
         code = self._chance.randrange(4)
-        done = self._exec(f"echo {self._mark} >>ledger; echo {self._mark} >&2; exit {code}")
-        assert (done.exit_code, done.stdout, done.stderr) == (
-            code,
-            b"",
-            f"{self._mark}\n".encode(),
-        ), done
+        command = f"{self._ledger.command(self._mark)}; printf {self._mark} >&2; exit {code}"
+        done = run(self._sandbox, command)
+        assert (done.exit_code, done.stdout, done.stderr) == (code, b"", self._mark.encode()), done
         self._ledger.confirmed.add(self._mark)
 
     def _pipe(self):
         data = self._chance.randbytes(self._chance.choice((0, 1, 5000, 70_000, 300_000)))
-        done = self._exec(["cat"], stdin=data)
+        done = run(self._sandbox, ["cat"], stdin=data)
         assert (done.exit_code, done.stdout) == (0, data), len(done.stdout)
 
     def _stream(self):
         last = self._chance.randrange(50_000)
-        done = self._exec(f"seq 0 {last}; sleep 0.05; seq 0 {last}")
+        done = run(self._sandbox, f"seq 0 {last}; sleep 0.05; seq 0 {last}")
         expected = "".join(f"{number}\n" for number in range(last + 1)).encode() * 2
         assert done.stdout == expected, (len(done.stdout), len(expected))
 
@@ -63,8 +55,7 @@ class Caller:
         assert self._sandbox.refresh().name == self._sandbox.name
 
     def _file(self):
-        """One is on the sandbox's small disk, which a fault fills."""
-        path = f"{self._chance.choice(('/workspace', '/workspace', '/dev/shm'))}/{self._number}.txt"
+        path = f"{self._chance.choice(('/workspace', '/tmp'))}/{self._number}.txt"
         return path, self._may_hold.setdefault((self._sandbox.id, path), {None})
 
     def _content(self):
@@ -74,7 +65,7 @@ class Caller:
         path, possible = self._file()
         possible.add(content := self._content())
         self._sandbox.write_file(path, content)
-        _settle(path, possible, content)
+        possible.intersection_update({content})
 
     def _read(self):
         path, possible = self._file()
@@ -84,26 +75,18 @@ class Caller:
     def _edit(self):
         path, possible = self._file()
         if len(possible) > 1 or None in possible:
-            return self._write()
+            self._write()
+            return
         (old,), new = possible, self._content()
         possible.add(new)
         assert self._sandbox.edit_file(path, old, new) == 1
-        return _settle(path, possible, new)
+        possible.remove(old)
 
     def _grep(self):
         path, possible = self._file()
         found = _unless_absent(lambda: self._sandbox.grep("mark ", path).matches[0].text)
-        assert found in {content and content.split("\n")[0] for content in possible}, (
-            found,
-            possible,
-        )
-
-
-def _settle(path, possible, content):
-    possible.intersection_update({content})
-    # A stop empties /dev/shm.
-    if path.startswith("/dev/shm"):
-        possible.add(None)
+        first_lines = {content and content.split("\n")[0] for content in possible}
+        assert found in first_lines, (path, found, possible)
 
 
 def _unless_absent(call):

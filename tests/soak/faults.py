@@ -56,9 +56,8 @@ class Faults:
             remove_container(engine, sandbox.container_id)
 
     def disk_filled(self):
-        sandbox = self._chance.choice(self._slots).sandbox
-        with contextlib.suppress(SandboxError):
-            sandbox.exec("cat /dev/zero >/dev/shm/filler; sleep 1; rm /dev/shm/filler")
+        with self._engine.full_disk():
+            time.sleep(self._chance.uniform(0.5, 2))
 
     def engine_restarted(self):
         self._engine.restart()
