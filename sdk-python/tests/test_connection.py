@@ -73,6 +73,12 @@ def test_an_overloaded_controller_is_given_the_delay_that_it_asks_for(server):
     assert time.monotonic() - began >= 0.3
 
 
+def test_a_guests_metadata_sets_no_delay(server, box):
+    busy = server.failing("OVERLOADED", retry_after_ms="never")
+    server.on("Stat", busy, [files_pb2.StatResponse(info={"size": 3})])
+    assert box.stat("x").size == 3
+
+
 def test_an_edit_is_repeated_only_if_it_cannot_have_happened(server, box):
     done = [files_pb2.EditFileResponse(occurrences=1)]
     server.on("EditFile", server.failing("OVERLOADED"), server.failing("GUEST_UNREACHABLE"), done)
@@ -95,7 +101,7 @@ def test_an_absent_controller_gets_a_remedy(server):
 
 
 def test_a_request_past_the_limit_is_refused_here(server, box):
-    with pytest.raises(sandgate.InvalidArgumentError) as raised:
+    with pytest.raises(sandgate.InvalidArgumentError, match="16777216 bytes; send less") as raised:
         box.edit_file("f", "a" * (17 << 20), "b")
     assert (raised.value.code, server.requests("EditFile")) == ("LIMIT_EXCEEDED", [])
 
@@ -200,11 +206,6 @@ def test_a_fork_can_use_an_unused_client_and_is_refused_a_used_one(server):
     unused, used, parent = done.stdout.splitlines()
     assert (unused, parent) == ("named", "named")
     assert "forked" in used and "spawn" in used
-
-
-def test_a_request_that_is_too_large_names_the_limit_and_a_remedy(box):
-    with pytest.raises(ValueError, match="more than 16777216 bytes; send less"):
-        box.edit_file("f", "a" * (9 << 20), "b" * (9 << 20))
 
 
 def test_a_forwarded_port_outlasts_a_lack_of_descriptors(server, box, monkeypatch):

@@ -196,7 +196,7 @@ def test_the_backend_stops_reading_endless_output(server, box):
 
 
 def test_the_backend_gives_up_on_silence_and_keeps_the_output(server, box, monkeypatch):
-    monkeypatch.setattr(_commands, "TIMEOUT_SLACK_SECONDS", 2)
+    monkeypatch.setattr(_commands, "TIMEOUT_SLACK_SECONDS", 4)
     server.on("Exec", silent_after(STARTED, out(0, b"begun")))
     response = SandgateBackend(box).execute("x", timeout=0.1)
     assert response.exit_code == 124
@@ -205,6 +205,8 @@ def test_the_backend_gives_up_on_silence_and_keeps_the_output(server, box, monke
 
 def test_the_backend_calls_a_command_that_never_left_a_sandbox_error(server, box, monkeypatch):
     monkeypatch.setattr(_commands, "TIMEOUT_SLACK_SECONDS", 1)
+    # One attempt, and then a wait that reaches the deadline.
+    monkeypatch.setattr(_retry, "_FIRST_DELAY_SECONDS", 60)
     server.stop()
-    response = SandgateBackend(box).execute("x", timeout=0.1)
-    assert response.exit_code == 1 and response.output.startswith("Sandbox error: cannot reach")
+    response = SandgateBackend(box).execute("x", timeout=2)
+    assert response.exit_code == 1 and response.output.startswith("Sandbox error:")

@@ -1,6 +1,8 @@
 """An operator's own CA, and calls made with whatever it signs."""
 
 import datetime
+import ipaddress
+import os
 import tomllib
 from dataclasses import dataclass
 
@@ -12,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from sandgate.v1 import access_pb2, access_pb2_grpc
 
 DAY = datetime.timedelta(days=1)
+LOOPBACK = [x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
 
 
 @dataclass
@@ -78,3 +81,34 @@ def who_am_i(over):
         return stub.WhoAmI(access_pb2.WhoAmIRequest(), timeout=60).identity
     except grpc.RpcError as error:
         return error
+
+
+class Operator:
+    """Mounts a CA and a server certificate as Kubernetes does: behind one link that is swapped."""
+
+    def __init__(self, directory):
+        self.directory = directory
+        self.ca = sign("Operator CA", ca=True)
+        self.server = self.ca.sign("server", names=LOOPBACK)
+        self.mount()
+        self.config = "[tls]\n" + "".join(
+            f'{name} = "{directory}/current/{name}"\n' for name in ("ca", "cert", "key")
+        )
+
+    def mount(self, **changes):
+        version = self.directory / os.urandom(8).hex()
+        version.mkdir()
+        files = {"ca": self.ca.cert, "cert": self.server.cert, "key": self.server.key, **changes}
+        for name, content in files.items():
+            (version / name).write_bytes(content)
+        (self.directory / "next").symlink_to(version)
+        (self.directory / "next").replace(self.directory / "current")
+
+    def ask(self, controller, signed):
+        with channel(controller.endpoint, self.ca.cert, signed) as over:
+            return who_am_i(over)
+
+
+def assert_refused(error, words):
+    assert error.code() == grpc.StatusCode.UNAUTHENTICATED
+    assert words in error.details()

@@ -28,10 +28,10 @@ def test_a_command_that_reads_finds_its_input_ended(backend):
 
 
 def test_a_timeout_ends_a_command_that_ignores_term(backend, shared_sandbox):
-    response = backend.execute("trap '' TERM; echo begun; while :; do sleep 0.1; done", timeout=1)
+    response = backend.execute("trap '' TERM; echo begun; while :; do sleep 0.1; done", timeout=3)
     assert response.exit_code == 124 and response.output.startswith("begun\n")
     ended = shared_sandbox.processes()[-1].exit
-    assert (ended.timed_out, ended.signal) == (True, 9) and ended.duration >= 3
+    assert (ended.timed_out, ended.signal) == (True, 9) and ended.duration >= 5
 
 
 def test_exit_124_is_no_timeout(backend):

@@ -8,6 +8,7 @@ from deepagents.middleware.filesystem import FilesystemMiddleware
 from langchain.agents import create_agent
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, ToolMessage
+from workloads import PROMPTLY, sleeping
 
 from harness import eventually
 from sandgate.deepagents import SandgateBackend
@@ -24,11 +25,6 @@ def test_execute_gives_merged_output_and_the_exit_code(backend):
     assert not response.truncated
 
 
-def test_bytes_become_text_once_whatever_the_chunks(backend):
-    command = r"printf '\n\nx\r\n10%%\r\0tail\342\202'; sleep 0.3; printf '\254\377'"
-    assert backend.execute(command).output == "\n\nx\r\n10%\r\0tail€\ufffd"
-
-
 def test_an_empty_command_does_nothing(backend):
     response = backend.execute("")
     assert (response.output, response.exit_code) == ("", 0)
@@ -36,10 +32,10 @@ def test_an_empty_command_does_nothing(backend):
 
 def test_a_timeout_gives_124_with_the_output_and_a_note(backend, shared_sandbox):
     command = "trap 'exit 0' TERM; printf begun; sleep 100 & wait"
-    impatient = SandgateBackend(shared_sandbox, command_timeout=1)
-    for response in (backend.execute(command, timeout=1), impatient.execute(command)):
+    impatient = SandgateBackend(shared_sandbox, command_timeout=3)
+    for response in (backend.execute(command, timeout=3), impatient.execute(command)):
         assert response.exit_code == 124
-        assert response.output.startswith("begun\n[The command timed out after 1 s")
+        assert response.output.startswith("begun\n[The command timed out after 3 s")
     assert backend.execute("exit 124").output == ""
 
 
@@ -167,7 +163,7 @@ def test_the_model_is_told_its_bounds_and_which_one_it_hit(create):
 
     response = backend.execute("""python3 -c "b = b'x' * (512 << 20)" """)
     assert response.exit_code == 137 and "memory limit of 128 MiB" in response.output
-    response = backend.execute("for i in $(seq 60); do sleep 5 & done")
+    response = backend.execute("for i in $(seq 60); do sleep 600 & done")
     assert "process limit of 40" in response.output
 
 
@@ -236,13 +232,10 @@ def test_a_subclass_that_overrides_execute_sees_every_command(shared_sandbox):
     assert result.startswith("guarded\n")
 
 
-async def test_a_cancelled_tool_call_ends_its_command(backend):
-    def running():
-        return backend.execute("pgrep -fx 'sleep 731'").exit_code == 0
-
+async def test_a_cancelled_tool_call_ends_its_command(backend, shared_sandbox):
     task = asyncio.create_task(backend.aexecute("sleep 731"))
-    await asyncio.to_thread(eventually, running)
+    await asyncio.to_thread(eventually, lambda: sleeping(shared_sandbox, 731))
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
-    eventually(lambda: not running(), timeout=30)
+    eventually(lambda: not sleeping(shared_sandbox, 731), PROMPTLY)

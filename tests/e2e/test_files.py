@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.outcomes import output
 from sandgate import FileError, TransferError
 from sandgate.deepagents import SandgateBackend
 
@@ -17,12 +18,6 @@ ODD_NAMES = ["報告 📄.txt", "t:12:z.log", "-n", "it's $x", "two\nlines", "ba
 @pytest.fixture(scope="module", params=["debian", "busybox", "empty"])
 def any_image(request, create_shared, images):
     return create_shared(image=getattr(images, request.param))
-
-
-def run(sandbox, command):
-    result = sandbox.exec(command, merge_output=True)
-    assert result.exit_code == 0, result.text
-    return result.text
 
 
 def code_of(call, *args, **options):
@@ -93,7 +88,7 @@ def test_a_tree_goes_both_ways_twice_with_modes_links_and_any_name(any_image, tm
 
 def test_a_large_directory_is_listed_whole_and_a_large_glob_says_it_is_cut(shared_sandbox, unique):
     top = f"/dev/shm/{unique}"
-    run(shared_sandbox, f"mkdir {top} && cd {top} && seq -f '%060g' 30000 | xargs touch")
+    output(shared_sandbox, f"mkdir {top} && cd {top} && seq -f '%060g' 30000 | xargs touch")
     backend = SandgateBackend(shared_sandbox)
     assert [entry["path"] for entry in backend.ls(top).entries] == [
         f"{top}/{n:060}" for n in range(1, 30001)
@@ -107,7 +102,9 @@ def test_a_large_file_streams_both_ways(shared_sandbox, tmp_path, unique):
     data = random.Random(1).randbytes(16 << 20) + b"odd tail"
     (tmp_path / "up").write_bytes(data)
     shared_sandbox.upload(tmp_path / "up", unique)
-    assert run(shared_sandbox, f"sha256sum {unique}").split()[0] == hashlib.sha256(data).hexdigest()
+    assert (
+        output(shared_sandbox, f"sha256sum {unique}").split()[0] == hashlib.sha256(data).hexdigest()
+    )
     shared_sandbox.download(unique, tmp_path / "down")
     assert (tmp_path / "down").read_bytes() == data
 
@@ -115,8 +112,8 @@ def test_a_large_file_streams_both_ways(shared_sandbox, tmp_path, unique):
 @pytest.mark.not_on("gvisor", reason="its own kernel needs more memory than this sandbox has")
 def test_a_line_larger_than_the_sandboxs_memory_is_read_searched_and_edited(create):
     sandbox = create(mem_limit="24m")
-    run(sandbox, "for i in $(seq 7); do head -c 4M /dev/zero | tr '\\0' a >>f; sync f; done")
-    run(sandbox, "printf 'needle\\nend\\n' >>f")
+    output(sandbox, "for i in $(seq 7); do head -c 4M /dev/zero | tr '\\0' a >>f; sync f; done")
+    output(sandbox, "printf 'needle\\nend\\n' >>f")
     assert sandbox.read_text("f").cut
     (match,) = sandbox.grep("needle", "f").matches
     assert match.cut and match.text.endswith("aneedle")
@@ -125,7 +122,7 @@ def test_a_line_larger_than_the_sandboxs_memory_is_read_searched_and_edited(crea
 
 
 def test_pipes_and_devices_are_refused_and_block_nothing(shared_sandbox, tmp_path, unique):
-    run(shared_sandbox, f"mkdir {unique} && mkfifo {unique}/pipe && echo x >{unique}/file")
+    output(shared_sandbox, f"mkdir {unique} && mkfifo {unique}/pipe && echo x >{unique}/file")
     for path in (f"{unique}/pipe", "/dev/zero"):
         assert shared_sandbox.stat(path).kind == "other"
         assert code_of(shared_sandbox.read_file, path) == "NOT_A_FILE"
@@ -148,8 +145,8 @@ def test_edits_at_once_lose_nothing(shared_sandbox, unique):
 
 
 def test_stat_describes_a_link_or_its_target(shared_sandbox, unique):
-    run(shared_sandbox, f"mkdir {unique} && cd {unique} && printf abc >f && chmod 640 f")
-    run(shared_sandbox, f"cd {unique} && touch -d @1000000000 f && ln -s f link")
+    output(shared_sandbox, f"mkdir {unique} && cd {unique} && printf abc >f && chmod 640 f")
+    output(shared_sandbox, f"cd {unique} && touch -d @1000000000 f && ln -s f link")
     link = shared_sandbox.stat(f"{unique}/link", follow_links=False)
     assert (link.kind, link.link_target) == ("symlink", "f")
     file = shared_sandbox.stat(f"{unique}/link")

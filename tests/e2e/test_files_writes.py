@@ -1,10 +1,12 @@
 """A write changes a file's content and nothing else about it, whoever the user is."""
 
 import queue
+import re
 
 import pytest
 
 from harness import eventually
+from harness.outcomes import output
 from sandgate import FileError
 from sandgate.deepagents import SandgateBackend
 from sandgate.v1 import files_pb2 as pb
@@ -23,15 +25,11 @@ def user(create_shared):
     return create_shared(user="1234")
 
 
-def run(sandbox, command):
-    result = sandbox.exec(command, merge_output=True)
-    assert result.exit_code == 0, result.text
-    return result.text
-
-
 def open_files(sandbox):
-    """How many descriptors the guest holds: an unfinished upload has some."""
-    return len(sandbox.list_dir("/proc/self/fd"))
+    """How many files the guest holds open, as it does for an unfinished upload."""
+    # Not its pipes and sockets, which may linger after a command.
+    targets = [entry.link_target or "" for entry in sandbox.list_dir("/proc/self/fd")]
+    return sum(bool(re.match("/(?!proc/|sys/|dev/null)", target)) for target in targets)
 
 
 @pytest.mark.parametrize("read_only_root", [False, True])
@@ -48,10 +46,10 @@ def test_an_upload_belongs_to_the_user(create, read_only_root):
 
 def test_a_script_keeps_its_mode_and_owner_and_a_new_file_is_0644(user, unique):
     backend = SandgateBackend(user)
-    run(user, f"mkdir {unique} && cd {unique} && touch go.sh && chmod 750 go.sh")
+    output(user, f"mkdir {unique} && cd {unique} && touch go.sh && chmod 750 go.sh")
     backend.upload_files([(f"{unique}/go.sh", b"#!/bin/sh\necho old\n"), (f"{unique}/d/new", b"")])
     backend.edit(f"{unique}/go.sh", "old", "new")
-    shown = run(user, f"cd {unique} && ./go.sh && stat -c '%n %a %u' go.sh d d/new && ls -A")
+    shown = output(user, f"cd {unique} && ./go.sh && stat -c '%n %a %u' go.sh d d/new && ls -A")
     assert shown == "new\ngo.sh 750 1234\nd 755 1234\nd/new 644 1234\nd\ngo.sh\n"
 
 
@@ -61,7 +59,7 @@ def test_no_umask_narrows_a_mode(user, unique):
 
 
 def test_a_running_program_can_be_replaced(user, unique):
-    run(user, f"cp /bin/sleep {unique}")
+    output(user, f"cp /bin/sleep {unique}")
     with user.spawn([f"./{unique}", "600"]):
         user.write_file(unique, b"new")
     assert user.read_file(unique) == b"new"
@@ -77,9 +75,9 @@ def test_a_read_only_file_is_respected(user, unique):
 
 @pytest.mark.parametrize("prepare", KINDS_OF_FILE.values(), ids=KINDS_OF_FILE)
 def test_an_interrupted_upload_leaves_the_old_file_alone(controller, user, unique, prepare):
-    run(user, f"mkdir {unique} && cd {unique} && echo 'the old content' >f && {prepare}")
+    output(user, f"mkdir {unique} && cd {unique} && echo 'the old content' >f && {prepare}")
     look = f"cd {unique} && stat -c '%n %a %u %h' * && ls -A"
-    before, idle = run(user, look), open_files(user)
+    before, idle = output(user, look), open_files(user)
 
     messages = queue.Queue()
     part = pb.EntryPart(header=pb.EntryHeader(path=f"{unique}/f"), data=b"half")
@@ -90,10 +88,10 @@ def test_an_interrupted_upload_leaves_the_old_file_alone(controller, user, uniqu
     call.cancel()
     messages.put(None)
     eventually(lambda: open_files(user) <= idle)
-    assert (user.read_file(f"{unique}/f"), run(user, look)) == (b"the old content\n", before)
+    assert (user.read_file(f"{unique}/f"), output(user, look)) == (b"the old content\n", before)
 
     user.write_file(f"{unique}/f", "new")
-    assert (run(user, f"cat {unique}/* | tail -c 3"), run(user, look)) == ("new", before)
+    assert (output(user, f"cat {unique}/* | tail -c 3"), output(user, look)) == ("new", before)
 
 
 def test_a_full_disk_leaves_the_old_file(create):
@@ -102,18 +100,18 @@ def test_a_full_disk_leaves_the_old_file(create):
     with pytest.raises(FileError) as raised:
         sandbox.write_file("/dev/shm/f", bytes(2 << 20))
     assert raised.value.code == "NO_SPACE"
-    assert run(sandbox, "cd /dev/shm && ls -A && cat f") == "f\nold"
+    assert output(sandbox, "cd /dev/shm && ls -A && cat f") == "f\nold"
 
 
 def test_anothers_file_stays_theirs(engine, user, unique):
-    run(user, f"mkdir {unique}")
+    output(user, f"mkdir {unique}")
     theirs = f"/workspace/{unique}/f"
     as_other = ["sh", "-c", f"umask 0 && echo longer-old >{theirs}"]
-    run(user, f"chmod 777 {unique}")
+    output(user, f"chmod 777 {unique}")
     assert engine.containers.get(user.container_id).exec_run(as_other, user="77").exit_code == 0
     user.write_file(theirs, "new")
     user.edit_file(theirs, "new", "newer")
-    assert run(user, f"cd {unique} && stat -c '%a %u' f && ls -A && cat f") == "666 77\nf\nnewer"
+    assert output(user, f"cd {unique} && stat -c '%a %u' f && ls -A && cat f") == "666 77\nf\nnewer"
 
 
 @pytest.mark.not_on("kubernetes", "remote", reason="it mounts a file of this machine")
@@ -123,20 +121,22 @@ def test_a_mounted_file_is_written_in_place(create, tmp_path):
     mounted.chmod(0o666)
     sandbox = create(volumes={str(mounted): {"bind": "/workspace/settings", "mode": "rw"}})
     sandbox.write_file("settings", "new")
-    assert (mounted.read_text(), run(sandbox, "ls -A")) == ("new", "settings\n")
+    assert (mounted.read_text(), output(sandbox, "ls -A")) == ("new", "settings\n")
 
 
 @pytest.mark.not_on("gvisor", reason="its filesystem keeps no extended attributes")
 def test_extended_attributes_survive(user, unique):
     python = f"python3 -c \"import os; print(os.%sxattr('{unique}', 'user.tag'%s))\""
     user.write_file(unique, "old")
-    run(user, python % ("set", ", b'kept'"))
+    output(user, python % ("set", ", b'kept'"))
     user.write_file(unique, "new")
-    assert run(user, python % ("get", "")) == "b'kept'\n"
+    assert output(user, python % ("get", "")) == "b'kept'\n"
 
 
 def test_what_cannot_be_read_or_removed_is_reported(user, unique):
-    run(user, f"mkdir -p {unique}/shut && cd {unique} && echo x | tee open shut/f && chmod 0 shut")
+    output(
+        user, f"mkdir -p {unique}/shut && cd {unique} && echo x | tee open shut/f && chmod 0 shut"
+    )
     for found in (user.glob("*", unique), user.grep("x", unique)):
         assert (len(found.matches), found.truncation) == (1, "unreadable")
     for call in (user.list_dir, user.read_file, lambda path: user.grep("x", path)):

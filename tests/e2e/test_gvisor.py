@@ -1,6 +1,7 @@
 """A spec, or a policy, chooses the OCI runtime."""
 
 import pytest
+from workloads import BRIEF_SECONDS
 
 from harness.outcomes import output, refused, stop_reason
 from sandgate import SandboxSpec
@@ -33,4 +34,6 @@ def test_timeouts_stops_and_lifetimes_hold(create, images):
     assert "sleep 61" not in output(sandbox, ["ps"])
     sandbox.stop()
     assert stop_reason(sandbox) == "requested"
-    assert stop_reason(create(image=images.busybox, max_lifetime_seconds=3)) == "expired"
+    assert (
+        stop_reason(create(image=images.busybox, max_lifetime_seconds=BRIEF_SECONDS)) == "expired"
+    )

@@ -4,10 +4,12 @@ import functools
 
 import grpc
 import pytest
+from workloads import BRIEF_SECONDS
 
 from harness import eventually
 from harness.outcomes import output, refused, stop_reason
 from sandgate import NotRunningError, SandboxError
+from sandgate.deepagents import SandgateBackend
 from sandgate.v1 import sandboxes_pb2, sandboxes_pb2_grpc
 
 RESTARTS = pytest.mark.not_on("kubernetes", reason="a stopped pod cannot be started again")
@@ -102,7 +104,7 @@ def test_stop_ends_the_processes_and_start_finds_the_files(small):
 
 
 def test_the_lifetime_ends_a_busy_sandbox(small):
-    sandbox = small(max_lifetime_seconds=3)
+    sandbox = small(max_lifetime_seconds=BRIEF_SECONDS)
     with refused("SANDBOX_NOT_RUNNING", stop_reason="expired"):
         sandbox.exec("trap '' TERM; sleep 600")
     assert stop_reason(sandbox) == "expired"
@@ -110,20 +112,18 @@ def test_the_lifetime_ends_a_busy_sandbox(small):
 
 @RESTARTS
 def test_an_expired_sandbox_starts_again_with_its_files_and_a_new_lifetime(small):
-    sandbox = small(max_lifetime_seconds=4)
+    sandbox = small(max_lifetime_seconds=BRIEF_SECONDS)
     sandbox.write_file("file", b"kept")
     first_end = sandbox.state.expires_at
     assert stop_reason(sandbox) == "expired"
     sandbox.start()
     assert sandbox.read_file("file") == b"kept"
-    assert (sandbox.state.expires_at - first_end).total_seconds() > 3
+    assert (sandbox.state.expires_at - first_end).total_seconds() > BRIEF_SECONDS - 1
     assert stop_reason(sandbox) == "expired"
 
 
 @pytest.mark.parametrize(("verb", "reason"), [("stop", "requested"), ("kill", "killed")])
 def test_a_sandbox_ended_through_the_engine_is_a_typed_error(engine, small, verb, reason):
-    from sandgate.deepagents import SandgateBackend
-
     sandbox = small()
     output(sandbox, "true")
     getattr(engine.api, verb)(sandbox.container_id)

@@ -59,7 +59,7 @@ def metrics(controller):
 
 
 @pytest.mark.not_on("kubernetes", reason="with no config the runtime is Docker")
-def test_it_serves_from_the_default_directory_and_ends_with_stdin(host, cli, tmp_path):
+def test_it_serves_from_the_default_directory_and_ends_with_stdin(host, tmp_path):
     env = {**os.environ, "XDG_STATE_HOME": str(tmp_path)}
     env.pop("SANDGATE_CONFIG", None)
     command = [program("sandgate-controller"), "serve", "--listen=localhost:0", "--exit-with-stdin"]
@@ -278,13 +278,12 @@ def test_a_service_manager_is_told_when_it_serves(start_controller, tmp_path_fac
         assert manager.recv(64) == b"READY=1"
 
 
-if sys.platform == "linux":
-
-    def test_the_limit_on_open_files_is_raised(start_controller):
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard - 1, hard))
-        try:
-            controller = start_controller()
-        finally:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-        assert resource.prlimit(controller.pid, resource.RLIMIT_NOFILE) == (hard, hard)
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows another process's limits")
+def test_the_limit_on_open_files_is_raised(start_controller):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard - 1, hard))
+    try:
+        controller = start_controller()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    assert resource.prlimit(controller.pid, resource.RLIMIT_NOFILE) == (hard, hard)

@@ -1,14 +1,11 @@
 """Timeouts, cancels and signals end all that a command started, and nothing else."""
 
-import asyncio
 import signal
 
 import pytest
-from raw_calls import caller_of
 from workloads import await_release, exists, exit_of, read_until, release, sleeping
 
 from harness import eventually
-from sandgate import AsyncClient
 
 # Each leaves a `sleep 701` behind in its own way.
 ESCAPES = [
@@ -23,20 +20,10 @@ ESCAPES = [
 ]
 
 
-@pytest.fixture
-def box(shared_sandbox):
-    return shared_sandbox
-
-
-@pytest.fixture(scope="module")
-def raw(controller):
-    return caller_of(controller)
-
-
 def test_a_cancel_ends_every_descendant_and_no_other_commands(box):
     box.exec("(setsid sleep 702 &)")
     with box.spawn("sleep 702"), box.spawn(f"{' '.join(ESCAPES)} sleep 701") as process:
-        eventually(lambda: sleeping(box, 701) == len(ESCAPES) + 1)
+        eventually(lambda: (sleeping(box, 701), sleeping(box, 702)) == (len(ESCAPES) + 1, 2))
         process.cancel()
         result = process.wait()
         assert (sleeping(box, 701), sleeping(box, 702)) == (0, 2)
@@ -76,8 +63,8 @@ def test_a_timeout_ends_a_command_whose_reader_has_stalled(box):
 def test_a_signal_reaches_each_descendant(box):
     child = "trap 'echo {0}; exit' USR1; echo ready; while :; do sleep 0.05; done 2>/dev/null"
     command = f'setsid sh -c "{child.format("far")}" & sh -c "{child.format("near")}" &'
-    with box.spawn(f"{command} trap '' USR1; wait") as process:
-        read_until(process, b"ready\nready\n")
+    with box.spawn(f"{command} trap '' USR1; echo ready; wait") as process:
+        read_until(process, b"ready\n" * 3)
         process.signal(signal.SIGUSR1)
         result = process.wait()
     assert (sorted(result.text.split()), result.exit_code) == (["far", "near"], 0)
@@ -125,21 +112,3 @@ def test_a_command_with_no_stream_ends_after_its_grace(box, raw, grace):
     ended = exit_of(box, process_id)
     assert ended.cancelled and ended.duration > grace
     assert sleeping(box, 704) == 0
-
-
-def test_giving_up_a_stream_ends_its_command(box):
-    events = box.stream("(setsid sleep 705 &); echo up; sleep 705")
-    next(events)
-    eventually(lambda: sleeping(box, 705) == 2)
-    events.close()
-    eventually(lambda: sleeping(box, 705) == 0, timeout=30)
-
-
-async def test_a_cancelled_task_ends_its_command(box, controller):
-    async with AsyncClient(controller.config) as client:
-        task = asyncio.create_task((await client.get(box.id)).exec("setsid sleep 706 & sleep 706"))
-        await asyncio.to_thread(eventually, lambda: sleeping(box, 706) == 2)
-        task.cancel()
-        with pytest.raises(asyncio.CancelledError):
-            await task
-        await asyncio.to_thread(eventually, lambda: sleeping(box, 706) == 0, timeout=30)

@@ -4,7 +4,6 @@ import hashlib
 import time
 
 import pytest
-from raw_calls import caller_of
 from workloads import await_release, exists, exit_of, info_of, noise, noise_digest, release
 
 from harness import eventually
@@ -12,16 +11,6 @@ from sandgate import Exit, Gap, SandboxSpec, Stdout
 from sandgate.v1 import processes_pb2 as pb
 
 MIB = 1 << 20
-
-
-@pytest.fixture
-def box(shared_sandbox):
-    return shared_sandbox
-
-
-@pytest.fixture(scope="module")
-def raw(controller):
-    return caller_of(controller)
 
 
 def digest_of(events, at_offsets=(), action=None):
@@ -79,12 +68,12 @@ def test_a_detached_command_runs_on_and_names_what_it_dropped(box):
 def test_attach_resumes_at_any_offset_and_two_readers_get_the_same(box, unique):
     with box.spawn(f"printf abcdef; {await_release(unique)}; printf gh >&2") as process:
         next(process)
-        other = box.attach(process.id, 4)
+        other = box.attach(process.id, offset=4)
         release(box, unique)
         assert process.wait().stderr == b"gh"
     result = other.wait()
     assert (result.stdout, result.stderr) == (b"ef", b"gh")
-    assert box.attach(process.id, 7).wait().stderr == b"h"
+    assert box.attach(process.id, offset=7).wait().stderr == b"h"
 
 
 def test_a_stream_arrives_whole_through_cut_links(box, controller, link_proxy, unique):

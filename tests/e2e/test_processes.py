@@ -6,21 +6,10 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from raw_calls import caller_of
 from workloads import await_release, info_of, read_until, release
 
 from harness import eventually
 from sandgate import Exit, SandboxError, Stderr, Stdout
-
-
-@pytest.fixture
-def box(shared_sandbox):
-    return shared_sandbox
-
-
-@pytest.fixture(scope="module")
-def raw(controller):
-    return caller_of(controller)
 
 
 def code_of(action):
@@ -247,7 +236,7 @@ def test_calls_on_the_wrong_process_say_what_is_wrong(box, raw):
     with box.spawn("sleep 600") as process:
         assert code_of(lambda: process.resize(1, 1)) == "NO_TERMINAL"
         assert code_of(lambda: process.signal(65)) == "INVALID_ARGUMENT"
-        assert code_of(lambda: box.attach(process.id, 1)) == "OFFSET_OUT_OF_RANGE"
+        assert code_of(lambda: box.attach(process.id, offset=1)) == "OFFSET_OUT_OF_RANGE"
     assert eventually(lambda: info_of(box, process.id).exit).cancelled
     for rpc, fields in {"Attach": {}, "WriteStdin": {}, "Signal": {"signal": 9}}.items():
         error = raw.refusal(rpc, sandbox_id=box.id, process_id="absent", **fields)

@@ -5,6 +5,7 @@ import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from workloads import PROMPTLY, sleeping
 
 from harness import eventually
 from sandgate import (
@@ -17,9 +18,6 @@ from sandgate import (
 )
 from sandgate.deepagents import SandgateBackend
 
-# Shorter than the grace after which a command that has merely lost its stream is ended.
-PROMPTLY = 40
-
 
 @pytest.fixture
 async def aclient(controller):
@@ -30,10 +28,6 @@ async def aclient(controller):
 @pytest.fixture
 async def box(aclient, shared_sandbox):
     return await aclient.get(shared_sandbox.id)
-
-
-def runs(sandbox, command):
-    return sandbox.exec(["pgrep", "-fx", command]).exit_code == 0
 
 
 async def cancel(task):
@@ -91,10 +85,10 @@ async def holding_a_process(box, command):
 @pytest.mark.parametrize("work", [waiting, streaming, busy_between_events, holding_a_process])
 async def test_a_cancelled_task_ends_its_command(box, shared_sandbox, work):
     task = asyncio.create_task(work(box, "setsid sleep 751"))
-    await asyncio.to_thread(eventually, lambda: runs(shared_sandbox, "sleep 751"))
+    await asyncio.to_thread(eventually, lambda: sleeping(shared_sandbox, 751))
     await cancel(task)
     del task
-    await asyncio.to_thread(eventually, lambda: not runs(shared_sandbox, "sleep 751"), PROMPTLY)
+    await asyncio.to_thread(eventually, lambda: not sleeping(shared_sandbox, 751), PROMPTLY)
 
 
 async def test_a_wait_that_times_out_loses_no_output(box):

@@ -10,29 +10,22 @@ import subprocess
 import sys
 
 import pytest
+from workloads import PROMPTLY, sleeping
 
 from harness import eventually, program
 from sandgate import (
     AsyncClient,
     Client,
     ConfigError,
-    Exit,
     FileError,
     SandboxNotFoundError,
     SandboxSpec,
-    Stderr,
     Stdout,
     TransferError,
     UnavailableError,
 )
 
-# Shorter than the grace after which a command that has merely lost its stream is ended.
-PROMPTLY = 40
 PAYLOAD = random.Random(1).randbytes(6 << 20)
-
-
-def runs(sandbox, command):
-    return sandbox.exec(["pgrep", "-fx", command]).exit_code == 0
 
 
 @pytest.fixture
@@ -61,12 +54,6 @@ def test_a_failed_clean_up_is_a_warning_and_hides_nothing(start_controller, imag
         raise KeyError
     (record,) = (record for record in caplog.records if record.name == "sandgate")
     assert record.levelname == "WARNING" and sandbox.id in record.getMessage()
-
-
-def test_a_stream_gives_output_as_events_and_then_one_exit(shared_sandbox):
-    *output, ended = shared_sandbox.stream("printf ab; sleep 0.2; printf c >&2; exit 4")
-    assert output == [Stdout(b"ab", 0), Stderr(b"c", 2)]
-    assert isinstance(ended, Exit) and ended.exit_code == 4
 
 
 @pytest.mark.parametrize(
@@ -118,9 +105,9 @@ def test_input_that_fails_ends_the_command_and_never_looks_whole(shared_sandbox,
 
 def test_giving_up_a_stream_ends_its_command(shared_sandbox):
     for _ in shared_sandbox.stream("echo up; setsid sleep 741"):
-        eventually(lambda: runs(shared_sandbox, "sleep 741"))
+        eventually(lambda: sleeping(shared_sandbox, 741))
         break
-    eventually(lambda: not runs(shared_sandbox, "sleep 741"), timeout=PROMPTLY)
+    eventually(lambda: not sleeping(shared_sandbox, 741), timeout=PROMPTLY)
 
 
 def test_ctrl_c_ends_the_command(controller, shared_sandbox):
@@ -130,10 +117,10 @@ def test_ctrl_c_ends_the_command(controller, shared_sandbox):
     )
     command = [sys.executable, "-c", script, controller.config, shared_sandbox.id]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as caller:
-        eventually(lambda: runs(shared_sandbox, "sleep 742"))
+        eventually(lambda: sleeping(shared_sandbox, 742))
         caller.send_signal(signal.SIGINT)
         assert caller.communicate()[1].rstrip().endswith(b"KeyboardInterrupt")
-    eventually(lambda: not runs(shared_sandbox, "sleep 742"), timeout=PROMPTLY)
+    eventually(lambda: not sleeping(shared_sandbox, 742), timeout=PROMPTLY)
 
 
 def test_leaving_a_process_ends_it_unless_it_is_detached(shared_sandbox):
@@ -265,9 +252,12 @@ def test_a_local_controller_ends_with_its_process_and_its_sandboxes_are_found_ag
     assert not (local_state / "client.toml").exists()
 
 
-async def test_the_async_client_starts_one_too(local_state):
-    async with await AsyncClient.local() as client:
+async def test_the_async_client_starts_one_too_where_it_is_told(local_state, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    async with await AsyncClient.local(state_dir="~/own") as client:
         assert (await client.who_am_i()).administrator
+    assert (tmp_path / "own/installation-id").exists()
 
 
 def test_a_local_controller_that_cannot_start_says_why(local_state, tmp_path, monkeypatch):

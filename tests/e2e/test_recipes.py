@@ -1,11 +1,9 @@
 """The recipes of docs/recipes.md."""
 
-import functools
 import hashlib
-import http.server
-import threading
 
 import pytest
+from loopback_servers import file_server
 
 from harness.outcomes import output
 
@@ -33,11 +31,8 @@ def mirror(shared_sandbox, tmp_path):
         f"{CONTROL}Filename: greeting.deb\nSize: {len(package)}\n"
         f"SHA256: {hashlib.sha256(package).hexdigest()}\n"
     )
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with file_server(tmp_path) as server:
+        yield f"http://127.0.0.1:{server.port}"
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from workloads import BRIEF_SECONDS
 
 from harness import eventually
 from harness.outcomes import output, stop_reason
@@ -44,7 +45,8 @@ def test_after_kill_9_a_new_controller_finds_processes_and_files(start_controlle
 
 def test_the_lifetime_ends_with_no_controller(engine, start_controller, images):
     controller = start_controller()
-    sandbox = controller.client().create(SandboxSpec(image=images.busybox, max_lifetime_seconds=3))
+    spec = SandboxSpec(image=images.busybox, max_lifetime_seconds=BRIEF_SECONDS)
+    sandbox = controller.client().create(spec)
     controller.kill()
     eventually(lambda: engine.containers.get(sandbox.container_id).status == "exited")
     assert controller.start().client().get(sandbox.id).state.stop_reason == "expired"
@@ -68,7 +70,7 @@ def test_a_sweep_takes_what_a_dead_client_left_and_nothing_else(
 
     dies = (
         "import os, sys, sandgate\n"
-        "spec = sandgate.SandboxSpec(image=sys.argv[2], max_lifetime_seconds=3)\n"
+        f"spec = sandgate.SandboxSpec(image=sys.argv[2], max_lifetime_seconds={BRIEF_SECONDS})\n"
         "print(sandgate.Client(sys.argv[1]).create(spec).container_id, flush=True)\n"
         "os._exit(0)"
     )
@@ -83,9 +85,10 @@ def test_a_sweep_takes_what_a_dead_client_left_and_nothing_else(
 def test_an_unnamed_sandbox_is_kept_for_the_retention(start_controller, images):
     config = '[sandboxes]\nretention = "{}"\nsweep_interval = "1s"\n'
     patient = start_controller(config.format("1h"))
-    sandbox = patient.client().create(SandboxSpec(image=images.busybox, max_lifetime_seconds=4))
     earlier = patient.client().create(SandboxSpec(image=images.busybox))
     earlier.stop()
+    spec = SandboxSpec(image=images.busybox, max_lifetime_seconds=BRIEF_SECONDS)
+    sandbox = patient.client().create(spec)
     # Sweeps have run by the time that this one expires.
     assert stop_reason(sandbox) == "expired"
     assert earlier.refresh().status == "stopped"

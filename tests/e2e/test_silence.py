@@ -4,13 +4,13 @@ import signal
 import socket
 
 from raw_calls import caller_of
-from workloads import exit_of
+from workloads import BRIEF_SECONDS, exit_of
 
 from harness import eventually
+from harness.outcomes import stop_reason
 from sandgate import SandboxSpec
 from sandgate.deepagents import SandgateBackend
 
-IDLE_SECONDS = 5
 LISTEN = """
 import socket
 server = socket.create_server(('', 8000))
@@ -21,22 +21,18 @@ connection.recv(1)
 """
 
 
-def stop_reason(sandbox):
-    return eventually(lambda: sandbox.refresh().status == "stopped" and sandbox.state.stop_reason)
-
-
 def test_a_command_and_an_open_port_are_activity_and_looking_is_not(create):
-    with_port = create(idle_timeout_seconds=IDLE_SECONDS)
+    with_port = create(idle_timeout_seconds=BRIEF_SECONDS)
     with_port.exec(f'(python3 -c "{LISTEN}" &) | head -1')
     with (
         with_port.forward_port(8000) as forward,
         socket.create_connection(("127.0.0.1", forward.port)) as connection,
     ):
         assert connection.recv(1) == b"x"
-        with_command = create(idle_timeout_seconds=IDLE_SECONDS)
+        with_command = create(idle_timeout_seconds=BRIEF_SECONDS)
         command = with_command.spawn("sleep 600", detach=True)
         # It starts last, so the others have been silent for longer when it stops.
-        watched = create(idle_timeout_seconds=IDLE_SECONDS)
+        watched = create(idle_timeout_seconds=BRIEF_SECONDS)
         watched.exec("sleep 600 &")
         watched.stats()
         assert stop_reason(watched) == "idle"
@@ -47,7 +43,7 @@ def test_a_command_and_an_open_port_are_activity_and_looking_is_not(create):
 
 def test_the_idle_timeout_holds_with_the_controller_dead(start_controller, images, engine):
     controller = start_controller()
-    spec = SandboxSpec(image=images.busybox, idle_timeout_seconds=IDLE_SECONDS)
+    spec = SandboxSpec(image=images.busybox, idle_timeout_seconds=BRIEF_SECONDS)
     sandbox = controller.client().create(spec)
     sandbox.exec("true")
     controller.kill()

@@ -72,7 +72,7 @@ def test_the_process_limit_bites(create):
         "for count in range(100):\n"
         "    try: child = os.fork()\n"
         "    except BlockingIOError: break\n"
-        "    if not child: time.sleep(1); os._exit(0)\n"
+        "    if not child: time.sleep(600); os._exit(0)\n"
         "print(count)"
     )
     assert 0 < int(output(create(pids_limit=40), ["python3", "-c", forks])) < 40

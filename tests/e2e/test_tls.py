@@ -1,55 +1,19 @@
-"""Who gets a connection, what the others are told, and how certificates change."""
+"""Who gets a connection, and what the others are told."""
 
-import ipaddress
 import json
-import os
-import shutil
 import socket
 import ssl
-import stat
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection, HTTPSConnection
 
 import grpc
 import pytest
-from certificates import channel, files_of, sign, who_am_i
+from certificates import Operator, assert_refused, channel, files_of, sign, who_am_i
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from harness import eventually, program
-from harness.controller import StartError
+from harness import eventually
 from sandgate import Client, SandboxError
-from sandgate.v1 import sandboxes_pb2, sandboxes_pb2_grpc
-
-LOOPBACK = [x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
-
-
-class Operator:
-    """Mounts a CA and a server certificate as Kubernetes does: behind one link that is swapped."""
-
-    def __init__(self, directory):
-        self.directory = directory
-        self.ca = sign("Operator CA", ca=True)
-        self.server = self.ca.sign("server", names=LOOPBACK)
-        self.mount()
-        self.config = "[tls]\n" + "".join(
-            f'{name} = "{directory}/current/{name}"\n' for name in ("ca", "cert", "key")
-        )
-
-    def mount(self, **changes):
-        version = self.directory / os.urandom(8).hex()
-        version.mkdir()
-        files = {"ca": self.ca.cert, "cert": self.server.cert, "key": self.server.key, **changes}
-        for name, content in files.items():
-            (version / name).write_bytes(content)
-        (self.directory / "next").symlink_to(version)
-        (self.directory / "next").replace(self.directory / "current")
-
-    def ask(self, controller, signed):
-        with channel(controller.endpoint, self.ca.cert, signed) as over:
-            return who_am_i(over)
 
 
 @pytest.fixture(scope="module")
@@ -60,20 +24,6 @@ def operator(tmp_path_factory):
 @pytest.fixture(scope="module")
 def operated(operator, start_module_controller):
     return start_module_controller(operator.config)
-
-
-def assert_refused(error, words):
-    assert error.code() == grpc.StatusCode.UNAUTHENTICATED
-    assert words in error.details()
-
-
-def issue(*args):
-    command = [program("sandgate-controller"), "issue", *args]
-    return subprocess.run(command, capture_output=True, text=True)
-
-
-def mode(path):
-    return stat.S_IMODE(path.stat().st_mode)
 
 
 REFUSED = {
@@ -168,113 +118,6 @@ def test_an_operators_ca_names_its_clients(operator, operated):
     }.items():
         assert operator.ask(operated, signed) == identity
     assert not (operated.state_dir / "ca.key").exists()
-
-
-def test_certificates_reload_and_a_bad_reload_keeps_the_old(start_controller, tmp_path):
-    operator = Operator(tmp_path)
-    controller = start_controller(operator.config)
-    old_ca, old_client = operator.ca, operator.ca.sign("old")
-
-    expired = old_ca.sign("server", names=LOOPBACK, days=(-2, -1))
-    for files, complaint in [
-        ({"key": sign("other").key}, "it is not the key of"),
-        ({"ca": b""}, "it holds no certificate"),
-        ({"cert": expired.cert, "key": expired.key}, "it expired at"),
-    ]:
-        operator.mount(**files)
-        eventually(lambda words=complaint: words in controller.log_text())
-        assert operator.ask(controller, old_client) == "old"
-
-    with channel(controller.endpoint, old_ca.cert, old_client) as open_all_along:
-        stub = sandboxes_pb2_grpc.SandboxesStub(open_all_along)
-        watch = stub.WatchSandboxes(sandboxes_pb2.WatchSandboxesRequest(), timeout=120)
-        assert who_am_i(open_all_along) == "old"
-
-        operator.ca = sign("Next CA", ca=True)
-        operator.server = operator.ca.sign("server", names=LOOPBACK)
-        operator.mount(ca=b"\xef\xbb\xbf" + operator.ca.cert.replace(b"\n", b"\r\n"))
-        with pytest.raises(grpc.RpcError) as cut:
-            list(watch)
-    assert cut.value.code() == grpc.StatusCode.UNAVAILABLE
-    assert operator.ask(controller, operator.ca.sign("new")) == "new"
-    assert_refused(operator.ask(controller, old_client), "does not trust")
-
-
-def test_an_unusable_certificate_stops_the_start(start_controller, tmp_path):
-    operator = Operator(tmp_path)
-    operator.mount(key=b"not a key")
-    with pytest.raises(StartError, match="current/key: it holds no unencrypted private key"):
-        start_controller(operator.config)
-
-
-def test_built_in_certificates_renew_before_they_expire(start_controller, tmp_path):
-    folder = tmp_path / "shared"
-    controller = start_controller(
-        f"""
-        tls.valid_for = "6s"
-        client_folders = [{{ identity = "agent", dir = "{folder}", readable_by = "everyone" }}]
-        """
-    )
-    modes = {path.name: mode(path) for path in [folder, *folder.iterdir()]}
-    files = dict.fromkeys(["ca.pem", "cert.pem", "client.toml", "key.pem"], 0o644)
-    assert modes == {"shared": 0o755, **files}
-
-    first = (folder / "cert.pem").read_bytes()
-    stale = shutil.copytree(folder, tmp_path / "stale") / "client.toml"
-    with controller.channel(stale) as held:
-        eventually(lambda: "expired" in str(who_am_i(held)))
-
-    assert (folder / "cert.pem").read_bytes() != first
-    assert who_am_i(controller.channel(folder / "client.toml")) == "agent"
-    assert who_am_i(controller.channel()) == "admin"
-
-
-def test_keys_are_private_and_survive_a_restart(start_controller):
-    controller = start_controller()
-    files = [path for path in controller.state_dir.rglob("*") if path.is_file()]
-    keys = [path for path in files if "key" in path.name]
-    assert sorted(path.name for path in keys) == ["ca.key", "installation-key", "key.pem"]
-    assert {mode(path) for path in keys} == {0o600}
-    assert mode(controller.state_dir) == 0o700
-
-    kept = [*keys, *files_of(controller.config).values()]
-    before = [path.read_bytes() for path in kept]
-    assert controller.stop() == 0
-    controller.start()
-    assert [path.read_bytes() for path in kept] == before
-
-
-def test_controllers_that_start_together_share_one_ca(start_controller, tmp_path):
-    with ThreadPoolExecutor(4) as pool:
-        started = list(pool.map(lambda _: start_controller(state_dir=tmp_path), range(4)))
-    assert [who_am_i(each.channel()) for each in started] == ["admin"] * 4
-
-
-def test_an_issued_folder_works_elsewhere_under_the_servers_name(start_controller, tmp_path):
-    controller = start_controller(args=["--san", "gate.test"])
-    out = tmp_path / "out"
-    issued = issue("ci", "--state-dir", controller.state_dir, "--out", out)
-    assert issued.stdout == f"{out}/client.toml\n"
-    assert (mode(out), mode(out / "key.pem")) == (0o700, 0o600)
-
-    config = out.rename(tmp_path / "moved") / "client.toml"
-    assert who_am_i(controller.channel(config)) == "ci"
-    text = config.read_text()
-    config.write_text(f'{text}server_name = "gate.test"')
-    assert who_am_i(controller.channel(config)) == "ci"
-    config.write_text(f'{text}server_name = "other.test"')
-    assert who_am_i(controller.channel(config)).code() == grpc.StatusCode.UNAVAILABLE
-
-
-def test_issue_makes_no_administrator_and_replaces_no_identity_by_accident(controller, tmp_path):
-    where = ["--state-dir", controller.state_dir, "--out", tmp_path]
-    assert "confirm with --administrator" in issue("admin", *where).stderr
-    assert list(tmp_path.iterdir()) == []
-
-    assert issue("admin", "--administrator", *where).returncode == 0
-    assert "holds the certificate of admin" in issue("ci", *where).stderr
-    assert who_am_i(controller.channel(tmp_path / "client.toml")) == "admin"
-    assert "is the state directory" in issue("ci", *where[:3], controller.state_dir).stderr
 
 
 def test_one_identitys_connections_leave_room_for_others(start_controller):

@@ -5,6 +5,11 @@ import random
 
 from harness import eventually
 
+# A lifetime or idle timeout to wait out, in which a loaded machine still gets a call through.
+BRIEF_SECONDS = 8
+# Shorter than the grace after which a command that has merely lost its stream is ended.
+PROMPTLY = 40
+
 # Writes as many MiB as its argument says, no two alike, and keeps count in a file.
 NOISE = """
 import random, sys

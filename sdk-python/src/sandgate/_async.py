@@ -122,13 +122,15 @@ class AsyncSandbox(Twin[Sandbox]):
 
         return AsyncProcess(await run(spawn, Process.close))
 
-    async def attach(self, process_id: str, offset: int = 0) -> AsyncProcess:
-        process = await run(lambda: self._blocking.attach(process_id, offset), Process.close)
+    async def attach(self, process_id: str, *, offset: int = 0) -> AsyncProcess:
+        process = await run(lambda: self._blocking.attach(process_id, offset=offset), Process.close)
         return AsyncProcess(process)
 
     @contextlib.asynccontextmanager
-    async def forward_port(self, port: int, local_port: int = 0) -> AsyncIterator[PortForward]:
-        forward = self._blocking.forward_port(port, local_port)
+    async def forward_port(self, port: int, *, local_port: int = 0) -> AsyncIterator[PortForward]:
+        forward = await run(
+            lambda: self._blocking.forward_port(port, local_port=local_port), PortForward.close
+        )
         try:
             yield forward
         finally:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from sandgate._connection import Connection
 from sandgate._errors import FileError, local_error, protocol_error
+from sandgate._file_info import entry_error, entry_path
 from sandgate._limits import MAX_IN_MEMORY_BYTES
-from sandgate._uploads import entry_error, entry_path
 from sandgate.v1 import files_pb2 as pb
 
 Entries = Generator[tuple[pb.EntryHeader, Iterator[bytes]], None, None]

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from sandgate._errors import FileError
 from sandgate._wire import enum_name, moment, optional
+from sandgate.v1 import errors_pb2
 from sandgate.v1 import files_pb2 as pb
 
 
@@ -85,3 +87,14 @@ def read_page(reply: pb.ReadTextResponse) -> TextPage:
 
 def read_truncation(truncation: int) -> str | None:
     return enum_name(pb.Truncation, truncation) if truncation else None
+
+
+def entry_error(error: pb.FileError, path: str) -> FileError:
+    return FileError(
+        error.message, enum_name(errors_pb2.ErrorReason, error.reason).upper(), {"path": path}
+    )
+
+
+def entry_path(header: pb.EntryHeader) -> str:
+    below = header.relative_path.decode(errors="replace")
+    return f"{header.path.rstrip('/')}/{below}" if below else header.path

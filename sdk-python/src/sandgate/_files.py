@@ -29,7 +29,7 @@ class FileCalls:
     id: str
     _connection: Connection
 
-    def write_file(self, path: str, data: Content, mode: int | None = None) -> None:
+    def write_file(self, path: str, data: Content, *, mode: int | None = None) -> None:
         """Writes a file and its parents, atomically. By default an old file keeps its mode."""
         content = _encoded(data)
         if failures := _uploads.put(
@@ -107,7 +107,7 @@ class FileCalls:
         """All of a directory's entries, sorted by name."""
         return [_file_info.read_info(entry) for entry in self._list_dir(path)]
 
-    def read_text(self, path: str, offset: int = 0, limit: int = 2000) -> TextPage:
+    def read_text(self, path: str, *, offset: int = 0, limit: int = 2000) -> TextPage:
         """Reads up to `limit` lines, after skipping `offset`."""
         request = pb.ReadTextRequest(sandbox_id=self.id, path=path, offset=offset, limit=limit)
         reply = self._connection.call("Files/ReadText", request, pb.ReadTextResponse)

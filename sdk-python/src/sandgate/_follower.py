@@ -83,8 +83,9 @@ class Follower:
     def _receive(self) -> pb.ProcessEvent:
         while True:
             try:
-                self._stream = self._stream or self._open()
-                if (message := next(self._stream, None)) is not None:
+                # By a name of its own, since another thread may disconnect.
+                stream = self._stream = self._stream or self._open()
+                if (message := next(stream, None)) is not None:
                     return message
                 raise error_for("UNAVAILABLE", "the command's stream ended before its exit")
             except SandboxError as error:
@@ -122,7 +123,7 @@ class Follower:
 
     def _finish(self) -> None:
         """Reads the stream's end, so that the controller logs a success, not a cancellation."""
-        if self._stream is not None:
+        if (stream := self._stream) is not None:
             with contextlib.suppress(SandboxError):
-                next(self._stream, None)
+                next(stream, None)
         self.disconnect()

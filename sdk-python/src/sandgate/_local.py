@@ -28,8 +28,8 @@ class LocalController:
         self.client_config = directory / "client.toml"
         self._log = directory / "controller.log"
         command += ["--listen", "127.0.0.1:0", "--client-config", self.client_config]
-        command += ["--state-dir", state_dir] if state_dir else []
-        command += ["--config", config] if config else []
+        command += ["--state-dir", Path(state_dir).expanduser()] if state_dir else []
+        command += ["--config", Path(config).expanduser()] if config else []
         try:
             with self._log.open("wb") as log:
                 # In its own session it outlives a Ctrl-C, and serves the clean-up that follows.

@@ -1,19 +1,20 @@
 """The handle of one sandbox."""
 
+import contextlib
 from collections.abc import Generator, Iterable
 from datetime import timedelta
 from typing import Unpack
 
 from sandgate import _process, _state
 from sandgate._connection import Connection
-from sandgate._errors import error_for, invalid
+from sandgate._errors import PermissionDeniedError, error_for, invalid
 from sandgate._events import Event, ExecResult, ProcessInfo, collect, read_process, within_memory
 from sandgate._files import FileCalls
 from sandgate._forward import PortForward
 from sandgate._process import Command, CommandOptions, Process
 from sandgate._state import SandboxState, Snapshot, Stats
 from sandgate._wire import duration
-from sandgate.v1 import access_pb2, capability_pb2, processes_pb2
+from sandgate.v1 import access_pb2, capability_pb2, network_pb2, processes_pb2
 from sandgate.v1 import sandboxes_pb2 as pb
 
 _CAPABILITIES = {
@@ -35,11 +36,6 @@ def fetch(connection: Connection, sandbox_id: str) -> pb.Sandbox:
             return who.token.sandbox
     request = pb.GetSandboxRequest(sandbox_id=sandbox_id)
     return connection.call("Sandboxes/GetSandbox", request, pb.GetSandboxResponse).sandbox
-
-
-def destroy(connection: Connection, sandbox_id: str) -> None:
-    request = pb.DestroyRequest(sandbox_id=sandbox_id)
-    connection.call("Sandboxes/Destroy", request, pb.DestroyResponse)
 
 
 class Sandbox(FileCalls):
@@ -85,7 +81,8 @@ class Sandbox(FileCalls):
 
     def destroy(self) -> None:
         """Removes it with its files, if it still exists. An adopted container is only released."""
-        destroy(self._connection, self.id)
+        request = pb.DestroyRequest(sandbox_id=self.id)
+        self._connection.call("Sandboxes/Destroy", request, pb.DestroyResponse)
 
     def stats(self) -> Stats:
         """What it uses now."""
@@ -159,7 +156,7 @@ class Sandbox(FileCalls):
             request.terminal.rows, request.terminal.columns = terminal
         return Process(self._connection, request, options.get("stdin"))
 
-    def attach(self, process_id: str, offset: int = 0) -> Process:
+    def attach(self, process_id: str, *, offset: int = 0) -> Process:
         """Follows a command from an offset in its output."""
         request = processes_pb2.AttachRequest(
             sandbox_id=self.id, process_id=process_id, offset=offset
@@ -175,8 +172,23 @@ class Sandbox(FileCalls):
         )
         return [read_process(info) for info in reply.processes]
 
-    def forward_port(self, port: int, local_port: int = 0) -> PortForward:
-        """Leads a port on this machine's loopback, by default a free one, to one in the sandbox."""
+    def forward_port(self, port: int, *, local_port: int = 0) -> PortForward:
+        """Leads a port on this machine's loopback, by default a free one, to one in the sandbox.
+
+        Raises if the sandbox is gone or does not run, unless the caller may not inspect it.
+        """
+        try:
+            status = self.refresh().status
+        except PermissionDeniedError:
+            status = "unknown"
+        if status not in ("running", "unknown"):
+            # The controller's refusal gives the cause and the remedy.
+            request = network_pb2.ForwardPortRequest(sandbox_id=self.id, port=port)
+            replies = self._connection.stream(
+                "Network/ForwardPort", request, network_pb2.ForwardPortResponse
+            )
+            with contextlib.closing(replies):
+                next(replies, None)
         return PortForward(self._connection, self.id, port, local_port)
 
     def _update(self, sandbox: pb.Sandbox) -> SandboxState:

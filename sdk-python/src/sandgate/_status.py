@@ -57,14 +57,17 @@ def _read_details(status: bytes) -> tuple[str | None, dict[str, str]]:
     """
     code = None
     metadata: dict[str, str] = {}
+    delay: dict[str, str] = {}
     for detail in _all(status, 3):
         type_url, value = _one(detail, 1), _one(detail, 2)
         if type_url.endswith(b"/google.rpc.ErrorInfo") and _one(value, 2) == b"sandgate":
             code = _one(value, 1).decode()
             metadata |= {_one(pair, 1).decode(): _one(pair, 2).decode() for pair in _all(value, 3)}
         elif type_url.endswith(b"/google.rpc.RetryInfo"):
-            metadata["retry_after_ms"] = str(Duration.FromString(_one(value, 1)).ToMilliseconds())
-    return code, metadata
+            delay["retry_after_ms"] = str(Duration.FromString(_one(value, 1)).ToMilliseconds())
+    # Only RetryInfo sets the delay: the metadata may be a guest's, and hold anything.
+    metadata.pop("retry_after_ms", None)
+    return code, metadata | delay
 
 
 def _all(message: bytes, number: int) -> list[bytes]:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from sandgate._connection import Connection
 from sandgate._errors import FileError, local_error, protocol_error
+from sandgate._file_info import entry_error, entry_path
 from sandgate._limits import CHUNK_BYTES
-from sandgate._wire import enum_name
 from sandgate.v1 import errors_pb2
 from sandgate.v1 import files_pb2 as pb
 
@@ -24,17 +24,6 @@ class Entry:
 
     header: pb.EntryHeader
     chunks: Iterable[bytes] = ()
-
-
-def entry_error(error: pb.FileError, path: str) -> FileError:
-    return FileError(
-        error.message, enum_name(errors_pb2.ErrorReason, error.reason).upper(), {"path": path}
-    )
-
-
-def entry_path(header: pb.EntryHeader) -> str:
-    below = header.relative_path.decode(errors="replace")
-    return f"{header.path.rstrip('/')}/{below}" if below else header.path
 
 
 def bytes_entry(path: str, data: bytes, mode: int | None = None) -> Entry:
