@@ -89,8 +89,8 @@ impl Family {
         let mut known = BTreeSet::new();
         self.signal_at_once(libc::SIGTERM, &mut known);
         let kill_at = Instant::now() + KILL_DELAY;
-        let mut pause = FIRST_LOOK;
-        while Instant::now() < kill_at + KILL_WAIT {
+        let (mut pause, mut first_kill) = (FIRST_LOOK, None);
+        loop {
             sleep(pause).await;
             pause = SLOWEST_LOOK.min(pause * 2);
             known = self.scan(&known).iter().map(|member| member.pid).collect();
@@ -100,6 +100,10 @@ impl Family {
             }
             if Instant::now() >= kill_at {
                 self.signal_at_once(libc::SIGKILL, &mut known);
+                // From the kill itself, which is late if the family leaves the guest little CPU.
+                if first_kill.get_or_insert_with(Instant::now).elapsed() >= KILL_WAIT {
+                    return;
+                }
             }
         }
     }
@@ -188,6 +192,12 @@ impl Process {
 
 #[cfg(test)]
 mod tests {
+    use std::{
+        io::Read,
+        os::unix::process::{CommandExt, ExitStatusExt},
+        process::{Command, Stdio},
+    };
+
     use proptest::{collection::vec, prelude::*};
 
     use super::*;
@@ -219,6 +229,23 @@ mod tests {
         let members = family.members(processes, &BTreeSet::from([14]));
         let pids: BTreeSet<_> = members.iter().map(|member| member.pid).collect();
         assert_eq!(pids, BTreeSet::from([5, 10, 11, 12, 13, 14]));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_late_kill_is_still_waited_for() {
+        let mut child = Command::new("sh")
+            .args(["-c", "trap '' TERM; echo; exec sleep 600"])
+            .process_group(0)
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        let family = Family { tags: 0..0, all_tags: 0..0, leader: child.id().cast_signed() };
+
+        let (start, starved) = (Instant::now(), 2 * (KILL_DELAY + KILL_WAIT));
+        tokio::join!(biased; family.end(), tokio::time::advance(starved));
+        assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGKILL));
+        assert!(start.elapsed() > starved, "it did not look again after the kill");
     }
 
     proptest! {
