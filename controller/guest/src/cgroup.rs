@@ -107,7 +107,10 @@ fn value_of(text: &str, key: &str) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::btree_map, prelude::*};
+
     use super::*;
+    use crate::seeded::seeded;
 
     fn assert_reads(membership: &str, files: &[(&str, &str)]) {
         let root = tempfile::tempdir().unwrap();
@@ -153,5 +156,18 @@ mod tests {
                 ("pods/c/pids.current", "7\n"),
             ],
         );
+    }
+
+    proptest! {
+        #![proptest_config(seeded(512))]
+
+        #[test]
+        fn prop_a_key_is_not_taken_for_one_that_holds_it(
+            values in btree_map("[ab_]{1,3}", any::<u64>(), 0..12),
+            key in "[ab_]{1,3}",
+        ) {
+            let lines: Vec<_> = values.iter().map(|(key, value)| format!("{key} {value}\n")).collect();
+            prop_assert_eq!(value_of(&lines.concat(), &key), values.get(&key).copied());
+        }
     }
 }

@@ -77,6 +77,9 @@ fn keep_inherited_descriptors_from_commands() {
 }
 
 async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
+    if !config.adopted {
+        let_owner_write_root();
+    }
     let working_dir = working_dir(&config)?;
     let clock = Clock::start(config.lifetime_seconds, config.standby_seconds)?;
     let activity = Activity::default();
@@ -121,9 +124,6 @@ fn let_owner_write_root() {
 }
 
 fn working_dir(config: &GuestConfig) -> io::Result<PathBuf> {
-    if !config.adopted {
-        let_owner_write_root();
-    }
     if config.working_dir.is_empty() {
         return env::current_dir();
     }

@@ -26,7 +26,8 @@ use std::{env, io, path::Path};
 
 use sandgate_proto::guest::exit_code;
 
-const USAGE: &str = "usage: sandgate-guest [bridge SOCKET_NAME | detach | install DIR | version]";
+const USAGE: &str = "usage: sandgate-guest [bridge SOCKET_NAME | detach | pod-install DIR CHECK | \
+                     pod-seed FROM TO | version]";
 
 fn main() {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
@@ -35,7 +36,6 @@ fn main() {
         [] => init::run(),
         [Some("bridge"), Some(socket_name)] => link::bridge::run(socket_name).map(|()| 0),
         [Some("detach")] => init::detach(),
-        [Some("install"), _] => install::install(Path::new(&arguments[1])).map(|()| 0),
         [Some("pod-install"), Some(dir), Some(network)] => pod::prepare(Path::new(dir), network),
         [Some("pod-seed"), Some(from), Some(to)] => {
             pod::seed(Path::new(from), Path::new(to)).map(|()| 0)

@@ -34,11 +34,11 @@ impl Fault {
         Self(self.0.with(key, value))
     }
 
-    pub fn at(self, path: &str) -> Failure {
+    pub fn at(mut self, path: &str) -> Failure {
         let start = path.ceil_char_boundary(path.len().saturating_sub(SHOWN_PATH_BYTES));
         let dots = if start > 0 { "..." } else { "" };
-        let message = format!("'{dots}{}': {}", &path[start..], self.0.message);
-        Failure { message, ..self.0 }.with("path", path)
+        self.0.message = format!("'{dots}{}': {}", &path[start..], self.0.message);
+        self.0.with("path", path)
     }
 
     pub fn of_entry(self, path: &str) -> FileError {
