@@ -21,19 +21,22 @@ use tokio_util::{io::StreamReader, sync::PollSender};
 
 use crate::{
     Result, Sandbox,
-    transport::{Repeat, Replies},
+    transport::{Repeat, Replies, Reset},
 };
 
 const RELAY_BUFFER_BYTES: usize = 64 << 10;
 
-/// One connection to a port on a sandbox's loopback. `shutdown` half-closes it.
+/// One connection to a port on a sandbox's loopback. `shutdown` half-closes it, and dropping it
+/// closes it.
 pub struct PortStream {
     incoming: StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>,
     outgoing: PollSender<v1::ForwardPortRequest>,
+    reset: Reset,
 }
 
 impl Sandbox {
     pub async fn connect(&self, port: u16) -> Result<PortStream> {
+        let reset = Reset::default();
         let open = || async {
             let first = v1::ForwardPortRequest {
                 sandbox_id: self.id().into(),
@@ -42,7 +45,7 @@ impl Sandbox {
             };
             let (sender, receiver) = mpsc::channel(1);
             let requests = tokio_stream::once(first).chain(ReceiverStream::new(receiver));
-            let response = self.transport().network().forward_port(requests).await?;
+            let response = self.transport().network(reset.clone()).forward_port(requests).await?;
             let mut replies = Replies::from(response);
             replies.expect().await?;
             Ok((sender, replies))
@@ -64,6 +67,7 @@ impl Sandbox {
         Ok(PortStream {
             incoming: StreamReader::new(incoming.fuse().boxed()),
             outgoing: PollSender::new(sender),
+            reset,
         })
     }
 
@@ -88,7 +92,11 @@ impl Sandbox {
                     }
                     Err(error) => return Err(error),
                 },
-                Some(Ok(Err(error))) = connections.join_next() => on_error(error),
+                Some(ended) = connections.join_next() => {
+                    if let Ok(Err(error)) = ended {
+                        on_error(error);
+                    }
+                }
             }
         }
     }
@@ -97,6 +105,8 @@ impl Sandbox {
         let outcome = async {
             local.set_nodelay(true)?;
             let mut remote = self.connect(port).await.map_err(io::Error::other)?;
+            // Until the local program ends its side well, what the server has is not whole.
+            remote.reset.set_armed(true);
             let size = RELAY_BUFFER_BYTES;
             copy_bidirectional_with_sizes(&mut local, &mut remote, size, size).await.map(drop)
         }
@@ -138,6 +148,7 @@ impl AsyncWrite for PortStream {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.reset.set_armed(false);
         self.outgoing.abort_send();
         self.outgoing.close();
         Poll::Ready(Ok(()))

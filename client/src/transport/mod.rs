@@ -1,5 +1,6 @@
 //! The channel to the controller, and calls that are retried on it.
 
+mod reset;
 mod retry;
 mod status;
 pub(crate) mod tls;
@@ -31,6 +32,7 @@ use tonic::{
 
 pub use self::tls::TlsFault;
 pub(crate) use self::{
+    reset::{Reset, Resetting},
     retry::{Repeat, Retry},
     status::Replies,
 };
@@ -121,8 +123,8 @@ impl Transport {
         FilesClient::new(self.service())
     }
 
-    pub fn network(&self) -> NetworkClient<Service> {
-        NetworkClient::new(self.service())
+    pub fn network(&self, reset: Reset) -> NetworkClient<Resetting> {
+        NetworkClient::new(Resetting(self.service(), reset))
     }
 
     pub fn processes(&self) -> ProcessesClient<Service> {

@@ -148,3 +148,42 @@ async fn a_forwarded_port_half_closes_both_ways() {
     })
     .await;
 }
+
+const REPORTING_SERVER: &str = "
+import socket
+server = socket.create_server(('127.0.0.1', 8000))
+print('ready', flush=True)
+cut, _ = server.accept()
+cut.sendall(b'x')
+server.accept()[0].close()
+try:
+    print(cut.recv(1))
+except ConnectionResetError:
+    print('reset')
+";
+
+#[tokio::test]
+async fn a_local_reset_is_reported_and_reaches_the_server_as_one() {
+    in_sandbox(async |sandbox| {
+        let mut server = sandbox.spawn(["python3", "-c", REPORTING_SERVER]).await?;
+        server.next().await.unwrap()?;
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let (report, mut errors) = tokio::sync::mpsc::unbounded_channel();
+        let on_error = move |error| report.send(error).unwrap();
+        tokio::spawn(async move { sandbox.forward_port(listener, 8000, on_error).await });
+
+        let mut cut = TcpStream::connect(address).await.unwrap();
+        cut.read_exact(&mut [0]).await.unwrap();
+        let mut whole = TcpStream::connect(address).await.unwrap();
+        whole.shutdown().await.unwrap();
+        whole.read_to_end(&mut Vec::new()).await.unwrap();
+
+        cut.set_zero_linger().unwrap();
+        drop(cut);
+        assert_eq!(server.output().await?.text().trim(), "reset");
+        assert_eq!(errors.recv().await.unwrap().kind(), std::io::ErrorKind::ConnectionReset);
+        Ok(())
+    })
+    .await;
+}
