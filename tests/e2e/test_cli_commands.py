@@ -170,6 +170,19 @@ def test_the_keys_for_leaving_keep_the_command(cli, controller, box):
             assert shell.wait(WAIT) == code
 
 
+def test_two_sessions_take_turns_at_one_commands_input(controller, box, unique):
+    start = ("exec", "-i", "--process-id", unique, box, "sed", "-u", "s/^/got /")
+    with Terminal() as terminal, terminal.run(controller.config, *start):
+        terminal.type(b"first\n")
+        terminal.expect(b"got first")
+        with running(controller.config, "attach", "-i", box, unique, bufsize=0) as other:
+            for line in (b"second", b"third"):
+                other.stdin.write(b"piped " + line + b"\n")
+                terminal.expect(b"got piped " + line)
+                terminal.type(b"typed " + line + b"\n")
+                terminal.expect(b"got typed " + line)
+
+
 def test_run_removes_its_sandbox_even_when_interrupted(cli, controller, images, unique):
     args = ["run", "--rm", "-l", unique, images.busybox, "sh", "-c", "echo up; sleep 600"]
     with running(controller.config, *args) as process:

@@ -190,6 +190,8 @@ fn local_bytes(path: &Path) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn place(text: &str) -> Place {
@@ -212,6 +214,20 @@ mod tests {
             [("a/b", Some("b")), ("a/b/", Some("b")), ("a/.", None), ("..", None), ("/", None)]
         {
             assert_eq!(own_name(Path::new(source)), name.map(OsStr::new), "{source}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded::config())]
+
+        #[test]
+        fn prop_any_path_can_be_named_on_either_side(
+            sandbox in "[a-z0-9][a-z0-9_.-]{0,8}",
+            path in "([-.:/ ]|\\PC){1,12}",
+        ) {
+            let local = format!("./{path}");
+            prop_assert_eq!(place(&local), Place::Local(local.into()));
+            prop_assert_eq!(place(&format!("{sandbox}:{path}")), Place::Remote { sandbox, path });
         }
     }
 }

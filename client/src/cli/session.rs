@@ -102,6 +102,9 @@ impl Session {
         }
         let mut chunks = terminal::read_stdin();
         let mut keys = (self.can_leave && self.is_raw()).then(LeaveKeys::default);
+        // A pipe into `exec` or `run` is the command's whole input. Others share it with sessions
+        // that come and go, so they must ask each time how much it has had.
+        let takes_turns = self.can_leave || std::io::stdin().is_terminal();
         let sent = loop {
             let data = match chunks.recv().await {
                 Some(Ok(data)) => data,
@@ -112,7 +115,9 @@ impl Session {
             };
             let (data, leaves) =
                 keys.as_mut().map_or((data.clone(), false), |keys| keys.filter(&data));
-            match control.write_on(data).await {
+            let written =
+                if takes_turns { control.write(data).await } else { control.write_on(data).await };
+            match written {
                 Ok(()) if leaves => return Ok(()),
                 Ok(()) => {}
                 failed => break failed,
