@@ -8,7 +8,7 @@ use sandgate_proto::{
     v1::{ErrorReason, FileError},
 };
 
-use crate::transport::TlsFault;
+use crate::{limits::MAX_GATHERED_BYTES, transport::TlsFault};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -18,6 +18,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The configuration, or a file that it names, cannot be used.
     #[error("{}: {problem}", path.display())]
+    #[non_exhaustive]
     Config { path: PathBuf, problem: String },
 
     /// No connection could be made.
@@ -25,10 +26,12 @@ pub enum Error {
         "cannot reach the controller at {endpoint}: {cause}. Start it with `sandgate-controller \
          serve`, or correct `endpoint` in client.toml"
     )]
+    #[non_exhaustive]
     Unreachable { endpoint: String, cause: String },
 
     /// The server is not the controller that the configuration describes.
     #[error("no secure connection to {endpoint}: {fault}")]
+    #[non_exhaustive]
     Tls { endpoint: String, fault: TlsFault },
 
     /// The connection broke during the call, which may or may not have taken effect.
@@ -45,6 +48,7 @@ pub enum Error {
 
     /// A file on this machine could not be read or written.
     #[error("cannot {action} {}: {cause}", path.display())]
+    #[non_exhaustive]
     Local { action: &'static str, path: PathBuf, cause: io::Error },
 
     /// These entries of a tree failed. The others were copied.
@@ -95,6 +99,14 @@ impl Error {
 /// Unwraps a field that the API promises.
 pub(crate) fn required<T>(field: Option<T>, name: &str) -> Result<T> {
     field.ok_or_else(|| Error::Protocol(format!("it has no {name}")))
+}
+
+pub(crate) fn check_gathered(bytes: usize, remedy: &str) -> Result<()> {
+    if bytes <= MAX_GATHERED_BYTES {
+        return Ok(());
+    }
+    let message = format!("the result has more than {MAX_GATHERED_BYTES} bytes; {remedy}");
+    Err(Failure::new(ErrorReason::LimitExceeded, message).into())
 }
 
 impl From<Failure> for Error {

@@ -3,7 +3,11 @@
 
 use sandgate_proto::v1::{self, read_text_response::Content};
 
-use crate::{Result, Sandbox, error::required, transfer::check_gathered, transport::call};
+use crate::{
+    Result, Sandbox,
+    error::{check_gathered, required},
+    transport::call,
+};
 
 /// What narrows a [`Sandbox::grep`].
 #[derive(Clone, Copy, Debug, Default)]

@@ -92,7 +92,8 @@ impl Command {
     }
 
     /// The command runs on when its handle is dropped or this program ends. So `spawn` returns
-    /// only once it has taken any [`stdin`](Self::stdin) beyond the first MiB.
+    /// only once it has taken any [`stdin`](Self::stdin) beyond the first MiB. Until the handle is
+    /// first read, the command runs at full speed and its oldest output is dropped.
     pub fn detach(mut self) -> Self {
         self.0.detach = true;
         self

@@ -25,7 +25,8 @@ pub enum Event {
 
 pub(super) struct Follower {
     control: ProcessControl,
-    replies: Replies<v1::ProcessEvent>,
+    /// None while it has let go.
+    replies: Option<Replies<v1::ProcessEvent>>,
     /// Where the next output must begin.
     offset: u64,
     pub pid: u32,
@@ -59,30 +60,36 @@ impl Follower {
         offset: u64,
     ) -> Result<Self> {
         match replies.expect().await?.event {
-            Some(Wire::Started(started)) => Ok(Self { control, replies, offset, pid: started.pid }),
+            Some(Wire::Started(started)) => {
+                Ok(Self { control, replies: Some(replies), offset, pid: started.pid })
+            }
             _ => Err(Error::Protocol("a command's first event is not `started`".to_owned())),
         }
     }
 
+    /// Ends the stream until the next event is asked for, since an unread one slows the command.
+    pub fn let_go(&mut self) {
+        self.replies = None;
+    }
+
     pub async fn next(&mut self) -> Result<Event> {
         loop {
-            match self.replies.expect().await {
+            let Some(replies) = &mut self.replies else {
+                *self = Self::attach(self.control.clone(), self.offset).await?;
+                continue;
+            };
+            match replies.expect().await {
                 Ok(reply) => {
-                    if let Some(event) = accept(&mut self.offset, reply.event)? {
-                        self.finish_after(&event).await;
-                        return Ok(event);
+                    let Some(event) = accept(&mut self.offset, reply.event)? else { continue };
+                    if matches!(event, Event::Exit(_)) {
+                        // With its trailers unread, each command would end in a stream reset, which
+                        // servers count against a connection, and be audited as cancelled.
+                        let _ = tokio::time::timeout(TRAILERS_WAIT, replies.next()).await;
                     }
+                    return Ok(event);
                 }
                 Err(error) => self.resume(error).await?,
             }
-        }
-    }
-
-    /// Reads the trailers behind the exit. Otherwise each command would end in a stream reset,
-    /// which servers count against a connection, and be audited as cancelled.
-    async fn finish_after(&mut self, event: &Event) {
-        if matches!(event, Event::Exit(_)) {
-            let _ = tokio::time::timeout(TRAILERS_WAIT, self.replies.next()).await;
         }
     }
 
@@ -109,7 +116,7 @@ fn accept(offset: &mut u64, event: Option<Wire>) -> Result<Option<Event>> {
         Some(Wire::Gap(gap)) => (gap.offset, gap.length, Event::Gap(gap)),
         Some(Wire::Exit(exit)) => return Ok(Some(Event::Exit(exit))),
         Some(Wire::Started(_)) => return Err(Error::Protocol("a command started twice".into())),
-        None => return Ok(None),
+        _ => return Ok(None),
     };
     if start != *offset {
         return Err(Error::Protocol(format!("output at offset {start}, where {offset} was due")));

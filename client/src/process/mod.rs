@@ -17,8 +17,8 @@ use self::events::Follower;
 pub use self::{command::Command, control::ProcessControl, events::Event};
 use crate::{
     Error, Result, Sandbox,
+    error::check_gathered,
     limits::MAX_INLINE_STDIN_BYTES,
-    transfer::check_gathered,
     transport::{call, unique_id},
 };
 
@@ -53,15 +53,25 @@ pub struct Process {
     exit: Option<v1::Exit>,
 }
 
+/// When the caller reads a command's events.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    AtOnce,
+    Whenever,
+}
+
 impl Sandbox {
     /// Runs a command to its end.
     pub async fn exec(&self, command: impl Into<Command>) -> Result<ExecOutput> {
-        self.spawn(command).await?.output().await
+        self.launch(command.into(), Reading::AtOnce).await?.output().await
     }
 
     /// Starts a command. It runs once, whatever happens to the connection.
     pub async fn spawn(&self, command: impl Into<Command>) -> Result<Process> {
-        let mut request = command.into().0;
+        self.launch(command.into(), Reading::Whenever).await
+    }
+
+    async fn launch(&self, Command(mut request): Command, reading: Reading) -> Result<Process> {
         request.sandbox_id = self.id().to_owned();
         if request.process_id.is_empty() {
             request.process_id = unique_id();
@@ -73,13 +83,16 @@ impl Sandbox {
         let sent = Some(request.stdin.len() as u64);
         let control = ProcessControl::new(self.clone(), &request.process_id, sent);
         let mut guard = CancelOnDrop { control: control.clone(), armed: !request.detach };
-        let follower = Follower::exec(control.clone(), &request).await.inspect_err(|error| {
-            // A refusal started nothing.
-            guard.armed &= matches!(error.reason(), None | Some(ErrorReason::GuestUnreachable));
-        })?;
+        let mut follower =
+            Follower::exec(control.clone(), &request).await.inspect_err(|error| {
+                // A refusal started nothing.
+                guard.armed &= matches!(error.reason(), None | Some(ErrorReason::GuestUnreachable));
+            })?;
+        if request.detach && (reading == Reading::Whenever || !rest.is_empty()) {
+            follower.let_go();
+        }
         if request.detach && !rest.is_empty() {
-            // Its input must not end with the handle. An unread stream would hold it up meanwhile.
-            drop(follower);
+            // Its input must not end with the handle.
             guard.armed = true;
             match control.queue(rest, close).await.await {
                 Err(error) if error.reason() != Some(ErrorReason::StdinClosed) => {
@@ -87,7 +100,7 @@ impl Sandbox {
                 }
                 _ => guard.armed = false,
             }
-            return Ok(Process::new(Follower::attach(control, 0).await?, guard));
+            return Ok(Process::new(follower, guard));
         }
         let mut process = Process::new(follower, guard);
         if !rest.is_empty() {

@@ -212,9 +212,7 @@ impl Destination {
                 check_replaceable(&parent, name)?;
                 parent.stage_link(OsStr::from_bytes(&header.link_target))?.place(name)?;
             }
-            FileKind::Other | FileKind::Unspecified => {
-                return Err(io::Error::other("devices, pipes and sockets are not copied"));
-            }
+            _ => return Err(io::Error::other("devices, pipes and sockets are not copied")),
         }
         Ok(None)
     }

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use sandgate_proto::{limits::CHUNK_BYTES, v1};
 
-use super::{broken, check_gathered, packer::Packer};
+use super::{broken, packer::Packer};
 use crate::{
     Error, Result, Sandbox,
-    error::required,
+    error::{check_gathered, required},
     transport::{Repeat, Replies},
 };
 

@@ -8,7 +8,10 @@ mod local_dir;
 mod packer;
 mod source;
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use sandgate_proto::{
     Failure,
@@ -20,7 +23,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use self::{destination::Destination, source::Source};
 use crate::{
     Error, Result, Sandbox,
-    limits::{MAX_FAILED_ENTRIES, MAX_GATHERED_BYTES},
+    limits::MAX_FAILED_ENTRIES,
     transport::{Repeat, Replies},
 };
 
@@ -57,7 +60,7 @@ impl Sandbox {
 
     /// Copies what a local directory holds into the directory `remote`.
     pub async fn upload_dir(&self, local: impl AsRef<Path>, remote: &str) -> Result<Progress> {
-        self.transfer().recursive(true).upload(local, remote).await
+        self.transfer().recursive(true).upload(as_directory(local.as_ref()), remote).await
     }
 
     /// Copies a file to the path `local`.
@@ -67,8 +70,14 @@ impl Sandbox {
 
     /// Copies what a directory holds into the directory `local`.
     pub async fn download_dir(&self, remote: &str, local: impl AsRef<Path>) -> Result<Progress> {
-        self.transfer().recursive(true).download(remote, local).await
+        let remote = as_directory(Path::new(remote));
+        self.transfer().recursive(true).download(&remote.to_string_lossy(), local).await
     }
+}
+
+/// With a slash at its end, which the path of a file cannot have. An empty path stays empty.
+fn as_directory(path: &Path) -> PathBuf {
+    path.join("")
 }
 
 impl Transfer {
@@ -95,7 +104,6 @@ impl Transfer {
             sandbox_id: self.sandbox.id().to_owned(),
             local: local.to_owned(),
             remote: remote.to_owned(),
-            keep_root_mode: is_tree && self.sandbox.stat(remote).await.is_ok(),
             observer: self.observer.clone(),
         };
         let transport = self.sandbox.transport();
@@ -169,14 +177,6 @@ fn note_failure(failures: &mut Vec<Error>, error: Error) -> Result<()> {
     }
     failures.push(error);
     Ok(())
-}
-
-pub(crate) fn check_gathered(bytes: usize, remedy: &str) -> Result<()> {
-    if bytes <= MAX_GATHERED_BYTES {
-        return Ok(());
-    }
-    let message = format!("the result has more than {MAX_GATHERED_BYTES} bytes; {remedy}");
-    Err(Failure::new(ErrorReason::LimitExceeded, message).into())
 }
 
 fn broken(problem: &str) -> Error {

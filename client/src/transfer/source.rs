@@ -23,8 +23,6 @@ pub(super) struct Source {
     pub sandbox_id: String,
     pub local: PathBuf,
     pub remote: String,
-    /// The remote directory exists, and its mode is not ours to change.
-    pub keep_root_mode: bool,
     pub observer: Observer,
 }
 
@@ -73,11 +71,10 @@ impl Upload<'_> {
         let metadata = if is_root { fs::metadata(path) } else { fs::symlink_metadata(path) };
         let metadata = metadata.map_err(unreadable)?;
         let relative = path.strip_prefix(&self.source.local).unwrap_or(Path::new(""));
-        let keep_mode = is_root && self.source.keep_root_mode;
         let mut header = v1::EntryHeader {
             path: self.source.remote.clone(),
             relative_path: bytes_of(relative),
-            mode: (!keep_mode).then(|| metadata.permissions().mode() & 0o777),
+            mode: Some(metadata.permissions().mode() & 0o777),
             ..Default::default()
         };
         let mut file = None;

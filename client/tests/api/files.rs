@@ -62,6 +62,25 @@ async fn a_tree_goes_both_ways_with_modes_links_and_odd_names() {
 }
 
 #[tokio::test]
+async fn a_read_only_tree_can_be_sent_again() {
+    let local = tempfile::tempdir().unwrap();
+    let set_mode = |mode| fs::set_permissions(local.path(), Permissions::from_mode(mode)).unwrap();
+    in_sandbox(async |sandbox| {
+        for name in ["first", "second"] {
+            fs::write(local.path().join(name), name).unwrap();
+            set_mode(0o555);
+            let sent = sandbox.upload_dir(local.path(), "tree").await;
+            set_mode(0o700);
+            sent?;
+        }
+        assert_eq!(sandbox.read_file("tree/second").await?, b"second");
+        assert_eq!(sandbox.stat("tree").await?.mode, 0o555);
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_bad_entry_fails_alone() {
     let local = tempfile::tempdir().unwrap();
     let path = |name: &str| local.path().join(name);
@@ -77,9 +96,13 @@ async fn a_bad_entry_fails_alone() {
         assert_eq!(reason(sandbox.download("b", path("x")).await), ErrorReason::IsDirectory);
         assert!(matches!(sandbox.upload(path("x"), "x").await, Err(Error::Local { .. })));
 
+        assert_eq!(reason(sandbox.download_dir("a", path("x")).await), ErrorReason::NotADirectory);
+        assert_eq!(reason(sandbox.download_dir("", path("x")).await), ErrorReason::InvalidArgument);
+
         let _socket = UnixListener::bind(path("socket")).unwrap();
         fs::write(path("b"), "where a directory is").unwrap();
         fs::write(path("good"), "arrives").unwrap();
+        assert!(matches!(sandbox.upload_dir(path("good"), "x").await, Err(Error::Local { .. })));
         let outcome = sandbox.upload_dir(local.path(), ".").await;
         assert!(matches!(outcome, Err(Error::Incomplete(failures)) if failures.len() == 2));
         assert_eq!(sandbox.read_file("good").await?, b"arrives");

@@ -76,6 +76,18 @@ async fn dropping_a_process_cancels_it_unless_it_is_detached() {
 }
 
 #[tokio::test]
+async fn an_unread_handle_does_not_hold_up_a_detached_command() {
+    in_sandbox(async |sandbox| {
+        let mut process = sandbox.spawn(Command::shell("head -c 32M /dev/zero").detach()).await?;
+        eventually(async || Ok(sandbox.processes().await?[0].exit.is_some())).await;
+        let output = process.output().await?;
+        assert_eq!(output.gaps[0].length + output.stdout.len() as u64, 32 << 20);
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_terminal_can_be_resized() {
     in_sandbox(async |sandbox| {
         let command = Command::shell("read line; stty size").terminal(24, 80).keep_stdin_open();
