@@ -13,6 +13,7 @@
 
 mod backend;
 #[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod cli;
 mod client;
 mod config;

@@ -90,6 +90,7 @@ impl Known {
                     .chain(first.then_some(Change::Synced))
                     .collect()
             }
+            _ => vec![],
         }
     }
 }

@@ -15,6 +15,7 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 const MAX_METADATA_VALUE_BYTES: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Failure {
     pub reason: ErrorReason,
     /// Cause and remedy, for a person or a model.

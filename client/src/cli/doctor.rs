@@ -30,8 +30,8 @@ pub async fn run(config: &Path, as_json: bool) -> Outcome {
     report.examine(config).await;
     let word = |check: &HostCheck| match check.result() {
         Verdict::Passed => "ok",
-        Verdict::Warning | Verdict::Unspecified => "warning",
         Verdict::Failed => "failed",
+        _ => "warning",
     };
     if as_json {
         let entry = |check: &HostCheck| {

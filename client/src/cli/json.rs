@@ -84,9 +84,9 @@ fn spec(spec: &v1::SandboxSpec) -> Value {
 
 fn limits(limits: &v1::Limits) -> Value {
     let disk_enforcement = match limits.disk_enforcement() {
-        DiskEnforcement::Unspecified => None,
         DiskEnforcement::Quota => Some("quota"),
         DiskEnforcement::Watched => Some("watched"),
+        _ => None,
     };
     json!({
         "memory_bytes": limits.memory_bytes,

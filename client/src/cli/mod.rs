@@ -1,4 +1,4 @@
-//! The `sandgate` program.
+//! The `sandgate` program. It is public only for the package that owns its `main`.
 
 mod access;
 mod args;
