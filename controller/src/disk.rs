@@ -8,6 +8,7 @@ use std::{
 };
 
 use rustix::fs::{Mode, OFlags};
+use sandgate_proto::{Failure, v1::ErrorReason};
 use tempfile::NamedTempFile;
 
 /// A config, policy, key or bundle of certificates.
@@ -31,6 +32,16 @@ impl Error {
 
     pub fn is_absent(&self) -> bool {
         self.source.kind() == ErrorKind::NotFound
+    }
+
+    /// For the caller whose call met it. `reason` is for any fault but a full disk.
+    pub fn into_failure(self, reason: ErrorReason) -> Failure {
+        let problem = format!("the controller {self}");
+        if matches!(self.source.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
+            let message = format!("{problem}. Its disk is full: have the operator make room");
+            return Failure::new(ErrorReason::NoSpace, message).with("disk", "controller");
+        }
+        Failure::new(reason, format!("{problem}. Have the operator check its disk and permissions"))
     }
 }
 
@@ -160,5 +171,16 @@ mod tests {
         let huge = NamedTempFile::new().unwrap();
         huge.as_file().set_len(MAX_FILE_BYTES + 1).unwrap();
         assert!(read(huge.path()).unwrap_err().to_string().contains("over 4 MiB"));
+    }
+
+    #[test]
+    fn a_full_disk_has_a_reason_of_its_own() {
+        let reason = |errno: rustix::io::Errno| {
+            let error = Error::new("write", Path::new("file"), errno.into());
+            error.into_failure(ErrorReason::StartFailed).reason
+        };
+        assert_eq!(reason(rustix::io::Errno::NOSPC), ErrorReason::NoSpace);
+        assert_eq!(reason(rustix::io::Errno::DQUOT), ErrorReason::NoSpace);
+        assert_eq!(reason(rustix::io::Errno::ACCESS), ErrorReason::StartFailed);
     }
 }

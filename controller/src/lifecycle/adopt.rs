@@ -17,6 +17,7 @@ use tokio::time::timeout;
 
 use super::{Lifecycle, known::Known};
 use crate::{
+    disk,
     link::ANSWER_TIMEOUT,
     model::{Identity, Name, SandboxId},
     runtime::{Container, ForeignContainer, Record, Title},
@@ -76,25 +77,22 @@ impl Adoptions {
         self.all().into_iter().find(|adopted| adopted.title == *title)
     }
 
-    fn add(&self, id: &SandboxId, adoption: &Adoption) -> io::Result<()> {
-        fs::create_dir_all(&self.0)?;
-        let file = tempfile::NamedTempFile::new_in(&self.0)?;
-        serde_json::to_writer(&file, adoption)?;
-        Ok(file.persist(self.path(id)).map(drop)?)
+    fn add(&self, id: &SandboxId, adoption: &Adoption) -> Result<(), Failure> {
+        let contents = serde_json::to_vec(adoption).expect("an adoption is plain text");
+        disk::create_dir(&self.0, 0o700)
+            .and_then(|()| disk::replace(&self.path(id), &contents, disk::PRIVATE))
+            .map_err(|error| error.into_failure(ErrorReason::Internal))
     }
 
     fn remove(&self, id: &SandboxId) -> Result<(), Failure> {
-        match fs::remove_file(self.path(id)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(unwritable(error)),
+        let path = self.path(id);
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(disk::Error::new("remove", &path, error).into_failure(ErrorReason::Internal))
+            }
             _ => Ok(()),
         }
     }
-}
-
-fn unwritable(error: io::Error) -> Failure {
-    let message =
-        format!("the controller cannot write its state directory: {error}. Check its disk");
-    Failure::new(ErrorReason::Internal, message)
 }
 
 impl Lifecycle {
@@ -115,7 +113,7 @@ impl Lifecycle {
                 container_id: foreign.container_id,
                 adopted_at_seconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             };
-            self.adoptions.add(&id, &adoption).map_err(unwritable)?;
+            self.adoptions.add(&id, &adoption)?;
         }
         let known = self.known.remember(self.adoptions.get(&id).ok_or_else(|| id.not_found())?);
         let this = self.clone();

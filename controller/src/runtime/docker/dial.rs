@@ -21,6 +21,7 @@ use sandgate_proto::{Failure, v1::ErrorReason};
 use tokio::{net::UnixListener, time::timeout};
 
 use crate::{
+    disk,
     model::SandboxId,
     runtime::{Connection, Container, Record},
 };
@@ -131,7 +132,9 @@ impl DialDirs {
 /// A stopped sandbox cannot start without the directory that it mounts, which stays at the path
 /// that it had even if the state directory has moved.
 pub fn restore(record: &Record) -> Result<(), Failure> {
-    let missing = record.dial_dir.as_ref().filter(|dir| !Path::new(&hosts_file(dir)).exists());
+    // A full disk leaves an empty file.
+    let is_whole = |dir: &str| fs::metadata(hosts_file(dir)).is_ok_and(|file| file.len() > 0);
+    let missing = record.dial_dir.as_ref().filter(|dir| !is_whole(dir));
     missing.map_or(Ok(()), |dir| write_dir(dir))
 }
 
@@ -144,10 +147,8 @@ fn write_dir(dir: &str) -> Result<(), Failure> {
         fs::set_permissions(hosts_file(dir), Permissions::from_mode(0o644))
     };
     write().map_err(|error| {
-        let message = format!(
-            "the sandbox mounts {dir}, which the controller cannot write: {error}. Check its disk and permissions"
-        );
-        Failure::new(ErrorReason::StartFailed, message)
+        disk::Error::new("write the sandbox's mount", Path::new(dir), error)
+            .into_failure(ErrorReason::StartFailed)
     })
 }
 
@@ -159,4 +160,20 @@ fn bind(dir: &Path) -> io::Result<UnixListener> {
     let listener = UnixListener::bind(&path)?;
     fs::set_permissions(&path, Permissions::from_mode(0o666))?;
     Ok(listener)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hosts_file_that_was_left_empty_is_written_again() {
+        let state = tempfile::tempdir().unwrap();
+        let mut record = Record::new(SandboxId::random());
+        let dir = DialDirs::new(state.path(), true).create(&record.id).unwrap();
+        fs::write(hosts_file(&dir), "").unwrap();
+        record.dial_dir = Some(dir.clone());
+        restore(&record).unwrap();
+        assert!(fs::read_to_string(hosts_file(&dir)).unwrap().contains("localhost"));
+    }
 }

@@ -38,6 +38,12 @@ pub fn is_unreachable(error: &Error) -> bool {
     )
 }
 
+/// The second wording is that of Podman's database.
+pub fn is_disk_full(error: &Error) -> bool {
+    let cause = cause(error).to_ascii_lowercase();
+    ["no space left on device", "disk is full"].iter().any(|words| cause.contains(words))
+}
+
 fn failure(error: &Error, action: &str, reason: ErrorReason) -> Failure {
     let cause = cause(error);
     if is_unreachable(error) {
@@ -46,7 +52,19 @@ fn failure(error: &Error, action: &str, reason: ErrorReason) -> Failure {
         );
         return Failure::new(ErrorReason::EngineUnavailable, message);
     }
-    Failure::new(reason, format!("the engine could not {action}: {cause}"))
+    let problem = format!("the engine could not {action}: {}", cause.trim_end_matches('.'));
+    if is_disk_full(error) {
+        let message = format!(
+            "{problem}. Its disk is full: destroy sandboxes, delete snapshots, or have the \
+             operator make room"
+        );
+        return Failure::new(ErrorReason::NoSpace, message).with("disk", "engine");
+    }
+    let remedy = match reason {
+        ErrorReason::StartFailed => "Check the spec, or ask the operator",
+        _ => "If that goes on, see the engine's log",
+    };
+    Failure::new(reason, format!("{problem}. {remedy}"))
 }
 
 pub trait EngineResult<T>: Sized {
@@ -93,5 +111,31 @@ impl<T> EngineResult<T> for Result<T, Error> {
             }
             result => result.map(Some),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(message: &str) -> Result<(), Error> {
+        Err(Error::DockerResponseServerError { status_code: 500, message: message.into() })
+    }
+
+    #[test]
+    fn a_full_disk_is_blamed_on_neither_the_spec_nor_the_engine() {
+        let streamed = Error::DockerStreamError { error: "tar: No space left on device".into() };
+        for failure in [
+            answer("mkdir /data/a: no space left on device").or_refused("create"),
+            answer("saving state: database or disk is full").doing("stop"),
+            Err(streamed).doing("save"),
+        ] {
+            let failure = failure.unwrap_err();
+            assert_eq!(failure.reason, ErrorReason::NoSpace, "{failure}");
+            assert_eq!(failure.metadata["disk"], "engine");
+        }
+        let other = answer("no such network.").or_refused("start").unwrap_err();
+        assert_eq!(other.reason, ErrorReason::StartFailed);
+        assert!(other.message.contains("no such network. Check the spec"), "{other}");
     }
 }

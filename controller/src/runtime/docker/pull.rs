@@ -20,7 +20,7 @@ use tokio::{sync::watch, time::timeout};
 use super::{
     Docker,
     create::Image,
-    errors::{EngineResult, cause, is_unreachable},
+    errors::{EngineResult, cause, is_disk_full, is_unreachable},
 };
 use crate::{
     runtime::{Plan, Updates},
@@ -131,7 +131,9 @@ async fn pull(
     let stalled = |_| not_found(image, "the pull made no progress for five minutes");
     while let Some(event) = timeout(STALL, events.next()).await.map_err(stalled)? {
         let event = match event {
-            Err(error) if !is_unreachable(&error) => return Err(not_found(image, &cause(&error))),
+            Err(error) if !is_unreachable(&error) && !is_disk_full(&error) => {
+                return Err(not_found(image, &cause(&error)));
+            }
             event => event.doing("pull the image")?,
         };
         let status = event.status.unwrap_or_default();
