@@ -62,6 +62,15 @@ impl Guest {
 
 impl Lifecycle {
     pub async fn guest(self: &Arc<Self>, scope: &Scope, id: &SandboxId) -> Result<Guest, Failure> {
+        self.reach(scope, id).await.inspect(|guest| guest.known.called.notify_one())
+    }
+
+    /// As `guest`, for a call that only measures.
+    pub(super) async fn reach(
+        self: &Arc<Self>,
+        scope: &Scope,
+        id: &SandboxId,
+    ) -> Result<Guest, Failure> {
         let known = self.visible(scope, id).await?;
         let link = self.link(&known).await?;
         Ok(Guest { lifecycle: self.clone(), known, link })
@@ -98,7 +107,7 @@ impl Lifecycle {
             Ok(link) => link,
             Err(failure) => {
                 let failure = match failure.reason {
-                    ErrorReason::EngineError => link::unreachable(failure),
+                    ErrorReason::EngineError | ErrorReason::NoSpace => link::unreachable(failure),
                     _ => failure,
                 };
                 return Err(timeout(STOP_NOTICED_WITHIN, stopped).await.unwrap_or(failure));

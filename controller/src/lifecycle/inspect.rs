@@ -146,7 +146,7 @@ impl Lifecycle {
         id: &SandboxId,
         request: UsageRequest,
     ) -> Result<UsageResponse, Failure> {
-        let guest = self.guest(scope, id).await?;
+        let guest = self.reach(scope, id).await?;
         let mut client = sandgate_proto::guest::guest_client::GuestClient::new(guest.channel());
         let usage = client.usage(request);
         match timeout(ANSWER_TIMEOUT, usage).await.map_err(link::unreachable)? {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use sandgate_proto::{Failure, v1::SandboxStatus};
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Lifecycle;
@@ -22,6 +22,8 @@ pub struct Known {
     facts: Mutex<Facts>,
     /// Held while a link is opened, so that concurrent calls share it.
     pub linking: tokio::sync::Mutex<()>,
+    /// Tells the watch on its disk that a caller may have set it to work.
+    pub called: Notify,
 }
 
 pub struct Facts {
@@ -30,7 +32,6 @@ pub struct Facts {
     pub link: Option<Link>,
     /// What its guest said on the last link.
     pub told: Option<Told>,
-
     pub disk_bytes: Option<u64>,
     pub tender: Option<AbortOnDropHandle<()>>,
     /// A removal has begun, so what the engine says meanwhile is beside the point.
@@ -100,13 +101,17 @@ impl Table {
             container: Arc::new(container),
             link: None,
             told: None,
-
             disk_bytes: None,
             tender: None,
             doomed: false,
             seen_at: Instant::now(),
         });
-        let known = Arc::new(Known { id: id.clone(), facts, linking: Default::default() });
+        let known = Arc::new(Known {
+            id: id.clone(),
+            facts,
+            linking: Default::default(),
+            called: Notify::new(),
+        });
         table.insert(id, known.clone());
         known
     }

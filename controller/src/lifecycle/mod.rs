@@ -5,6 +5,7 @@ mod admission;
 mod adopt;
 mod control;
 mod create;
+mod disk_watch;
 mod guest;
 mod inspect;
 mod known;
