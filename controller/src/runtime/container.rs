@@ -58,6 +58,8 @@ pub struct Container {
     pub drifted: Vec<&'static str>,
     /// The guest's process id on the engine's host.
     pub host_pid: Option<i32>,
+    /// It keeps its files when it stops, and so can be started again.
+    pub restartable: bool,
 }
 
 impl Container {
@@ -82,6 +84,7 @@ impl Container {
             stop_detail: String::new(),
             drifted: Vec::new(),
             host_pid: None,
+            restartable: true,
         }
     }
 
@@ -103,7 +106,15 @@ impl Container {
         if !self.stop_detail.is_empty() {
             cause = format!("{cause}: {}", self.stop_detail);
         }
-        let message = format!("sandbox {name} is {status}{cause}. Start it, or create a new one");
+        let remedy = if self.record.adopted {
+            "Start its container through the engine"
+        } else if self.status == SandboxStatus::Stopped && !self.restartable {
+            "It cannot be started again: destroy it, and create a new one"
+        } else {
+            "Start it, or create a new one"
+        };
+        let message =
+            format!("sandbox {name} is {status}{}. {remedy}", cause.trim_end_matches('.'));
         let failure = Failure::new(ErrorReason::SandboxNotRunning, message)
             .with("sandbox_id", &self.record.id)
             .with("name", name)
@@ -165,5 +176,22 @@ pub fn stop_reason(code: i32, oom_killed: bool) -> StopReason {
         _ if oom_killed => StopReason::OutOfMemory,
         KILLED => StopReason::Killed,
         _ => StopReason::Failed,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::SandboxId;
+
+    #[test]
+    fn an_adopted_container_is_to_be_started_through_its_engine() {
+        let title = Title::owned(&Identity::parse("me").unwrap(), Name::parse("box").unwrap());
+        let (record, status) = (Record::new(SandboxId::random()), SandboxStatus::Stopped);
+        let mut container =
+            Container::outline(String::new(), title, record, status, SystemTime::now());
+        assert!(container.not_running().message.contains("stopped. Start it, or"));
+        container.record.adopted = true;
+        assert!(container.not_running().message.ends_with("through the engine"));
     }
 }

@@ -121,7 +121,9 @@ impl Relay {
             ),
             Fault::Violated(what) => (ErrorReason::GuestProtocol, what.to_owned()),
         };
-        let message = format!("the sandbox's guest {what}. If that goes on, stop and start it.");
+        let message = format!(
+            "the sandbox's guest {what}. If that goes on, stop and start it, or destroy it."
+        );
         Failure::new(reason, message).into()
     }
 }

@@ -60,6 +60,7 @@ impl Observed {
         let created_at = time(&pod.metadata.creation_timestamp)?;
         let mut container =
             Container::outline(pod.name_any(), title, record, SandboxStatus::Creating, created_at);
+        container.restartable = false;
 
         let status = pod.status.as_ref()?;
         let sandbox = container_status(status, SANDBOX_CONTAINER);

@@ -56,3 +56,9 @@ fn a_pull_that_the_kubelet_only_put_off_is_waited_for() {
     assert!(matches!(pulling("pull QPS exceeded"), Startup::Starting(_)));
     assert!(matches!(pulling("not found"), Startup::Failed(_)));
 }
+
+#[test]
+fn no_caller_is_told_to_start_a_stopped_pod() {
+    let message = observe(ended("Failed", 137, "OOMKilled")).container.not_running().message;
+    assert!(message.ends_with("destroy it, and create a new one"), "{message}");
+}
