@@ -16,7 +16,7 @@ mod serve;
 mod token;
 mod trace;
 
-pub use audit::{FinishedCall, Observer};
+pub use audit::{FinishedCall, Observer, random_id};
 pub use bodies::unreadable;
 pub use caller::Peer;
 pub use gate::Gate;

@@ -77,7 +77,12 @@ impl Door {
         let mut socket = BufReader::with_capacity(READ_BUFFER_BYTES, socket);
         if first != [TLS_HANDSHAKE_RECORD] {
             let refusal = Refusal::plaintext();
-            self.report(address, refusal.cause, &refusal.failure.message);
+            self.report(
+                address,
+                refusal.cause,
+                &refusal.failure.message,
+                Some(&refusal.request_id),
+            );
             if socket.fill_buf().await.ok()?.starts_with(b"PRI") {
                 refusal.answer_http2(socket).await;
             } else {
@@ -95,14 +100,19 @@ impl Door {
                     "the TLS handshake failed: {error}; a client gives up if its ca is not this \
                      controller's, or if the certificate lacks the name that it dialled (--san)"
                 );
-                self.report(address, "handshake", &problem);
+                self.report(address, "handshake", &problem, None);
                 return None;
             }
         };
         match self.judge(&current, &stream, address) {
             Ok((peer, seat)) => Some((Connection { stream, peer, trust }, seat)),
             Err(refusal) => {
-                self.report(address, refusal.cause, &refusal.failure.message);
+                self.report(
+                    address,
+                    refusal.cause,
+                    &refusal.failure.message,
+                    Some(&refusal.request_id),
+                );
                 if stream.get_ref().1.alpn_protocol().is_some() {
                     refusal.answer_http2(stream).await;
                 } else {
@@ -128,7 +138,13 @@ impl Door {
     }
 
     /// Anyone who reaches the port can cause this, so the log gets only so many.
-    fn report(&self, address: SocketAddr, cause: &'static str, problem: &str) {
+    fn report(
+        &self,
+        address: SocketAddr,
+        cause: &'static str,
+        problem: &str,
+        request_id: Option<&str>,
+    ) {
         self.metrics.count_refused_connection(cause);
         let mut refusals = self.refusals.lock().unwrap_or_else(PoisonError::into_inner);
         if refusals.0.elapsed() >= Duration::from_secs(1) {
@@ -136,7 +152,7 @@ impl Door {
         }
         refusals.1 += 1;
         if refusals.1 <= MAX_REFUSALS_LOGGED_PER_SECOND {
-            tracing::warn!(%address, cause, problem, "connection refused");
+            tracing::warn!(%address, cause, problem, request_id, "connection refused");
         }
     }
 }

@@ -10,13 +10,13 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use sandgate_proto::{Failure, v1::ErrorReason};
+use sandgate_proto::{Failure, REQUEST_ID_HEADER, v1::ErrorReason};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::limits::MAX_REFUSED_STREAMS;
-use crate::{model::Identity, pki::Rejection};
+use super::{limits::MAX_REFUSED_STREAMS, monitoring::plain_text};
+use crate::{access::random_id, model::Identity, pki::Rejection};
 
 /// The connection stays this long after its first answer, so that calls sent together all get
 /// theirs. It is less than the retry delay, so a retry is judged on a new connection.
@@ -26,11 +26,13 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub struct Refusal {
     pub cause: &'static str,
     pub failure: Failure,
+    /// Of all its calls, which share one line in the log.
+    pub request_id: String,
 }
 
 impl Refusal {
     fn new(cause: &'static str, failure: Failure) -> Self {
-        Self { cause, failure: failure.with("cause", cause) }
+        Self { cause, failure: failure.with("cause", cause), request_id: random_id() }
     }
 
     pub fn plaintext() -> Self {
@@ -79,14 +81,18 @@ impl Refusal {
 
     fn response<B>(&self, request: &Request<B>) -> Response<String> {
         let content_type = request.headers().get(CONTENT_TYPE);
-        if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
-            return Status::from(self.failure.clone()).into_http();
-        }
-        let status = match self.failure.reason {
-            ErrorReason::Overloaded => StatusCode::TOO_MANY_REQUESTS,
-            _ => StatusCode::FORBIDDEN,
+        let is_grpc =
+            content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
+        let mut response = match self.failure.reason {
+            _ if is_grpc => Status::from(self.failure.clone()).into_http(),
+            ErrorReason::Overloaded => {
+                plain_text(StatusCode::TOO_MANY_REQUESTS, &self.failure.message)
+            }
+            _ => plain_text(StatusCode::FORBIDDEN, &self.failure.message),
         };
-        super::monitoring::plain_text(status, &self.failure.message)
+        let request_id = self.request_id.parse().expect("hex is a header value");
+        response.headers_mut().insert(REQUEST_ID_HEADER, request_id);
+        response
     }
 }
 
