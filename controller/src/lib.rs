@@ -1,7 +1,7 @@
 //! The Sandgate controller.
 //!
-//! Imports point one way: `cli`, `server`, `api`, `access`, `lifecycle`, `link`, `runtime`,
-//! `spec`, `model`.
+//! A module imports only those after it: `cli`, `server`, `config`, `telemetry`, `api`, `access`,
+//! `lifecycle`, `egress`, `link`, `runtime`, `spec`, `pki`, `state_dir`, `disk`, `model`.
 #![forbid(unsafe_code)]
 
 mod access;

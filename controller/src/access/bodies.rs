@@ -161,3 +161,36 @@ pub async fn peek_sandbox_id(mut body: Body) -> Option<String> {
     };
     tokio::time::timeout(REFUSED_REQUEST_WAIT, read).await.ok()?
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+    use http_body_util::StreamBody;
+    use proptest::prelude::*;
+    use prost::Message;
+    use sandgate_proto::v1::StatRequest;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_a_sandbox_is_named_however_its_request_is_cut_into_frames(
+            id in "[a-z0-9é]{0,100}",
+            frame_bytes in 1..200usize,
+        ) {
+            let request =
+                StatRequest { sandbox_id: id.clone(), path: "/a".into(), follow_links: true };
+            let length = (request.encoded_len() as u32).to_be_bytes();
+            let wire = [&[0], &length[..], &request.encode_to_vec()].concat();
+            let frame = |data| Ok::<_, Status>(Frame::data(Bytes::copy_from_slice(data)));
+            let frames: Vec<_> = wire.chunks(frame_bytes).map(frame).collect();
+            let body = Body::new(StreamBody::new(stream::iter(frames)));
+
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+            let named = runtime.unwrap().block_on(peek_sandbox_id(body));
+            prop_assert_eq!(named, (1..128).contains(&id.len()).then_some(id));
+        }
+    }
+}

@@ -2,11 +2,7 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use serde::Deserialize;
-
 /// What one identity may have under way, so that it cannot starve another.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
 pub struct CallLimits {
     pub calls_per_identity: NonZeroU32,
     pub streams_per_identity: NonZeroU32,

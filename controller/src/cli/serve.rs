@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     config::{Config, Tls},
-    lifecycle,
+    model::Installation,
     pki::{Address, Host},
     server,
     state_dir::StateDir,
@@ -42,7 +42,8 @@ pub struct Serve {
     #[arg(long, value_name = "FILE")]
     client_config: Option<PathBuf>,
     /// The label on this installation's sandboxes [default: derived from its key]
-    #[arg(long, value_name = "ID", env = "SANDGATE_INSTALLATION_ID", value_parser = installation_id)]
+    #[arg(long, value_name = "ID", env = "SANDGATE_INSTALLATION_ID")]
+    #[arg(value_parser = Installation::parse_id)]
     installation_id: Option<String>,
     /// How log lines look; audit lines are always JSON [default: text]
     #[arg(long, value_name = "FORMAT")]
@@ -98,14 +99,5 @@ impl Serve {
             }
         }
         Ok(config)
-    }
-}
-
-/// By the rules of the config's key.
-fn installation_id(text: &str) -> Result<String, String> {
-    let table = toml::Table::from_iter([("installation_id".to_owned(), text.into())]);
-    match table.try_into::<lifecycle::Settings>() {
-        Ok(_) => Ok(text.to_owned()),
-        Err(error) => Err(error.message().to_owned()),
     }
 }

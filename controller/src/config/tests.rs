@@ -33,7 +33,7 @@ fn a_mistake_is_refused_with_its_line_and_remedy() {
         ("[tls]\nca='a'\ncert='c'\nkey='k'\nsan=[]", "line 1: `san` and `valid_for` are for"),
         ("[limits]\nconnections_per_identity = 0", "line 2: invalid value: integer `0`"),
         ("[shutdown]\ntimeout = '20'", "line 2: \"20\" is not a duration"),
-        ("[shutdown]\ntimeout = 20", "line 2: invalid type: integer `20`, expected a string"),
+        ("[shutdown]\ntimeout = 20", "line 2: 20 is not a duration such as \"20s\""),
         ("[sandboxes]\n\nretain = '1h'", "line 3: unknown field `retain`"),
         ("later = true\nversion = 2", "it has version 2, and this release reads version 1"),
         (

@@ -102,6 +102,8 @@ pub fn is_exempt(entry: &str, host: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -138,5 +140,22 @@ mod tests {
             assert!(is_exempt(entry, covered) && !is_exempt(entry, other), "{entry}");
         }
         assert!(is_exempt("*", "a.test") && !is_exempt("", "a.test."));
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_no_url_breaks_out_of_its_header_or_its_address(
+            url in r"(http://)?((a|:|@|%0d%0a|%|\r\n){0,5}@)?(a|\[::1\]|[a.:/\[\]é]{0,5})(:[0-9]{0,6})?/?",
+        ) {
+            if let Ok(Upstream { address, authorization }) = Upstream::parse(&url) {
+                let (host, port) = address.rsplit_once(':').unwrap();
+                prop_assert!(!host.is_empty() && !host.contains(['@', '/']));
+                prop_assert!(port.parse::<u16>().is_ok());
+                let line = authorization.strip_suffix("\r\n").unwrap_or(&authorization);
+                prop_assert!(!line.contains(char::is_control));
+            }
+        }
     }
 }

@@ -88,7 +88,7 @@ impl Lifecycle {
         if key.len() > MAX_KEY_BYTES {
             return Err(Failure::invalid(
                 "idempotency_key",
-                format!("may have {MAX_KEY_BYTES} bytes"),
+                format!("may have at most {MAX_KEY_BYTES} bytes"),
             ));
         }
         if request.get_or_create && spec.name.is_none() {

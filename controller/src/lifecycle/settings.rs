@@ -20,7 +20,6 @@ use crate::{
 
 static EMBEDDED_GUEST: &[u8] = include_bytes!(env!("GUEST_PATH"));
 const GUEST_VARIABLE: &str = "SANDGATE_GUEST_BINARY";
-const MAX_INSTALLATION_ID_BYTES: usize = 63;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -121,17 +120,6 @@ fn interval<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
     Ok(interval)
 }
 
-/// It becomes part of the names of containers, images and pods.
 fn installation_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    let id = String::deserialize(deserializer)?;
-    let is_word = |word: &str| {
-        !word.is_empty()
-            && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
-    };
-    if id.len() > MAX_INSTALLATION_ID_BYTES || !id.split('-').all(is_word) {
-        return Err(Error::custom(
-            "use up to 63 lower-case letters and digits, with single dashes between",
-        ));
-    }
-    Ok(Some(id))
+    Installation::parse_id(&String::deserialize(deserializer)?).map(Some).map_err(Error::custom)
 }

@@ -6,6 +6,7 @@ use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
 const ID_BYTES: usize = 6;
+const MAX_CHOSEN_ID_BYTES: usize = 63;
 
 #[derive(Clone)]
 pub struct Installation {
@@ -18,6 +19,18 @@ impl Installation {
         let mut installation = Self { key, id: "".into() };
         installation.id = hex::encode(&installation.derive("id", &[])[..ID_BYTES]).into();
         installation
+    }
+
+    /// An id becomes part of the names of containers, images and pods.
+    pub fn parse_id(text: &str) -> Result<String, &'static str> {
+        let is_word = |word: &str| {
+            !word.is_empty()
+                && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+        };
+        if text.len() > MAX_CHOSEN_ID_BYTES || !text.split('-').all(is_word) {
+            return Err("use up to 63 lower-case letters and digits, with single dashes between");
+        }
+        Ok(text.to_owned())
     }
 
     /// For an installation that something else names, such as a sidecar's pod.

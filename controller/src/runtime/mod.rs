@@ -186,6 +186,16 @@ fn unsupported(feature: &str) -> Failure {
     Failure::new(ErrorReason::Unsupported, message)
 }
 
+/// One entry of [`Runtime::check`].
+fn check(name: &str, result: v1::HostCheckResult, detail: &str, remedy: &str) -> v1::HostCheck {
+    v1::HostCheck {
+        name: name.to_owned(),
+        result: result.into(),
+        detail: detail.to_owned(),
+        remedy: remedy.to_owned(),
+    }
+}
+
 /// The value of [`sandgate_proto::guest::CONFIG_VARIABLE`].
 pub fn encode_guest_config(config: &GuestConfig) -> String {
     BASE64_STANDARD.encode(config.encode_to_vec())

@@ -1,16 +1,14 @@
 //! The verbs of a sandbox's lifecycle.
 
-use futures_util::stream::BoxStream;
 use sandgate_proto::{Failure, v1};
 
 use super::{Permit, Verb, verb};
 use crate::{
     access::policy::over_quota,
     lifecycle::Create,
+    runtime::Updates,
     spec::{Spec, check_image},
 };
-
-type Updates<T> = BoxStream<'static, Result<T, Failure>>;
 
 impl<V: Verb> Permit<V> {
     /// For a call that learns its sandbox only from the answer.

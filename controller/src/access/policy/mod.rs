@@ -13,10 +13,9 @@ mod values;
 use std::{collections::HashMap, sync::Arc};
 
 use arc_swap::{ArcSwap, Guard};
-use ipnet::IpNet;
 
 pub use self::{grant::Grant, refusal::over_quota};
-use crate::model::Identity;
+use crate::{egress::PrivateRanges, model::Identity};
 
 /// The identity that is an administrator unless the policy says otherwise.
 pub const ADMINISTRATOR: &str = "admin";
@@ -51,8 +50,6 @@ fn administrator_identity() -> Identity {
 /// The policy in force, for those who must see each reload.
 #[derive(Clone)]
 pub struct CurrentPolicy(Arc<ArcSwap<Policy>>);
-
-type PrivateRanges = Arc<dyn Fn(&Identity) -> Vec<IpNet> + Send + Sync>;
 
 impl CurrentPolicy {
     pub fn new(policy: Policy) -> Self {

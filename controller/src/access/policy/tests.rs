@@ -1,5 +1,6 @@
 use std::{fs, os::unix::fs::symlink, path::Path};
 
+use ipnet::IpNet;
 use proptest::prelude::*;
 use sandgate_proto::{
     Failure,

@@ -9,7 +9,7 @@ use sandgate_proto::{
 };
 
 use super::{endpoint, errors::cause};
-use crate::spec::InForce;
+use crate::{runtime::check, spec::InForce};
 
 const CGROUP_REMEDY: &str = "Enable that cgroup controller on the host (a rootless engine needs \
     cgroup v2 with delegation; swap needs swapaccount=1), or ask for no limit in the spec";
@@ -131,12 +131,6 @@ pub fn not_enforced(field: &str) -> Failure {
 
 pub async fn checks(api: &Docker, endpoint: &str, shared_socket: bool) -> Vec<HostCheck> {
     use HostCheckResult::{Failed, Passed, Warning};
-    let check = |name: &str, result: HostCheckResult, detail: &str, remedy: &str| HostCheck {
-        name: name.to_owned(),
-        result: result.into(),
-        detail: detail.to_owned(),
-        remedy: remedy.to_owned(),
-    };
     let host = match Host::ask(api, endpoint).await {
         Ok(host) => host,
         Err(failure) => return vec![check("engine", Failed, "no answer", &failure.message)],

@@ -13,6 +13,7 @@ use super::{
     api_server::call,
     settings::{Gap, Settings},
 };
+use crate::runtime::check;
 
 /// Group, resource, subresource and verbs.
 const RIGHTS: [(&str, &str, &str, &[&str]); 4] = [
@@ -24,12 +25,6 @@ const RIGHTS: [(&str, &str, &str, &[&str]); 4] = [
 
 pub async fn run(client: &Client, namespace: &str, settings: &Settings) -> Vec<HostCheck> {
     use HostCheckResult::{Failed, Passed, Warning};
-    let check = |name: &str, result: HostCheckResult, detail: &str, remedy: &str| HostCheck {
-        name: name.to_owned(),
-        result: result.into(),
-        detail: detail.to_owned(),
-        remedy: remedy.to_owned(),
-    };
     let version = call("ask for the version", client.apiserver_version());
     let (version, missing) = match tokio::try_join!(version, missing_rights(client, namespace)) {
         Ok((version, missing)) => (version.git_version, missing.join(", ")),
@@ -93,4 +88,27 @@ async fn missing_rights(client: &Client, namespace: &str) -> Result<Vec<String>,
         }
     }
     Ok(missing)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shipped_roles_grant_these_rights_and_no_others() {
+        let rule = |(group, resource, subresource, verbs): (&str, &str, &str, &[&str])| {
+            let resource = format!("{resource}/{subresource}");
+            let (resource, verbs) = (resource.trim_end_matches('/'), verbs.join(", "));
+            format!("- apiGroups: [{group}] resources: [{resource}] verbs: [{verbs}]")
+        };
+        for manifest in [
+            include_str!("../../../../deploy/helm/sandgate/templates/rbac.yaml"),
+            include_str!("../../../../deploy/sidecar/agent.yaml"),
+        ] {
+            let lines = manifest.lines().skip_while(|line| *line != "rules:").skip(1);
+            let lines = lines.take_while(|line| *line != "---").map(str::trim);
+            let rules: Vec<_> = lines.filter(|line| !line.starts_with('#')).collect();
+            assert_eq!(rules.join(" ").replace('"', ""), RIGHTS.map(rule).join(" "));
+        }
+    }
 }

@@ -11,7 +11,7 @@ use serde::{
 use serde_json::Value;
 
 use super::{limits::*, quantity};
-use crate::model::parse_size;
+use crate::model::{deserialize_duration, parse_size};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -21,9 +21,9 @@ pub struct Settings {
     /// Holds `/usr/local/bin/sandgate-guest`, as the controller's own image does.
     pub(super) guest_image: String,
     pub(super) accept_unenforced: Vec<Gap>,
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "wait")]
     pub(super) schedule_timeout: Duration,
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "wait")]
     pub(super) start_timeout: Duration,
     pub(super) template: Template,
 }
@@ -147,15 +147,13 @@ fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, 
     })
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     const LONGEST: Duration = Duration::from_secs(24 * 3600);
-    let text = text_or_number(deserializer)?;
-    let parsed = humantime::parse_duration(&text).ok();
-    parsed.filter(|wait| !wait.is_zero() && *wait <= LONGEST).ok_or_else(|| {
-        Error::custom(format!(
-            "{text:?} is not a wait of up to a day: write it as in \"90s\" or \"5m\""
-        ))
-    })
+    let wait = deserialize_duration(deserializer)?;
+    if wait.is_zero() || wait > LONGEST {
+        return Err(Error::custom("give a wait of more than zero, and at most \"24h\""));
+    }
+    Ok(wait)
 }
 
 fn cpus<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
@@ -200,6 +198,8 @@ fn dropped_key<'a>(given: &'a Value, kept: &Value) -> Option<&'a str> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn refusal(text: &str) -> String {
@@ -232,6 +232,24 @@ mod tests {
         );
         assert!(refusal("template.affinity.nodeAffinity.any = 1").contains("unknown key `any`"));
         assert!(refusal("template.user = 'app'").contains("UID or UID:GID"));
-        assert!(refusal("schedule_timeout = 90").contains("\"90s\""));
+        assert!(refusal("schedule_timeout = 90").contains("such as \"20s\""));
+        assert!(refusal("start_timeout = '2d'").contains("at most \"24h\""));
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_a_user_is_the_numbers_that_were_written_or_is_refused(
+            uid in -9i64..1 << 33,
+            gid in prop::option::of(-9i64..1 << 32),
+        ) {
+            let text = gid.map_or_else(|| uid.to_string(), |gid| format!("{uid}:{gid}"));
+            let fits = |id: i64| (0..1 << 31).contains(&id);
+            let read =
+                User::parse(&text).ok().map(|user| (user.uid.into(), user.gid.map(i64::from)));
+            prop_assert_eq!(read, (fits(uid) && gid.is_none_or(fits)).then_some((uid, gid)));
+            prop_assert!(User::parse(&(text + ":0:0")).is_err());
+        }
     }
 }
