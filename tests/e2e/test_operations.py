@@ -151,6 +151,7 @@ def test_metrics_count_calls_denials_sandboxes_and_pools(start_controller, image
         'denials_total{method="AdoptSandbox",reason="CAPABILITY_MISSING"}': 1,
         'refused_connections_total{cause="no_certificate"}': 1,
         'sandboxes{status="running"}': 1,
+        'sandboxes{status="stopped"}': 0,
         'pool_size{pool="warm"}': 1,
         'pool_ready{pool="warm"}': 1,
         "connections": 2,

@@ -70,6 +70,13 @@ def test_the_package_is_pure_python_and_typed():
     assert "sandgate/py.typed" in zipfile.ZipFile(wheel).namelist()
 
 
+def test_each_wheel_carries_the_licence():
+    wheels = [zipfile.ZipFile(path) for path in INSTALLS.glob("wheels/*.whl")]
+    assert [any(name.endswith("/LICENSE") for name in each.namelist()) for each in wheels] == [
+        True
+    ] * 2
+
+
 @pytest.mark.parametrize("programs", ["cargo/bin", "from-wheels/bin"])
 def test_the_installed_command_line_runs_a_command(run, controller, images, programs):
     command = [f"{programs}/sandgate", "run", "--rm", images.busybox, "echo", "hi"]

@@ -131,7 +131,10 @@ impl Lifecycle {
     }
 
     pub fn census(&self) -> Census {
-        let mut sandboxes = BTreeMap::new();
+        use v1::SandboxStatus::{Created, Creating, Paused, Running, Stopped};
+        // An alert cannot compare a series that is absent.
+        let zeros = [Creating, Created, Running, Stopped, Paused].map(|status| (status.name(), 0));
+        let mut sandboxes = BTreeMap::from(zeros);
         for container in self.known.all().iter().map(|known| known.container()) {
             if container.title.owner().is_some() {
                 *sandboxes.entry(container.status.name()).or_default() += 1;

@@ -29,6 +29,8 @@ use crate::{
 
 /// The engine has no deadline of its own for a pull that stalls.
 const STALL: Duration = Duration::from_secs(300);
+/// Time for a caller that lost its link to come back to its pull.
+const GRACE: Duration = Duration::from_secs(30);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 
@@ -42,7 +44,7 @@ enum Pull {
 type Key = (String, String);
 
 #[derive(Clone, Default)]
-pub struct Pulls(Arc<Mutex<HashMap<Key, watch::Receiver<Pull>>>>);
+pub struct Pulls(Arc<Mutex<HashMap<Key, watch::Sender<Pull>>>>);
 
 impl Docker {
     pub(super) async fn image(&self, reference: &str) -> Result<Option<ImageInspect>, Failure> {
@@ -75,8 +77,9 @@ impl Docker {
         {
             return Ok(stream::empty().boxed());
         }
+        let (api, key) = (self.api.clone(), (image.into(), platform.unwrap_or_default().into()));
         let mut pull =
-            self.pulls.join(&self.api, (image.into(), platform.unwrap_or_default().into()));
+            self.pulls.join(key, |key, progress| async move { pull(&api, &key, &progress).await });
         Ok(Box::pin(async_stream::try_stream! {
             loop {
                 let state = pull.borrow_and_update().clone();
@@ -93,20 +96,47 @@ impl Docker {
 }
 
 impl Pulls {
-    fn join(&self, api: &bollard::Docker, key: Key) -> watch::Receiver<Pull> {
+    /// Follows the pull of `key`, which `pull` makes unless one is under way.
+    fn join<F>(
+        &self,
+        key: Key,
+        pull: impl FnOnce(Key, watch::Sender<Pull>) -> F,
+    ) -> watch::Receiver<Pull>
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
         let mut running = self.0.lock().unwrap();
-        let begin = |key: &Key| {
-            let first = PullImageResponse { status: "Pulling".into(), ..Default::default() };
-            let (sender, receiver) = watch::channel(Pull::Running(first));
-            let (pulls, api, key) = (self.clone(), api.clone(), key.clone());
-            tokio::spawn(async move {
-                let result = pull(&api, &key, &sender).await;
-                pulls.0.lock().unwrap().remove(&key);
-                sender.send_replace(Pull::Ended(result));
-            });
-            receiver
-        };
-        running.entry(key).or_insert_with_key(begin).clone()
+        if let Some(progress) = running.get(&key) {
+            return progress.subscribe();
+        }
+        let first = PullImageResponse { status: "Pulling".into(), ..Default::default() };
+        let (progress, follower) = watch::channel(Pull::Running(first));
+        running.insert(key.clone(), progress.clone());
+        let (pulls, pulling) = (self.clone(), pull(key.clone(), progress.clone()));
+        tokio::spawn(async move {
+            tokio::select! {
+                result = pulling => {
+                    pulls.0.lock().unwrap().remove(&key);
+                    progress.send_replace(Pull::Ended(result));
+                }
+                () = pulls.forget_once_unwanted(&key, &progress) => {
+                    tracing::info!(image = key.0, "pull given up: nobody waits for it");
+                }
+            }
+        });
+        follower
+    }
+
+    async fn forget_once_unwanted(&self, key: &Key, progress: &watch::Sender<Pull>) {
+        loop {
+            progress.closed().await;
+            tokio::time::sleep(GRACE).await;
+            let mut running = self.0.lock().unwrap();
+            if progress.is_closed() {
+                running.remove(key);
+                return;
+            }
+        }
     }
 }
 
@@ -197,4 +227,38 @@ fn not_found(image: &str, cause: &str) -> Failure {
          run `docker login` as the controller's user"
     );
     Failure::new(ErrorReason::ImageNotFound, message).with("image", image)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pull_ends_only_once_nobody_has_come_back_for_it() {
+        let (pulls, held) = (Pulls::default(), Arc::new(()));
+        let join = || {
+            let held = held.clone();
+            pulls.join(Key::default(), |_, _| async move {
+                let _held = held;
+                pending().await
+            })
+        };
+        let under_way = || Arc::strong_count(&held) - 1;
+
+        drop(join());
+        sleep(GRACE / 2).await;
+        let follower = join();
+        sleep(GRACE * 3).await;
+        assert_eq!(under_way(), 1);
+
+        drop(follower);
+        sleep(GRACE * 2).await;
+        assert_eq!(under_way(), 0);
+        let _follower = join();
+        assert_eq!(under_way(), 1);
+    }
 }
