@@ -6,7 +6,7 @@
 #   docker compose run --rm agent ls
 services:
   controller:
-    image: ${SANDGATE_IMAGE:-sandgate:latest}
+    image: ${SANDGATE_CONTROLLER_IMAGE:-sandgate:latest}
     command: [serve, --config, /etc/sandgate/controller.toml]
     restart: unless-stopped
     # Longer than the drain.
@@ -31,7 +31,7 @@ services:
 
   # Stands in for your program. It gets a certificate, and neither the socket nor the CA's key.
   agent:
-    image: ${SANDGATE_IMAGE:-sandgate:latest}
+    image: ${SANDGATE_CONTROLLER_IMAGE:-sandgate:latest}
     entrypoint: [sandgate]
     profiles: [example]
     user: "1000"

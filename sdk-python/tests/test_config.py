@@ -49,6 +49,7 @@ def test_endpoints(tmp_path, endpoint, host, loopback):
         (f"endpoint = 7\n{FILES}", "must be a string"),
         (f'endpoint = "h:1"\ncrt = "x"\n{FILES}', "unknown key 'crt'"),
         (f'version = 2\nendpoint = "h:1"\n{FILES}', "upgrade"),
+        (f'version = "1"\nendpoint = "h:1"\n{FILES}', "no quotes"),
         (f'endpoint = "h:1"\n{FILES}', "cannot read `ca`"),
         ('endpoint = "h:1"\nca = "c"\ncert = "c"\nkey = "c"', "must name a PEM"),
         pytest.param("#" * (2 << 20), "larger than", id="huge"),

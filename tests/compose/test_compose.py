@@ -26,7 +26,7 @@ class Project:
             self.port = probe.getsockname()[1]
         self._env = {
             **os.environ,
-            "SANDGATE_IMAGE": image,
+            "SANDGATE_CONTROLLER_IMAGE": image,
             "SANDGATE_PORT": str(self.port),
             "DOCKER_SOCKET": path,
             "DOCKER_GID": str(Path(path).stat().st_gid),

@@ -34,6 +34,11 @@ def test_it_works_as_the_containers_user_in_its_directory(foreign_container, ado
     assert (sandbox.container_id, state.limits.max_lifetime_seconds) == (container.id, None)
 
 
+def test_a_sandbox_is_not_adopted_as_a_second_one(client, sandbox):
+    with pytest.raises(SandboxError, match="is a sandbox already"):
+        client.adopt(sandbox.container_id)
+
+
 def test_id_name_and_object_give_the_same_sandbox(foreign_container, adopt, client):
     container = foreign_container()
     ways = (container, container.id, container.short_id, container.name)

@@ -197,6 +197,11 @@ def changed_config(controller, tmp_path):
     return write
 
 
+def test_doctor_gives_the_controllers_remedy_for_a_refusal(cli):
+    checks = json.loads(cli("doctor", "--json", env={"SANDGATE_TOKEN": "abc"}).stdout)
+    assert "delegate a new one" in checks[-1]["remedy"]
+
+
 def test_doctor_names_each_fault(cli, changed_config, tmp_path):
     def assert_fault(config, name, words):
         check = doctor(cli, config)[name]

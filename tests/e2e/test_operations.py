@@ -113,11 +113,18 @@ def test_replicas_with_one_key_file_are_one_installation(start_controller, image
     assert second.client().get(sandbox.id).exec("echo shared").stdout == b"shared\n"
 
 
-def test_help_has_examples_and_completions_load():
+def test_help_has_examples_and_bash_completes_a_flag():
     for command in [[], ["serve"], ["issue"]]:
         assert "Examples:\n  sandgate-controller " in run(*command, "--help").stdout
-    script = run("completions", "bash").stdout + "\ncomplete -p sandgate-controller"
-    assert subprocess.run(["bash"], input=script, text=True, capture_output=True).returncode == 0
+    script = run("completions", "bash").stdout
+    script += """
+        COMP_WORDS=(sandgate-controller serve --lis) COMP_CWORD=2
+        function=$(complete -p sandgate-controller | grep -o '_sandgate[^ ]*')
+        $function sandgate-controller --lis serve
+        echo "$COMPREPLY"
+    """
+    shell = subprocess.run(["bash"], input=script, text=True, capture_output=True)
+    assert shell.stdout == "--listen\n", shell.stderr
 
 
 def test_health_and_reflection_cover_the_api(controller):
@@ -159,7 +166,13 @@ def test_metrics_count_calls_denials_sandboxes_and_pools(start_controller, image
     eventually(lambda: expected.items() <= metrics(controller).items())
 
 
-def test_a_bad_policy_keeps_the_old_and_shows_in_the_metrics(start_controller):
+def doctor_on_policy(config):
+    command = [program("sandgate"), "doctor", "--json", "--config", config]
+    checks = json.loads(subprocess.run(command, capture_output=True).stdout)
+    return [check["detail"] for check in checks if check["name"] == "policy"]
+
+
+def test_a_bad_policy_keeps_the_old_and_shows_in_the_metrics_and_to_the_doctor(start_controller):
     policy = '[identities.agent]\ncapabilities = ["inspect"]\n'
     controller = start_controller(MONITORED, policy=policy)
     agent = controller.client(controller.issue("agent"))
@@ -169,11 +182,15 @@ def test_a_bad_policy_keeps_the_old_and_shows_in_the_metrics(start_controller):
     assert "policy.toml: line 3" in complaint["error"]
     assert metrics(controller)['reload_failed{subject="policy"}'] == 1
     assert list(agent.list()) == []
+    [for_admin], [for_agent] = map(doctor_on_policy, (controller.config, controller.issue("agent")))
+    assert "policy.toml: line 3" in for_admin
+    assert "policy.toml" not in for_agent
 
     controller.write_policy(policy.replace("inspect", "exec"))
     controller.process.send_signal(signal.SIGHUP)
     eventually(lambda: logged(controller, "policy reloaded"))
     assert metrics(controller)['reload_failed{subject="policy"}'] == 0
+    assert doctor_on_policy(controller.config) == []
     with pytest.raises(SandboxError, match="inspect"):
         list(agent.list())
 

@@ -68,7 +68,8 @@ impl Report {
     /// Gives the value, or notes the failure. Of several sentences, the last is the remedy.
     fn step<T>(&mut self, name: &str, outcome: Result<T, Error>) -> Option<T> {
         let note = |error: Error| {
-            let message = error.to_string();
+            // Without the request's id, which would pass for the last sentence.
+            let message = error.api().map_or(error.to_string(), |api| api.failure.to_string());
             let otherwise = match error {
                 Error::Config { .. } => {
                     "Correct the file, or replace it by `sandgate-controller issue`"

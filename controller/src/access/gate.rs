@@ -14,12 +14,14 @@ use super::{
     fairness::Fairness,
     limits::{CallLimits, EXPIRY_CHECK_INTERVAL},
     policy::{CurrentPolicy, Policy},
+    reloads::Reloads,
     rpc::Rpc,
     token::TokenKey,
 };
 use crate::{lifecycle::Lifecycle, model::Installation};
 
 pub struct Gate {
+    pub reloads: Reloads,
     pub(super) lifecycle: Arc<Lifecycle>,
     pub(super) policy: CurrentPolicy,
     pub(super) token_key: TokenKey,
@@ -39,6 +41,7 @@ impl Gate {
     ) -> Arc<Self> {
         Rpc::prepare();
         Arc::new(Self {
+            reloads: Reloads::default(),
             lifecycle,
             policy,
             token_key: TokenKey::new(&installation),

@@ -11,6 +11,7 @@ mod gate;
 mod limits;
 mod permit;
 mod policy;
+mod reloads;
 mod rpc;
 mod serve;
 mod token;

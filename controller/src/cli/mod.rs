@@ -6,6 +6,7 @@ mod serve;
 use std::{
     error::Error,
     io::{self, Write},
+    string::FromUtf8Error,
 };
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -42,16 +43,18 @@ impl Cli {
             Command::Serve(serve) => serve.run(),
             Command::Issue(issue) => issue.run(),
             Command::Completions { shell } => {
-                // Through a buffer, since the generator panics on a closed pipe.
-                let mut script = Vec::new();
-                clap_complete::generate(
-                    shell,
-                    &mut Self::command(),
-                    "sandgate-controller",
-                    &mut script,
-                );
-                Ok(io::stdout().write_all(&script)?)
+                match io::stdout().write_all(completions(shell)?.as_bytes()) {
+                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+                    written => Ok(written?),
+                }
             }
         }
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<String, FromUtf8Error> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "sandgate-controller", &mut script);
+    // For bash the generator spells the name's hyphen in two ways, which then never match.
+    Ok(String::from_utf8(script)?.replace("sandgate__subcmd__controller", "sandgate__controller"))
 }

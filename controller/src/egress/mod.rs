@@ -30,7 +30,7 @@ pub type PrivateRanges = Arc<dyn Fn(&Identity) -> Vec<IpNet> + Send + Sync>;
 
 /// The `[sandboxes.egress]` table.
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Settings {
     /// Empty for none. Default: the usual variables.
     upstream_proxy: Option<String>,

@@ -102,6 +102,11 @@ impl Lifecycle {
         reference: &str,
     ) -> Result<v1::Sandbox, Failure> {
         let foreign = self.running_foreign(reference).await?;
+        let own = self.runtime.list().await?;
+        if own.iter().any(|sandbox| sandbox.container_id == foreign.container_id) {
+            let problem = format!("{reference} is a sandbox already: use it by its name or id");
+            return Err(Failure::invalid("container", problem));
+        }
         let parts = [owner.as_str().as_bytes(), foreign.container_id.as_bytes()];
         let id = SandboxId::from_digest(&self.installation.derive("adoption", &parts));
         let is_new = self.adoptions.get(&id).is_none();

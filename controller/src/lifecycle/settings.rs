@@ -22,7 +22,7 @@ static EMBEDDED_GUEST: &[u8] = include_bytes!(env!("GUEST_PATH"));
 const GUEST_VARIABLE: &str = "SANDGATE_GUEST_BINARY";
 
 #[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Settings {
     pub runtime: RuntimeKind,
     /// How long an unnamed sandbox is kept after it has stopped.

@@ -6,7 +6,7 @@ mod ids;
 mod installation;
 mod size;
 
-pub use duration::deserialize_duration;
+pub use duration::{deserialize_duration, parse_duration};
 pub use host_pattern::HostPattern;
 pub use ids::{Identity, Name, SandboxId, Scope};
 pub use installation::Installation;

@@ -17,7 +17,10 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::{Error, Host, Pem, Trust, certificate::Certificate};
-use crate::{disk, model::Identity};
+use crate::{
+    disk,
+    model::{Identity, parse_duration},
+};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const CA_VALIDITY: Validity = Validity(DAY.saturating_mul(3650));
@@ -55,8 +58,8 @@ impl FromStr for Validity {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match humantime::parse_duration(text) {
-            Ok(duration) if (Self::MIN..=Self::MAX).contains(&duration) => Ok(Self(duration)),
+        match parse_duration(text) {
+            Some(duration) if (Self::MIN..=Self::MAX).contains(&duration) => Ok(Self(duration)),
             _ => Err(format!("{text:?} is not a duration from 5s to 3years, such as 90days")),
         }
     }

@@ -53,13 +53,18 @@ impl Upkeep {
         }
     }
 
+    fn record<T>(&self, subject: &'static str, outcome: &Result<T, impl ToString>) {
+        self.metrics.record_reload(subject, outcome.is_ok());
+        self.gate.reloads.record(subject, outcome.as_ref().err().map(ToString::to_string));
+    }
+
     fn refresh_policy(&mut self) {
         let Some(file) = &mut self.policy else { return };
         if !file.0.refresh() {
             return;
         }
         let reloaded = file.parse().map(|policy| self.gate.set_policy(policy));
-        self.metrics.record_reload("policy", reloaded.is_ok());
+        self.record("policy", &reloaded);
         match reloaded {
             Ok(()) => tracing::info!("policy reloaded"),
             Err(error) => {
@@ -71,7 +76,7 @@ impl Upkeep {
     fn refresh_certificates(&mut self) {
         let Some(found) = self.credentials.refresh() else { return };
         let reloaded = found.map(|trust| self.trust.send_replace(Arc::new(trust)));
-        self.metrics.record_reload("certificates", reloaded.is_ok());
+        self.record("certificates", &reloaded);
         match reloaded {
             Ok(_) => tracing::info!("certificates reloaded"),
             Err(error) => {

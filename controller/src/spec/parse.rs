@@ -114,10 +114,14 @@ fn limit<T: PartialOrd + Display>(
 
 fn size(text: &str, least_bytes: u64) -> Checked<Option<u64>> {
     match (!text.is_empty()).then(|| parse_size(text)).transpose()? {
-        Some(bytes) if bytes < least_bytes => Err(format!(
-            "{text:?} is {bytes} bytes, and the least is {}: is the unit missing?",
-            format_size(least_bytes)
-        )),
+        Some(bytes) if bytes < least_bytes => {
+            let has_unit = text.contains(char::is_alphabetic);
+            let hint = if has_unit { "" } else { ": is the unit missing?" };
+            Err(format!(
+                "{text:?} is {bytes} bytes, and the least is {}{hint}",
+                format_size(least_bytes)
+            ))
+        }
         bytes => Ok(bytes),
     }
 }

@@ -74,7 +74,10 @@ def load_config(given: str | os.PathLike[str] | None) -> Config:
     except (OSError, ValueError, RecursionError) as error:
         raise _wrong(path, f"not a readable TOML file: {error}") from error
 
-    if (version := table.pop("version", 1)) != 1:
+    version = table.pop("version", 1)
+    if type(version) is not int:
+        raise _wrong(path, f"`version` must be a whole number with no quotes, not {version!r}")
+    if version != 1:
         raise _wrong(path, f"version {version!r} is unknown; upgrade the sandgate package")
     for key, value in table.items():
         if key not in _KEYS:

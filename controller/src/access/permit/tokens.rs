@@ -67,7 +67,7 @@ fn ttl(asked: Option<prost_types::Duration>) -> Result<Duration, Failure> {
     let ttl = asked.and_then(|ttl| Duration::try_from(ttl).ok());
     ttl.filter(|ttl| !ttl.is_zero() && *ttl <= MAX_TOKEN_TTL).ok_or_else(|| {
         let most = MAX_TOKEN_TTL.as_secs();
-        Failure::invalid("ttl", format!("is required: give more than 0 and at most {most} seconds"))
+        Failure::invalid("ttl", format!("give more than 0 and at most {most} seconds"))
     })
 }
 

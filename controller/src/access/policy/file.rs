@@ -52,7 +52,7 @@ struct File {
 macro_rules! table {
     ($($key:ident: $type:ty $(= $reader:literal)?,)*) => {
         #[derive(Default, Deserialize)]
-        #[serde(default, deny_unknown_fields)]
+        #[serde(default, deny_unknown_fields, expecting = "a table")]
         struct Table {
             administrator: Given<Spanned<bool>>,
             #[serde(deserialize_with = "values::ranges")]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use toml::Value;
 
 use crate::{
-    model::{HostPattern, format_size, parse_size},
+    model::{HostPattern, format_size, parse_duration, parse_size},
     spec::{limits::*, parse_capabilities},
 };
 
@@ -80,7 +80,7 @@ pub fn cpus<'de, D: Deserializer<'de>>(input: D) -> Result<Ceiling<f64>, D::Erro
 
 pub fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<Ceiling<u32>, D::Error> {
     let read = |value: &Value| {
-        let duration = humantime::parse_duration(value.as_str()?.trim()).ok()?;
+        let duration = parse_duration(value.as_str()?)?;
         u32::try_from(duration.as_secs()).ok().filter(|time| (1..=MAX_SECONDS).contains(time))
     };
     ceiling(input, read, "a time from \"1s\" to \"366d\", such as \"90m\" or \"24h\"")

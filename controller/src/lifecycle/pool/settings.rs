@@ -10,7 +10,7 @@ use crate::spec::{SNAPSHOT_SCHEME, Spec};
 const MAX_SIZE: usize = 1000;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub struct PoolSettings {
     /// For logs and metrics. Default: its position.
     pub name: Option<String>,
@@ -21,7 +21,7 @@ pub struct PoolSettings {
 }
 
 #[derive(Deserialize)]
-#[serde(remote = "v1::Volume", deny_unknown_fields)]
+#[serde(remote = "v1::Volume", deny_unknown_fields, expecting = "a table")]
 struct Volume {
     source: String,
     target: String,
@@ -31,7 +31,12 @@ struct Volume {
 
 /// The fields of the proto's spec, but for `name`.
 #[derive(Deserialize)]
-#[serde(remote = "v1::SandboxSpec", default = "v1::SandboxSpec::default", deny_unknown_fields)]
+#[serde(
+    remote = "v1::SandboxSpec",
+    default = "v1::SandboxSpec::default",
+    deny_unknown_fields,
+    expecting = "a table"
+)]
 struct Fields {
     image: String,
     #[serde(skip)]

@@ -14,7 +14,7 @@ use super::{limits::*, quantity};
 use crate::model::{deserialize_duration, parse_size};
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Settings {
     /// Default: that of the kubeconfig's context, or the controller's own.
     pub(super) namespace: Option<String>,
@@ -79,7 +79,7 @@ impl Gap {
 
 /// What the operator adds to every pod. None of it can loosen what a spec asks for.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Template {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
@@ -99,7 +99,7 @@ pub struct Template {
 
 /// What the scheduler reserves for a sandbox, unless its limit is lower.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Requests {
     #[serde(deserialize_with = "cpus")]
     pub cpu: f64,
