@@ -19,7 +19,7 @@ pub async fn wait_for_stop(reaper: &Reaper) -> io::Result<i32> {
         let from_outside = signal.ssi_pid == 0 && signal.ssi_code == libc::SI_USER;
         match signal.ssi_signo.cast_signed() {
             libc::SIGCHLD => reaper.reap(),
-            libc::SIGTERM | libc::SIGINT if from_outside => return Ok(exit_code::REQUESTED),
+            libc::SIGTERM | libc::SIGINT if from_outside => return Ok(exit_code::TERMINATED),
             libc::SIGUSR1 if from_outside => return Ok(exit_code::DISK_LIMIT),
             _ => {}
         }

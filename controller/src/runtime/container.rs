@@ -169,7 +169,7 @@ impl Container {
 pub fn stop_reason(code: i32, oom_killed: bool) -> StopReason {
     const KILLED: i32 = 128 + 9;
     match code {
-        exit_code::REQUESTED => StopReason::Requested,
+        exit_code::REQUESTED | exit_code::TERMINATED => StopReason::Requested,
         exit_code::EXPIRED => StopReason::Expired,
         exit_code::IDLE => StopReason::Idle,
         exit_code::DISK_LIMIT => StopReason::DiskLimit,

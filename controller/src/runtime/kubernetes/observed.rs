@@ -135,6 +135,10 @@ fn stop(
         (_, Some(disruption), _) => (StopReason::Evicted, words(disruption)),
         (.., Some(StopReason::OutOfMemory)) => (StopReason::OutOfMemory, String::new()),
         _ if deleted => (StopReason::Deleted, String::new()),
+        // Sandgate did not ask, so the node did.
+        (.., Some(StopReason::Requested)) => {
+            (StopReason::Evicted, "its node ended it: see the pod's events".to_owned())
+        }
         (.., Some(StopReason::Failed)) => {
             let last_words = ended.and_then(|ended| ended.message.as_deref());
             (StopReason::Failed, last_words.unwrap_or(&message).trim().to_owned())

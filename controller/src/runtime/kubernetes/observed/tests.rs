@@ -39,6 +39,11 @@ fn a_node_that_ran_short_evicts_and_the_clean_exit_does_not_hide_it() {
 }
 
 #[test]
+fn an_end_that_nobody_explains_is_not_called_requested() {
+    assert_eq!(observe(ended("Failed", 143, "Error")).container.stop_reason, StopReason::Evicted);
+}
+
+#[test]
 fn the_deadline_behind_the_guest_is_an_expiry() {
     let mut status = ended("Failed", 137, "Error");
     status["reason"] = json!("DeadlineExceeded");
