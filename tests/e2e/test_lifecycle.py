@@ -122,6 +122,13 @@ def test_an_expired_sandbox_starts_again_with_its_files_and_a_new_lifetime(small
     assert stop_reason(sandbox) == "expired"
 
 
+def test_a_guest_that_is_told_to_end_does_not_exit_as_a_success(engine, small):
+    """A kubelet can drop the reason of an eviction from a pod that succeeded."""
+    sandbox = small()
+    engine.api.stop(sandbox.container_id)
+    assert engine.api.inspect_container(sandbox.container_id)["State"]["ExitCode"] == 143
+
+
 @pytest.mark.parametrize(("verb", "reason"), [("stop", "requested"), ("kill", "killed")])
 def test_a_sandbox_ended_through_the_engine_is_a_typed_error(engine, small, verb, reason):
     sandbox = small()

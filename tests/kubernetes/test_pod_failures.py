@@ -141,9 +141,6 @@ def test_the_kubelet_holds_the_disk_limit(small):
     sandbox.spawn("head -c 100000000 /dev/zero > big", detach=True)
     eventually(lambda: sandbox.refresh().status == "stopped", timeout=180, interval=0.5)
     assert sandbox.state.stop_reason == "disk_limit"
-    # A pod that succeeds can lose the kubelet's reason.
-    status = kubernetes.get(NAMESPACE, "pod", sandbox.container_id)["status"]
-    assert status["containerStatuses"][0]["state"]["terminated"]["exitCode"] != 0
 
 
 def test_a_pod_that_lost_its_policy_has_drifted(client, images, small, unique):
