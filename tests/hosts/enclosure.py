@@ -9,16 +9,28 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-# Hiding these keeps a private dockerd from joining the machine's own containerd.
-SET_UP = """
+HOLD = """
 set -e
 ip link set lo up
+# Hiding these keeps a private dockerd from joining the machine's own containerd.
 for shared in /run/containerd /run/docker /run/netns; do
   mkdir -p $shared
   mount -t tmpfs tmpfs $shared
 done
 echo $$
-exec cat
+cat
+# Only what was started inside has this mount namespace. Podman's monitors linger for minutes, and
+# then write to the directory.
+again=yes
+while [ "$again" ]; do
+  again=
+  for process in /proc/[0-9]*; do
+    if [ "$process" != /proc/$$ ] && [ "$process/ns/mnt" -ef /proc/$$/ns/mnt ]; then
+      kill -9 "${process#/proc/}" 2>/dev/null || true
+      again=yes
+    fi
+  done
+done
 """
 SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
@@ -35,7 +47,7 @@ class Enclosure:
         self.directory = Path(tempfile.mkdtemp(prefix="sandgate-", dir="/var/tmp"))
         self.directory.chmod(0o711)
         self._holder = subprocess.Popen(
-            as_root("unshare", "--net", "--mount", "sh", "-c", SET_UP),
+            as_root("unshare", "--net", "--mount", "sh", "-c", HOLD),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             process_group=0,
