@@ -37,6 +37,14 @@ def test_each_mapped_code_is_the_protos_or_the_clients_own():
     assert set(_errors._CLASSES) - reasons == {"UNAVAILABLE", "DEADLINE_EXCEEDED", "INVALID_CONFIG"}
 
 
+def test_a_full_disk_is_a_files_error_only_in_the_sandbox(server, box):
+    for details, kind in (({"path": "x"}, sandgate.FileError), ({"disk": "engine"}, SandboxError)):
+        server.on("Stat", server.failing("NO_SPACE", **details))
+        with pytest.raises(SandboxError) as raised:
+            box.stat("x")
+        assert (type(raised.value), raised.value.code) == (kind, "NO_SPACE")
+
+
 def test_a_reason_of_a_later_release_keeps_its_code(server, box):
     server.on("Stat", server.failing("BRAND_NEW"))
     with pytest.raises(SandboxError) as raised:

@@ -171,6 +171,9 @@ def error_for(
     metadata: Mapping[str, str] | None = None,
     request_id: str | None = None,
 ) -> SandboxError:
+    if code == "NO_SPACE" and "disk" in (metadata or {}):
+        # The engine's or the controller's, so no path is at fault.
+        return SandboxError(message, code, metadata, request_id)
     return _CLASSES.get(code, SandboxError)(message, code, metadata, request_id)
 
 
