@@ -86,6 +86,24 @@ def test_a_tree_goes_both_ways_twice_with_modes_links_and_any_name(any_image, tm
     assert snapshot(copy) == snapshot(source)
 
 
+@pytest.mark.parametrize("mode", [0o700, 0o550], ids=oct)
+def test_the_top_of_a_tree_gives_its_mode_only_to_a_new_directory(
+    shared_sandbox, tmp_path, unique, mode
+):
+    source, new, old = tmp_path / "source", tmp_path / "new", tmp_path / "old"
+    source.mkdir()
+    (source / "key").write_text("private")
+    source.chmod(mode)
+    old.mkdir()
+    old.chmod(0o775)
+    output(shared_sandbox, f"mkdir -m 775 {unique}-old")
+    for remote, local, expected in [(unique, new, mode)] * 2 + [(f"{unique}-old", old, 0o775)]:
+        shared_sandbox.upload_dir(source, remote)
+        shared_sandbox.download_dir(unique, local)
+        assert shared_sandbox.stat(remote).mode == local.stat().st_mode & 0o777 == expected
+        assert (local / "key").read_text() == "private"
+
+
 def test_a_large_directory_is_listed_whole_and_a_large_glob_says_it_is_cut(shared_sandbox, unique):
     top = f"/dev/shm/{unique}"
     output(shared_sandbox, f"mkdir {top} && cd {top} && seq -f '%060g' 30000 | xargs touch")

@@ -178,8 +178,9 @@ impl Destination {
         let (root, is_new) = match self.split_local()? {
             Some((parent, name)) => parent.make_child(name)?,
             None => {
+                let is_new = !self.local.try_exists()?;
                 std::fs::create_dir_all(self.local.components().collect::<PathBuf>())?;
-                (LocalDir::open(&self.local)?, false)
+                (LocalDir::open(&self.local)?, is_new)
             }
         };
         if is_new {

@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sandgate_client::{Error, ErrorReason};
+use sandgate_client::{Command, Error, ErrorReason};
 
 use crate::{in_sandbox, noise, reason};
 
@@ -59,6 +59,21 @@ async fn a_tree_goes_both_ways_with_modes_links_and_odd_names() {
     for root in [source, copy] {
         fs::set_permissions(root.join("a"), Permissions::from_mode(0o700)).unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_new_destination_gets_the_trees_mode_however_it_is_spelled() {
+    let local = tempfile::tempdir().unwrap();
+    in_sandbox(async |sandbox| {
+        sandbox.exec(Command::argv(["mkdir", "-m", "710", "private"])).await?;
+        for spelling in ["plain", "slash/", "dot/."] {
+            let copy = local.path().join(spelling);
+            sandbox.download_dir("private", &copy).await?;
+            assert_eq!(copy.metadata().unwrap().permissions().mode() & 0o777, 0o710, "{spelling}");
+        }
+        Ok(())
+    })
+    .await;
 }
 
 #[tokio::test]

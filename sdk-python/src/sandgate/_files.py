@@ -82,13 +82,13 @@ class FileCalls:
 
         If entries fail, the others still arrive, and then TransferError is raised.
         """
-        _uploads.require_directory(Path(local))
+        mode = _uploads.directory_mode(Path(local))
         unsent: list[FileError] = []
 
         def entries() -> Iterable[_uploads.Entry]:
             nonlocal unsent
             unsent = []
-            return _uploads.tree_entries(Path(local), remote, unsent)
+            return _uploads.tree_entries(Path(local), remote, mode, unsent)
 
         failures = _uploads.put(self._connection, self.id, entries)
         raise_failures([*failures.values(), *unsent])

@@ -39,7 +39,8 @@ def _attempt(
         if root.kind != pb.FILE_KIND_DIRECTORY:
             message = f"{remote!r} is not a directory; use `download`"
             raise FileError(message, "NOT_A_DIRECTORY", {"path": remote})
-        with contextlib.closing(Destination(local, late_modes)) as destination:
+        mode = permissions(root, 0o755)
+        with contextlib.closing(Destination(local, mode, late_modes)) as destination:
             for header, data in stream:
                 destination.write(header, data)
             destination.finish()
@@ -50,7 +51,7 @@ def _open_directory(path: str | bytes, parent: int | None = None) -> int:
 
 
 class Destination:
-    def __init__(self, root: str, late_modes: dict[Names, int]) -> None:
+    def __init__(self, root: str, mode: int, late_modes: dict[Names, int]) -> None:
         self._root = root
         self._failures: list[FileError] = []
         self._late_modes = late_modes
@@ -58,10 +59,15 @@ class Destination:
         self._names: list[bytes] = []
         try:
             refuse_link(root)
-            Path(root).mkdir(parents=True, exist_ok=True)
+            is_new = False
+            with contextlib.suppress(FileExistsError):
+                Path(root).mkdir(parents=True)
+                is_new = True
             self._descriptors = [_open_directory(root or ".")]
         except OSError as error:
             raise local_error(error, root) from error
+        with self._noting_failure(()):
+            self._set_mode((), mode, is_new=is_new)
 
     def write(self, header: pb.EntryHeader, data: Iterator[bytes]) -> None:
         if len(self._failures) >= MAX_TREE_FAILURES:
@@ -103,15 +109,17 @@ class Destination:
         try:
             os.mkdir(names[-1], 0o700, dir_fd=parent)
         except FileExistsError:
-            # It keeps its mode. Only a read-only one from an earlier copy is opened for a while.
-            if mode & 0o700 == 0o700:
-                self._enter(names)
-                return
-            if os.fstat(self._enter(names)).st_mode & 0o7777 != mode:
-                return
-        os.fchmod(self._enter(names), mode | 0o700)
-        if mode & 0o700 != 0o700:
-            self._late_modes[names] = mode
+            self._set_mode(names, mode, is_new=False)
+        else:
+            self._set_mode(names, mode, is_new=True)
+
+    def _set_mode(self, names: Names, mode: int, *, is_new: bool) -> None:
+        directory, read_only = self._enter(names), mode & 0o700 != 0o700
+        # An old one keeps its mode. A read-only one from an earlier copy is opened for a while.
+        if is_new or (read_only and os.fstat(directory).st_mode & 0o7777 == mode):
+            os.fchmod(directory, mode | 0o700)
+            if read_only:
+                self._late_modes[names] = mode
 
     def _enter(self, names: Names) -> int:
         while tuple(self._names) != names[: len(self._names)]:

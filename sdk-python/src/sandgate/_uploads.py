@@ -44,16 +44,20 @@ def file_entry(local: Path, remote: str) -> Entry:
     return Entry(pb.EntryHeader(path=remote, mode=status.st_mode & 0o777), _read(local))
 
 
-def require_directory(local: Path) -> None:
+def directory_mode(local: Path) -> int:
+    """Raises unless it is a directory that can be listed."""
     try:
         os.scandir(local).close()
+        return local.stat().st_mode & 0o777
     except OSError as error:
         raise local_error(error, local) from error
 
 
-def tree_entries(local: Path, remote: str, failures: list[FileError]) -> Iterator[Entry]:
+def tree_entries(
+    local: Path, remote: str, top_mode: int, failures: list[FileError]
+) -> Iterator[Entry]:
     """Directories come before their content. What cannot be sent goes to `failures`."""
-    yield Entry(pb.EntryHeader(path=remote, kind=pb.FILE_KIND_DIRECTORY))
+    yield Entry(pb.EntryHeader(path=remote, kind=pb.FILE_KIND_DIRECTORY, mode=top_mode))
     pending = _children(local, failures)
     while pending:
         path = pending.pop()
