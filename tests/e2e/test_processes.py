@@ -180,6 +180,27 @@ def test_a_repeated_write_doubles_nothing(box, raw, unique):
     assert b"".join(event.stdout.data for event in events) == b"abcdefgh"
 
 
+def test_each_writer_counts_its_own_input(box, raw, unique):
+    at = {"sandbox_id": box.id, "process_id": unique}
+    events = raw.stream("Exec", **at, command="cat", stdin=b"ab", keep_stdin_open=True)
+    next(events)
+    for _ in "12":
+        assert raw.call("WriteStdin", **at, writer=7, offset=0, data=b"c").offset == 1
+        assert raw.call("WriteStdin", **at, writer=8, offset=0, data=b"de").offset == 2
+        assert raw.call("WriteStdin", **at, offset=2, data=b"f").offset == 3
+    gap = raw.refusal("WriteStdin", **at, writer=9, offset=1, data=b"!")
+    assert gap.code == "OFFSET_OUT_OF_RANGE"
+    for writer in range(100, 356):
+        raw.call("WriteStdin", **at, writer=writer, offset=0, data=b".")
+    # The oldest that is remembered and writer 0 double nothing. One that is forgotten writes on.
+    assert raw.call("WriteStdin", **at, writer=101, offset=0, data=b".").offset == 1
+    assert raw.call("WriteStdin", **at, offset=0, data=b"abf").offset == 3
+    too_far = raw.refusal("WriteStdin", **at, writer=9, offset=2**64 - 1, data=b"!")
+    assert too_far.code == "OFFSET_OUT_OF_RANGE"
+    assert raw.call("WriteStdin", **at, writer=7, offset=1, data=b"g", close=True).offset == 2
+    assert b"".join(event.stdout.data for event in events) == b"abcdef" + b"." * 256 + b"g"
+
+
 def test_a_blocked_write_holds_up_nothing_and_survives_a_retry(box, raw, unique):
     data = random.Random(2).randbytes(1 << 20)
     at = {"sandbox_id": box.id, "process_id": unique}

@@ -8,9 +8,11 @@ import random
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from workloads import PROMPTLY, sleeping
+from workloads import PROMPTLY, read_until, sleeping
 
 from harness import eventually, program
 from sandgate import (
@@ -79,11 +81,37 @@ def test_two_handles_take_turns_at_one_input(shared_sandbox):
         assert first.wait().text == "one two three"
 
 
+def test_handles_that_write_at_once_lose_nothing(shared_sandbox):
+    def lines_of(name):
+        return [f"{name} {number}" for number in range(100)]
+
+    def write(name):
+        with shared_sandbox.attach(process.id) as handle:
+            for line in lines_of(name):
+                handle.write(line + "\n")
+
+    with shared_sandbox.spawn("cat") as process, ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, "abcd"))
+        process.close_stdin()
+        arrived = process.wait().text.splitlines()
+    by_writer = sorted(arrived, key=lambda line: line[0])
+    assert by_writer == [line for name in "abcd" for line in lines_of(name)]
+
+
 def test_a_repeated_process_id_gets_its_input_once(shared_sandbox, unique):
-    with shared_sandbox.spawn("cat", process_id=unique) as first:
-        first.write("one ")
-        again = shared_sandbox.spawn("cat", process_id=unique, stdin=["one ", "two"])
-        assert again.wait().text == "one two"
+    finished = threading.Event()
+
+    def stalling():
+        yield "one "
+        finished.wait()
+
+    with shared_sandbox.spawn("cat", process_id=unique, stdin=stalling()) as first:
+        try:
+            read_until(first, b"one ")
+            again = shared_sandbox.spawn("cat", process_id=unique, stdin=["one ", "two"])
+            assert again.wait().text == "one two"
+        finally:
+            finished.set()
 
 
 def test_a_detached_commands_input_outlasts_its_client(controller, shared_sandbox, unique):

@@ -102,9 +102,9 @@ impl Session {
         }
         let mut chunks = terminal::read_stdin();
         let mut keys = (self.can_leave && self.is_raw()).then(LeaveKeys::default);
-        // A pipe into `exec` or `run` is the command's whole input. Others share it with sessions
-        // that come and go, so they must ask each time how much it has had.
-        let takes_turns = self.can_leave || std::io::stdin().is_terminal();
+        // A pipe into `exec` or `run` is the command's own input, which a repeated `--process-id`
+        // must not double. What other sessions send is added to it.
+        let adds = self.can_leave || std::io::stdin().is_terminal();
         let sent = loop {
             let data = match chunks.recv().await {
                 Some(Ok(data)) => data,
@@ -116,7 +116,7 @@ impl Session {
             let (data, leaves) =
                 keys.as_mut().map_or((data.clone(), false), |keys| keys.filter(&data));
             let written =
-                if takes_turns { control.write(data).await } else { control.write_on(data).await };
+                if adds { control.write(data).await } else { control.write_on(data).await };
             match written {
                 Ok(()) if leaves => return Ok(()),
                 Ok(()) => {}

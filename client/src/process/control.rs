@@ -11,36 +11,57 @@ use crate::{Result, Sandbox, transport::call};
 pub struct ProcessControl {
     pub(super) sandbox: Sandbox,
     id: Arc<str>,
-    /// How much input the command has, if that is known. The lock keeps writes in order.
-    stdin_offset: Arc<Mutex<Option<u64>>>,
+    /// The lock keeps writes in order.
+    writer: Arc<Mutex<Writer>>,
+}
+
+/// One source of a command's input, and how much it has sent.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Writer {
+    id: u64,
+    offset: u64,
+}
+
+impl Writer {
+    const FIRST_ID: u64 = 0;
+
+    /// The input that a command is started with, of which a repeated start doubles nothing.
+    pub fn first(offset: u64) -> Self {
+        Self { id: Self::FIRST_ID, offset }
+    }
+
+    pub fn fresh() -> Self {
+        Self { id: rand::random(), offset: 0 }
+    }
 }
 
 impl ProcessControl {
-    pub(super) fn new(sandbox: Sandbox, id: &str, stdin_offset: Option<u64>) -> Self {
-        Self { sandbox, id: id.into(), stdin_offset: Arc::new(Mutex::new(stdin_offset)) }
+    pub(super) fn new(sandbox: Sandbox, id: &str, writer: Writer) -> Self {
+        Self { sandbox, id: id.into(), writer: Arc::new(Mutex::new(writer)) }
     }
 
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// Returns once the command can read it all. A retry doubles nothing. Handles may take
-    /// turns, but only this one and its clones may write at the same time.
+    /// Returns once the command can read it all. A retry doubles nothing. Other handles may
+    /// write at the same time: as in a pipe, their bytes may then come between these.
     pub async fn write(&self, data: impl Into<Bytes>) -> Result<()> {
-        let mut offset = self.stdin_offset.lock().await;
-        // Another handle may have written since, and a stale offset would pass for a retry.
-        *offset = None;
-        self.feed(&mut offset, data.into(), false).await
+        let mut writer = self.writer.lock().await;
+        if writer.id == Writer::FIRST_ID {
+            *writer = Writer::fresh();
+        }
+        self.feed(&mut writer, data.into(), false).await
     }
 
-    /// As `write`, and a round trip quicker, for the command's only writer.
+    /// Goes on with the input that the command was started with.
     #[cfg(feature = "cli")]
     pub(crate) async fn write_on(&self, data: Bytes) -> Result<()> {
-        self.feed(&mut *self.stdin_offset.lock().await, data, false).await
+        self.feed(&mut *self.writer.lock().await, data, false).await
     }
 
     pub async fn close_stdin(&self) -> Result<()> {
-        self.feed(&mut *self.stdin_offset.lock().await, Bytes::new(), true).await
+        self.feed(&mut *self.writer.lock().await, Bytes::new(), true).await
     }
 
     /// Takes its turn now, so that the data comes before any later write.
@@ -49,32 +70,30 @@ impl ProcessControl {
         data: Bytes,
         close: bool,
     ) -> impl Future<Output = Result<()>> + use<> {
-        let (control, mut offset) = (self.clone(), self.stdin_offset.clone().lock_owned().await);
-        async move { control.feed(&mut offset, data, close).await }
+        let (control, mut writer) = (self.clone(), self.writer.clone().lock_owned().await);
+        async move { control.feed(&mut writer, data, close).await }
     }
 
-    async fn feed(&self, known: &mut Option<u64>, mut data: Bytes, close: bool) -> Result<()> {
-        // Unknown until this write ends, so that one which fails or is dropped misleads no other.
-        let mut offset = match known.take() {
-            Some(offset) => offset,
-            None => self.send(None, Bytes::new(), false).await?,
-        };
+    async fn feed(&self, next: &mut Writer, mut data: Bytes, close: bool) -> Result<()> {
+        // A write that fails or is dropped leaves its count unknown, so a new writer follows it.
+        let mut writer = std::mem::replace(next, Writer::fresh());
         loop {
             let chunk = data.split_to(data.len().min(CHUNK_BYTES));
-            let end = offset.saturating_add(chunk.len() as u64);
-            self.send(Some(offset), chunk, close && data.is_empty()).await?;
-            offset = end;
+            let length = chunk.len() as u64;
+            self.send(writer, chunk, close && data.is_empty()).await?;
+            writer.offset += length;
             if data.is_empty() {
-                *known = Some(offset);
+                *next = writer;
                 return Ok(());
             }
         }
     }
 
-    async fn send(&self, offset: Option<u64>, data: Bytes, close: bool) -> Result<u64> {
+    async fn send(&self, writer: Writer, data: Bytes, close: bool) -> Result<()> {
         let (sandbox_id, process_id) = self.address();
-        let request = v1::WriteStdinRequest { sandbox_id, process_id, offset, data, close };
-        Ok(call!(self.sandbox.transport(), processes.write_stdin, ToResume, request)?.offset)
+        let (writer, offset) = (writer.id, Some(writer.offset));
+        let request = v1::WriteStdinRequest { sandbox_id, process_id, writer, offset, data, close };
+        call!(self.sandbox.transport(), processes.write_stdin, ToResume, request).map(drop)
     }
 
     /// Sends a signal, by Linux's number, to the command and all that it started.

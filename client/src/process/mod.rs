@@ -13,8 +13,8 @@ use futures_util::{FutureExt, Stream, StreamExt, stream::BoxStream};
 use sandgate_proto::v1::{self, ErrorReason};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::events::Follower;
 pub use self::{command::Command, control::ProcessControl, events::Event};
+use self::{control::Writer, events::Follower};
 use crate::{
     Error, Result, Sandbox,
     error::check_gathered,
@@ -80,8 +80,8 @@ impl Sandbox {
         let rest = request.stdin.split_off(request.stdin.len().min(MAX_INLINE_STDIN_BYTES));
         request.keep_stdin_open |= !rest.is_empty();
 
-        let sent = Some(request.stdin.len() as u64);
-        let control = ProcessControl::new(self.clone(), &request.process_id, sent);
+        let writer = Writer::first(request.stdin.len() as u64);
+        let control = ProcessControl::new(self.clone(), &request.process_id, writer);
         let mut guard = CancelOnDrop { control: control.clone(), armed: !request.detach };
         let mut follower =
             Follower::exec(control.clone(), &request).await.inspect_err(|error| {
@@ -119,7 +119,7 @@ impl Sandbox {
 
     /// Controls a command without following it.
     pub fn process(&self, process_id: &str) -> ProcessControl {
-        ProcessControl::new(self.clone(), process_id, None)
+        ProcessControl::new(self.clone(), process_id, Writer::fresh())
     }
 
     /// The commands that run, and the finished ones that can still be attached to.

@@ -1,7 +1,7 @@
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use futures_util::StreamExt;
-use sandgate_client::{Command, ErrorReason, Event};
+use sandgate_client::{Command, Error, ErrorReason, Event, ProcessControl};
 
 use crate::{eventually, in_sandbox, noise, reason};
 
@@ -20,6 +20,27 @@ async fn a_command_gives_its_exact_output_and_exit() {
         let capped = sandbox.exec(Command::shell("seq 100000").max_output_bytes(100)).await?;
         assert!(capped.exit.truncated && capped.gaps.len() == 1);
         assert!(capped.text().starts_with("1\n") && capped.text().ends_with("100000\n"));
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn handles_that_write_at_once_lose_nothing() {
+    in_sandbox(async |sandbox| {
+        let mut process = sandbox.spawn(Command::argv(["cat"]).keep_stdin_open()).await?;
+        let write = async |handle: ProcessControl, bytes: Range<u8>| {
+            for byte in bytes {
+                handle.write(vec![byte]).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        let other = sandbox.process(process.id());
+        tokio::try_join!(write(process.control(), 0..100), write(other, 100..200))?;
+        process.control().close_stdin().await?;
+        let mut arrived = process.output().await?.stdout;
+        arrived.sort_by_key(|byte| byte / 100);
+        assert_eq!(arrived, Vec::from_iter(0..200));
         Ok(())
     })
     .await;

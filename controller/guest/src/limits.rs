@@ -35,6 +35,7 @@ pub const MAX_EARLY_CANCELS: usize = 1024;
 /// Linux's limit on one argument or variable, with its closing NUL.
 pub const MAX_ARGUMENT_BYTES: usize = 128 * KIB;
 pub const LISTED_COMMAND_BYTES: usize = 256;
+pub const MAX_REMEMBERED_WRITERS: usize = 256;
 
 // Output
 

@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Self, TypeAlias, TypedDict
+from typing import Any, NamedTuple, Self, TypeAlias, TypedDict
 
 from sandgate import _cancel
 from sandgate._connection import Connection
@@ -65,6 +65,17 @@ def exec_request(sandbox_id: str, command: Command, options: CommandOptions) -> 
     return request
 
 
+class _Writer(NamedTuple):
+    """One source of a command's input, and how much it has sent."""
+
+    id: int
+    offset: int = 0
+
+    @classmethod
+    def fresh(cls) -> Self:
+        return cls(int.from_bytes(os.urandom(8)))
+
+
 class Process:
     """A command that runs. Iterate over it for its events, or `wait` for its result.
 
@@ -85,6 +96,7 @@ class Process:
         self._owned = isinstance(request, pb.ExecRequest) and not request.detach
         self._has_input = stdin is not None
         self._stdin_lock = threading.Lock()
+        self._writer = _Writer.fresh()
         self._stdin_failure: Exception | None = None
         self._unread_events: deque[Event] = deque()
         self._result: ExecResult | None = None
@@ -164,8 +176,9 @@ class Process:
         if self._has_input:
             raise error_for("STDIN_CLOSED", "this command's whole input was given as `stdin`")
         with self._stdin_lock:
-            # Another handle may have written since, and a stale offset would pass for a retry.
-            self._write_at(self._write_stdin(pb.WriteStdinRequest(**self._address)), data)
+            # A write that fails leaves its count unknown, so a new writer follows it.
+            writer, self._writer = self._writer, _Writer.fresh()
+            self._writer = self._write_as(writer, data)
 
     def close_stdin(self) -> None:
         """Ends the command's input."""
@@ -214,32 +227,36 @@ class Process:
         except (SandboxError, RuntimeError):
             pass  # Its sandbox has ended, or the client is closed and it ends with its grace.
 
-    def _write_at(self, offset: int, data: bytes | str) -> int:
-        """Gives the offset after it. The offset is what makes a retry double nothing."""
+    def _write_as(self, writer: _Writer, data: bytes | str) -> _Writer:
+        """Gives the writer after it, whose offset is what makes a retry double nothing."""
         data = data.encode() if isinstance(data, str) else data
         for start in range(0, len(data), STDIN_CHUNK_BYTES):
             piece = bytes(data[start : start + STDIN_CHUNK_BYTES])
-            self._write_stdin(pb.WriteStdinRequest(**self._address, offset=offset, data=piece))
-            offset += len(piece)
-        return offset
+            self._write_stdin(
+                pb.WriteStdinRequest(
+                    **self._address, writer=writer.id, offset=writer.offset, data=piece
+                )
+            )
+            writer = _Writer(writer.id, writer.offset + len(piece))
+        return writer
 
-    def _write_stdin(self, request: pb.WriteStdinRequest) -> int:
+    def _write_stdin(self, request: pb.WriteStdinRequest) -> None:
         backoff = None
         while True:
             try:
-                method = "Processes/WriteStdin"
-                return self._connection.call_once(method, request, pb.WriteStdinResponse).offset
+                self._connection.call_once("Processes/WriteStdin", request, pb.WriteStdinResponse)
+                return
             except SandboxError as error:
                 backoff = backoff or Backoff(DISCONNECT_GRACE_SECONDS)
                 self._connection.recover(error, backoff)
 
     def _send_all(self, stdin: Stdin) -> None:
-        # From the first byte, so that a repeated `process_id` gets no input twice.
-        offset = 0
+        # Always as writer 0, so that a repeated `process_id` gets no input twice.
+        writer = _Writer(0)
         try:
             for chunk in _chunks(stdin):
                 with self._stdin_lock:
-                    offset = self._write_at(offset, chunk)
+                    writer = self._write_as(writer, chunk)
             self.close_stdin()
         except SandboxError as error:
             # As in a pipeline, a command need not read all of its input.

@@ -1,18 +1,23 @@
 //! A command's stdin. Nothing is queued here: a write holds the lock until the command has
-//! taken its bytes, and the count of those makes a retry exact.
+//! taken its bytes, and each writer's count of those makes a retry exact.
 
-use std::io;
+use std::{collections::VecDeque, io};
 
 use rustix::termios::{LocalModes, SpecialCodeIndex, tcgetattr};
 use sandgate_proto::{Failure, v1::ErrorReason};
 
 use super::stdio::End;
+use crate::limits::MAX_REMEMBERED_WRITERS;
 
 #[derive(Default)]
 pub struct Input {
     /// None once closed.
     end: Option<End>,
+    /// The latest writer, and how much the command has had from it.
+    writer: u64,
     written: u64,
+    /// The same of those before it, oldest first.
+    earlier: VecDeque<(u64, u64)>,
     /// The last byte written was not a newline.
     mid_line: bool,
 }
@@ -22,20 +27,22 @@ impl Input {
         Self { end, ..Self::default() }
     }
 
-    /// Returns how much input the command has had. If dropped midway, it can be called again.
+    /// Returns how much the writer has given. If dropped midway, it can be called again.
     pub async fn write(
         &mut self,
+        writer: u64,
         offset: Option<u64>,
         data: &[u8],
         close: bool,
         exited: impl Future<Output = ()>,
     ) -> Result<u64, Failure> {
+        self.turn_to(writer, offset);
         let Some(known) = self.written.checked_sub(offset.unwrap_or(self.written)) else {
             return Err(if self.end.is_some() { self.out_of_range() } else { closed() });
         };
         let data = usize::try_from(known).ok().and_then(|known| data.get(known..));
         let data = data.unwrap_or_default();
-        let goal = self.written + data.len() as u64;
+        let goal = self.written.checked_add(data.len() as u64).ok_or_else(too_far)?;
         let writing = async {
             if self.write_all(data).await.is_ok() && close {
                 let written = self.written;
@@ -59,6 +66,25 @@ impl Input {
         self.end = None;
     }
 
+    fn turn_to(&mut self, writer: u64, offset: Option<u64>) {
+        if writer == self.writer {
+            return;
+        }
+        self.earlier.push_back((self.writer, self.written));
+        let place = self.earlier.iter().position(|&(earlier, _)| earlier == writer);
+        self.writer = writer;
+        self.written = match place.and_then(|place| self.earlier.remove(place)) {
+            Some((_, written)) => written,
+            None if self.earlier.len() < MAX_REMEMBERED_WRITERS => 0,
+            // It may be one that was forgotten, so its own count stands.
+            None => {
+                // Writer 0 stays, since a repeated Exec sends its input again from the start.
+                self.earlier.remove(usize::from(self.earlier[0].0 == 0));
+                offset.unwrap_or(0)
+            }
+        };
+    }
+
     async fn write_all(&mut self, mut data: &[u8]) -> io::Result<()> {
         while !data.is_empty() {
             let end = self.end.as_ref().ok_or(io::ErrorKind::BrokenPipe)?;
@@ -70,7 +96,7 @@ impl Input {
                 Err(_) if hung_up => return Err(io::ErrorKind::BrokenPipe.into()),
                 Err(_) => continue,
             };
-            self.written += length as u64;
+            self.written = self.written.saturating_add(length as u64);
             self.mid_line = !matches!(data[..length].last(), Some(b'\n' | b'\r'));
             data = &data[length..];
         }
@@ -89,9 +115,15 @@ impl Input {
 
     fn out_of_range(&self) -> Failure {
         let written = self.written;
-        let message = format!("the command has had {written} bytes of input; write on from there");
+        let message =
+            format!("the command has had {written} bytes from this writer; write on from there");
         Failure::new(ErrorReason::OffsetOutOfRange, message)
     }
+}
+
+fn too_far() -> Failure {
+    let message = "this writer's count would not fit in 64 bits; write from 0 as a new `writer`";
+    Failure::new(ErrorReason::OffsetOutOfRange, message)
 }
 
 fn closed() -> Failure {

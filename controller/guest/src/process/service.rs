@@ -71,9 +71,11 @@ impl processes_server::Processes for Service {
         &self,
         request: Request<WriteStdinRequest>,
     ) -> Result<Response<WriteStdinResponse>> {
-        let WriteStdinRequest { process_id, offset, data, close, .. } = request.into_inner();
+        let WriteStdinRequest { process_id, writer, offset, data, close, .. } =
+            request.into_inner();
         let record = self.find(&process_id)?;
-        let offset = record.input.lock().await.write(offset, &data, close, record.exited()).await?;
+        let mut input = record.input.lock().await;
+        let offset = input.write(writer, offset, &data, close, record.exited()).await?;
         Ok(Response::new(WriteStdinResponse { offset }))
     }
 

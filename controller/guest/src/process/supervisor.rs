@@ -229,7 +229,7 @@ fn give_first_input(record: &Arc<Record>, command: &mut Command) {
     let (record, input) = (record.clone(), record.input.clone().try_lock_owned());
     tokio::spawn(async move {
         // A command need not read its input.
-        let _ = input.ok()?.write(None, &data, close, record.exited()).await;
+        let _ = input.ok()?.write(0, None, &data, close, record.exited()).await;
         Some(())
     });
 }

@@ -156,18 +156,20 @@ class AttachRequest(_message.Message):
     def __init__(self, sandbox_id: _Optional[str] = ..., process_id: _Optional[str] = ..., offset: _Optional[int] = ...) -> None: ...
 
 class WriteStdinRequest(_message.Message):
-    __slots__ = ("sandbox_id", "process_id", "offset", "data", "close")
+    __slots__ = ("sandbox_id", "process_id", "offset", "data", "close", "writer")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PROCESS_ID_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     CLOSE_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     process_id: str
     offset: int
     data: bytes
     close: bool
-    def __init__(self, sandbox_id: _Optional[str] = ..., process_id: _Optional[str] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ..., close: bool = ...) -> None: ...
+    writer: int
+    def __init__(self, sandbox_id: _Optional[str] = ..., process_id: _Optional[str] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ..., close: bool = ..., writer: _Optional[int] = ...) -> None: ...
 
 class WriteStdinResponse(_message.Message):
     __slots__ = ("offset",)
