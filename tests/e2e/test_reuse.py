@@ -39,15 +39,15 @@ def mismatch(client, spec):
     return caught.value
 
 
-def race(attempt):
-    start = threading.Barrier(RACERS)
+def race(attempt, racers=RACERS):
+    start = threading.Barrier(racers)
 
     def run(index):
         start.wait()
         return attempt(index)
 
-    with ThreadPoolExecutor(RACERS) as pool:
-        return list(pool.map(run, range(RACERS)))
+    with ThreadPoolExecutor(racers) as pool:
+        return list(pool.map(run, range(racers)))
 
 
 def test_the_same_spec_gives_the_same_sandbox_however_it_is_spelled(client, twins, spec):
@@ -145,6 +145,17 @@ def test_racing_callers_through_two_controllers_get_one_working_sandbox(client, 
     [only] = client.list(labels=spec.labels)
     assert ids == {only.id}
     assert sorted(map(int, only.read_file("racers").split())) == list(range(RACERS))
+
+
+@pytest.mark.parametrize("_round", range(3))
+def test_an_installations_first_creates_can_race(start_controller, images, _round):
+    # All of them find the guest's volume missing. They do not collide every time, hence the rounds.
+    first = start_controller()
+    clients = [first.client(), start_controller(state_dir=first.state_dir).client()]
+    for client in clients:
+        assert client.list() == []
+    made = race(lambda index: clients[index % 2].create(SandboxSpec(image=images.busybox)), 6)
+    assert [output(sandbox, "printf up") for sandbox in made] == ["up"] * 6
 
 
 def test_racing_retries_with_one_key_create_one_sandbox(client, twins, images, unique):

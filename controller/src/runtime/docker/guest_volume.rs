@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use bollard::{
-    models::{ContainerCreateBody, HostConfig, VolumeCreateRequest},
+    models::{ContainerCreateBody, HostConfig, Volume, VolumeCreateRequest},
     query_parameters::{
         CreateContainerOptions, ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions,
     },
@@ -19,7 +19,7 @@ use tokio::{
 use super::{
     Docker, POLL,
     archive::{Archive, Owner},
-    errors::EngineResult,
+    errors::{EngineResult, status_of},
     naming,
 };
 use crate::{
@@ -58,13 +58,7 @@ fn volume_prefix(installation: &Installation) -> String {
 impl Docker {
     /// `image` is any that the engine has: a container must have one, although this never starts.
     pub(super) async fn install_guest(&self, image: &str) -> Result<(), Failure> {
-        // Creating a volume that exists changes nothing, and shows whether it was pruned meanwhile.
-        let request = VolumeCreateRequest {
-            name: Some(self.guest.volume.clone()),
-            labels: Some(naming::labels(&self.installation)),
-            ..Default::default()
-        };
-        let volume = self.api.create_volume(request).await.doing("create the guest's volume")?;
+        let volume = self.ensure_guest_volume().await?;
         let mut verified = self.guest.verified.lock().await;
         if verified.is_none() || *verified != volume.created_at {
             let writer = self.become_writer(image).await?;
@@ -76,6 +70,23 @@ impl Docker {
             *verified = volume.doing("inspect the guest's volume")?.created_at;
         }
         Ok(())
+    }
+
+    /// Creating a volume that exists changes nothing, and shows whether it was pruned meanwhile.
+    async fn ensure_guest_volume(&self) -> Result<Volume, Failure> {
+        let request = VolumeCreateRequest {
+            name: Some(self.guest.volume.clone()),
+            labels: Some(naming::labels(&self.installation)),
+            ..Default::default()
+        };
+        match self.api.create_volume(request).await {
+            // Podman fails the losers of a race to create it, in words that vary.
+            Err(error) if status_of(&error).is_some() => {
+                self.api.inspect_volume(&self.guest.volume).await.or(Err(error))
+            }
+            created => created,
+        }
+        .doing("create the guest's volume")
     }
 
     /// The writer has the volume's name, which makes it a lock among controllers.
