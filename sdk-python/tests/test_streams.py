@@ -69,6 +69,20 @@ def test_a_started_command_is_never_run_again(server, box):
     assert server.requests("Attach")[0].offset == 1
 
 
+@pytest.mark.parametrize("remembered_ms", ["0", "", "-1", "inf", "²"])
+def test_a_command_that_may_have_run_needs_the_sandboxs_word(server, box, remembered_ms):
+    server.on("Exec", server.failing("SHUTTING_DOWN"), [STARTED, EXITED])
+    server.on("Attach", server.failing("PROCESS_NOT_FOUND", remembered_ms=remembered_ms))
+    with pytest.raises(SandboxError, match="may have run"):
+        box.exec("x")
+    assert len(server.requests("Exec")) == 1
+
+
+def test_a_command_that_was_turned_away_is_sent_again_unasked(server, box):
+    server.on("Exec", server.failing("OVERLOADED"), [STARTED, EXITED])
+    assert (box.exec("x").exit_code, server.requests("Attach")) == (3, [])
+
+
 def test_missing_output_without_a_gap_is_an_error(server, box):
     server.on("Exec", [STARTED, out(0, b"a"), out(5, b"b"), EXITED])
     with pytest.raises(SandboxError) as raised:

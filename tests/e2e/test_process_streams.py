@@ -2,11 +2,13 @@
 
 import hashlib
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from workloads import await_release, exists, exit_of, info_of, noise, noise_digest, release
 
 from harness import eventually
+from harness.outcomes import refused
 from sandgate import Exit, Gap, SandboxSpec, Stdout
 from sandgate.v1 import processes_pb2 as pb
 
@@ -87,6 +89,34 @@ def test_a_stream_arrives_whole_through_cut_links(box, controller, link_proxy, u
         digest = digest_of(process, [1, 14 * MIB, 28 * MIB], cut_with_all_windows_full)
     assert digest == noise_digest(48)
     assert box.read_file(unique) == b"x" * 48
+
+
+@pytest.mark.parametrize("lost", ["requests", "answers"])
+def test_a_command_whose_start_is_lost_runs_once(box, controller, link_proxy, unique, lost):
+    far = controller.client(link_proxy.config).get(box.id)
+    command = f"echo ran >>{unique}; echo done #{'x' * 5000}"
+    link_proxy.loses = lost
+    with ThreadPoolExecutor() as pool:
+        result = pool.submit(far.exec, command)
+        eventually(lambda: link_proxy.lost_bytes > len(command) or exists(box, unique))
+        link_proxy.cut()
+    assert (result.result().stdout, box.read_file(unique)) == (b"done\n", b"ran\n")
+
+
+def test_a_restarted_sandbox_is_not_sent_a_command_that_may_have_run(
+    client, controller, link_proxy, images
+):
+    with client.managed(SandboxSpec(image=images.busybox)) as sandbox, ThreadPoolExecutor() as pool:
+        far = controller.client(link_proxy.config).get(sandbox.id)
+        link_proxy.loses = "answers"
+        result = pool.submit(far.exec, "true")
+        eventually(sandbox.processes)
+        sandbox.stop()
+        sandbox.start()
+        link_proxy.cut()
+        with refused("PROCESS_NOT_FOUND", "may have run"):
+            result.result()
+        assert sandbox.processes() == []
 
 
 def test_input_arrives_whole_through_cut_links(box, controller, link_proxy):

@@ -1,8 +1,8 @@
 //! A command's events, taken up again wherever a connection breaks.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use sandgate_proto::v1::{self, process_event::Event as Wire};
+use sandgate_proto::v1::{self, ErrorReason, process_event::Event as Wire};
 
 use super::ProcessControl;
 use crate::{
@@ -35,11 +35,37 @@ pub(super) struct Follower {
 impl Follower {
     pub async fn exec(control: ProcessControl, request: &v1::ExecRequest) -> Result<Self> {
         let transport = control.sandbox.transport();
-        let exec = || async {
-            let response = transport.processes().exec(request.clone()).await?;
-            Self::begin(control.clone(), response.into(), 0).await
-        };
-        transport.attempt(Repeat::Freely, exec).await
+        let (mut retry, mut unanswered_since) = (transport.retry(Repeat::Freely), None);
+        loop {
+            let began = Instant::now();
+            let error = match Self::exec_once(control.clone(), request, unanswered_since).await {
+                Ok(follower) => return Ok(follower),
+                Err(error) => error,
+            };
+            if may_have_arrived(&error) {
+                unanswered_since.get_or_insert(began);
+            }
+            transport.recover(&mut retry, error).await?;
+        }
+    }
+
+    /// After an Exec that got no answer it asks first: a sandbox that has forgotten the id, as
+    /// by a restart, would run the command a second time.
+    async fn exec_once(
+        control: ProcessControl,
+        request: &v1::ExecRequest,
+        unanswered_since: Option<Instant>,
+    ) -> Result<Self> {
+        if let Some(sent_at) = unanswered_since {
+            match Self::attach_once(control.clone(), 0).await {
+                Err(error) if error.reason() == Some(ErrorReason::ProcessNotFound) => {
+                    require_never_run(error, sent_at.elapsed())?;
+                }
+                outcome => return outcome,
+            }
+        }
+        let response = control.sandbox.transport().processes().exec(request.clone()).await?;
+        Self::begin(control, response.into(), 0).await
     }
 
     pub async fn attach(control: ProcessControl, offset: u64) -> Result<Self> {
@@ -108,6 +134,23 @@ impl Follower {
     }
 }
 
+fn may_have_arrived(error: &Error) -> bool {
+    !matches!(error, Error::Unreachable { .. }) && error.reason() != Some(ErrorReason::Overloaded)
+}
+
+fn require_never_run(mut not_found: Error, sent_ago: Duration) -> Result<()> {
+    let remembered = not_found.metadata("remembered_ms").and_then(|text| text.parse().ok());
+    if remembered.is_some_and(|millis| Duration::from_millis(millis) > sent_ago) {
+        return Ok(());
+    }
+    if let Error::Api(error) = &mut not_found {
+        error.failure.message = "the command may have run: its answer was lost, and the sandbox \
+            has since restarted or forgotten it. Check its effects before you run it again"
+            .to_owned();
+    }
+    Err(not_found)
+}
+
 /// Checks that an event continues the output exactly. A kind from a later release is skipped.
 fn accept(offset: &mut u64, event: Option<Wire>) -> Result<Option<Event>> {
     let (start, length, event) = match event {
@@ -140,6 +183,16 @@ mod tests {
         let gap = v1::Gap { offset: 3, length: 10, ..Default::default() };
         accept(&mut offset, Some(Wire::Gap(gap))).unwrap();
         assert_eq!(offset, 13);
+    }
+
+    #[test]
+    fn only_a_memory_that_covers_the_first_try_allows_another() {
+        let allows = |remembered: &str| {
+            let failure = sandgate_proto::Failure::new(ErrorReason::ProcessNotFound, "unknown");
+            let not_found = failure.with("remembered_ms", remembered).into();
+            require_never_run(not_found, Duration::from_secs(1)).is_ok()
+        };
+        assert_eq!(["1001", "1000", "", "-1"].map(allows), [true, false, false, false]);
     }
 
     #[test]

@@ -8,18 +8,20 @@ use std::{
     time::Duration,
 };
 
-use sandgate_client::{Backend, Client, Command, Config, Error, TlsFault};
+use sandgate_client::{Backend, Client, Command, Config, Error, ErrorReason, TlsFault};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, copy},
     net::{TcpListener, TcpStream},
+    sync::Notify,
 };
 
-use crate::{in_sandbox, noise};
+use crate::{eventually, in_sandbox, noise, reason};
 
 #[derive(Default)]
 struct Link {
     connections: AtomicU32,
     stalled: AtomicBool,
+    cut: Notify,
 }
 
 async fn listen() -> (TcpListener, Config) {
@@ -55,6 +57,7 @@ async fn proxy(cuts: u32, bytes: u64) -> (Client, Arc<Link>) {
                 tokio::select! {
                     _ = copy(&mut from_near, &mut to_far) => {}
                     () = answers => {}
+                    () = link.cut.notified() => {}
                 }
             });
         }
@@ -81,6 +84,34 @@ async fn a_command_runs_once_and_arrives_whole_through_cuts() {
         Ok(())
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_command_whose_answer_is_lost_never_runs_twice() {
+    for restarts in [false, true] {
+        in_sandbox(async |mut sandbox| {
+            let (client, link) = proxy(0, 0).await;
+            let far = client.get(sandbox.id()).await?;
+            link.stalled.store(true, Relaxed);
+            let outcome = tokio::spawn(async move { far.exec("echo ran >>runs; cat runs").await });
+            eventually(async || Ok(!sandbox.processes().await?.is_empty())).await;
+            if restarts {
+                sandbox.stop().await?;
+                sandbox.start().await?;
+            }
+            link.cut.notify_waiters();
+            link.stalled.store(false, Relaxed);
+            let outcome = outcome.await.unwrap();
+            if restarts {
+                assert_eq!(reason(outcome), ErrorReason::ProcessNotFound);
+                assert!(sandbox.processes().await?.is_empty());
+            } else {
+                assert_eq!(outcome?.text(), "ran\n");
+            }
+            Ok(())
+        })
+        .await;
+    }
 }
 
 #[tokio::test]

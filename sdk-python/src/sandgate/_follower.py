@@ -1,6 +1,7 @@
 """Follows one command's events across lost links, so that each byte arrives once."""
 
 import contextlib
+import re
 import time
 from collections.abc import Generator
 
@@ -37,6 +38,8 @@ class Follower:
         self._stream: Generator[pb.ProcessEvent, None, None] | None = None
         self._opened_at = 0.0
         self._backoff: Backoff | None = None
+        # When an Exec was sent that may have run, although no start was heard.
+        self._unanswered_since: float | None = None
 
     def wait_until_started(self) -> None:
         message = self._receive()
@@ -103,8 +106,8 @@ class Follower:
         self._opened_at = time.monotonic()
         self.unreachable = False
         request = self._request
-        # Once it has started, never Exec again: a restarted sandbox would run it a second time.
-        if self.pid is not None:
+        # A sandbox that has forgotten the id, as by a restart, would run it a second time.
+        if self.pid is not None or self._unanswered_since is not None:
             request = pb.AttachRequest(
                 sandbox_id=request.sandbox_id, process_id=request.process_id, offset=self._offset
             )
@@ -113,6 +116,13 @@ class Follower:
 
     def _recover(self, error: SandboxError) -> None:
         started = self.pid is not None
+        if not started and isinstance(self._request, pb.ExecRequest):
+            if self._unanswered_since is None:
+                self._unanswered_since = self._opened_at if _may_have_arrived(error) else None
+            elif error.code == "PROCESS_NOT_FOUND":
+                _require_never_run(error, time.monotonic() - self._unanswered_since)
+                self._unanswered_since = None
+                return
         was_served = started and error.code == "UNAVAILABLE" and error.request_id is not None
         if was_served and time.monotonic() - self._opened_at > _HEALTHY_SECONDS:
             self._backoff = None
@@ -127,3 +137,18 @@ class Follower:
             with contextlib.suppress(SandboxError):
                 next(stream, None)
         self.disconnect()
+
+
+def _may_have_arrived(error: SandboxError) -> bool:
+    return error.code != "OVERLOADED" and error.metadata.get("sent") != "false"
+
+
+def _require_never_run(not_found: SandboxError, sent_ago: float) -> None:
+    remembered_ms = not_found.metadata.get("remembered_ms", "")
+    if re.fullmatch(r"[0-9]{1,19}", remembered_ms) and int(remembered_ms) > sent_ago * 1000:
+        return
+    message = (
+        "the command may have run: its answer was lost, and the sandbox has since restarted or "
+        "forgotten it. Check its effects before you run it again"
+    )
+    raise error_for(not_found.code, message, not_found.metadata, not_found.request_id) from None

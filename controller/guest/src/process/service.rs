@@ -31,12 +31,14 @@ impl Service {
 
     fn find(&self, id: &str) -> Result<Arc<Record>, Failure> {
         command::check_id(id)?;
-        self.supervisor.table().get(id).ok_or_else(|| {
+        let table = self.supervisor.table();
+        table.get(id).ok_or_else(|| {
             let message = format!(
                 "the sandbox knows no process `{id}`: it was not started, it ended long ago, or \
                  the sandbox was restarted. ListProcesses shows those that it knows"
             );
             Failure::new(ErrorReason::ProcessNotFound, message)
+                .with("remembered_ms", table.remembered().as_millis())
         })
     }
 }

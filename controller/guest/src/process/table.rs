@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use tokio::time::Instant;
@@ -13,9 +14,10 @@ use crate::limits::{
     MAX_FINISHED_COMMANDS,
 };
 
-#[derive(Default)]
 pub struct Table {
     records: HashMap<String, Arc<Record>>,
+    /// Every command that started later is among the records.
+    complete_since: Instant,
     /// Oldest first, as are the next two.
     retired: VecDeque<(Instant, Arc<Record>)>,
     /// The retired that still hold output, and their sum.
@@ -28,13 +30,23 @@ pub struct Table {
 impl Table {
     pub fn new(sandbox_memory_bytes: usize) -> Self {
         Self {
+            records: HashMap::new(),
+            complete_since: Instant::now(),
+            retired: VecDeque::new(),
+            holders: VecDeque::new(),
+            held_bytes: 0,
             max_held_bytes: FINISHED_REPLAY_BYTES.min(sandbox_memory_bytes / 8),
-            ..Self::default()
+            early_cancels: VecDeque::new(),
         }
     }
 
     pub fn get(&self, id: &str) -> Option<Arc<Record>> {
         self.records.get(id).cloned()
+    }
+
+    /// For how long back an id that is missing here cannot have been started.
+    pub fn remembered(&self) -> Duration {
+        self.complete_since.elapsed()
     }
 
     pub fn insert(&mut self, record: Arc<Record>) {
@@ -82,8 +94,9 @@ impl Table {
         if self.holders.len() == self.retired.len() {
             self.drop_oldest_output();
         }
-        if let Some((_, record)) = self.retired.pop_front() {
+        if let Some((retired_at, record)) = self.retired.pop_front() {
             self.records.remove(&record.id);
+            self.complete_since = retired_at;
         }
     }
 
@@ -111,8 +124,6 @@ impl Table {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use sandgate_proto::v1::ExecRequest;
     use tokio::time::advance;
 
@@ -156,6 +167,19 @@ mod tests {
         advance(Duration::from_secs(1)).await;
         assert!(table.expire().is_none() && table.get("1").is_none());
         assert_eq!(table.held_bytes, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_vouches_only_for_the_time_since_the_last_command_that_it_forgot() {
+        let (mut table, second) = (Table::new(usize::MAX), Duration::from_secs(1));
+        advance(5 * second).await;
+        for number in 0..MAX_FINISHED_COMMANDS as u64 {
+            finish(&mut table, number, 0);
+        }
+        advance(second).await;
+        assert_eq!(table.remembered(), 6 * second);
+        finish(&mut table, u64::MAX, 0);
+        assert_eq!(table.remembered(), second);
     }
 
     #[tokio::test(start_paused = true)]
