@@ -78,6 +78,14 @@ def test_a_command_that_may_have_run_needs_the_sandboxs_word(server, box, rememb
     assert len(server.requests("Exec")) == 1
 
 
+def test_the_last_error_does_not_hide_that_a_command_may_have_run(server, box):
+    server.on("Exec", server.failing("GUEST_UNREACHABLE"))
+    server.on("Attach", server.failing("SANDBOX_NOT_RUNNING"))
+    with pytest.raises(sandgate.NotRunningError, match="may have run") as raised:
+        box.exec("x")
+    assert raised.value.metadata["may_have_run"] == "true"
+
+
 def test_a_command_that_was_turned_away_is_sent_again_unasked(server, box):
     server.on("Exec", server.failing("OVERLOADED"), [STARTED, EXITED])
     assert (box.exec("x").exit_code, server.requests("Attach")) == (3, [])

@@ -95,7 +95,7 @@ def test_a_stream_arrives_whole_through_cut_links(box, controller, link_proxy, u
 def test_a_command_whose_start_is_lost_runs_once(box, controller, link_proxy, unique, lost):
     far = controller.client(link_proxy.config).get(box.id)
     command = f"echo ran >>{unique}; echo done #{'x' * 5000}"
-    link_proxy.loses = lost
+    link_proxy.lose(lost)
     with ThreadPoolExecutor() as pool:
         result = pool.submit(far.exec, command)
         eventually(lambda: link_proxy.lost_bytes > len(command) or exists(box, unique))
@@ -103,12 +103,13 @@ def test_a_command_whose_start_is_lost_runs_once(box, controller, link_proxy, un
     assert (result.result().stdout, box.read_file(unique)) == (b"done\n", b"ran\n")
 
 
+@pytest.mark.not_on("kubernetes", reason="a stopped pod cannot be started again")
 def test_a_restarted_sandbox_is_not_sent_a_command_that_may_have_run(
     client, controller, link_proxy, images
 ):
     with client.managed(SandboxSpec(image=images.busybox)) as sandbox, ThreadPoolExecutor() as pool:
         far = controller.client(link_proxy.config).get(sandbox.id)
-        link_proxy.loses = "answers"
+        link_proxy.lose("answers")
         result = pool.submit(far.exec, "true")
         eventually(sandbox.processes)
         sandbox.stop()

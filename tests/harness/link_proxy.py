@@ -16,16 +16,14 @@ class LinkProxy:
 
     Set `idle_limit` to drop each connection that carries nothing for that many seconds.
     `connections` counts those accepted, and `idle_drops` those dropped as idle.
-    Set `loses` to "requests" or "answers" to discard those bytes until the next `cut`;
-    `lost_bytes` counts them.
     """
 
     def __init__(self, controller, config=None, idle_limit=None):
         self.idle_limit = idle_limit
         self.connections = 0
         self.idle_drops = 0
-        self.loses = None
         self.lost_bytes = 0
+        self._ignored = set()
         host, port = controller.endpoint.rsplit(":", 1)
         self._upstream = (host, int(port))
         self._last_active = {}
@@ -44,7 +42,11 @@ class LinkProxy:
         """Breaks every open connection. New ones are still accepted."""
         for link in list(self._last_active):
             self._drop(link)
-        self.loses = None
+
+    def lose(self, what):
+        """Discards the "requests" or the "answers" of the open connections, into `lost_bytes`."""
+        side = ("requests", "answers").index(what)
+        self._ignored.update(link[side] for link in list(self._last_active))
 
     def stall(self):
         """Holds back all bytes, both ways, until `resume`."""
@@ -95,7 +97,7 @@ class LinkProxy:
             while data := source.recv(1 << 16):
                 self._flowing.wait()
                 active[0] = time.monotonic()
-                if self.loses == ("requests" if source is link[0] else "answers"):
+                if source in self._ignored:
                     self.lost_bytes += len(data)
                 else:
                     sink.sendall(data)

@@ -1,13 +1,13 @@
 //! A command's events, taken up again wherever a connection breaks.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use sandgate_proto::v1::{self, ErrorReason, process_event::Event as Wire};
 
 use super::ProcessControl;
 use crate::{
     Error, Result,
-    transport::{Repeat, Replies},
+    transport::{Repeat, Replies, Retry},
 };
 
 const TRAILERS_WAIT: Duration = Duration::from_secs(1);
@@ -35,37 +35,44 @@ pub(super) struct Follower {
 impl Follower {
     pub async fn exec(control: ProcessControl, request: &v1::ExecRequest) -> Result<Self> {
         let transport = control.sandbox.transport();
-        let (mut retry, mut unanswered_since) = (transport.retry(Repeat::Freely), None);
+        let mut retry = transport.retry(Repeat::Freely);
         loop {
-            let began = Instant::now();
-            let error = match Self::exec_once(control.clone(), request, unanswered_since).await {
+            // By the wall clock, which goes on while this machine sleeps.
+            let sent_at = SystemTime::now();
+            let error = match Self::exec_once(control.clone(), request).await {
                 Ok(follower) => return Ok(follower),
                 Err(error) => error,
             };
-            if may_have_arrived(&error) {
-                unanswered_since.get_or_insert(began);
-            }
+            let may_have_arrived = may_have_arrived(&error);
             transport.recover(&mut retry, error).await?;
+            if may_have_arrived
+                && let Some(follower) = Self::find(&control, sent_at, &mut retry).await?
+            {
+                return Ok(follower);
+            }
         }
     }
 
-    /// After an Exec that got no answer it asks first: a sandbox that has forgotten the id, as
-    /// by a restart, would run the command a second time.
-    async fn exec_once(
-        control: ProcessControl,
-        request: &v1::ExecRequest,
-        unanswered_since: Option<Instant>,
-    ) -> Result<Self> {
-        if let Some(sent_at) = unanswered_since {
-            match Self::attach_once(control.clone(), 0).await {
-                Err(error) if error.reason() == Some(ErrorReason::ProcessNotFound) => {
-                    require_never_run(error, sent_at.elapsed())?;
-                }
-                outcome => return outcome,
-            }
-        }
+    async fn exec_once(control: ProcessControl, request: &v1::ExecRequest) -> Result<Self> {
         let response = control.sandbox.transport().processes().exec(request.clone()).await?;
         Self::begin(control, response.into(), 0).await
+    }
+
+    /// Looks for the command of an Exec that got no answer. None if it never ran. Another Exec
+    /// would not do: a sandbox that has forgotten the id, as by a restart, would run it again.
+    async fn find(
+        control: &ProcessControl,
+        sent_at: SystemTime,
+        retry: &mut Retry,
+    ) -> Result<Option<Self>> {
+        let transport = control.sandbox.transport();
+        loop {
+            match Self::attach_once(control.clone(), 0).await {
+                Ok(follower) => return Ok(Some(follower)),
+                Err(error) if proves_never_run(&error, sent_at) => return Ok(None),
+                Err(error) => transport.recover(retry, error).await.map_err(with_doubt)?,
+            }
+        }
     }
 
     pub async fn attach(control: ProcessControl, offset: u64) -> Result<Self> {
@@ -138,17 +145,26 @@ fn may_have_arrived(error: &Error) -> bool {
     !matches!(error, Error::Unreachable { .. }) && error.reason() != Some(ErrorReason::Overloaded)
 }
 
-fn require_never_run(mut not_found: Error, sent_ago: Duration) -> Result<()> {
-    let remembered = not_found.metadata("remembered_ms").and_then(|text| text.parse().ok());
-    if remembered.is_some_and(|millis| Duration::from_millis(millis) > sent_ago) {
-        return Ok(());
+fn proves_never_run(error: &Error, sent_at: SystemTime) -> bool {
+    let remembered = error.metadata("remembered_ms").and_then(|text| text.parse().ok());
+    let spans = remembered.map(Duration::from_millis).zip(sent_at.elapsed().ok());
+    error.reason() == Some(ErrorReason::ProcessNotFound)
+        && spans.is_some_and(|(remembered, sent_ago)| remembered > sent_ago)
+}
+
+/// By itself the last error could mean that nothing was done.
+fn with_doubt(error: Error) -> Error {
+    const DOUBT: &str = "the command may have run, so check its effects before you run it again. \
+        Its answer was lost, and then";
+    match error {
+        Error::Api(mut error) => {
+            error.failure.message = format!("{DOUBT}: {}", error.failure.message);
+            error.failure.metadata.insert("may_have_run".to_owned(), "true".to_owned());
+            Error::Api(error)
+        }
+        Error::Disconnected(cause) => Error::Disconnected(format!("{DOUBT}: {cause}")),
+        other => Error::Disconnected(format!("{DOUBT}: {other}")),
     }
-    if let Error::Api(error) = &mut not_found {
-        error.failure.message = "the command may have run: its answer was lost, and the sandbox \
-            has since restarted or forgotten it. Check its effects before you run it again"
-            .to_owned();
-    }
-    Err(not_found)
 }
 
 /// Checks that an event continues the output exactly. A kind from a later release is skipped.
@@ -190,9 +206,9 @@ mod tests {
         let allows = |remembered: &str| {
             let failure = sandgate_proto::Failure::new(ErrorReason::ProcessNotFound, "unknown");
             let not_found = failure.with("remembered_ms", remembered).into();
-            require_never_run(not_found, Duration::from_secs(1)).is_ok()
+            proves_never_run(&not_found, SystemTime::now() - Duration::from_secs(3600))
         };
-        assert_eq!(["1001", "1000", "", "-1"].map(allows), [true, false, false, false]);
+        assert_eq!(["7200000", "3599999", "", "-1"].map(allows), [true, false, false, false]);
     }
 
     #[test]

@@ -85,7 +85,7 @@ impl Sandbox {
         let mut guard = CancelOnDrop { control: control.clone(), armed: !request.detach };
         let mut follower =
             Follower::exec(control.clone(), &request).await.inspect_err(|error| {
-                // A refusal started nothing.
+                // A refusal started nothing, and what an earlier try started ends with its grace.
                 guard.armed &= matches!(error.reason(), None | Some(ErrorReason::GuestUnreachable));
             })?;
         if request.detach && (reading == Reading::Whenever || !rest.is_empty()) {

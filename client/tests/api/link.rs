@@ -103,6 +103,7 @@ async fn a_command_whose_answer_is_lost_never_runs_twice() {
             link.stalled.store(false, Relaxed);
             let outcome = outcome.await.unwrap();
             if restarts {
+                assert_eq!(outcome.as_ref().unwrap_err().metadata("may_have_run"), Some("true"));
                 assert_eq!(reason(outcome), ErrorReason::ProcessNotFound);
                 assert!(sandbox.processes().await?.is_empty());
             } else {

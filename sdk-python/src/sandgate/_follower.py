@@ -38,15 +38,17 @@ class Follower:
         self._stream: Generator[pb.ProcessEvent, None, None] | None = None
         self._opened_at = 0.0
         self._backoff: Backoff | None = None
-        # When an Exec was sent that may have run, although no start was heard.
-        self._unanswered_since: float | None = None
+        # By the wall clock, which goes on while this machine sleeps.
+        self._exec_sent_at = 0.0
+        # The last Exec may have run, although no start was heard.
+        self._in_doubt = False
 
     def wait_until_started(self) -> None:
         message = self._receive()
         if not message.HasField("started"):
             raise protocol_error("a command's output before its start")
         self.pid = message.started.pid
-        self._backoff = None
+        self._backoff, self._in_doubt = None, False
 
     def next_event(self) -> Event:
         while True:
@@ -94,7 +96,11 @@ class Follower:
             except SandboxError as error:
                 self._stream = None
                 try:
-                    self._recover(error)
+                    if self._in_doubt:
+                        self._recover_in_doubt(error)
+                    else:
+                        self._recover(error)
+                        self._in_doubt = self._may_have_run(error)
                 except UnavailableError:
                     self.unreachable, self._backoff = True, None
                     raise
@@ -107,22 +113,17 @@ class Follower:
         self.unreachable = False
         request = self._request
         # A sandbox that has forgotten the id, as by a restart, would run it a second time.
-        if self.pid is not None or self._unanswered_since is not None:
+        if self.pid is not None or self._in_doubt:
             request = pb.AttachRequest(
                 sandbox_id=request.sandbox_id, process_id=request.process_id, offset=self._offset
             )
-        method = "Processes/Exec" if isinstance(request, pb.ExecRequest) else "Processes/Attach"
+        method = "Processes/Attach"
+        if isinstance(request, pb.ExecRequest):
+            method, self._exec_sent_at = "Processes/Exec", time.time()
         return self._connection.stream(method, request, pb.ProcessEvent, self._deadline)
 
     def _recover(self, error: SandboxError) -> None:
         started = self.pid is not None
-        if not started and isinstance(self._request, pb.ExecRequest):
-            if self._unanswered_since is None:
-                self._unanswered_since = self._opened_at if _may_have_arrived(error) else None
-            elif error.code == "PROCESS_NOT_FOUND":
-                _require_never_run(error, time.monotonic() - self._unanswered_since)
-                self._unanswered_since = None
-                return
         was_served = started and error.code == "UNAVAILABLE" and error.request_id is not None
         if was_served and time.monotonic() - self._opened_at > _HEALTHY_SECONDS:
             self._backoff = None
@@ -130,6 +131,20 @@ class Follower:
             patience = DISCONNECT_GRACE_SECONDS if started else self._connection.patience
             self._backoff = Backoff(patience, self._deadline)
         self._connection.recover(error, self._backoff)
+
+    def _may_have_run(self, error: SandboxError) -> bool:
+        was_exec = self.pid is None and isinstance(self._request, pb.ExecRequest)
+        return was_exec and error.code != "OVERLOADED" and error.metadata.get("sent") != "false"
+
+    def _recover_in_doubt(self, error: SandboxError) -> None:
+        if _proves_never_run(error, self._exec_sent_at):
+            self._in_doubt = False
+            return
+        try:
+            self._recover(error)
+        except SandboxError as last:
+            _add_doubt(last)
+            raise
 
     def _finish(self) -> None:
         """Reads the stream's end, so that the controller logs a success, not a cancellation."""
@@ -139,16 +154,18 @@ class Follower:
         self.disconnect()
 
 
-def _may_have_arrived(error: SandboxError) -> bool:
-    return error.code != "OVERLOADED" and error.metadata.get("sent") != "false"
+def _proves_never_run(error: SandboxError, sent_at: float) -> bool:
+    remembered_ms = error.metadata.get("remembered_ms", "")
+    if error.code != "PROCESS_NOT_FOUND" or not re.fullmatch(r"[0-9]{1,19}", remembered_ms):
+        return False
+    return 0 <= time.time() - sent_at < int(remembered_ms) / 1000
 
 
-def _require_never_run(not_found: SandboxError, sent_ago: float) -> None:
-    remembered_ms = not_found.metadata.get("remembered_ms", "")
-    if re.fullmatch(r"[0-9]{1,19}", remembered_ms) and int(remembered_ms) > sent_ago * 1000:
-        return
-    message = (
-        "the command may have run: its answer was lost, and the sandbox has since restarted or "
-        "forgotten it. Check its effects before you run it again"
+def _add_doubt(error: SandboxError) -> None:
+    """By itself the last error could mean that nothing was done."""
+    error.message = (
+        "the command may have run, so check its effects before you run it again. "
+        f"Its answer was lost, and then: {error.message}"
     )
-    raise error_for(not_found.code, message, not_found.metadata, not_found.request_id) from None
+    error.metadata.pop("sent", None)
+    error.metadata["may_have_run"] = "true"
