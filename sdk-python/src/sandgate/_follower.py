@@ -9,7 +9,7 @@ from sandgate._connection import Connection
 from sandgate._errors import SandboxError, UnavailableError, error_for, protocol_error
 from sandgate._events import Event, Exit, Gap, Stderr, Stdout, read_exit
 from sandgate._limits import DISCONNECT_GRACE_SECONDS
-from sandgate._retry import Backoff
+from sandgate._retry import Backoff, did_nothing
 from sandgate._wire import enum_name
 from sandgate.v1 import processes_pb2 as pb
 
@@ -134,7 +134,7 @@ class Follower:
 
     def _may_have_run(self, error: SandboxError) -> bool:
         was_exec = self.pid is None and isinstance(self._request, pb.ExecRequest)
-        return was_exec and error.code != "OVERLOADED" and error.metadata.get("sent") != "false"
+        return was_exec and not did_nothing(error)
 
     def _recover_in_doubt(self, error: SandboxError) -> None:
         if _proves_never_run(error, self._exec_sent_at):

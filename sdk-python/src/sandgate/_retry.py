@@ -13,6 +13,11 @@ _MAX_DELAY_SECONDS = 1.0
 _jitter = random.SystemRandom()
 
 
+def did_nothing(error: SandboxError) -> bool:
+    """The call was turned away or never sent, so it cannot have taken effect."""
+    return error.code == "OVERLOADED" or error.metadata.get("sent") == "false"
+
+
 class Backoff:
     """One run of failures. `patience` counts from the first; `deadline` is monotonic."""
 
@@ -26,9 +31,9 @@ class Backoff:
         """Sleeps until the next attempt is due. False if there should be none."""
         if not isinstance(error, UnavailableError) or error.code == "DEADLINE_EXCEEDED":
             return False
-        overloaded = error.code == "OVERLOADED"
-        if not (repeatable or overloaded or error.metadata.get("sent") == "false"):
+        if not (repeatable or did_nothing(error)):
             return False
+        overloaded = error.code == "OVERLOADED"
         now = time.monotonic()
         left = self._since + (OVERLOAD_SECONDS if overloaded else self._patience) - now
         if left <= 0:
