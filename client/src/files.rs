@@ -137,6 +137,7 @@ impl Sandbox {
             old_text: old_text.into(),
             new_text: new_text.into(),
             replace_all,
+            ..Default::default()
         };
         Ok(call!(self.transport(), files.edit_file, IfUntouched, request)?.occurrences)
     }
@@ -152,8 +153,12 @@ impl Sandbox {
     }
 
     async fn remove_path(&self, path: &str, recursive: bool) -> Result<()> {
-        let request =
-            v1::RemovePathRequest { sandbox_id: self.id().into(), path: path.into(), recursive };
+        let request = v1::RemovePathRequest {
+            sandbox_id: self.id().into(),
+            path: path.into(),
+            recursive,
+            ..Default::default()
+        };
         call!(self.transport(), files.remove_path, IfUntouched, request).map(drop)
     }
 }

@@ -56,7 +56,7 @@ impl Sandbox {
 
     /// Removes it with its files. Succeeds if it is gone. An adopted container is only released.
     pub async fn destroy(&self) -> Result<()> {
-        let request = v1::DestroyRequest { sandbox_id: self.id().into() };
+        let request = v1::DestroyRequest { sandbox_id: self.id().into(), ..Default::default() };
         call!(self.transport(), sandboxes.destroy, Freely, request).map(drop)
     }
 
@@ -68,7 +68,8 @@ impl Sandbox {
     /// Saves its files as an image to create sandboxes from. Without a name one is generated.
     pub async fn snapshot(&self, name: Option<&str>) -> Result<v1::Snapshot> {
         let name = name.unwrap_or_default().into();
-        let request = v1::SnapshotSandboxRequest { sandbox_id: self.id().into(), name };
+        let request =
+            v1::SnapshotSandboxRequest { sandbox_id: self.id().into(), name, ..Default::default() };
         let response = call!(self.transport(), sandboxes.snapshot_sandbox, IfUntouched, request)?;
         required(response.snapshot, "snapshot")
     }

@@ -106,7 +106,7 @@ impl ErrorReason {
             SandboxNotRunning | SpecMismatch | NotEnforced | StartFailed | SpawnFailed
             | StdinClosed | NoTerminal | PortUnreachable | IsDirectory | NotADirectory
             | NotAFile | NotText | FileTooLarge | FileIo | TextNotFound | TextAmbiguous
-            | SnapshotInUse => Code::FailedPrecondition,
+            | SnapshotInUse | OutcomeUnknown => Code::FailedPrecondition,
             OffsetOutOfRange => Code::OutOfRange,
             Unsupported => Code::Unimplemented,
             EngineUnavailable | GuestUnreachable | ShuttingDown => Code::Unavailable,

@@ -14,6 +14,12 @@ pub const MAX_MESSAGE_ITEMS: usize = 1 << 17;
 /// One response. It is what every gRPC client accepts by default.
 pub const MAX_RESPONSE_BYTES: usize = 4 * MIB;
 
+/// The output in Run's answer, and the data in ReadFile's. The rest of a response is left for notes.
+pub const MAX_UNARY_DATA_BYTES: usize = 3 * MIB;
+
+/// A `request_id`.
+pub const MAX_REQUEST_ID_BYTES: usize = 64;
+
 /// The HTTP/2 window of one stream, on every hop. The guest's replay buffer is larger than
 /// all of them together, so that what a lost link held can be sent again.
 pub const STREAM_WINDOW_BYTES: u32 = 1 << 20;

@@ -99,14 +99,15 @@ impl ProcessControl {
     /// Sends a signal, by Linux's number, to the command and all that it started.
     pub async fn signal(&self, signal: i32) -> Result<()> {
         let (sandbox_id, process_id) = self.address();
-        let request = v1::SignalRequest { sandbox_id, process_id, signal, cancel: false };
+        let request = v1::SignalRequest { sandbox_id, process_id, signal, ..Default::default() };
         call!(self.sandbox.transport(), processes.signal, IfUntouched, request).map(drop)
     }
 
     /// Ends the command and all that it started: TERM, then KILL 2 s later.
     pub async fn cancel(&self) -> Result<()> {
         let (sandbox_id, process_id) = self.address();
-        let request = v1::SignalRequest { sandbox_id, process_id, signal: 0, cancel: true };
+        let request =
+            v1::SignalRequest { sandbox_id, process_id, cancel: true, ..Default::default() };
         call!(self.sandbox.transport(), processes.signal, Freely, request).map(drop)
     }
 

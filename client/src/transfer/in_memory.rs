@@ -68,7 +68,8 @@ impl Sandbox {
         if paths.is_empty() {
             return Ok(Vec::new());
         }
-        let request = v1::GetFilesRequest { sandbox_id: self.id().into(), paths, recursive: false };
+        let request =
+            v1::GetFilesRequest { sandbox_id: self.id().into(), paths, ..Default::default() };
         let get = || async {
             let response = self.transport().files().get_files(request.clone()).await?;
             gather(response.into(), &request.paths).await

@@ -131,6 +131,7 @@ impl Transfer {
             sandbox_id: self.sandbox.id().into(),
             paths: vec![remote.into()],
             recursive: self.recursive,
+            ..Default::default()
         };
         let transport = self.sandbox.transport();
         let mut destination = Destination::new(local.as_ref(), remote, self.recursive);

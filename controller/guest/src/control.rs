@@ -34,6 +34,7 @@ impl guest_server::Guest for Service {
             protocol_version: PROTOCOL_VERSION,
             working_dir: self.working_dir.to_string_lossy().into_owned(),
             lifetime_left: self.clock.lifetime_left().and_then(|left| left.try_into().ok()),
+            ..Default::default()
         }))
     }
 

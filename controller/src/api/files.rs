@@ -11,6 +11,36 @@ use crate::access::{Permit, verb};
 #[tonic::async_trait]
 impl Files for Handlers {
     type GetFilesStream = Replies<GetFilesResponse>;
+    type GetArchiveStream =
+        futures_util::stream::Empty<tonic::Result<sandgate_proto::v1::GetArchiveResponse>>;
+
+    async fn read_file(
+        &self,
+        _: Request<sandgate_proto::v1::ReadFileRequest>,
+    ) -> Reply<sandgate_proto::v1::ReadFileResponse> {
+        Err(tonic::Status::unimplemented("read_file"))
+    }
+
+    async fn write_file(
+        &self,
+        _: Request<sandgate_proto::v1::WriteFileRequest>,
+    ) -> Reply<sandgate_proto::v1::WriteFileResponse> {
+        Err(tonic::Status::unimplemented("write_file"))
+    }
+
+    async fn put_archive(
+        &self,
+        _: Request<Streaming<sandgate_proto::v1::PutArchiveRequest>>,
+    ) -> Reply<sandgate_proto::v1::PutArchiveResponse> {
+        Err(tonic::Status::unimplemented("put_archive"))
+    }
+
+    async fn get_archive(
+        &self,
+        _: Request<sandgate_proto::v1::GetArchiveRequest>,
+    ) -> Reply<Self::GetArchiveStream> {
+        Err(tonic::Status::unimplemented("get_archive"))
+    }
 
     async fn put_files(
         &self,

@@ -13,6 +13,10 @@ impl Processes for Handlers {
     type ExecStream = Replies<ProcessEvent>;
     type AttachStream = Replies<ProcessEvent>;
 
+    async fn run(&self, _: Request<ExecRequest>) -> tonic::Result<Response<RunResponse>> {
+        Err(tonic::Status::unimplemented("Run"))
+    }
+
     async fn exec(&self, request: Request<ExecRequest>) -> Reply<Self::ExecStream> {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
         let relay = Relay::to(permit.guest(&request.sandbox_id).await?);

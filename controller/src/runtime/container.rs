@@ -160,6 +160,7 @@ impl Container {
             stopped_at: self.stopped_at.map(Into::into),
             adopted: record.adopted,
             unenforced: record.unenforced.clone(),
+            ..Default::default()
         }
     }
 }

@@ -187,7 +187,7 @@ impl Follower {
                 None => follower.next().await,
             };
             let rest = (!matches!(event, Event::Exit(_))).then_some((follower, None));
-            Some((ProcessEvent { event: Some(event) }, rest))
+            Some((ProcessEvent { event: Some(event), ..Default::default() }, rest))
         })
     }
 

@@ -52,6 +52,10 @@ impl processes_server::Processes for Service {
     type ExecStream = Events;
     type AttachStream = Events;
 
+    async fn run(&self, _: Request<ExecRequest>) -> tonic::Result<Response<RunResponse>> {
+        Err(tonic::Status::unimplemented("Run"))
+    }
+
     async fn exec(&self, request: Request<ExecRequest>) -> Result<Response<Events>> {
         let command = Command::parse(request.into_inner())?;
         let may_be_quick = !command.keep_stdin_open;

@@ -46,7 +46,10 @@ fn events(script: &str) -> Vec<ProcessEvent> {
         'x' => Some(Event::Exit(Exit::default())),
         _ => None,
     };
-    script.chars().map(|letter| ProcessEvent { event: event(letter) }).collect()
+    script
+        .chars()
+        .map(|letter| ProcessEvent { event: event(letter), ..Default::default() })
+        .collect()
 }
 
 #[tokio::test(start_paused = true)]

@@ -59,6 +59,84 @@ class FileError(_message.Message):
     message: str
     def __init__(self, reason: _Optional[_Union[_errors_pb2.ErrorReason, str]] = ..., message: _Optional[str] = ...) -> None: ...
 
+class ReadFileRequest(_message.Message):
+    __slots__ = ("sandbox_id", "path", "offset", "length")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    path: str
+    offset: int
+    length: int
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+
+class ReadFileResponse(_message.Message):
+    __slots__ = ("data", "size")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    size: int
+    def __init__(self, data: _Optional[bytes] = ..., size: _Optional[int] = ...) -> None: ...
+
+class WriteFileRequest(_message.Message):
+    __slots__ = ("sandbox_id", "path", "data", "mode")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    path: str
+    data: bytes
+    mode: int
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., data: _Optional[bytes] = ..., mode: _Optional[int] = ...) -> None: ...
+
+class WriteFileResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class PutArchiveRequest(_message.Message):
+    __slots__ = ("sandbox_id", "path", "data")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    path: str
+    data: bytes
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class PutArchiveResponse(_message.Message):
+    __slots__ = ("written", "failures")
+    WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    written: int
+    failures: _containers.RepeatedCompositeFieldContainer[ArchiveFailure]
+    def __init__(self, written: _Optional[int] = ..., failures: _Optional[_Iterable[_Union[ArchiveFailure, _Mapping]]] = ...) -> None: ...
+
+class ArchiveFailure(_message.Message):
+    __slots__ = ("name", "error")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    name: bytes
+    error: FileError
+    def __init__(self, name: _Optional[bytes] = ..., error: _Optional[_Union[FileError, _Mapping]] = ...) -> None: ...
+
+class GetArchiveRequest(_message.Message):
+    __slots__ = ("sandbox_id", "path")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    path: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class GetArchiveResponse(_message.Message):
+    __slots__ = ("data", "failures")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    failures: _containers.RepeatedCompositeFieldContainer[ArchiveFailure]
+    def __init__(self, data: _Optional[bytes] = ..., failures: _Optional[_Iterable[_Union[ArchiveFailure, _Mapping]]] = ...) -> None: ...
+
 class EntryHeader(_message.Message):
     __slots__ = ("path", "relative_path", "kind", "mode", "link_target", "size", "index")
     PATH_FIELD_NUMBER: _ClassVar[int]
@@ -114,14 +192,18 @@ class PutFailure(_message.Message):
     def __init__(self, index: _Optional[int] = ..., error: _Optional[_Union[FileError, _Mapping]] = ...) -> None: ...
 
 class GetFilesRequest(_message.Message):
-    __slots__ = ("sandbox_id", "paths", "recursive")
+    __slots__ = ("sandbox_id", "paths", "recursive", "offset", "length")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATHS_FIELD_NUMBER: _ClassVar[int]
     RECURSIVE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     paths: _containers.RepeatedScalarFieldContainer[str]
     recursive: bool
-    def __init__(self, sandbox_id: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., recursive: bool = ...) -> None: ...
+    offset: int
+    length: int
+    def __init__(self, sandbox_id: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., recursive: bool = ..., offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
 class GetFilesResponse(_message.Message):
     __slots__ = ("parts",)
@@ -256,18 +338,22 @@ class GrepMatch(_message.Message):
     def __init__(self, path: _Optional[str] = ..., line: _Optional[int] = ..., text: _Optional[str] = ..., cut: bool = ...) -> None: ...
 
 class EditFileRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path", "old_text", "new_text", "replace_all")
+    __slots__ = ("sandbox_id", "path", "old_text", "new_text", "replace_all", "request_id", "boot_id")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     OLD_TEXT_FIELD_NUMBER: _ClassVar[int]
     NEW_TEXT_FIELD_NUMBER: _ClassVar[int]
     REPLACE_ALL_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    BOOT_ID_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
     old_text: str
     new_text: str
     replace_all: bool
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., old_text: _Optional[str] = ..., new_text: _Optional[str] = ..., replace_all: bool = ...) -> None: ...
+    request_id: str
+    boot_id: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., old_text: _Optional[str] = ..., new_text: _Optional[str] = ..., replace_all: bool = ..., request_id: _Optional[str] = ..., boot_id: _Optional[str] = ...) -> None: ...
 
 class EditFileResponse(_message.Message):
     __slots__ = ("occurrences",)
@@ -276,14 +362,18 @@ class EditFileResponse(_message.Message):
     def __init__(self, occurrences: _Optional[int] = ...) -> None: ...
 
 class RemovePathRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path", "recursive")
+    __slots__ = ("sandbox_id", "path", "recursive", "request_id", "boot_id")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     RECURSIVE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    BOOT_ID_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
     recursive: bool
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., recursive: bool = ...) -> None: ...
+    request_id: str
+    boot_id: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., recursive: bool = ..., request_id: _Optional[str] = ..., boot_id: _Optional[str] = ...) -> None: ...
 
 class RemovePathResponse(_message.Message):
     __slots__ = ()

@@ -36,6 +36,26 @@ class FilesStub(object):
         Args:
             channel: A grpc.Channel.
         """
+        self.ReadFile = channel.unary_unary(
+                '/sandgate.v1.Files/ReadFile',
+                request_serializer=sandgate_dot_v1_dot_files__pb2.ReadFileRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_files__pb2.ReadFileResponse.FromString,
+                _registered_method=True)
+        self.WriteFile = channel.unary_unary(
+                '/sandgate.v1.Files/WriteFile',
+                request_serializer=sandgate_dot_v1_dot_files__pb2.WriteFileRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_files__pb2.WriteFileResponse.FromString,
+                _registered_method=True)
+        self.PutArchive = channel.stream_unary(
+                '/sandgate.v1.Files/PutArchive',
+                request_serializer=sandgate_dot_v1_dot_files__pb2.PutArchiveRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_files__pb2.PutArchiveResponse.FromString,
+                _registered_method=True)
+        self.GetArchive = channel.unary_stream(
+                '/sandgate.v1.Files/GetArchive',
+                request_serializer=sandgate_dot_v1_dot_files__pb2.GetArchiveRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_files__pb2.GetArchiveResponse.FromString,
+                _registered_method=True)
         self.PutFiles = channel.stream_unary(
                 '/sandgate.v1.Files/PutFiles',
                 request_serializer=sandgate_dot_v1_dot_files__pb2.PutFilesRequest.SerializeToString,
@@ -87,6 +107,37 @@ class FilesServicer(object):
     """A sandbox's files, handled as its user and with no tool from its image. A relative path
     resolves against the sandbox's working directory.
     """
+
+    def ReadFile(self, request, context):
+        """Reads a file, or a range of it, of at most 3 MiB. A link is followed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WriteFile(self, request, context):
+        """Writes one file as PutFiles does. The request may have up to 16 MiB.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PutArchive(self, request_iterator, context):
+        """Unpacks an uncompressed tar archive below a directory, and writes each entry as PutFiles
+        does. Owners and times are not kept. A hard link, a device, a pipe, or a name that is
+        absolute or has `..`, is that entry's failure alone. The archive must have its end marker.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetArchive(self, request, context):
+        """Packs a directory as a tar archive: first the entry `.`, then all below it, each directory
+        before its content and links as links. A file gives an archive whose one entry has its name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def PutFiles(self, request_iterator, context):
         """Writes files, directories and links, and makes their parents. A file is replaced
@@ -140,7 +191,7 @@ class FilesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def EditFile(self, request, context):
-        """Replaces literal text in a UTF-8 file. Edits to one file never lose each other.
+        """Replaces literal text in a UTF-8 file. Concurrent edits to one file are applied in turn.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -156,6 +207,26 @@ class FilesServicer(object):
 
 def add_FilesServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'ReadFile': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadFile,
+                    request_deserializer=sandgate_dot_v1_dot_files__pb2.ReadFileRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_files__pb2.ReadFileResponse.SerializeToString,
+            ),
+            'WriteFile': grpc.unary_unary_rpc_method_handler(
+                    servicer.WriteFile,
+                    request_deserializer=sandgate_dot_v1_dot_files__pb2.WriteFileRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_files__pb2.WriteFileResponse.SerializeToString,
+            ),
+            'PutArchive': grpc.stream_unary_rpc_method_handler(
+                    servicer.PutArchive,
+                    request_deserializer=sandgate_dot_v1_dot_files__pb2.PutArchiveRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_files__pb2.PutArchiveResponse.SerializeToString,
+            ),
+            'GetArchive': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetArchive,
+                    request_deserializer=sandgate_dot_v1_dot_files__pb2.GetArchiveRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_files__pb2.GetArchiveResponse.SerializeToString,
+            ),
             'PutFiles': grpc.stream_unary_rpc_method_handler(
                     servicer.PutFiles,
                     request_deserializer=sandgate_dot_v1_dot_files__pb2.PutFilesRequest.FromString,
@@ -213,6 +284,114 @@ class Files(object):
     """A sandbox's files, handled as its user and with no tool from its image. A relative path
     resolves against the sandbox's working directory.
     """
+
+    @staticmethod
+    def ReadFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Files/ReadFile',
+            sandgate_dot_v1_dot_files__pb2.ReadFileRequest.SerializeToString,
+            sandgate_dot_v1_dot_files__pb2.ReadFileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WriteFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Files/WriteFile',
+            sandgate_dot_v1_dot_files__pb2.WriteFileRequest.SerializeToString,
+            sandgate_dot_v1_dot_files__pb2.WriteFileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PutArchive(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/sandgate.v1.Files/PutArchive',
+            sandgate_dot_v1_dot_files__pb2.PutArchiveRequest.SerializeToString,
+            sandgate_dot_v1_dot_files__pb2.PutArchiveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetArchive(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/sandgate.v1.Files/GetArchive',
+            sandgate_dot_v1_dot_files__pb2.GetArchiveRequest.SerializeToString,
+            sandgate_dot_v1_dot_files__pb2.GetArchiveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def PutFiles(request_iterator,

@@ -21,7 +21,7 @@ GAP_CAUSE_DROPPED: GapCause
 GAP_CAUSE_CAPTURED: GapCause
 
 class ExecRequest(_message.Message):
-    __slots__ = ("sandbox_id", "command", "argv", "cwd", "env", "timeout", "stdin", "keep_stdin_open", "merge_output", "terminal", "max_output_bytes", "process_id", "disconnect_grace", "detach", "capture")
+    __slots__ = ("sandbox_id", "command", "argv", "cwd", "env", "timeout", "stdin", "keep_stdin_open", "merge_output", "terminal", "max_output_bytes", "process_id", "disconnect_grace", "detach", "capture", "boot_id", "output_offset", "annotate")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -44,6 +44,9 @@ class ExecRequest(_message.Message):
     DISCONNECT_GRACE_FIELD_NUMBER: _ClassVar[int]
     DETACH_FIELD_NUMBER: _ClassVar[int]
     CAPTURE_FIELD_NUMBER: _ClassVar[int]
+    BOOT_ID_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    ANNOTATE_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     command: str
     argv: _containers.RepeatedScalarFieldContainer[str]
@@ -59,7 +62,24 @@ class ExecRequest(_message.Message):
     disconnect_grace: _duration_pb2.Duration
     detach: bool
     capture: Capture
-    def __init__(self, sandbox_id: _Optional[str] = ..., command: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., stdin: _Optional[bytes] = ..., keep_stdin_open: bool = ..., merge_output: bool = ..., terminal: _Optional[_Union[TerminalSize, _Mapping]] = ..., max_output_bytes: _Optional[int] = ..., process_id: _Optional[str] = ..., disconnect_grace: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., detach: bool = ..., capture: _Optional[_Union[Capture, _Mapping]] = ...) -> None: ...
+    boot_id: str
+    output_offset: int
+    annotate: bool
+    def __init__(self, sandbox_id: _Optional[str] = ..., command: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., stdin: _Optional[bytes] = ..., keep_stdin_open: bool = ..., merge_output: bool = ..., terminal: _Optional[_Union[TerminalSize, _Mapping]] = ..., max_output_bytes: _Optional[int] = ..., process_id: _Optional[str] = ..., disconnect_grace: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., detach: bool = ..., capture: _Optional[_Union[Capture, _Mapping]] = ..., boot_id: _Optional[str] = ..., output_offset: _Optional[int] = ..., annotate: bool = ...) -> None: ...
+
+class RunResponse(_message.Message):
+    __slots__ = ("stdout", "stderr", "exit", "gaps", "error")
+    STDOUT_FIELD_NUMBER: _ClassVar[int]
+    STDERR_FIELD_NUMBER: _ClassVar[int]
+    EXIT_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    stdout: bytes
+    stderr: bytes
+    exit: Exit
+    gaps: _containers.RepeatedCompositeFieldContainer[Gap]
+    error: str
+    def __init__(self, stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., gaps: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., error: _Optional[str] = ...) -> None: ...
 
 class TerminalSize(_message.Message):
     __slots__ = ("rows", "columns")
@@ -80,18 +100,20 @@ class Capture(_message.Message):
     def __init__(self, path: _Optional[str] = ..., max_inline_bytes: _Optional[int] = ..., max_capture_bytes: _Optional[int] = ...) -> None: ...
 
 class ProcessEvent(_message.Message):
-    __slots__ = ("started", "stdout", "stderr", "gap", "exit")
+    __slots__ = ("started", "stdout", "stderr", "gap", "exit", "note")
     STARTED_FIELD_NUMBER: _ClassVar[int]
     STDOUT_FIELD_NUMBER: _ClassVar[int]
     STDERR_FIELD_NUMBER: _ClassVar[int]
     GAP_FIELD_NUMBER: _ClassVar[int]
     EXIT_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
     started: Started
     stdout: Output
     stderr: Output
     gap: Gap
     exit: Exit
-    def __init__(self, started: _Optional[_Union[Started, _Mapping]] = ..., stdout: _Optional[_Union[Output, _Mapping]] = ..., stderr: _Optional[_Union[Output, _Mapping]] = ..., gap: _Optional[_Union[Gap, _Mapping]] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ...) -> None: ...
+    note: str
+    def __init__(self, started: _Optional[_Union[Started, _Mapping]] = ..., stdout: _Optional[_Union[Output, _Mapping]] = ..., stderr: _Optional[_Union[Output, _Mapping]] = ..., gap: _Optional[_Union[Gap, _Mapping]] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., note: _Optional[str] = ...) -> None: ...
 
 class Started(_message.Message):
     __slots__ = ("process_id", "pid")
@@ -178,16 +200,20 @@ class WriteStdinResponse(_message.Message):
     def __init__(self, offset: _Optional[int] = ...) -> None: ...
 
 class SignalRequest(_message.Message):
-    __slots__ = ("sandbox_id", "process_id", "signal", "cancel")
+    __slots__ = ("sandbox_id", "process_id", "signal", "cancel", "request_id", "boot_id")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PROCESS_ID_FIELD_NUMBER: _ClassVar[int]
     SIGNAL_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    BOOT_ID_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     process_id: str
     signal: int
     cancel: bool
-    def __init__(self, sandbox_id: _Optional[str] = ..., process_id: _Optional[str] = ..., signal: _Optional[int] = ..., cancel: bool = ...) -> None: ...
+    request_id: str
+    boot_id: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., process_id: _Optional[str] = ..., signal: _Optional[int] = ..., cancel: bool = ..., request_id: _Optional[str] = ..., boot_id: _Optional[str] = ...) -> None: ...
 
 class SignalResponse(_message.Message):
     __slots__ = ()

@@ -35,6 +35,11 @@ class ProcessesStub(object):
         Args:
             channel: A grpc.Channel.
         """
+        self.Run = channel.unary_unary(
+                '/sandgate.v1.Processes/Run',
+                request_serializer=sandgate_dot_v1_dot_processes__pb2.ExecRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_processes__pb2.RunResponse.FromString,
+                _registered_method=True)
         self.Exec = channel.unary_stream(
                 '/sandgate.v1.Processes/Exec',
                 request_serializer=sandgate_dot_v1_dot_processes__pb2.ExecRequest.SerializeToString,
@@ -71,6 +76,14 @@ class ProcessesServicer(object):
     """Commands in a sandbox. A command belongs to the sandbox, not to a stream.
     """
 
+    def Run(self, request, context):
+        """Runs a command, and answers when it has ended. The answer holds at most 3 MiB of output:
+        that is the default and the largest `max_output_bytes`. For more, use Exec.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Exec(self, request, context):
         """Runs a command. Events: `started`, any output and gaps, then exactly one `exit`. A
         stream that ends without `exit` has failed. A slow reader slows the command.
@@ -80,15 +93,15 @@ class ProcessesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Attach(self, request, context):
-        """Follows a command from an offset, with the events of Exec. A finished command can be
-        attached to for ten minutes.
+        """Follows a command that another call started, from an offset, with the events of Exec. A
+        finished command can be attached to for ten minutes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def WriteStdin(self, request, context):
-        """Writes to a command's input, and returns once the command can read it all.
+        """Writes to a command's input, and returns once the command can read all of `data`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -118,6 +131,11 @@ class ProcessesServicer(object):
 
 def add_ProcessesServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'Run': grpc.unary_unary_rpc_method_handler(
+                    servicer.Run,
+                    request_deserializer=sandgate_dot_v1_dot_processes__pb2.ExecRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_processes__pb2.RunResponse.SerializeToString,
+            ),
             'Exec': grpc.unary_stream_rpc_method_handler(
                     servicer.Exec,
                     request_deserializer=sandgate_dot_v1_dot_processes__pb2.ExecRequest.FromString,
@@ -159,6 +177,33 @@ def add_ProcessesServicer_to_server(servicer, server):
 class Processes(object):
     """Commands in a sandbox. A command belongs to the sandbox, not to a stream.
     """
+
+    @staticmethod
+    def Run(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Processes/Run',
+            sandgate_dot_v1_dot_processes__pb2.ExecRequest.SerializeToString,
+            sandgate_dot_v1_dot_processes__pb2.RunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def Exec(request,
