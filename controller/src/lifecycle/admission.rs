@@ -10,7 +10,7 @@ use sandgate_proto::{Failure, v1::ErrorReason};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Lifecycle, Settings, locks::Locks};
-use crate::{model::Identity, runtime::Title};
+use crate::{model::Identity, runtime::QualifiedName};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -18,19 +18,19 @@ pub struct Admission {
     working: Semaphore,
     working_or_waiting: Semaphore,
     /// Counted against a quota before the engine lists them.
-    reserved: Arc<Mutex<HashSet<Title>>>,
+    reserved: Arc<Mutex<HashSet<QualifiedName>>>,
     counting: Locks<Identity>,
 }
 
 /// A place under an owner's quota.
 pub struct Reservation {
-    title: Title,
-    reserved: Arc<Mutex<HashSet<Title>>>,
+    qualified_name: QualifiedName,
+    reserved: Arc<Mutex<HashSet<QualifiedName>>>,
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.reserved.lock().unwrap().remove(&self.title);
+        self.reserved.lock().unwrap().remove(&self.qualified_name);
     }
 }
 
@@ -59,15 +59,17 @@ impl Lifecycle {
     pub(super) async fn reserve(
         &self,
         owner: &Identity,
-        title: &Title,
+        qualified_name: &QualifiedName,
         most: u32,
     ) -> Result<Reservation, Failure> {
         let Admission { reserved, counting, .. } = &self.admission;
         let _counting = counting.lock(owner).await;
         // Read before the listing: a create that ends in between is then in one of the two.
         let mut titles = reserved.lock().unwrap().clone();
-        titles.extend(self.runtime.list().await?.into_iter().map(|container| container.title));
-        titles.retain(|other| other.owner() == Some(owner) && other != title);
+        titles.extend(
+            self.runtime.list().await?.into_iter().map(|container| container.qualified_name),
+        );
+        titles.retain(|other| other.identity() == Some(owner) && other != qualified_name);
         if titles.len() >= most as usize {
             let message = format!(
                 "{owner} has {} sandboxes, stopped ones included, and may have {most}: destroy one",
@@ -77,7 +79,7 @@ impl Lifecycle {
                 Failure::new(ErrorReason::QuotaExceeded, message).with("count", titles.len())
             );
         }
-        reserved.lock().unwrap().insert(title.clone());
-        Ok(Reservation { title: title.clone(), reserved: reserved.clone() })
+        reserved.lock().unwrap().insert(qualified_name.clone());
+        Ok(Reservation { qualified_name: qualified_name.clone(), reserved: reserved.clone() })
     }
 }

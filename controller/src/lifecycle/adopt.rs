@@ -20,7 +20,7 @@ use crate::{
     disk,
     link::ANSWER_TIMEOUT,
     model::{Identity, Name, SandboxId},
-    runtime::{Container, ForeignContainer, Record, Title},
+    runtime::{Container, ForeignContainer, QualifiedName, Record},
 };
 
 const VERSION: u32 = 1;
@@ -40,13 +40,21 @@ struct Adoption {
 
 impl Adoption {
     fn outline(self, id: &SandboxId) -> Option<Container> {
-        let title =
-            Title::owned(&Identity::parse(&self.owner).ok()?, Name::parse(&self.name).ok()?);
+        let qualified_name = QualifiedName::owned(
+            &Identity::parse(&self.owner).ok()?,
+            Name::parse(&self.name).ok()?,
+        );
         let mut record = Record::new(id.clone());
         record.adopted = true;
         let since =
             SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(self.adopted_at_seconds))?;
-        Some(Container::outline(self.container_id, title, record, SandboxStatus::Running, since))
+        Some(Container::summary(
+            self.container_id,
+            qualified_name,
+            record,
+            SandboxStatus::Running,
+            since,
+        ))
     }
 }
 
@@ -73,8 +81,8 @@ impl Adoptions {
         fs::read_dir(&self.0).into_iter().flatten().flatten().filter_map(read).collect()
     }
 
-    pub fn find(&self, title: &Title) -> Option<Container> {
-        self.all().into_iter().find(|adopted| adopted.title == *title)
+    pub fn find(&self, qualified_name: &QualifiedName) -> Option<Container> {
+        self.all().into_iter().find(|adopted| adopted.qualified_name == *qualified_name)
     }
 
     fn add(&self, id: &SandboxId, adoption: &Adoption) -> Result<(), Failure> {
@@ -137,9 +145,9 @@ impl Lifecycle {
     /// The container's own name, if it is fit for a sandbox and the owner has no such sandbox.
     async fn free_name(&self, owner: &Identity, name: &str) -> Result<Option<String>, Failure> {
         let Ok(parsed) = Name::parse(name) else { return Ok(None) };
-        let title = Title::owned(owner, parsed);
-        let is_free =
-            self.adoptions.find(&title).is_none() && self.runtime.find(&title).await?.is_none();
+        let qualified_name = QualifiedName::owned(owner, parsed);
+        let is_free = self.adoptions.find(&qualified_name).is_none()
+            && self.runtime.find(&qualified_name).await?.is_none();
         Ok(is_free.then(|| name.to_owned()))
     }
 

@@ -18,7 +18,7 @@ impl Lifecycle {
     ) -> Result<v1::Sandbox, Failure> {
         let (this, known) = (self.clone(), self.controllable(scope, id).await?);
         self.to_the_end(async move {
-            let _title_lock = this.titles.lock(&known.container().title).await;
+            let _title_lock = this.titles.lock(&known.container().qualified_name).await;
             if this.refresh(&known).await?.is_running() {
                 this.link(&known).await?;
             } else {
@@ -37,7 +37,7 @@ impl Lifecycle {
     ) -> Result<v1::Sandbox, Failure> {
         let (this, known) = (self.clone(), self.controllable(scope, id).await?);
         self.to_the_end(async move {
-            let _title_lock = this.titles.lock(&known.container().title).await;
+            let _title_lock = this.titles.lock(&known.container().qualified_name).await;
             let container = this.refresh(&known).await?;
             if container.status != SandboxStatus::Stopped {
                 this.runtime.stop(&container, StopReason::Requested).await?;

@@ -16,8 +16,8 @@ use tracing::Instrument;
 use super::{Lifecycle, known::Known, lost, reuse::foreign};
 use crate::{
     model::{Identity, Name, SandboxId},
-    runtime::{Plan, Record, Title, Updates},
-    spec::{Bounds, Canonical, Spec, check_image},
+    runtime::{CreatePlan, QualifiedName, Record, Updates},
+    spec::{Bounds, CanonicalSpec, Spec, check_image},
 };
 
 const MAX_KEY_BYTES: usize = 128;
@@ -37,8 +37,8 @@ pub struct Create {
 /// A request with all that follows from it.
 pub struct Order {
     pub request: Create,
-    pub title: Title,
-    pub canonical: Canonical,
+    pub qualified_name: QualifiedName,
+    pub canonical: CanonicalSpec,
     pub key_digest: Option<String>,
 }
 
@@ -53,7 +53,7 @@ impl Lifecycle {
         request: Create,
     ) -> Result<CreateSandboxResponse, Failure> {
         let order = self.order(request)?;
-        let title_lock = self.titles.lock(&order.title).await;
+        let title_lock = self.titles.lock(&order.qualified_name).await;
         let abandoned = CancellationToken::new();
         let _on_drop = abandoned.clone().drop_guard();
         let (answer, answered) = oneshot::channel();
@@ -101,7 +101,10 @@ impl Lifecycle {
         let digest = (!key.is_empty()).then(|| self.installation.derive("idempotency key", &parts));
         let generated = || Name::generate(&digest.unwrap_or_else(rand::random));
         Ok(Order {
-            title: Title::owned(owner, spec.name.clone().unwrap_or_else(generated)),
+            qualified_name: QualifiedName::owned(
+                owner,
+                spec.name.clone().unwrap_or_else(generated),
+            ),
             canonical: spec.canonical(&self.installation),
             key_digest: digest.map(hex::encode),
             request,
@@ -114,26 +117,28 @@ impl Lifecycle {
         abandoned: &CancellationToken,
     ) -> Result<Outcome, Failure> {
         let Create { owner, spec, bounds, max_sandboxes, .. } = &order.request;
-        if spec.name.is_some() && self.adoptions.find(&order.title).is_some() {
+        if spec.name.is_some() && self.adoptions.find(&order.qualified_name).is_some() {
             return Err(foreign(order));
         }
         for attempt in 0..RACE_ATTEMPTS {
             // Only a retry finds a generated name taken, and the engine's refusal then says so.
             let is_likely_free = attempt == 0 && spec.name.is_none();
-            if !is_likely_free && let Some(found) = self.runtime.find(&order.title).await? {
+            if !is_likely_free && let Some(found) = self.runtime.find(&order.qualified_name).await?
+            {
                 match unless(abandoned, self.reuse(order, found)).await {
                     Err(failure) if failure.reason == ErrorReason::SandboxNotFound => continue,
                     reused => return reused.map(Outcome::Reused),
                 }
             }
             let _reservation = match max_sandboxes {
-                Some(most) => Some(self.reserve(owner, &order.title, *most).await?),
+                Some(most) => Some(self.reserve(owner, &order.qualified_name, *most).await?),
                 None => None,
             };
             if let Some(claimed) = self.claim(order).await {
                 return Ok(Outcome::Made(claimed));
             }
-            let mut plan = self.plan(SandboxId::random(), order.title.clone(), spec, bounds);
+            let mut plan =
+                self.plan(SandboxId::random(), order.qualified_name.clone(), spec, bounds);
             plan.record.key_digest = order.key_digest.clone();
             match self.make(plan, abandoned, order.request.get_or_create).await? {
                 Some(made) => return Ok(Outcome::Made(made)),
@@ -145,11 +150,17 @@ impl Lifecycle {
         Err(Failure::new(ErrorReason::EngineError, message))
     }
 
-    pub(super) fn plan(&self, id: SandboxId, title: Title, spec: &Spec, bounds: &Bounds) -> Plan {
+    pub(super) fn plan(
+        &self,
+        id: SandboxId,
+        qualified_name: QualifiedName,
+        spec: &Spec,
+        bounds: &Bounds,
+    ) -> CreatePlan {
         let mut record = Record::new(id);
-        record.asked = spec.redacted.clone();
+        record.requested_spec = spec.redacted.clone();
         record.canonical = spec.canonical(&self.installation);
-        record.limits = spec.in_force(bounds);
+        record.limits = spec.effective_limits(bounds);
         record.working_dir = spec.working_dir.clone().unwrap_or_default();
         let guest = GuestConfig {
             env: spec.env.clone(),
@@ -160,14 +171,20 @@ impl Lifecycle {
             proxy: !spec.allow_hosts.is_empty(),
             ..self.guest_config(&record.id)
         };
-        Plan { title, spec: spec.clone(), record, host_paths: bounds.host_paths.clone(), guest }
+        CreatePlan {
+            qualified_name,
+            spec: spec.clone(),
+            record,
+            host_paths: bounds.host_paths.clone(),
+            guest,
+        }
     }
 
     /// Gives a running, linked sandbox, or None if the title is taken, or leaves nothing.
     /// One that is `shared` is finished once it exists: another controller may have handed it out.
     pub(super) async fn make(
         self: &Arc<Self>,
-        plan: Plan,
+        plan: CreatePlan,
         abandoned: &CancellationToken,
         shared: bool,
     ) -> Result<Option<Arc<Known>>, Failure> {

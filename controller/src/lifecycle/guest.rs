@@ -128,7 +128,7 @@ impl Lifecycle {
             false => self.runtime.connect(container, &config.socket_name).await,
         };
         let link = Link::open(connection?, &self.secret(&known.id)).await?;
-        greet(known, &link, container.title.owner().is_some()).await?;
+        greet(known, &link, container.qualified_name.identity().is_some()).await?;
         Ok(link)
     }
 

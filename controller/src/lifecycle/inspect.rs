@@ -11,11 +11,11 @@ use sandgate_proto::{
 };
 use tokio::time::{Instant, timeout};
 
-use super::{Lifecycle, known::Known, pool::PoolCensus};
+use super::{Lifecycle, known::Known, pool::PoolCounts};
 use crate::{
     link::{self, ANSWER_TIMEOUT},
     model::{Identity, Name, SandboxId, Scope},
-    runtime::{Container, Found, Title},
+    runtime::{Container, NameLookup, QualifiedName},
     spec::CREATED_BY_LABEL,
 };
 
@@ -27,9 +27,9 @@ const CONCURRENT_INSPECTS: usize = 8;
 pub type Labels = BTreeMap<String, String>;
 
 /// As of the last sweep or call.
-pub struct Census {
+pub struct Counts {
     pub sandboxes: BTreeMap<String, usize>,
-    pub pools: Vec<PoolCensus>,
+    pub pools: Vec<PoolCounts>,
 }
 
 impl Known {
@@ -50,11 +50,11 @@ impl Known {
 }
 
 pub fn matches(container: &Container, scope: &Scope, labels: &Labels) -> bool {
-    let own = |key: &str| match container.record.asked.labels.get(key) {
+    let own = |key: &str| match container.record.requested_spec.labels.get(key) {
         None if key == CREATED_BY_LABEL && !container.record.adopted => Some("sandgate"),
         value => value.map(String::as_str),
     };
-    container.title.is_in(scope)
+    container.qualified_name.is_in(scope)
         && labels
             .iter()
             .all(|(key, value)| own(key).is_some_and(|own| value.is_empty() || own == value))
@@ -78,10 +78,10 @@ impl Lifecycle {
             let message = format!("you have no sandbox named {name:?}: list them for their names");
             Failure::new(ErrorReason::SandboxNotFound, message).with("name", name)
         };
-        let title = Title::owned(owner, Name::parse(name).map_err(|_| absent())?);
-        let container = match self.runtime.find(&title).await? {
-            Some(Found::Sandbox(container)) => Some(*container),
-            _ => self.adoptions.find(&title),
+        let qualified_name = QualifiedName::owned(owner, Name::parse(name).map_err(|_| absent())?);
+        let container = match self.runtime.find(&qualified_name).await? {
+            Some(NameLookup::Sandbox(container)) => Some(*container),
+            _ => self.adoptions.find(&qualified_name),
         };
         self.describe(&self.known.remember(container.ok_or_else(absent)?)).await
     }
@@ -130,17 +130,17 @@ impl Lifecycle {
         Ok(v1::CheckHostResponse { checks: self.runtime.check().await })
     }
 
-    pub fn census(&self) -> Census {
+    pub fn counts(&self) -> Counts {
         use v1::SandboxStatus::{Created, Creating, Paused, Running, Stopped};
         // An alert cannot compare a series that is absent.
         let zeros = [Creating, Created, Running, Stopped, Paused].map(|status| (status.name(), 0));
         let mut sandboxes = BTreeMap::from(zeros);
         for container in self.known.all().iter().map(|known| known.container()) {
-            if container.title.owner().is_some() {
+            if container.qualified_name.identity().is_some() {
                 *sandboxes.entry(container.status.name()).or_default() += 1;
             }
         }
-        Census { sandboxes, pools: self.pools.census() }
+        Counts { sandboxes, pools: self.pools.counts() }
     }
 
     pub(super) async fn usage(

@@ -123,7 +123,8 @@ impl Table {
             // An outline says less than what is known, such as the image that a claim checks.
             Some(known) => {
                 let last = known.container();
-                let is_same = last.status == outline.status && last.title == outline.title;
+                let is_same =
+                    last.status == outline.status && last.qualified_name == outline.qualified_name;
                 known.update(if is_same { Container::clone(&last) } else { outline });
                 known
             }
@@ -155,7 +156,7 @@ impl Lifecycle {
             None => self.fetch(id).await?,
         };
         known
-            .filter(|known| known.facts().container.title.is_in(scope))
+            .filter(|known| known.facts().container.qualified_name.is_in(scope))
             .ok_or_else(|| id.not_found())
     }
 
@@ -165,7 +166,7 @@ impl Lifecycle {
             Some(adopted) => Some(adopted),
             None => self.runtime.get(id).await?,
         };
-        let owned = container.filter(|container| container.title.owner().is_some());
+        let owned = container.filter(|container| container.qualified_name.identity().is_some());
         Ok(owned.map(|container| self.known.remember(container)))
     }
 

@@ -22,7 +22,7 @@ use std::{path::PathBuf, sync::Arc};
 
 pub use create::Create;
 pub use guest::Guest;
-pub use inspect::Census;
+pub use inspect::Counts;
 use sandgate_proto::{Failure, v1::ErrorReason};
 pub use settings::Settings;
 pub use snapshot::SnapshotQuota;
@@ -31,7 +31,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     egress::{Egress, PrivateRanges},
     model::{Identity, Installation},
-    runtime::{Runtime, Title},
+    runtime::{QualifiedName, Runtime},
 };
 
 pub struct Lifecycle {
@@ -43,7 +43,7 @@ pub struct Lifecycle {
     adoptions: adopt::Adoptions,
     pools: pool::Pools,
     /// Held while a sandbox is created, started or swept.
-    titles: locks::Locks<Title>,
+    titles: locks::Locks<QualifiedName>,
     /// Held while an owner's snapshots are counted and added to.
     snapshotting: locks::Locks<Identity>,
     /// Work that must not be left half done when its caller goes.

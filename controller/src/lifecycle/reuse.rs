@@ -5,15 +5,15 @@ use std::sync::Arc;
 use sandgate_proto::{Failure, v1::ErrorReason};
 
 use super::{Lifecycle, create::Order, known::Known};
-use crate::runtime::{Container, Found};
+use crate::runtime::{Container, NameLookup};
 
 impl Lifecycle {
     pub(super) async fn reuse(
         self: &Arc<Self>,
         order: &Order,
-        found: Found,
+        found: NameLookup,
     ) -> Result<Arc<Known>, Failure> {
-        let Found::Sandbox(container) = found else { return Err(foreign(order)) };
+        let NameLookup::Sandbox(container) = found else { return Err(foreign(order)) };
         let known = self.known.remember(*container);
         let container = known.container();
         let refusal = match (self.is_retry(order, &container), order.request.get_or_create) {
@@ -50,7 +50,7 @@ impl Lifecycle {
         };
         let mut differing = container.record.canonical.differing_fields(&order.canonical);
         if differing.is_empty() {
-            differing = order.request.spec.unmet_by(&container.record.limits);
+            differing = order.request.spec.unmet_limits(&container.record.limits);
         }
         Ok(if !differing.is_empty() {
             Some(about("different_spec", "was created with another", &differing))
@@ -65,7 +65,7 @@ impl Lifecycle {
 
     fn is_retry(&self, order: &Order, container: &Container) -> bool {
         order.key_digest.is_some()
-            && (order.title.name.is_generated()
+            && (order.qualified_name.name.is_generated()
                 || container.record.key_digest == order.key_digest
                 || self.pools.claim_digest(&container.record.id) == order.key_digest)
     }
@@ -82,13 +82,13 @@ pub fn foreign(order: &Order) -> Failure {
 }
 
 fn mismatch(order: &Order, kind: &str, cause: &str) -> Failure {
-    let name = &order.title.name;
+    let name = &order.qualified_name.name;
     let message = format!("sandbox {name} {cause}. Destroy it, or choose another name");
     Failure::new(ErrorReason::SpecMismatch, message).with("name", name).with("mismatch", kind)
 }
 
 fn name_in_use(order: &Order) -> Failure {
-    let name = &order.title.name;
+    let name = &order.qualified_name.name;
     let message =
         format!("the name {name} is in use. Use get_or_create to share it, or choose another name");
     Failure::new(ErrorReason::NameInUse, message).with("name", name)

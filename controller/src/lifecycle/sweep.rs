@@ -36,7 +36,9 @@ impl Lifecycle {
         let mut outlines = self.runtime.list().await?;
         outlines.extend(self.adoptions.all());
         for outline in &outlines {
-            if outline.title.owner().is_some() || self.known.get(&outline.record.id).is_some() {
+            if outline.qualified_name.identity().is_some()
+                || self.known.get(&outline.record.id).is_some()
+            {
                 self.tend(&self.known.note(outline.clone(), listed_at));
             }
         }
@@ -68,7 +70,7 @@ impl Lifecycle {
                 || has_outstayed(container, retention, SystemTime::now())
         };
         if is_overdue(outline, SystemTime::now())
-            && let Some(_title_lock) = self.titles.try_lock(&outline.title)
+            && let Some(_title_lock) = self.titles.try_lock(&outline.qualified_name)
             && let Some(container) = self.runtime.refresh(outline).await?
             && is_overdue(&container, SystemTime::now())
         {
@@ -77,7 +79,7 @@ impl Lifecycle {
         }
         // The outline only raises the suspicion: a start or a claim may have come since.
         if is_leftover(outline)
-            && let Some(_title_lock) = self.titles.try_lock(&outline.title)
+            && let Some(_title_lock) = self.titles.try_lock(&outline.qualified_name)
             && let Some(container) = self.runtime.refresh(outline).await?.filter(is_leftover)
         {
             self.runtime.remove(&container).await?;
@@ -109,8 +111,8 @@ fn has_outstayed(container: &Container, retention: Duration, now: SystemTime) ->
     }
     let stopped_for = age(container.stopped_at.unwrap_or(container.created_at));
     container.status == SandboxStatus::Stopped
-        && (container.title.owner().is_none()
-            || (container.title.name.is_generated() && stopped_for >= retention))
+        && (container.qualified_name.identity().is_none()
+            || (container.qualified_name.name.is_generated() && stopped_for >= retention))
 }
 
 #[cfg(test)]
@@ -118,18 +120,25 @@ mod tests {
     use super::*;
     use crate::{
         model::{Identity, Name, SandboxId},
-        runtime::{Record, Title},
+        runtime::{QualifiedName, Record},
     };
 
     #[test]
     fn a_frozen_sandbox_is_overdue_only_well_after_its_last_starts_deadline() {
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        let title = Title::owned(&Identity::parse("me").unwrap(), Name::parse("box").unwrap());
+        let qualified_name =
+            QualifiedName::owned(&Identity::parse("me").unwrap(), Name::parse("box").unwrap());
         let mut record = Record::new(SandboxId::random());
         record.limits.lifetime_seconds = Some(60);
         let container = Container {
             started_at: Some(at(1000)),
-            ..Container::outline(String::new(), title, record, SandboxStatus::Paused, at(0))
+            ..Container::summary(
+                String::new(),
+                qualified_name,
+                record,
+                SandboxStatus::Paused,
+                at(0),
+            )
         };
         assert!(!is_overdue(&container, at(1100)));
         assert!(is_overdue(&container, at(1200)));
@@ -147,11 +156,18 @@ mod tests {
             (&named, SandboxStatus::Stopped, 25, false),
             (&named, SandboxStatus::Created, 0, true),
         ] {
-            let title = Title::owned(&Identity::parse("me").unwrap(), name.clone());
+            let qualified_name =
+                QualifiedName::owned(&Identity::parse("me").unwrap(), name.clone());
             let record = Record::new(SandboxId::random());
             let container = Container {
                 stopped_at: Some(now - hours_stopped * HOUR),
-                ..Container::outline(String::new(), title, record, status, SystemTime::UNIX_EPOCH)
+                ..Container::summary(
+                    String::new(),
+                    qualified_name,
+                    record,
+                    status,
+                    SystemTime::UNIX_EPOCH,
+                )
             };
             assert_eq!(has_outstayed(&container, 24 * HOUR, now), expected, "{name} {status:?}");
         }

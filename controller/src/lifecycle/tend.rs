@@ -21,15 +21,19 @@ impl Lifecycle {
         let held_by_platform = record.limits.disk_quota || !self.runtime.needs_disk_watch();
         let disk_limit = record.limits.disk_bytes.filter(|_| !held_by_platform);
         let unarmed = record.pooled && facts.told.is_none();
-        let Some(owner) = container.title.owner().cloned() else { return };
+        let Some(owner) = container.qualified_name.identity().cloned() else { return };
         if !container.is_running()
-            || (record.asked.allow_hosts.is_empty() && disk_limit.is_none() && !unarmed)
+            || (record.requested_spec.allow_hosts.is_empty() && disk_limit.is_none() && !unarmed)
             || facts.tender.as_ref().is_some_and(|tender| !tender.is_finished())
         {
             return;
         }
-        let hosts =
-            record.asked.allow_hosts.iter().flat_map(|host| HostPattern::parse(host)).collect();
+        let hosts = record
+            .requested_spec
+            .allow_hosts
+            .iter()
+            .flat_map(|host| HostPattern::parse(host))
+            .collect();
         let (this, known) = (self.clone(), known.clone());
         let tending: futures_util::future::BoxFuture<()> = Box::pin(async move {
             let disk = async {

@@ -63,7 +63,7 @@ impl Lifecycle {
     ) -> Result<v1::Sandbox, Failure> {
         // A claim under way has renamed the sandbox before this controller has noted its owner.
         if let Some(known) =
-            self.known.get(id).filter(|known| known.container().title.owner().is_none())
+            self.known.get(id).filter(|known| known.container().qualified_name.identity().is_none())
         {
             self.refresh(&known).await?;
         }

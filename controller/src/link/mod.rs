@@ -24,7 +24,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 pub use vet::{Verdict, vet};
 
-use crate::runtime::Connection;
+use crate::runtime::GuestStream;
 
 /// Often enough for a proxy that drops what is idle for 30 s.
 const PING_INTERVAL: Duration = Duration::from_secs(15);
@@ -41,10 +41,10 @@ pub struct Link {
 
 impl Link {
     pub async fn open(
-        connection: Connection,
+        connection: GuestStream,
         secret: &[u8; SECRET_BYTES],
     ) -> Result<Self, Failure> {
-        let Connection { mut reader, mut writer, dialled } = connection;
+        let GuestStream { mut reader, mut writer, dialled } = connection;
         if !dialled {
             writer.write_all(secret).await.map_err(unreachable)?;
             writer.flush().await.map_err(unreachable)?;

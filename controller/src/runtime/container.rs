@@ -13,39 +13,39 @@ use crate::model::{Identity, Name, Scope};
 
 /// What is unique among an installation's sandboxes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Title {
-    pub holder: Holder,
+pub struct QualifiedName {
+    pub owner: Owner,
     pub name: Name,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Holder {
-    Owner(Identity),
+pub enum Owner {
+    Identity(Identity),
     /// It waits in a warm pool, and no caller sees it.
     Pool,
 }
 
-impl Title {
+impl QualifiedName {
     pub fn owned(owner: &Identity, name: Name) -> Self {
-        Self { holder: Holder::Owner(owner.clone()), name }
+        Self { owner: Owner::Identity(owner.clone()), name }
     }
 
-    pub fn owner(&self) -> Option<&Identity> {
-        match &self.holder {
-            Holder::Owner(owner) => Some(owner),
-            Holder::Pool => None,
+    pub fn identity(&self) -> Option<&Identity> {
+        match &self.owner {
+            Owner::Identity(owner) => Some(owner),
+            Owner::Pool => None,
         }
     }
 
     pub fn is_in(&self, scope: &Scope) -> bool {
-        self.owner().is_some_and(|owner| scope.includes(owner))
+        self.identity().is_some_and(|owner| scope.includes(owner))
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Container {
     pub container_id: String,
-    pub title: Title,
+    pub qualified_name: QualifiedName,
     pub record: Record,
     pub status: SandboxStatus,
     pub created_at: SystemTime,
@@ -64,16 +64,16 @@ pub struct Container {
 
 impl Container {
     /// What a listing tells of a sandbox.
-    pub fn outline(
+    pub fn summary(
         container_id: String,
-        title: Title,
+        qualified_name: QualifiedName,
         record: Record,
         status: SandboxStatus,
         created_at: SystemTime,
     ) -> Self {
         Self {
             container_id,
-            title,
+            qualified_name,
             record,
             status,
             created_at,
@@ -98,7 +98,7 @@ impl Container {
     }
 
     pub fn not_running(&self) -> Failure {
-        let (name, status) = (&self.title.name, self.status.name());
+        let (name, status) = (&self.qualified_name.name, self.status.name());
         let mut cause = match self.stop_reason {
             StopReason::Unspecified => String::new(),
             reason => format!(" ({})", reason.name()),
@@ -132,19 +132,19 @@ impl Container {
         let expires_at = expires_at.map(|(at, seconds)| at + Duration::from_secs(seconds.into()));
         v1::Sandbox {
             id: record.id.to_string(),
-            name: self.title.name.to_string(),
-            owner: self.title.owner().map(Identity::to_string).unwrap_or_default(),
+            name: self.qualified_name.name.to_string(),
+            owner: self.qualified_name.identity().map(Identity::to_string).unwrap_or_default(),
             container_id: self.container_id.clone(),
             status: self.status.into(),
             stop_reason: self.stop_reason.into(),
             stop_detail: self.stop_detail.clone(),
             spec: Some(v1::SandboxSpec {
                 // A pool's record was written before the sandbox had a name.
-                name: match self.title.name.is_generated() || record.adopted {
+                name: match self.qualified_name.name.is_generated() || record.adopted {
                     true => String::new(),
-                    false => self.title.name.to_string(),
+                    false => self.qualified_name.name.to_string(),
                 },
-                ..record.asked.clone()
+                ..record.requested_spec.clone()
             }),
             fingerprint: if record.adopted {
                 String::new()
@@ -153,7 +153,7 @@ impl Container {
             },
             image_id: self.image_id.clone(),
             working_dir: record.working_dir.clone(),
-            limits: Some(record.limits.to_proto(&record.asked)),
+            limits: Some(record.limits.to_proto(&record.requested_spec)),
             created_at: Some(self.created_at.into()),
             started_at: self.started_at.map(Into::into),
             expires_at: expires_at.map(Into::into),
@@ -187,10 +187,11 @@ mod tests {
 
     #[test]
     fn an_adopted_container_is_to_be_started_through_its_engine() {
-        let title = Title::owned(&Identity::parse("me").unwrap(), Name::parse("box").unwrap());
+        let qualified_name =
+            QualifiedName::owned(&Identity::parse("me").unwrap(), Name::parse("box").unwrap());
         let (record, status) = (Record::new(SandboxId::random()), SandboxStatus::Stopped);
         let mut container =
-            Container::outline(String::new(), title, record, status, SystemTime::now());
+            Container::summary(String::new(), qualified_name, record, status, SystemTime::now());
         assert!(container.not_running().message.contains("stopped. Start it, or"));
         container.record.adopted = true;
         assert!(container.not_running().message.ends_with("through the engine"));

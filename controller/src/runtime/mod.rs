@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, pin::Pin, time::Duration};
 
 use async_trait::async_trait;
 use base64::{Engine, prelude::BASE64_STANDARD};
-pub use container::{Container, Holder, Title, stop_reason};
+pub use container::{Container, Owner, QualifiedName, stop_reason};
 use futures_util::stream::BoxStream;
 use prost::Message;
 pub use record::{ID_LABEL, INSTALLATION_LABEL, RECORD_LABEL, Record};
@@ -30,8 +30,8 @@ pub const GUEST_DIR: &str = "/.sandgate/bin";
 pub const GUEST_PATH: &str = "/.sandgate/bin/sandgate-guest";
 
 /// All that a runtime needs to create one sandbox.
-pub struct Plan {
-    pub title: Title,
+pub struct CreatePlan {
+    pub qualified_name: QualifiedName,
     pub spec: Spec,
     /// To be stored with the sandbox, after the runtime has corrected it to what it applies.
     pub record: Record,
@@ -41,14 +41,14 @@ pub struct Plan {
 }
 
 /// What has a title.
-pub enum Found {
+pub enum NameLookup {
     Sandbox(Box<Container>),
     /// Something that this installation did not create.
     Foreign,
 }
 
 /// A byte stream to a guest, on which nothing has been read or written yet.
-pub struct Connection {
+pub struct GuestStream {
     pub reader: Pin<Box<dyn AsyncRead + Send>>,
     pub writer: Pin<Box<dyn AsyncWrite + Send>>,
     /// The guest dialled this stream itself, and so expects no secret.
@@ -69,7 +69,7 @@ pub type Updates<T> = BoxStream<'static, Result<T, Failure>>;
 pub trait Runtime: Send + Sync {
     /// Creates a sandbox, or gives None if its title is taken: the platform settles races.
     /// If this fails, [`Runtime::get`] finds whatever is left, for the caller to remove.
-    async fn create(&self, plan: Plan) -> Result<Option<Container>, Failure>;
+    async fn create(&self, plan: CreatePlan) -> Result<Option<Container>, Failure>;
 
     /// Returns once the guest has been started. Several callers may start one new sandbox at
     /// once, and any may be dropped midway.
@@ -81,7 +81,7 @@ pub trait Runtime: Send + Sync {
     /// Returns once its title is free. Succeeds if it is already gone.
     async fn remove(&self, container: &Container) -> Result<(), Failure>;
 
-    /// This installation's sandboxes. Of each, only [`Container::outline`] need be filled in.
+    /// This installation's sandboxes. Of each, only [`Container::summary`] need be filled in.
     async fn list(&self) -> Result<Vec<Container>, Failure>;
 
     async fn get(&self, id: &SandboxId) -> Result<Option<Container>, Failure>;
@@ -91,7 +91,7 @@ pub trait Runtime: Send + Sync {
         self.get(&container.record.id).await
     }
 
-    async fn find(&self, title: &Title) -> Result<Option<Found>, Failure>;
+    async fn find(&self, qualified_name: &QualifiedName) -> Result<Option<NameLookup>, Failure>;
 
     /// Names each sandbox that may have changed, from the moment that this returns.
     async fn changes(&self) -> Result<Updates<SandboxId>, Failure>;
@@ -101,7 +101,7 @@ pub trait Runtime: Send + Sync {
         &self,
         container: &Container,
         socket_name: &str,
-    ) -> Result<Connection, Failure>;
+    ) -> Result<GuestStream, Failure>;
 
     async fn check(&self) -> Vec<v1::HostCheck>;
 
@@ -135,7 +135,11 @@ pub trait Runtime: Send + Sync {
     }
 
     /// Gives a sandbox another title, or false if that is taken.
-    async fn rename(&self, _container: &Container, _title: &Title) -> Result<bool, Failure> {
+    async fn rename(
+        &self,
+        _container: &Container,
+        _title: &QualifiedName,
+    ) -> Result<bool, Failure> {
         Err(unsupported("warm pools"))
     }
 
@@ -159,7 +163,7 @@ pub trait Runtime: Send + Sync {
         &self,
         _container: &Container,
         _guest: &GuestConfig,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<GuestStream, Failure> {
         Err(unsupported("adopted containers"))
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::{
     model::SandboxId,
-    spec::{Canonical, InForce},
+    spec::{CanonicalSpec, EffectiveLimits},
 };
 
 pub const INSTALLATION_LABEL: &str = "sandgate.installation";
@@ -24,10 +24,10 @@ pub struct Record {
     #[serde(serialize_with = "write_id", deserialize_with = "read_id")]
     pub id: SandboxId,
     /// Without the values of `env`. Stored in its wire form, which only grows.
-    #[serde(serialize_with = "write_spec", deserialize_with = "read_spec")]
-    pub asked: SandboxSpec,
-    pub canonical: Canonical,
-    pub limits: InForce,
+    #[serde(rename = "asked", serialize_with = "write_spec", deserialize_with = "read_spec")]
+    pub requested_spec: SandboxSpec,
+    pub canonical: CanonicalSpec,
+    pub limits: EffectiveLimits,
     /// Empty until it is known, if the image decides.
     pub working_dir: String,
     /// Whom it runs as, by the spec or else by the image.
@@ -59,9 +59,9 @@ impl Record {
         Self {
             version: VERSION,
             id,
-            asked: SandboxSpec::default(),
-            canonical: Canonical::default(),
-            limits: InForce::default(),
+            requested_spec: SandboxSpec::default(),
+            canonical: CanonicalSpec::default(),
+            limits: EffectiveLimits::default(),
             working_dir: String::new(),
             user: String::new(),
             key_digest: None,
@@ -113,7 +113,7 @@ mod tests {
     fn a_record_of_version_1_opens_whole() {
         let record = Record::decode(VERSION_1).unwrap();
         assert_eq!(record.id.as_str(), "0123456789abcdef01234567");
-        assert_eq!((record.asked.image.as_str(), record.pooled), ("a:1", true));
+        assert_eq!((record.requested_spec.image.as_str(), record.pooled), ("a:1", true));
         assert_eq!((record.limits.pids, record.limits.lifetime_seconds), (Some(512), Some(3600)));
         assert_eq!(Record::decode(&record.encode()), Some(record));
     }

@@ -144,7 +144,7 @@ impl Server {
             let (seats, trust) = (seats.clone(), trust.clone());
             let render = move || {
                 metrics.render(&Snapshot {
-                    census: lifecycle.census(),
+                    census: lifecycle.counts(),
                     connections: seats.total(),
                     certificate_expires_at: trust.borrow().expires_at(),
                 })

@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Asked, NO_NETWORK, Spec, limits::*};
+use super::{NO_NETWORK, RequestedLimit, Spec, limits::*};
 use crate::model::Installation;
 
 /// The fields that differ from their defaults, but for `name`. `env` is a keyed digest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Canonical(BTreeMap<String, Value>);
+pub struct CanonicalSpec(BTreeMap<String, Value>);
 
 impl Spec {
-    pub fn canonical(&self, installation: &Installation) -> Canonical {
+    pub fn canonical(&self, installation: &Installation) -> CanonicalSpec {
         let volumes: Vec<_> =
             self.volumes.iter().map(|v| json!([v.source, v.target, v.writable])).collect();
         let hosts: Vec<_> = self.allow_hosts.iter().map(ToString::to_string).collect();
@@ -47,30 +47,30 @@ impl Spec {
             ("allow_hosts", json!(hosts), json!([])),
         ];
         let asked = fields.into_iter().filter(|(_, value, default)| value != default);
-        Canonical(asked.map(|(name, value, _)| (name.to_owned(), value)).collect())
+        CanonicalSpec(asked.map(|(name, value, _)| (name.to_owned(), value)).collect())
     }
 }
 
-fn limit<T: Serialize>(name: &str, asked: Asked<T>, default: T) -> (&str, Value, Value) {
+fn limit<T: Serialize>(name: &str, asked: RequestedLimit<T>, default: T) -> (&str, Value, Value) {
     let value = match asked {
-        Asked::Default => json!(default),
-        Asked::Unlimited => json!("unlimited"),
-        Asked::Exactly(value) => json!(value),
+        RequestedLimit::Default => json!(default),
+        RequestedLimit::Unlimited => json!("unlimited"),
+        RequestedLimit::Exactly(value) => json!(value),
     };
     (name, value, json!(default))
 }
 
-impl<T> Asked<T> {
-    fn map<U>(self, convert: impl FnOnce(T) -> U) -> Asked<U> {
+impl<T> RequestedLimit<T> {
+    fn map<U>(self, convert: impl FnOnce(T) -> U) -> RequestedLimit<U> {
         match self {
-            Self::Default => Asked::Default,
-            Self::Unlimited => Asked::Unlimited,
-            Self::Exactly(value) => Asked::Exactly(convert(value)),
+            Self::Default => RequestedLimit::Default,
+            Self::Unlimited => RequestedLimit::Unlimited,
+            Self::Exactly(value) => RequestedLimit::Exactly(convert(value)),
         }
     }
 }
 
-impl Canonical {
+impl CanonicalSpec {
     /// Hex SHA-256 of the compact JSON, whose keys are sorted.
     pub fn fingerprint(&self) -> String {
         hex::encode(Sha256::digest(serde_json::to_vec(&self.0).expect("JSON values serialise")))

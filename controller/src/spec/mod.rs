@@ -1,8 +1,8 @@
 //! What a caller asks for: checked, in canonical form, and with its defaults.
 
+mod effective_limits;
 mod fingerprint;
 mod image;
-mod in_force;
 pub mod limits;
 mod parse;
 #[cfg(test)]
@@ -10,9 +10,9 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use fingerprint::Canonical;
+pub use effective_limits::{Bounds, EffectiveLimits};
+pub use fingerprint::CanonicalSpec;
 pub use image::{ImageName, SNAPSHOT_SCHEME, check_image};
-pub use in_force::{Bounds, InForce};
 pub use parse::capabilities as parse_capabilities;
 use sandgate_proto::v1;
 
@@ -27,7 +27,7 @@ pub const NO_NETWORK: &str = "none";
 
 /// A limit as it was asked for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Asked<T> {
+pub enum RequestedLimit<T> {
     Default,
     Unlimited,
     Exactly(T),
@@ -41,10 +41,10 @@ pub struct Spec {
     /// None keeps the image's.
     pub working_dir: Option<String>,
     /// Never unlimited.
-    pub max_lifetime_seconds: Asked<u32>,
-    pub memory_bytes: Asked<u64>,
-    pub cpus: Asked<f64>,
-    pub pids: Asked<u32>,
+    pub max_lifetime_seconds: RequestedLimit<u32>,
+    pub memory_bytes: RequestedLimit<u64>,
+    pub cpus: RequestedLimit<f64>,
+    pub pids: RequestedLimit<u32>,
     pub network_mode: String,
     pub no_new_privileges: bool,
     pub cap_drop_all: bool,

@@ -11,8 +11,8 @@ use prost::Message;
 use sandgate_proto::{Failure, v1};
 
 use super::{
-    Asked, CREATED_BY_LABEL, NO_NETWORK, RESERVED_DIR, RESERVED_PREFIX, Spec, Volume, check_image,
-    limits::*,
+    CREATED_BY_LABEL, NO_NETWORK, RESERVED_DIR, RESERVED_PREFIX, RequestedLimit, Spec, Volume,
+    check_image, limits::*,
 };
 use crate::model::{HostPattern, Name, format_size, parse_size};
 
@@ -103,11 +103,11 @@ fn limit<T: PartialOrd + Display>(
     value: Option<T>,
     unlimited: bool,
     range: RangeInclusive<T>,
-) -> Checked<Asked<T>> {
+) -> Checked<RequestedLimit<T>> {
     match (value, unlimited) {
-        (None, false) => Ok(Asked::Default),
-        (None, true) => Ok(Asked::Unlimited),
-        (Some(value), false) => within(value, range).map(Asked::Exactly),
+        (None, false) => Ok(RequestedLimit::Default),
+        (None, true) => Ok(RequestedLimit::Unlimited),
+        (Some(value), false) => within(value, range).map(RequestedLimit::Exactly),
         (Some(_), true) => Err("is both set and unlimited: give one of the two".to_owned()),
     }
 }
@@ -130,11 +130,11 @@ fn size_text(bytes: usize) -> String {
     format_size(bytes as u64)
 }
 
-fn memory(text: &str) -> Checked<Asked<u64>> {
+fn memory(text: &str) -> Checked<RequestedLimit<u64>> {
     if text.trim().eq_ignore_ascii_case("unlimited") {
-        return Ok(Asked::Unlimited);
+        return Ok(RequestedLimit::Unlimited);
     }
-    Ok(size(text, MIN_MEMORY_BYTES)?.map_or(Asked::Default, Asked::Exactly))
+    Ok(size(text, MIN_MEMORY_BYTES)?.map_or(RequestedLimit::Default, RequestedLimit::Exactly))
 }
 
 fn at_most(count: usize, most: usize) -> Checked<()> {

@@ -10,7 +10,7 @@ fn with(change: impl FnOnce(&mut SandboxSpec)) -> SandboxSpec {
     spec
 }
 
-fn canonical(spec: SandboxSpec) -> Canonical {
+fn canonical(spec: SandboxSpec) -> CanonicalSpec {
     Spec::parse(spec).unwrap().canonical(&Installation::new([7; 32]))
 }
 
@@ -51,7 +51,7 @@ fn full() -> SandboxSpec {
 fn a_spec_with_only_an_image_is_hardened() {
     let spec = Spec::parse(with(|_| ())).unwrap();
     assert!(spec.no_new_privileges && spec.cap_drop_all);
-    let expected = InForce {
+    let expected = EffectiveLimits {
         memory_bytes: Some(2 << 30),
         cpus: Some(2.0),
         pids: Some(512),
@@ -59,13 +59,13 @@ fn a_spec_with_only_an_image_is_hardened() {
         network_mode: "none".into(),
         ..Default::default()
     };
-    assert_eq!(spec.in_force(&Bounds::default()), expected);
+    assert_eq!(spec.effective_limits(&Bounds::default()), expected);
 }
 
 #[test]
 fn a_default_shrinks_to_its_ceiling_and_never_grows_to_it() {
     let bounds = Bounds { memory_bytes: Some(1 << 30), pids: Some(4096), ..Default::default() };
-    let limits = Spec::parse(with(|_| ())).unwrap().in_force(&bounds);
+    let limits = Spec::parse(with(|_| ())).unwrap().effective_limits(&bounds);
     assert_eq!((limits.memory_bytes, limits.pids), (Some(1 << 30), Some(512)));
 }
 
@@ -192,8 +192,9 @@ proptest! {
 #[test]
 fn a_stated_default_is_not_met_by_one_that_shrank() {
     let left_out = Spec::parse(with(|_| ())).unwrap();
-    let shrunk = left_out.in_force(&Bounds { memory_bytes: Some(64 << 20), ..Default::default() });
+    let shrunk =
+        left_out.effective_limits(&Bounds { memory_bytes: Some(64 << 20), ..Default::default() });
     let stated = Spec::parse(with(|s| s.mem_limit = "2g".into())).unwrap();
-    assert_eq!(stated.unmet_by(&shrunk), ["mem_limit"]);
-    assert!(left_out.unmet_by(&shrunk).is_empty());
+    assert_eq!(stated.unmet_limits(&shrunk), ["mem_limit"]);
+    assert!(left_out.unmet_limits(&shrunk).is_empty());
 }

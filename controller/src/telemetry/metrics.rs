@@ -14,7 +14,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{access::FinishedCall, lifecycle::Census};
+use crate::{access::FinishedCall, lifecycle::Counts};
 
 const PREFIX: &str = "sandgate";
 
@@ -31,7 +31,7 @@ pub struct Metrics {
 
 /// What is measured at each scrape, and not counted as it happens.
 pub struct Snapshot {
-    pub census: Census,
+    pub census: Counts,
     pub connections: u32,
     pub certificate_expires_at: SystemTime,
 }

@@ -36,7 +36,7 @@ impl Grant {
             runtime: Some(self.required_runtime.clone()).filter(|runtime| !runtime.is_empty()),
             host_paths: Default::default(),
         };
-        let limits = spec.in_force(&bounds).to_proto(&spec.redacted);
+        let limits = spec.effective_limits(&bounds).to_proto(&spec.redacted);
         self.check(spec, &limits).map_err(|excess| excess.by(identity))?;
         bounds.host_paths =
             self.resolve_host_paths(identity, &spec.volumes, shares_filesystem).await?;

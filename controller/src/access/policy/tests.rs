@@ -106,7 +106,7 @@ async fn what_a_spec_leaves_out_shrinks_to_the_ceiling() {
     let lines = "max_memory = '256M'\nmax_cpus = 0.5\nmax_pids = 64\nmax_lifetime = '10m'\n\
                  max_idle_timeout = '1m'\nmax_disk = '1 GiB'\nrequired_runtime = 'runsc'";
     let bounds = allow(lines, &plain()).await.unwrap();
-    let limits = Spec::parse(plain()).unwrap().in_force(&bounds);
+    let limits = Spec::parse(plain()).unwrap().effective_limits(&bounds);
     assert_eq!((limits.memory_bytes, limits.disk_bytes), (Some(256 << 20), Some(1 << 30)));
     assert_eq!((limits.cpus, limits.pids), (Some(0.5), Some(64)));
     assert_eq!((limits.lifetime_seconds, limits.idle_timeout_seconds), (Some(600), Some(60)));
@@ -116,7 +116,8 @@ async fn what_a_spec_leaves_out_shrinks_to_the_ceiling() {
 
 #[tokio::test]
 async fn a_restart_is_held_to_the_limits_that_the_sandbox_has() {
-    let limits = Spec::parse(plain()).unwrap().in_force(&Bounds::default()).to_proto(&plain());
+    let limits =
+        Spec::parse(plain()).unwrap().effective_limits(&Bounds::default()).to_proto(&plain());
     let sandbox = v1::Sandbox { spec: Some(plain()), limits: Some(limits), ..Default::default() };
     let restart = async |line: &str| {
         let grant = grant(&format!("[identities.ci]\n{line}"), "ci");

@@ -22,8 +22,8 @@ use tokio::{
 use super::{Lifecycle, Settings, create::Order, guest::greet, known::Known};
 use crate::{
     model::{Installation, SandboxId},
-    runtime::{Container, Holder, Title},
-    spec::{Bounds, Canonical, Spec},
+    runtime::{Container, Owner, QualifiedName},
+    spec::{Bounds, CanonicalSpec, Spec},
 };
 
 /// An unclaimed sandbox ends by itself after this, in case its controller has died.
@@ -33,7 +33,7 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// So that a refill does not compete with the claimer's first command.
 const REFILL_DELAY: Duration = Duration::from_millis(100);
 
-pub struct PoolCensus {
+pub struct PoolCounts {
     pub name: String,
     pub size: usize,
     pub ready: usize,
@@ -48,7 +48,7 @@ struct Pool {
     name: String,
     size: usize,
     spec: Spec,
-    canonical: Canonical,
+    canonical: CanonicalSpec,
     /// Taking one out is what makes it one caller's alone.
     ready: Mutex<VecDeque<(Arc<Known>, Instant)>>,
     taken: Notify,
@@ -74,8 +74,8 @@ impl Pools {
         Ok(Self { presence: Presence::new(state_dir, !pools.is_empty())?, pools })
     }
 
-    pub fn census(&self) -> Vec<PoolCensus> {
-        let count = |pool: &Arc<Pool>| PoolCensus {
+    pub fn counts(&self) -> Vec<PoolCounts> {
+        let count = |pool: &Arc<Pool>| PoolCounts {
             name: pool.name.clone(),
             size: pool.size,
             ready: pool.ready.lock().unwrap().len(),
@@ -85,7 +85,8 @@ impl Pools {
 
     /// Whether it waits in the pool of a controller that has died.
     pub fn is_orphan(&self, container: &Container) -> bool {
-        container.title.holder == Holder::Pool && self.presence.has_died(&container.title.name)
+        container.qualified_name.owner == Owner::Pool
+            && self.presence.has_died(&container.qualified_name.name)
     }
 
     pub fn claim_digest(&self, id: &SandboxId) -> Option<String> {
@@ -102,7 +103,7 @@ impl Pool {
     fn suits(&self, order: &Order) -> bool {
         let (spec, bounds) = (&order.request.spec, &order.request.bounds);
         self.canonical == order.canonical
-            && self.spec.in_force(&Bounds::default()) == spec.in_force(bounds)
+            && self.spec.effective_limits(&Bounds::default()) == spec.effective_limits(bounds)
             && bounds.host_paths.iter().all(|(asked, resolved)| asked == resolved)
     }
 }
@@ -141,19 +142,20 @@ impl Lifecycle {
         order: &Order,
     ) -> Result<bool, Failure> {
         let container = member.container();
-        if !order.request.spec.unmet_by(&container.record.limits).is_empty() {
+        if !order.request.spec.unmet_limits(&container.record.limits).is_empty() {
             return Ok(false);
         }
         let link = member.open_link().ok_or_else(|| member.id.not_found())?;
 
         // A generated name says which key made it. For another, no label can.
-        if let Some(digest) = order.key_digest.as_ref().filter(|_| !order.title.name.is_generated())
+        if let Some(digest) =
+            order.key_digest.as_ref().filter(|_| !order.qualified_name.name.is_generated())
         {
             self.pools.presence.note_claim(&member.id, digest)?;
         }
         let (image_changed, renamed) = tokio::join!(
             self.runtime.image_changed(&container),
-            self.runtime.rename(&container, &order.title)
+            self.runtime.rename(&container, &order.qualified_name)
         );
         if image_changed? {
             return Err(Failure::invalid("image", "its tag has moved"));
@@ -161,7 +163,10 @@ impl Lifecycle {
         if !renamed? {
             return Ok(false);
         }
-        member.update(Container { title: order.title.clone(), ..Container::clone(&container) });
+        member.update(Container {
+            qualified_name: order.qualified_name.clone(),
+            ..Container::clone(&container)
+        });
 
         greet(member, &link, true).await?;
         self.tend(member);
@@ -199,9 +204,10 @@ impl Lifecycle {
     async fn fill(self: &Arc<Self>, pool: &Pool) -> Result<(), Failure> {
         while pool.ready.lock().unwrap().len() < pool.size {
             let id = SandboxId::random();
-            let title = Title { holder: Holder::Pool, name: self.pools.presence.member_name(&id) };
-            let _title_lock = self.titles.lock(&title).await;
-            let mut plan = self.plan(id, title, &pool.spec, &Bounds::default());
+            let qualified_name =
+                QualifiedName { owner: Owner::Pool, name: self.pools.presence.member_name(&id) };
+            let _title_lock = self.titles.lock(&qualified_name).await;
+            let mut plan = self.plan(id, qualified_name, &pool.spec, &Bounds::default());
             (plan.record.pooled, plan.guest.standby_seconds) = (true, STANDBY_SECONDS);
             let member = self.make(plan, &self.closing, false).await?;
             pool.ready.lock().unwrap().extend(member.map(|member| (member, Instant::now())));

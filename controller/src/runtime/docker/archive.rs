@@ -21,7 +21,7 @@ use super::{
 const MAX_READ_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Owner {
+pub struct FileOwner {
     pub uid: u64,
     pub gid: u64,
 }
@@ -34,16 +34,16 @@ impl Archive {
         Self(Builder::new(Vec::new()))
     }
 
-    pub fn file(self, name: &str, owner: Owner, content: &[u8]) -> Self {
+    pub fn file(self, name: &str, owner: FileOwner, content: &[u8]) -> Self {
         self.add(name, header(EntryType::Regular, owner, content.len()), content)
     }
 
-    pub fn directory(self, name: &str, owner: Owner) -> Self {
+    pub fn directory(self, name: &str, owner: FileOwner) -> Self {
         self.add(name, header(EntryType::Directory, owner, 0), &[])
     }
 
     /// The directory that the archive is unpacked into. Docker skips an entry named `.`.
-    pub fn destination(mut self, owner: Owner) -> Self {
+    pub fn destination(mut self, owner: FileOwner) -> Self {
         let mut header = header(EntryType::Directory, owner, 0);
         header.as_old_mut().name[0] = b'/';
         header.set_cksum();
@@ -57,7 +57,7 @@ impl Archive {
     }
 }
 
-fn header(kind: EntryType, owner: Owner, size: usize) -> Header {
+fn header(kind: EntryType, owner: FileOwner, size: usize) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);
     header.set_mode(0o755);
@@ -83,7 +83,7 @@ impl Docker {
 
     pub(super) async fn exists(&self, id: &str, path: &str) -> Result<bool, Failure> {
         let options = ContainerArchiveInfoOptions { path: path.to_owned() };
-        match self.api.get_container_archive_info(id, Some(options)).await.unless_absent() {
+        match self.api.get_container_archive_info(id, Some(options)).await.not_found_as_none() {
             // The engine found it, and bollard could not read the description.
             Err(error) if status_of(&error).is_none() && !is_unreachable(&error) => Ok(true),
             found => Ok(found.or_refused(&format!("look for {path:?}"))?.is_some()),
@@ -97,7 +97,7 @@ impl Docker {
         let mut archive = Vec::new();
         while archive.len() < MAX_READ_BYTES
             && let Some(Some(chunk)) =
-                chunks.try_next().await.unless_absent().doing("read a file")?
+                chunks.try_next().await.not_found_as_none().doing("read a file")?
         {
             archive.extend(chunk);
         }

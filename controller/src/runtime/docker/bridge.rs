@@ -14,7 +14,7 @@ use tokio::io::AsyncWrite;
 use tokio_util::io::StreamReader;
 
 use super::{Docker, errors::EngineResult};
-use crate::runtime::Connection;
+use crate::runtime::GuestStream;
 
 /// An exec that has been started.
 pub struct Attached {
@@ -29,7 +29,7 @@ impl Docker {
         container_id: &str,
         guest_path: &str,
         socket_name: &str,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<GuestStream, Failure> {
         // The workload may have removed the container's own working directory.
         let config = ExecConfig { working_dir: Some("/".into()), ..Default::default() };
         let exec = self.exec(container_id, &[guest_path, "bridge", socket_name], config).await?;
@@ -40,7 +40,7 @@ impl Docker {
             Err(error) => Err(io::Error::other(error)),
         });
         let reader = Box::pin(StreamReader::new(stdout));
-        Ok(Connection { reader, writer: exec.input, dialled: false })
+        Ok(GuestStream { reader, writer: exec.input, dialled: false })
     }
 
     pub(super) async fn exec(

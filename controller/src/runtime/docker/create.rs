@@ -19,9 +19,9 @@ use super::{
 };
 use crate::{
     runtime::{
-        Container, GUEST_DIR, GUEST_PATH, ID_LABEL, Plan, RECORD_LABEL, encode_guest_config,
+        Container, CreatePlan, GUEST_DIR, GUEST_PATH, ID_LABEL, RECORD_LABEL, encode_guest_config,
     },
-    spec::{Asked, NO_NETWORK},
+    spec::{NO_NETWORK, RequestedLimit},
 };
 
 /// The image that a plan resolved to.
@@ -33,7 +33,7 @@ pub struct Image {
 impl Docker {
     pub(super) async fn create_container(
         &self,
-        mut plan: Plan,
+        mut plan: CreatePlan,
     ) -> Result<Option<Container>, Failure> {
         self.fit_to_host(&mut plan)?;
         let image = self.resolve_image(&plan).await?;
@@ -56,12 +56,12 @@ impl Docker {
         }
     }
 
-    fn fit_to_host(&self, plan: &mut Plan) -> Result<(), Failure> {
+    fn fit_to_host(&self, plan: &mut CreatePlan) -> Result<(), Failure> {
         let limits = &mut plan.record.limits;
         if let Some((wanted, present)) = limits.cpus.zip(self.host.cpus())
             && wanted > present
         {
-            if plan.spec.cpus != Asked::Default {
+            if plan.spec.cpus != RequestedLimit::Default {
                 let problem = format!("the engine's host has {present}: ask for no more");
                 return Err(Failure::invalid("cpus", problem));
             }
@@ -71,8 +71,8 @@ impl Docker {
     }
 
     /// Settles what depends on image and host, and notes it in the record.
-    fn lay_out(&self, plan: &mut Plan, image: &ImageConfig) -> Result<(), Failure> {
-        let Plan { spec, record, guest, host_paths, .. } = plan;
+    fn lay_out(&self, plan: &mut CreatePlan, image: &ImageConfig) -> Result<(), Failure> {
+        let CreatePlan { spec, record, guest, host_paths, .. } = plan;
         let of_image = image.working_dir.clone().filter(|dir| !dir.is_empty());
         record.working_dir = spec.working_dir.clone().or(of_image).unwrap_or_else(|| "/".into());
         guest.working_dir = record.working_dir.clone();
@@ -101,18 +101,22 @@ impl Docker {
 
     /// Two things can be learnt only by asking: whether the engine sees the controller's files,
     /// and whether its filesystem has quotas.
-    async fn send_create(&self, mut plan: Plan, image: &Image) -> Result<Option<String>, Failure> {
+    async fn send_create(
+        &self,
+        mut plan: CreatePlan,
+        image: &Image,
+    ) -> Result<Option<String>, Failure> {
         if self.host.is_podman {
             podman::check_mounts(&self.mounts(&plan, false), self.host.is_local)?;
         }
         loop {
             let options = CreateContainerOptions {
-                name: Some(naming::container_name(&self.installation, &plan.title)),
+                name: Some(naming::container_name(&self.installation, &plan.qualified_name)),
                 platform: plan.spec.platform.clone().unwrap_or_default(),
             };
             let body = self.body(&plan, image);
             let error =
-                match self.api.create_container(Some(options), body).await.unless_name_taken() {
+                match self.api.create_container(Some(options), body).await.name_taken_as_none() {
                     Ok(created) => return Ok(created.map(|created| created.id)),
                     Err(error) => error,
                 };
@@ -138,8 +142,8 @@ impl Docker {
         }
     }
 
-    fn body(&self, plan: &Plan, image: &Image) -> ContainerCreateBody {
-        let Plan { spec, record, .. } = plan;
+    fn body(&self, plan: &CreatePlan, image: &Image) -> ContainerCreateBody {
+        let CreatePlan { spec, record, .. } = plan;
         let mut labels: HashMap<_, _> = spec.labels.clone().into_iter().collect();
         labels.extend(naming::labels(&self.installation));
         labels.insert(ID_LABEL.into(), record.id.to_string());
@@ -179,7 +183,7 @@ impl Docker {
         }
     }
 
-    fn mounts(&self, plan: &Plan, with_hosts: bool) -> Vec<Mount> {
+    fn mounts(&self, plan: &CreatePlan, with_hosts: bool) -> Vec<Mount> {
         let mut mounts = vec![self.guest_mount(false)];
         if let Some(dir) = &plan.record.dial_dir {
             mounts.push(mount(MountType::BIND, Some(dir), dial::GUEST_DIR, false));
@@ -223,7 +227,7 @@ fn mount(kind: MountType, source: Option<&str>, target: &str, writable: bool) ->
     }
 }
 
-fn host_config(Plan { spec, record, .. }: &Plan, mounts: Vec<Mount>) -> HostConfig {
+fn host_config(CreatePlan { spec, record, .. }: &CreatePlan, mounts: Vec<Mount>) -> HostConfig {
     const UNLIMITED: i64 = -1;
     let limits = &record.limits;
     let memory = limits.memory_bytes.map(|bytes| bytes as i64);

@@ -23,7 +23,7 @@ use tokio::{net::UnixListener, time::timeout};
 use crate::{
     disk,
     model::SandboxId,
-    runtime::{Connection, Container, Record},
+    runtime::{Container, GuestStream, Record},
 };
 
 pub const GUEST_DIR: &str = "/.sandgate/link";
@@ -89,7 +89,7 @@ impl DialDirs {
     }
 
     /// None leaves it to the bridge.
-    pub async fn accept(&self, container: &Container) -> Option<Connection> {
+    pub async fn accept(&self, container: &Container) -> Option<GuestStream> {
         let expected = self.expected.lock().unwrap().remove(&container.record.id);
         let listener = expected.or_else(|| self.listen(&container.record))?;
         let guest = async {
@@ -102,7 +102,7 @@ impl DialDirs {
             }
         };
         let (reader, writer) = timeout(DIAL_WAIT, guest).await.ok()??;
-        Some(Connection { reader: Box::pin(reader), writer: Box::pin(writer), dialled: true })
+        Some(GuestStream { reader: Box::pin(reader), writer: Box::pin(writer), dialled: true })
     }
 
     fn listen(&self, record: &Record) -> Option<UnixListener> {

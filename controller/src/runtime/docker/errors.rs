@@ -71,8 +71,8 @@ pub trait EngineResult<T>: Sized {
     fn doing(self, action: &str) -> Result<T, Failure>;
     /// For a request that the spec may be to blame for.
     fn or_refused(self, action: &str) -> Result<T, Failure>;
-    fn unless_absent(self) -> Result<Option<T>, Error>;
-    fn unless_name_taken(self) -> Result<Option<T>, Error>;
+    fn not_found_as_none(self) -> Result<Option<T>, Error>;
+    fn name_taken_as_none(self) -> Result<Option<T>, Error>;
 }
 
 impl<T> EngineResult<T> for Result<T, Error> {
@@ -84,7 +84,7 @@ impl<T> EngineResult<T> for Result<T, Error> {
         self.map_err(|error| failure(&error, action, ErrorReason::StartFailed))
     }
 
-    fn unless_absent(self) -> Result<Option<T>, Error> {
+    fn not_found_as_none(self) -> Result<Option<T>, Error> {
         let is_gone = |text: &str| {
             text.ends_with("no such container") || text.ends_with("has already been removed")
         };
@@ -96,7 +96,7 @@ impl<T> EngineResult<T> for Result<T, Error> {
         }
     }
 
-    fn unless_name_taken(self) -> Result<Option<T>, Error> {
+    fn name_taken_as_none(self) -> Result<Option<T>, Error> {
         // Podman says so with status 500. Only a message's end is the engine's own for sure.
         let says_taken = |text: String| {
             ["to be able to reuse that name.", "name is already in use", "container already exists"]

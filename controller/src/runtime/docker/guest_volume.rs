@@ -18,7 +18,7 @@ use tokio::{
 
 use super::{
     Docker, POLL,
-    archive::{Archive, Owner},
+    archive::{Archive, FileOwner},
     errors::{EngineResult, status_of},
     naming,
 };
@@ -33,14 +33,14 @@ const MARKER: &str = "complete";
 const WRITER_PATIENCE: Duration = Duration::from_secs(20);
 const ABANDONED_AFTER: Duration = Duration::from_secs(120);
 
-pub struct Guest {
+pub struct GuestVolume {
     pub binary: Bytes,
     volume: String,
     /// When the volume was created, as of the last time that it was found whole.
     verified: Mutex<Option<String>>,
 }
 
-impl Guest {
+impl GuestVolume {
     pub fn new(installation: &Installation, binary: Bytes) -> Self {
         let digest = hex::encode(&Sha256::digest(&binary)[..12]);
         Self { volume: volume_prefix(installation) + &digest, binary, verified: Mutex::new(None) }
@@ -108,7 +108,7 @@ impl Docker {
                 ..Default::default()
             };
             let created = self.api.create_container(Some(options), body).await;
-            if let Some(created) = created.unless_name_taken().or_refused("deliver the guest")? {
+            if let Some(created) = created.name_taken_as_none().or_refused("deliver the guest")? {
                 return Ok(created.id);
             }
             if waiting_since.elapsed() > WRITER_PATIENCE {
@@ -124,8 +124,8 @@ impl Docker {
             return Ok(());
         }
         let archive = Archive::new()
-            .file("sandgate-guest", Owner::default(), &self.guest.binary)
-            .file(MARKER, Owner::default(), &[]);
+            .file("sandgate-guest", FileOwner::default(), &self.guest.binary)
+            .file(MARKER, FileOwner::default(), &[]);
         self.upload(writer, GUEST_DIR, archive).await
     }
 
@@ -158,7 +158,7 @@ impl Docker {
             if is_guest(&volume.name) && volume.name != self.guest.volume {
                 let removed =
                     self.api.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await;
-                removed.unless_absent().doing("remove an old guest's volume")?;
+                removed.not_found_as_none().doing("remove an old guest's volume")?;
             }
         }
         Ok(())

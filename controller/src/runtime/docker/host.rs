@@ -9,7 +9,7 @@ use sandgate_proto::{
 };
 
 use super::{endpoint, errors::cause};
-use crate::{runtime::check, spec::InForce};
+use crate::{runtime::check, spec::EffectiveLimits};
 
 const CGROUP_REMEDY: &str = "Enable that cgroup controller on the host (a rootless engine needs \
     cgroup v2 with delegation; swap needs swapaccount=1), or ask for no limit in the spec";
@@ -108,7 +108,7 @@ impl Host {
         Err(Failure::new(ErrorReason::NotEnforced, message).with("field", "runtime"))
     }
 
-    pub fn check_limits(&self, limits: &InForce) -> Result<(), Failure> {
+    pub fn check_limits(&self, limits: &EffectiveLimits) -> Result<(), Failure> {
         self.check_runtime(limits.runtime.as_deref())?;
         let wanted = [limits.memory_bytes.is_some(), limits.cpus.is_some(), limits.pids.is_some()];
         let mut limits = self.controllers().into_iter().zip(wanted);
@@ -171,9 +171,12 @@ mod tests {
     #[test]
     fn a_limit_that_the_host_would_drop_is_refused_only_if_it_is_set() {
         let host = host(SystemInfo { pids_limit: Some(false), ..Default::default() });
-        let refusal = host.check_limits(&InForce { pids: Some(64), ..Default::default() });
+        let refusal = host.check_limits(&EffectiveLimits { pids: Some(64), ..Default::default() });
         assert_eq!(refusal.unwrap_err().metadata["field"], "pids_limit");
-        assert_eq!(host.check_limits(&InForce { cpus: Some(1.0), ..Default::default() }), Ok(()));
+        assert_eq!(
+            host.check_limits(&EffectiveLimits { cpus: Some(1.0), ..Default::default() }),
+            Ok(())
+        );
     }
 
     #[test]

@@ -20,9 +20,10 @@ use super::{Docker, errors::EngineResult, naming, podman};
 use crate::{
     model::SandboxId,
     runtime::{
-        Container, ForeignContainer, ID_LABEL, RECORD_LABEL, Record, Title, Updates, stop_reason,
+        Container, ForeignContainer, ID_LABEL, QualifiedName, RECORD_LABEL, Record, Updates,
+        stop_reason,
     },
-    spec::{InForce, NO_NETWORK},
+    spec::{EffectiveLimits, NO_NETWORK},
 };
 
 impl Docker {
@@ -31,7 +32,8 @@ impl Docker {
         &self,
         name: &str,
     ) -> Result<Option<ContainerInspectResponse>, Failure> {
-        let details = podman::ask(|| self.api.inspect_container(name, None)).await.unless_absent();
+        let details =
+            podman::ask(|| self.api.inspect_container(name, None)).await.not_found_as_none();
         let state = |details: &ContainerInspectResponse| details.state.as_ref()?.status;
         let details = details.doing("inspect the container")?;
         Ok(details.filter(|details| state(details) != Some(ContainerStateStatusEnum::REMOVING)))
@@ -52,22 +54,29 @@ impl Docker {
 
     /// Labels alone prove nothing: a container inherits them from an image that someone
     /// committed from a sandbox.
-    fn recognise(&self, name: &str, labels: &HashMap<String, String>) -> Option<(Title, Record)> {
-        Some((naming::title(&self.installation, name)?, Record::decode(labels.get(RECORD_LABEL)?)?))
+    fn recognise(
+        &self,
+        name: &str,
+        labels: &HashMap<String, String>,
+    ) -> Option<(QualifiedName, Record)> {
+        Some((
+            naming::parse_container_name(&self.installation, name)?,
+            Record::decode(labels.get(RECORD_LABEL)?)?,
+        ))
     }
 
     fn read_summary(&self, summary: ContainerSummary) -> Option<Container> {
         let labels = summary.labels?;
-        let (title, record) =
+        let (qualified_name, record) =
             summary.names?.iter().find_map(|name| self.recognise(name, &labels))?;
         let created_at =
             SystemTime::UNIX_EPOCH + Duration::from_secs(summary.created?.unsigned_abs());
         let status = status(summary.state?.as_ref());
-        Some(Container::outline(summary.id?, title, record, status, created_at))
+        Some(Container::summary(summary.id?, qualified_name, record, status, created_at))
     }
 
     pub(super) fn read_details(&self, details: ContainerInspectResponse) -> Option<Container> {
-        let (title, record) = self.recognise(&details.name?, &details.config?.labels?)?;
+        let (qualified_name, record) = self.recognise(&details.name?, &details.config?.labels?)?;
         let state = details.state?;
         let networks = details.network_settings.and_then(|settings| settings.networks);
         let networks: Vec<_> = networks.into_iter().flat_map(HashMap::into_keys).collect();
@@ -78,7 +87,13 @@ impl Docker {
             started_at: timestamp(&state.started_at),
             drifted,
             host_pid: state.pid.and_then(|pid| pid.try_into().ok()),
-            ..Container::outline(details.id?, title, record, state_status(&state), created_at)
+            ..Container::summary(
+                details.id?,
+                qualified_name,
+                record,
+                state_status(&state),
+                created_at,
+            )
         };
         if container.status == SandboxStatus::Stopped {
             let code = state.exit_code.unwrap_or_default() as i32;
@@ -138,7 +153,7 @@ fn timestamp(text: &Option<String>) -> Option<SystemTime> {
 }
 
 /// The fields that the engine dropped, or that someone changed on the live container.
-fn drift(limits: &InForce, live: &HostConfig, networks: &[String]) -> Vec<&'static str> {
+fn drift(limits: &EffectiveLimits, live: &HostConfig, networks: &[String]) -> Vec<&'static str> {
     const DEFAULT_CPU_PERIOD: i64 = 100_000;
     let set = |value: Option<i64>| value.filter(|value| *value > 0);
     let memory = limits.memory_bytes.map(|bytes| bytes as i64);

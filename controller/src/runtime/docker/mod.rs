@@ -33,7 +33,8 @@ use sandgate_proto::{
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Connection, Container, ForeignContainer, Found, GUEST_PATH, Plan, Runtime, Title, Updates,
+    Container, CreatePlan, ForeignContainer, GUEST_PATH, GuestStream, NameLookup, QualifiedName,
+    Runtime, Updates,
 };
 use crate::model::{Identity, Installation, Name, SandboxId, Scope};
 
@@ -48,7 +49,7 @@ pub struct Docker {
     endpoint: String,
     installation: Installation,
     host: host::Host,
-    guest: guest_volume::Guest,
+    guest: guest_volume::GuestVolume,
     dial: dial::DialDirs,
     pulls: pull::Pulls,
 }
@@ -76,7 +77,7 @@ impl Docker {
         Ok(Self {
             api,
             endpoint,
-            guest: guest_volume::Guest::new(&options.installation, options.guest_binary),
+            guest: guest_volume::GuestVolume::new(&options.installation, options.guest_binary),
             installation: options.installation,
             host,
             dial,
@@ -92,7 +93,9 @@ impl Docker {
                 Err(error) if status_of(&error) == Some(409) && Instant::now() < deadline => {
                     sleep(POLL).await;
                 }
-                result => return result.unless_absent().doing("remove the container").map(drop),
+                result => {
+                    return result.not_found_as_none().doing("remove the container").map(drop);
+                }
             }
         }
     }
@@ -116,7 +119,7 @@ impl Docker {
 
 #[async_trait]
 impl Runtime for Docker {
-    async fn create(&self, plan: Plan) -> Result<Option<Container>, Failure> {
+    async fn create(&self, plan: CreatePlan) -> Result<Option<Container>, Failure> {
         self.create_container(plan).await
     }
 
@@ -152,7 +155,7 @@ impl Runtime for Docker {
         }
         let options = StopContainerOptions { signal: None, t: Some(STOP_GRACE_SECONDS) };
         let stopped = self.api.stop_container(id, Some(options)).await;
-        stopped.unless_absent().doing("stop the container").map(drop)
+        stopped.not_found_as_none().doing("stop the container").map(drop)
     }
 
     async fn remove(&self, container: &Container) -> Result<(), Failure> {
@@ -167,7 +170,7 @@ impl Runtime for Docker {
 
     async fn get(&self, id: &SandboxId) -> Result<Option<Container>, Failure> {
         match self.list_containers(Some(id)).await?.first() {
-            Some(outline) => self.refresh(outline).await,
+            Some(summary) => self.refresh(summary).await,
             None => Ok(None),
         }
     }
@@ -177,11 +180,12 @@ impl Runtime for Docker {
         Ok(details.and_then(|details| self.read_details(details)))
     }
 
-    async fn find(&self, title: &Title) -> Result<Option<Found>, Failure> {
-        let details = self.details(&naming::container_name(&self.installation, title)).await?;
+    async fn find(&self, qualified_name: &QualifiedName) -> Result<Option<NameLookup>, Failure> {
+        let details =
+            self.details(&naming::container_name(&self.installation, qualified_name)).await?;
         Ok(details.map(|details| match self.read_details(details) {
-            Some(container) => Found::Sandbox(Box::new(container)),
-            None => Found::Foreign,
+            Some(container) => NameLookup::Sandbox(Box::new(container)),
+            None => NameLookup::Foreign,
         }))
     }
 
@@ -193,7 +197,7 @@ impl Runtime for Docker {
         &self,
         container: &Container,
         socket_name: &str,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<GuestStream, Failure> {
         match self.dial.accept(container).await {
             Some(connection) => Ok(connection),
             None => self.bridge(&container.container_id, GUEST_PATH, socket_name).await,
@@ -213,7 +217,8 @@ impl Runtime for Docker {
     }
 
     async fn image_changed(&self, container: &Container) -> Result<bool, Failure> {
-        let reference = self.reference(&container.record.asked.image, &container.title)?;
+        let reference =
+            self.reference(&container.record.requested_spec.image, &container.qualified_name)?;
         let now = self.image(&reference).await?.and_then(|image| image.id);
         let digest = |id: &str| id.trim_start_matches("sha256:").to_owned();
         Ok(now.as_deref().map(digest) != Some(digest(&container.image_id)))
@@ -230,11 +235,15 @@ impl Runtime for Docker {
         self.host.is_local
     }
 
-    async fn rename(&self, container: &Container, title: &Title) -> Result<bool, Failure> {
-        let name = naming::container_name(&self.installation, title);
+    async fn rename(
+        &self,
+        container: &Container,
+        qualified_name: &QualifiedName,
+    ) -> Result<bool, Failure> {
+        let name = naming::container_name(&self.installation, qualified_name);
         let options = RenameContainerOptions { name };
         let renamed = self.api.rename_container(&container.container_id, options).await;
-        Ok(renamed.unless_name_taken().doing("rename the container")?.is_some())
+        Ok(renamed.name_taken_as_none().doing("rename the container")?.is_some())
     }
 
     fn needs_disk_watch(&self) -> bool {
@@ -259,7 +268,7 @@ impl Runtime for Docker {
         &self,
         container: &Container,
         guest: &GuestConfig,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<GuestStream, Failure> {
         let path = self.launch_guest(container, guest).await?;
         self.bridge(&container.container_id, &path, &guest.socket_name).await
     }

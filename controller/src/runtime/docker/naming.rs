@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use crate::{
     model::{Identity, Installation, Name},
-    runtime::{Holder, INSTALLATION_LABEL, Title},
+    runtime::{INSTALLATION_LABEL, Owner, QualifiedName},
     spec::{CREATED_BY_LABEL, RESERVED_PREFIX},
 };
 
@@ -16,16 +16,19 @@ pub fn prefix(installation: &Installation) -> String {
     format!("{RESERVED_PREFIX}{}.", installation.id())
 }
 
-pub fn container_name(installation: &Installation, title: &Title) -> String {
-    let holder = title.owner().map_or_else(|| POOL.to_owned(), escape);
-    format!("{}{holder}.{}", prefix(installation), title.name)
+pub fn container_name(installation: &Installation, qualified_name: &QualifiedName) -> String {
+    let owner = qualified_name.identity().map_or_else(|| POOL.to_owned(), escape);
+    format!("{}{owner}.{}", prefix(installation), qualified_name.name)
 }
 
-pub fn title(installation: &Installation, container_name: &str) -> Option<Title> {
+pub fn parse_container_name(
+    installation: &Installation,
+    container_name: &str,
+) -> Option<QualifiedName> {
     let rest = container_name.trim_start_matches('/').strip_prefix(&prefix(installation))?;
-    let (holder, name) = rest.split_once('.')?;
-    let holder = if holder == POOL { Holder::Pool } else { Holder::Owner(unescape(holder)?) };
-    Some(Title { holder, name: Name::parse(name).ok()? })
+    let (owner, name) = rest.split_once('.')?;
+    let owner = if owner == POOL { Owner::Pool } else { Owner::Identity(unescape(owner)?) };
+    Some(QualifiedName { owner, name: Name::parse(name).ok()? })
 }
 
 /// What every container and volume of an installation carries.
@@ -71,16 +74,16 @@ mod tests {
     #[test]
     fn released_names_never_change() {
         let owner = Identity::parse("spiffe://a.org/ci").unwrap();
-        let title = Title::owned(&owner, Name::parse("box.1").unwrap());
+        let qualified_name = QualifiedName::owned(&owner, Name::parse("box.1").unwrap());
         let expected = "sandgate.abc.spiffe_3a_2f_2fa_2eorg_2fci.box.1";
-        assert_eq!(container_name(&installation(), &title), expected);
+        assert_eq!(container_name(&installation(), &qualified_name), expected);
     }
 
     #[test]
     fn a_similar_name_is_not_ours() {
         for name in ["/sandgate.abcd.admin.box", "/my-sandgate.abc.admin.box", "/sandgate.abc.box"]
         {
-            assert_eq!(title(&installation(), name), None, "{name}");
+            assert_eq!(parse_container_name(&installation(), name), None, "{name}");
         }
     }
 
@@ -92,16 +95,16 @@ mod tests {
             owner in "_pool|\\PC{1,20}",
             name in "[a-z0-9][a-z0-9_.-]{0,20}",
         ) {
-            let owned = Title::owned(&Identity::parse(&owner).unwrap(), Name::parse(&name).unwrap());
+            let owned = QualifiedName::owned(&Identity::parse(&owner).unwrap(), Name::parse(&name).unwrap());
             let name = container_name(&installation(), &owned);
-            prop_assert_eq!(title(&installation(), &name), Some(owned));
+            prop_assert_eq!(parse_container_name(&installation(), &name), Some(owned));
         }
 
         #[test]
         fn prop_no_two_names_have_one_title(rest in "[_ap6.1é]{0,10}") {
             let name = format!("sandgate.abc.{rest}");
-            if let Some(title) = title(&installation(), &name) {
-                prop_assert_eq!(container_name(&installation(), &title), name);
+            if let Some(qualified_name) = parse_container_name(&installation(), &name) {
+                prop_assert_eq!(container_name(&installation(), &qualified_name), name);
             }
         }
     }

@@ -23,7 +23,7 @@ use super::{
     errors::{EngineResult, cause, is_disk_full, is_unreachable},
 };
 use crate::{
-    runtime::{Plan, Updates},
+    runtime::{CreatePlan, Updates},
     spec::{ImageName, SNAPSHOT_SCHEME},
 };
 
@@ -48,12 +48,12 @@ pub struct Pulls(Arc<Mutex<HashMap<Key, watch::Sender<Pull>>>>);
 
 impl Docker {
     pub(super) async fn image(&self, reference: &str) -> Result<Option<ImageInspect>, Failure> {
-        self.api.inspect_image(reference).await.unless_absent().or_refused("inspect the image")
+        self.api.inspect_image(reference).await.not_found_as_none().or_refused("inspect the image")
     }
 
-    pub(super) async fn resolve_image(&self, plan: &Plan) -> Result<Image, Failure> {
+    pub(super) async fn resolve_image(&self, plan: &CreatePlan) -> Result<Image, Failure> {
         let asked = &plan.spec.image;
-        let reference = self.reference(asked, &plan.title)?;
+        let reference = self.reference(asked, &plan.qualified_name)?;
         let image = self.image(&reference).await?;
         let config = match asked.strip_prefix(SNAPSHOT_SCHEME) {
             Some(name) => super::snapshot::image_config(name, image)?,
@@ -182,7 +182,7 @@ async fn pull(
         }));
     }
     // Not every engine reports a failure in the form that bollard knows.
-    let pulled = api.inspect_image(image).await.unless_absent().doing("inspect the image")?;
+    let pulled = api.inspect_image(image).await.not_found_as_none().doing("inspect the image")?;
     match pulled {
         Some(pulled) if suits(&pulled, Some(platform.as_str()).filter(|p| !p.is_empty())) => Ok(()),
         Some(_) => Err(not_found(image, &format!("it has no build for {platform}"))),

@@ -7,7 +7,7 @@ use sandgate_proto::Failure;
 
 use super::{
     Docker,
-    archive::{Archive, Owner},
+    archive::{Archive, FileOwner},
 };
 use crate::runtime::Container;
 
@@ -42,7 +42,7 @@ impl Docker {
         Ok(())
     }
 
-    pub(super) async fn resolve_user(&self, id: &str, user: &str) -> Result<Owner, Failure> {
+    pub(super) async fn resolve_user(&self, id: &str, user: &str) -> Result<FileOwner, Failure> {
         if let Some(owner) = resolve(user, "", "").filter(|_| user.contains(':')) {
             return Ok(owner);
         }
@@ -62,7 +62,7 @@ impl Docker {
 }
 
 /// As a container runtime reads `USER[:GROUP]`: a number needs no entry, and then has group 0.
-fn resolve(text: &str, passwd: &str, groups: &str) -> Option<Owner> {
+fn resolve(text: &str, passwd: &str, groups: &str) -> Option<FileOwner> {
     let (user, group) =
         text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));
     let (uid, own_gid) = look_up(passwd, if user.is_empty() { "0" } else { user })?;
@@ -70,7 +70,7 @@ fn resolve(text: &str, passwd: &str, groups: &str) -> Option<Owner> {
         Some(group) => look_up(groups, group)?.0,
         None => own_gid,
     };
-    Some(Owner { uid, gid })
+    Some(FileOwner { uid, gid })
 }
 
 /// The third and fourth fields of the entry that has this name or number.
@@ -113,7 +113,7 @@ mod tests {
         #[test]
         fn prop_an_entry_is_found_after_any_damage(damage in "[:\\n0-9xé]{0,40}", uid in 0u64..70000) {
             let passwd = format!("{damage}\napp:x:{uid}:5::/:/bin/sh\n");
-            prop_assert_eq!(resolve("app", &passwd, ""), Some(Owner { uid, gid: 5 }));
+            prop_assert_eq!(resolve("app", &passwd, ""), Some(FileOwner { uid, gid: 5 }));
         }
     }
 }

@@ -61,7 +61,7 @@ pub async fn call<T>(
 }
 
 /// Turns the refusals that the caller expects into None.
-pub async fn unless<T>(
+pub async fn ignore_status<T>(
     codes: &[u16],
     request: impl Future<Output = kube::Result<T>>,
 ) -> kube::Result<Option<T>> {

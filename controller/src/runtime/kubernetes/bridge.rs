@@ -22,13 +22,13 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_util::io::StreamReader;
 
 use super::{limits::MAX_FRAME_BYTES, pod::SANDBOX_CONTAINER};
-use crate::runtime::{Connection, GUEST_PATH};
+use crate::runtime::{GUEST_PATH, GuestStream};
 
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
 const STATUS: u8 = 3;
 
-pub async fn open(pods: &Api<Pod>, pod: &str, socket_name: &str) -> kube::Result<Connection> {
+pub async fn open(pods: &Api<Pod>, pod: &str, socket_name: &str) -> kube::Result<GuestStream> {
     let streams = AttachParams::default().container(SANDBOX_CONTAINER).stdin(true).stderr(false);
     let request = Request::new(pods.resource_url())
         .exec(pod, [GUEST_PATH, "bridge", socket_name], &streams)
@@ -36,7 +36,7 @@ pub async fn open(pods: &Api<Pod>, pod: &str, socket_name: &str) -> kube::Result
     let socket = pods.clone().into_client().connect(request).await?.into_stream();
     let (sink, stream) = socket.split();
     let output = stream.filter_map(|message| future::ready(output(message).transpose()));
-    Ok(Connection {
+    Ok(GuestStream {
         reader: Box::pin(StreamReader::new(output)),
         writer: Box::pin(Input(sink)),
         dialled: false,

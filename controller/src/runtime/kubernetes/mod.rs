@@ -33,14 +33,15 @@ pub use settings::Settings;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::{
-    api_server::{call, unless},
+    api_server::{call, ignore_status},
     limits::*,
     observed::{DESTROYED, ENDING_ANNOTATION, Observed, STOPPED, Startup, start_failed},
     settings::Gap,
     watch::PodWatch,
 };
 use super::{
-    Connection, Container, Found, ID_LABEL, INSTALLATION_LABEL, Plan, Runtime, Title, Updates,
+    Container, CreatePlan, GuestStream, ID_LABEL, INSTALLATION_LABEL, NameLookup, QualifiedName,
+    Runtime, Updates,
 };
 use crate::{
     model::{Installation, SandboxId},
@@ -130,7 +131,7 @@ impl Kubernetes {
         let options = PatchParams::default();
         let patched = self.pods.patch_metadata(&pod.container.container_id, &options, &patch);
         // A patch meets another pod's UID as an invalid change.
-        call("mark the pod", unless(&[404, 409, 422], patched)).await.map(drop)
+        call("mark the pod", ignore_status(&[404, 409, 422], patched)).await.map(drop)
     }
 
     /// Tells whether the pod went in time.
@@ -138,7 +139,7 @@ impl Kubernetes {
         let only_this = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
         let options = DeleteParams::default().grace_period(grace_seconds).preconditions(only_this);
         let deleted = self.pods.delete(&pod.container.container_id, &options);
-        call("delete the pod", unless(&GONE, deleted)).await?;
+        call("delete the pod", ignore_status(&GONE, deleted)).await?;
         let left = self.wait(&pod.container.record.id, Instant::now() + STOP_TIMEOUT, |_| false);
         Ok(left.await?.is_none_or(|pod| pod.gone))
     }
@@ -146,7 +147,7 @@ impl Kubernetes {
 
 #[async_trait]
 impl Runtime for Kubernetes {
-    async fn create(&self, mut plan: Plan) -> Result<Option<Container>, Failure> {
+    async fn create(&self, mut plan: CreatePlan) -> Result<Option<Container>, Failure> {
         pod::fit(&mut plan, &self.settings)?;
         if plan.spec.network_mode == NO_NETWORK {
             let labels = pod::labels(&plan, &self.settings, &self.installation);
@@ -247,9 +248,9 @@ impl Runtime for Kubernetes {
         Ok(pod.map(|pod| pod.container.clone()))
     }
 
-    async fn find(&self, title: &Title) -> Result<Option<Found>, Failure> {
-        let Some(owner) = title.owner() else { return Ok(None) };
-        let name = pod::name(&self.installation, owner, &title.name);
+    async fn find(&self, qualified_name: &QualifiedName) -> Result<Option<NameLookup>, Failure> {
+        let Some(owner) = qualified_name.identity() else { return Ok(None) };
+        let name = pod::name(&self.installation, owner, &qualified_name.name);
         let found = call("read the pod", self.pods.get_opt(&name)).await?;
         if let Some(leaving) = found.as_ref().and_then(Observed::of).filter(|pod| pod.destroyed) {
             // Its name is about to be free, as when another replica gave up a create.
@@ -260,9 +261,11 @@ impl Runtime for Kubernetes {
         Ok(found.map(|pod| {
             let installation = pod.labels().get(INSTALLATION_LABEL);
             let ours = installation.is_some_and(|id| id == self.installation.id());
-            match Observed::of(&pod).filter(|pod| ours && pod.container.title == *title) {
-                Some(pod) => Found::Sandbox(Box::new(pod.container)),
-                None => Found::Foreign,
+            match Observed::of(&pod)
+                .filter(|pod| ours && pod.container.qualified_name == *qualified_name)
+            {
+                Some(pod) => NameLookup::Sandbox(Box::new(pod.container)),
+                None => NameLookup::Foreign,
             }
         }))
     }
@@ -275,10 +278,10 @@ impl Runtime for Kubernetes {
         &self,
         container: &Container,
         socket_name: &str,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<GuestStream, Failure> {
         let opened = bridge::open(&self.pods, &container.container_id, socket_name);
         // These refusals say that the pod is gone or has ended, which its state will explain.
-        let opened = call("reach the sandbox", unless(&[400, 404], opened)).await?;
+        let opened = call("reach the sandbox", ignore_status(&[400, 404], opened)).await?;
         opened.ok_or_else(|| {
             Failure::new(ErrorReason::GuestUnreachable, "the sandbox's pod does not run any more")
         })

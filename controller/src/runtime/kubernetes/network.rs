@@ -13,7 +13,7 @@ use kube::{
 };
 use sandgate_proto::Failure;
 
-use super::api_server::{call, unless};
+use super::api_server::{call, ignore_status};
 use crate::spec::{CREATED_BY_LABEL, NO_NETWORK};
 
 /// Has the value `none` on the pods that the policy selects.
@@ -31,7 +31,8 @@ pub async fn deny_all(
     let mut policies = call("list network policies", api.list(&ListParams::default())).await?.items;
     if !policies.iter().any(|policy| policy.name_any() == POLICY_NAME) {
         let (options, policy) = (PostParams::default(), policy());
-        call("create the network policy", unless(&[409], api.create(&options, &policy))).await?;
+        call("create the network policy", ignore_status(&[409], api.create(&options, &policy)))
+            .await?;
         policies.push(policy);
     }
     Ok(opening(&policies, labels))

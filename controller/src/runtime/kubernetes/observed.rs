@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     model::{Identity, Name},
-    runtime::{Container, RECORD_LABEL, Record, Title, stop_reason},
+    runtime::{Container, QualifiedName, RECORD_LABEL, Record, stop_reason},
     spec::NO_NETWORK,
 };
 
@@ -56,10 +56,16 @@ impl Observed {
         let annotation = |key: &str| pod.annotations().get(key).map(String::as_str);
         let record = Record::decode(annotation(RECORD_LABEL)?)?;
         let owner = Identity::parse(annotation(OWNER_ANNOTATION)?).ok()?;
-        let title = Title::owned(&owner, Name::parse(annotation(NAME_ANNOTATION)?).ok()?);
+        let qualified_name =
+            QualifiedName::owned(&owner, Name::parse(annotation(NAME_ANNOTATION)?).ok()?);
         let created_at = time(&pod.metadata.creation_timestamp)?;
-        let mut container =
-            Container::outline(pod.name_any(), title, record, SandboxStatus::Creating, created_at);
+        let mut container = Container::summary(
+            pod.name_any(),
+            qualified_name,
+            record,
+            SandboxStatus::Creating,
+            created_at,
+        );
         container.restartable = false;
 
         let status = pod.status.as_ref()?;
@@ -208,7 +214,7 @@ fn fault(status: &ContainerStatus, container: &Container) -> Option<Failure> {
                     format!("the operator's guest_image was not pulled: {reason}: {message}");
                 return Some(start_failed(&cause));
             }
-            let image = &container.record.asked.image;
+            let image = &container.record.requested_spec.image;
             let message = format!(
                 "image {image} could not be pulled: {reason}: {message}. Check its name, and that \
                  the operator's image_pull_secrets cover its registry"

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     model::{Identity, Installation, Name},
     runtime::{
-        GUEST_DIR, GUEST_PATH, ID_LABEL, INSTALLATION_LABEL, Plan, RECORD_LABEL,
+        CreatePlan, GUEST_DIR, GUEST_PATH, ID_LABEL, INSTALLATION_LABEL, RECORD_LABEL,
         encode_guest_config, unsupported,
     },
     spec::{CREATED_BY_LABEL, NO_NETWORK, SNAPSHOT_SCHEME, Spec},
@@ -54,7 +54,7 @@ pub fn name(installation: &Installation, owner: &Identity, name: &Name) -> Strin
 }
 
 /// Refuses what a pod cannot be, and corrects the record to what it will be.
-pub fn fit(plan: &mut Plan, settings: &Settings) -> Result<(), Failure> {
+pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
     let (spec, record) = (&plan.spec, &mut plan.record);
     if spec.image.starts_with(SNAPSHOT_SCHEME) {
         return Err(unsupported("snapshots"));
@@ -109,7 +109,7 @@ fn platform(spec: &Spec) -> Result<Option<&str>, Failure> {
 
 /// A caller's own labels stay in the record: on the pod they could opt into a Service or a policy.
 pub fn labels(
-    plan: &Plan,
+    plan: &CreatePlan,
     settings: &Settings,
     installation: &Installation,
 ) -> BTreeMap<String, String> {
@@ -133,13 +133,13 @@ fn overlaid<'a>(
 
 /// `plan` has been through [`fit`].
 pub fn build(
-    plan: &Plan,
+    plan: &CreatePlan,
     settings: &Settings,
     installation: &Installation,
     owner_pod: Option<&OwnerReference>,
 ) -> Result<Pod, Failure> {
     let (spec, record, template) = (&plan.spec, &plan.record, &settings.template);
-    let owner = plan.title.owner().ok_or_else(|| unsupported("warm pools"))?;
+    let owner = plan.qualified_name.identity().ok_or_else(|| unsupported("warm pools"))?;
     let user = user(spec, settings)?;
     let isolated = spec.network_mode == NO_NETWORK;
     let resources = resources(plan, settings);
@@ -197,7 +197,7 @@ pub fn build(
     let encoded_record = record.encode();
     let annotations = [
         (OWNER_ANNOTATION, owner.as_str()),
-        (NAME_ANNOTATION, plan.title.name.as_str()),
+        (NAME_ANNOTATION, plan.qualified_name.name.as_str()),
         (RECORD_LABEL, &encoded_record),
     ];
     let architecture = platform(spec)?.map(|architecture| ("kubernetes.io/arch", architecture));
@@ -208,7 +208,7 @@ pub fn build(
     let deadline = deadline.map(|seconds| seconds + settings.start_timeout.as_secs());
     let pod = json!({
         "metadata": {
-            "name": name(installation, owner, &plan.title.name),
+            "name": name(installation, owner, &plan.qualified_name.name),
             "labels": labels(plan, settings, installation),
             "annotations": overlaid(&template.annotations, annotations),
             "ownerReferences": owner_pod.as_slice(),
@@ -248,21 +248,21 @@ fn hardened(user: Option<User>) -> Value {
     })
 }
 
-fn resources(plan: &Plan, settings: &Settings) -> Value {
-    let (in_force, requests) = (&plan.record.limits, &settings.template.requests);
+fn resources(plan: &CreatePlan, settings: &Settings) -> Value {
+    let (effective, requests) = (&plan.record.limits, &settings.template.requests);
     let cpu = |cpus| format!("{}m", millicores(cpus));
     let limits = [
-        ("cpu", in_force.cpus.map(cpu)),
-        ("memory", in_force.memory_bytes.map(|bytes| bytes.to_string())),
-        ("ephemeral-storage", in_force.disk_bytes.map(|bytes| bytes.to_string())),
+        ("cpu", effective.cpus.map(cpu)),
+        ("memory", effective.memory_bytes.map(|bytes| bytes.to_string())),
+        ("ephemeral-storage", effective.disk_bytes.map(|bytes| bytes.to_string())),
     ];
     let limits: BTreeMap<_, _> =
         limits.into_iter().filter_map(|(name, amount)| Some((name, amount?))).collect();
     json!({
         "limits": limits,
         "requests": {
-            "cpu": cpu(requests.cpu.min(in_force.cpus.unwrap_or(f64::MAX))),
-            "memory": requests.memory.min(in_force.memory_bytes.unwrap_or(u64::MAX)).to_string(),
+            "cpu": cpu(requests.cpu.min(effective.cpus.unwrap_or(f64::MAX))),
+            "memory": requests.memory.min(effective.memory_bytes.unwrap_or(u64::MAX)).to_string(),
         },
     })
 }

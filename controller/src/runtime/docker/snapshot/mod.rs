@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     model::{Identity, Name, Scope},
-    runtime::{Container, Title},
+    runtime::{Container, QualifiedName},
     spec::SNAPSHOT_SCHEME,
 };
 
@@ -57,8 +57,12 @@ impl Manifest {
 
 impl Docker {
     /// The engine's name for a spec's image.
-    pub(super) fn reference(&self, image: &str, title: &Title) -> Result<String, Failure> {
-        match (image.strip_prefix(SNAPSHOT_SCHEME), title.owner()) {
+    pub(super) fn reference(
+        &self,
+        image: &str,
+        qualified_name: &QualifiedName,
+    ) -> Result<String, Failure> {
+        match (image.strip_prefix(SNAPSHOT_SCHEME), qualified_name.identity()) {
             (None, _) => Ok(image.to_owned()),
             (Some(name), Some(owner)) => Ok(self.snapshot_reference(owner.as_str(), name)),
             (Some(name), None) => Err(not_found(name)),
@@ -146,7 +150,7 @@ impl Docker {
                 let message = format!("snapshot {name} is in use: destroy its sandboxes first");
                 Err(Failure::new(ErrorReason::SnapshotInUse, message).with("name", name))
             }
-            removed => removed.unless_absent().doing("delete the snapshot").map(drop),
+            removed => removed.not_found_as_none().doing("delete the snapshot").map(drop),
         }
     }
 }

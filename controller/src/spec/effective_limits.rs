@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use sandgate_proto::v1;
 use serde::{Deserialize, Serialize};
 
-use super::{Asked, Spec, limits::*};
+use super::{RequestedLimit, Spec, limits::*};
 
 /// What a policy adds to a spec that it has allowed: a field that was left out shrinks to its
 /// ceiling here. None means that there is no ceiling.
@@ -26,7 +26,7 @@ pub struct Bounds {
 /// The limits of one sandbox. It is stored with it, so a new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct InForce {
+pub struct EffectiveLimits {
     pub memory_bytes: Option<u64>,
     pub cpus: Option<f64>,
     pub pids: Option<u32>,
@@ -42,7 +42,7 @@ pub struct InForce {
 impl Spec {
     /// The limits that this states and those are not. A stated default has the fingerprint of
     /// one that was left out, which may have shrunk to fit a host or a policy.
-    pub fn unmet_by(&self, limits: &InForce) -> Vec<&'static str> {
+    pub fn unmet_limits(&self, limits: &EffectiveLimits) -> Vec<&'static str> {
         let unmet = [
             ("cpus", self.cpus.contradicts(limits.cpus)),
             (
@@ -55,8 +55,8 @@ impl Spec {
         unmet.into_iter().filter(|(_, is_unmet)| *is_unmet).map(|(field, _)| field).collect()
     }
 
-    pub fn in_force(&self, bounds: &Bounds) -> InForce {
-        InForce {
+    pub fn effective_limits(&self, bounds: &Bounds) -> EffectiveLimits {
+        EffectiveLimits {
             memory_bytes: self.memory_bytes.resolve(DEFAULT_MEMORY_BYTES, bounds.memory_bytes),
             cpus: self.cpus.resolve(DEFAULT_CPUS, bounds.cpus),
             pids: self.pids.resolve(DEFAULT_PIDS, bounds.pids),
@@ -72,9 +72,9 @@ impl Spec {
     }
 }
 
-impl<T: PartialOrd + Copy> Asked<T> {
-    fn contradicts(self, in_force: Option<T>) -> bool {
-        matches!(self, Self::Exactly(value) if in_force.is_some_and(|other| other != value))
+impl<T: PartialOrd + Copy> RequestedLimit<T> {
+    fn contradicts(self, effective: Option<T>) -> bool {
+        matches!(self, Self::Exactly(value) if effective.is_some_and(|other| other != value))
     }
 
     fn resolve(self, default: T, ceiling: Option<T>) -> Option<T> {
@@ -86,7 +86,7 @@ impl<T: PartialOrd + Copy> Asked<T> {
     }
 }
 
-impl InForce {
+impl EffectiveLimits {
     pub fn to_proto(&self, asked: &v1::SandboxSpec) -> v1::Limits {
         let disk_enforcement = match (self.disk_bytes, self.disk_quota) {
             (None, _) => v1::DiskEnforcement::Unspecified,
