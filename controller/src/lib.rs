@@ -1,11 +1,13 @@
 //! The Sandgate controller.
 //!
 //! A module imports only those after it: `cli`, `server`, `config`, `telemetry`, `api`, `access`,
-//! `lifecycle`, `egress`, `link`, `runtime`, `spec`, `pki`, `state_dir`, `disk`, `model`.
+//! `lifecycle`, `egress`, `link`, `runtime`, `spec`, `pki`, `state_dir`, `disk`, `model`,
+//! `audit_backlog`.
 #![forbid(unsafe_code)]
 
 mod access;
 mod api;
+mod audit_backlog;
 mod cli;
 mod config;
 mod disk;

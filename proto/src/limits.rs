@@ -24,8 +24,12 @@ pub const MAX_REQUEST_ID_BYTES: usize = 64;
 /// all of them together, so that what a lost link held can be sent again.
 pub const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 
-/// The streams on one connection.
+/// The streams on one link between controller and guest.
 pub const MAX_STREAMS: u32 = 1024;
 
-/// Large enough for every stream's window, so that a stalled stream holds up no other.
+/// The HTTP/2 window of a link. It covers every stream's window, so a stalled stream blocks no other.
 pub const CONNECTION_WINDOW_BYTES: u32 = MAX_STREAMS * STREAM_WINDOW_BYTES;
+
+/// The HTTP/2 window of a connection between client and controller, which carries more streams
+/// than a link. This is the largest window that HTTP/2 allows.
+pub const API_CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;

@@ -1,7 +1,6 @@
-//! The one line that each call leaves, however it ends.
+//! The audit line that is written for each call, however the call ends.
 
 use std::{
-    net::SocketAddr,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -10,7 +9,9 @@ use sandgate_proto::{Failure, v1::ErrorReason};
 use tokio::time::Instant;
 use tonic::{Code, Status};
 
-use super::{limits::MAX_AUDITED_NAME_BYTES, rpc::Rpc, token::Token, trace::TraceParent};
+use super::{
+    caller::Peer, limits::MAX_AUDITED_NAME_BYTES, rpc::Rpc, token::Token, trace::TraceParent,
+};
 use crate::model::Identity;
 
 /// What metrics need to know of a call.
@@ -25,7 +26,7 @@ pub struct FinishedCall {
 
 pub type Observer = Arc<dyn Fn(&FinishedCall) + Send + Sync>;
 
-/// What a call works on, noted as its handler learns it.
+/// What a call works on. Its handler fills this in.
 #[derive(Default)]
 pub struct Targets {
     sandbox: OnceLock<String>,
@@ -34,48 +35,53 @@ pub struct Targets {
 
 impl Targets {
     pub fn note_sandbox(&self, id: &str) {
-        self.sandbox.get_or_init(|| bounded(id));
+        self.sandbox.get_or_init(|| truncate(id));
     }
 
     /// An image, snapshot, container, name or new token's id.
     pub fn note_object(&self, name: &str) {
-        self.object.get_or_init(|| bounded(name));
+        self.object.get_or_init(|| truncate(name));
     }
 }
 
-fn bounded(name: &str) -> String {
+fn truncate(name: &str) -> String {
     name[..name.floor_char_boundary(MAX_AUDITED_NAME_BYTES)].to_owned()
 }
 
-/// Written when dropped, so that no way out of a call can skip it.
+/// Written when dropped, so that no early return or cancellation can skip it.
 pub struct AuditLine {
     pub request_id: String,
     pub rpc: Option<&'static Rpc>,
     pub trace: Option<TraceParent>,
-    pub address: Option<SocketAddr>,
-    pub identity: Option<Identity>,
+    pub peer: Arc<Peer>,
     pub targets: Arc<Targets>,
     token: Option<(String, Identity)>,
-    /// None if the caller left first.
+    /// None if the caller cancelled the call.
     outcome: Option<(Code, Option<ErrorReason>)>,
     began: Instant,
     observer: Observer,
+    is_suppressed: bool,
 }
 
 impl AuditLine {
-    pub fn begin(rpc: Option<&'static Rpc>, observer: Observer) -> Self {
+    pub fn begin(rpc: Option<&'static Rpc>, peer: Arc<Peer>, observer: Observer) -> Self {
         Self {
             request_id: random_id(),
             rpc,
             trace: None,
-            address: None,
-            identity: None,
+            peer,
             targets: Arc::default(),
             token: None,
             outcome: None,
             began: Instant::now(),
             observer,
+            is_suppressed: false,
         }
+    }
+
+    /// Counts the call in the metrics only. For a call that is refused because the log is full.
+    pub fn suppress(&mut self) {
+        self.is_suppressed = true;
     }
 
     pub fn method(&self) -> &'static str {
@@ -95,7 +101,7 @@ impl AuditLine {
 impl Drop for AuditLine {
     fn drop(&mut self) {
         let (code, reason) = self.outcome.unwrap_or((Code::Cancelled, None));
-        // The reason alone: an error's message may quote a command or a file.
+        // Only the reason is logged, because an error's message may quote a command or a file.
         let outcome = match (reason, code) {
             (Some(reason), _) => reason.name(),
             (None, Code::Ok) => "OK",
@@ -108,12 +114,16 @@ impl Drop for AuditLine {
             denied: reason.is_some_and(is_denial),
             duration: self.began.elapsed(),
         };
+        (self.observer)(&call);
+        if self.is_suppressed {
+            return;
+        }
         tracing::info!(
             target: "audit",
             parent: None,
             request_id = self.request_id,
-            identity = self.identity.as_ref().map(Identity::as_str),
-            address = self.address.map(tracing::field::display),
+            identity = self.peer.identity().as_str(),
+            address = %self.peer.address,
             token_id = self.token.as_ref().map(|(id, _)| id),
             token_issuer = self.token.as_ref().map(|(_, issuer)| issuer.as_str()),
             verb = call.method,
@@ -125,7 +135,6 @@ impl Drop for AuditLine {
             trace_id = self.trace.as_ref().map(|trace| &trace.trace_id),
             "call"
         );
-        (self.observer)(&call);
     }
 }
 

@@ -1,7 +1,6 @@
-//! The bodies of a call, which end when its right does.
+//! A call's request and response bodies, which end early if the call is revoked.
 
 use std::{
-    future::poll_fn,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -10,27 +9,34 @@ use std::{
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
 use http::HeaderMap;
-use http_body::{Body as _, Frame};
+use http_body::Frame;
 use sandgate_proto::{Failure, REQUEST_ID_HEADER, v1::ErrorReason};
-use tonic::{Code, Status, body::Body};
+use tokio::{sync::OwnedSemaphorePermit, time::timeout};
+use tonic::{Code, Status, Streaming, body::Body, codec::BufferSettings};
+use tonic_prost::ProstDecoder;
 use tracing::Span;
 
 use super::{
-    audit::AuditLine, call::Call, fairness::Slot, gate::Gate, limits::REFUSED_REQUEST_WAIT,
+    audit::AuditLine,
+    call::Call,
+    limiter::CallPermit,
+    limits::{MAX_REFUSED_REQUEST_BYTES, REFUSED_REQUEST_TIMEOUT},
 };
 
-type Cut = BoxFuture<'static, Failure>;
+type Revocation = BoxFuture<'static, Failure>;
+/// What a call holds of its caller's limits, and of its connection's.
+type LimitPermits = (CallPermit, Option<OwnedSemaphorePermit>);
 type NextFrame = Poll<Option<Result<Frame<Bytes>, Status>>>;
 
-/// A stream of requests. It watches for the cut itself, since a response that the caller does
-/// not read is not polled.
+/// A stream of requests. It checks for revocation too, because the response body is not polled
+/// while the caller does not read.
 pub struct RequestBody {
-    open: Option<(Body, Cut)>,
+    open: Option<(Body, Revocation)>,
 }
 
 impl RequestBody {
     pub fn new(body: Body, call: Arc<Call>) -> Self {
-        Self { open: Some((body, Gate::cut(call).boxed())) }
+        Self { open: Some((body, call.wait_for_revocation().boxed())) }
     }
 }
 
@@ -39,11 +45,11 @@ impl http_body::Body for RequestBody {
     type Error = Status;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> NextFrame {
-        let Some((body, cut)) = &mut self.open else { return Poll::Ready(None) };
-        let status = match cut.poll_unpin(context) {
+        let Some((body, revocation)) = &mut self.open else { return Poll::Ready(None) };
+        let status = match revocation.poll_unpin(context) {
             Poll::Ready(failure) => failure.into(),
             Poll::Pending => match ready!(Pin::new(body).poll_frame(context)) {
-                // Not `Cancelled`, which tonic would take for the stream's clean end.
+                // Not `Cancelled`, which tonic would treat as a clean end of the stream.
                 Some(Err(_)) => Status::aborted("the request stream broke"),
                 frame => return Poll::Ready(frame),
             },
@@ -53,7 +59,7 @@ impl http_body::Body for RequestBody {
     }
 }
 
-/// Holds the call's slot and audit line until its status is sent, or the caller leaves.
+/// Holds the call's permits and audit line until the status is sent, or the caller cancels.
 pub struct ResponseBody {
     open: Option<OpenResponse>,
     span: Span,
@@ -61,14 +67,17 @@ pub struct ResponseBody {
 
 struct OpenResponse {
     body: Body,
-    cut: Cut,
+    revocation: Revocation,
     line: AuditLine,
-    _slot: Slot,
+    _permits: LimitPermits,
 }
 
 impl ResponseBody {
-    pub fn new(body: Body, cut: Cut, line: AuditLine, slot: Slot) -> Self {
-        Self { open: Some(OpenResponse { body, cut, line, _slot: slot }), span: Span::current() }
+    pub fn new(body: Body, revocation: Revocation, line: AuditLine, permits: LimitPermits) -> Self {
+        Self {
+            open: Some(OpenResponse { body, revocation, line, _permits: permits }),
+            span: Span::current(),
+        }
     }
 }
 
@@ -81,11 +90,12 @@ impl http_body::Body for ResponseBody {
         let Some(open) = state else { return Poll::Ready(None) };
         let _entered = span.enter();
 
-        // A single response is ready by now, and its work is done: cutting it would hide that.
+        // A unary call has done its work by now, and an error would hide that from the caller.
         let is_stream = open.line.rpc.is_some_and(|rpc| rpc.streams_responses);
-        let cut = if is_stream { open.cut.poll_unpin(context) } else { Poll::Pending };
-        let status = match cut {
-            // tonic puts whole messages in a frame, so the status splits none.
+        let revocation =
+            if is_stream { open.revocation.poll_unpin(context) } else { Poll::Pending };
+        let status = match revocation {
+            // tonic puts only whole messages in a frame, so ending here never splits a message.
             Poll::Ready(failure) => failure.into(),
             Poll::Pending => match ready!(Pin::new(&mut open.body).poll_frame(context)) {
                 Some(Ok(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
@@ -114,7 +124,8 @@ impl http_body::Body for ResponseBody {
 
 const REQUEST_ID: http::HeaderName = http::HeaderName::from_static(REQUEST_ID_HEADER);
 
-/// Gives a reason to a status that tonic made while it read a request. Leaves others as they are.
+/// Adds a Sandgate reason to a status that tonic made while it read a request. A status that
+/// already has a reason is returned unchanged.
 pub fn unreadable(status: Status, max_bytes: usize) -> Status {
     if !status.details().is_empty() {
         return status;
@@ -137,29 +148,19 @@ pub fn unreadable(status: Status, max_bytes: usize) -> Status {
     }
 }
 
-/// Reads a refused request just far enough to name its sandbox, if that comes first as is usual.
-pub async fn peek_sandbox_id(mut body: Body) -> Option<String> {
-    // A message's prefix, the key of field 1, and the longest string with a one-byte length.
-    const ENOUGH: usize = 5 + 2 + 127;
-    let read = async {
-        let mut start = Vec::new();
-        while start.len() < ENOUGH {
-            let frame = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await?;
-            let data = frame.ok()?.into_data().ok()?;
-            start.extend(data.iter().take(ENOUGH));
-            match start[..] {
-                [0, _, _, _, _, 0x0a, length @ ..128, ref rest @ ..] => {
-                    if let Some(id) = rest.get(..length.into()) {
-                        return Some(String::from_utf8_lossy(id).into_owned());
-                    }
-                }
-                [_, _, _, _, _, _, _, ..] => break,
-                _ => {}
-            }
-        }
-        None
-    };
-    tokio::time::timeout(REFUSED_REQUEST_WAIT, read).await.ok()?
+/// Every request that names a sandbox has the id in field 1. Decoding skips the other fields.
+#[derive(prost::Message)]
+struct AnyRequest {
+    #[prost(string, tag = "1")]
+    sandbox_id: String,
+}
+
+/// Reads the sandbox's id from a refused call's first request, for the audit line.
+pub async fn read_sandbox_id(body: Body) -> Option<String> {
+    let decoder = ProstDecoder::<AnyRequest>::new(BufferSettings::default());
+    let mut requests = Streaming::new_request(decoder, body, None, Some(MAX_REFUSED_REQUEST_BYTES));
+    let request = timeout(REFUSED_REQUEST_TIMEOUT, requests.message()).await.ok()?.ok()??;
+    Some(request.sandbox_id).filter(|id| !id.is_empty())
 }
 
 #[cfg(test)]
@@ -176,7 +177,7 @@ mod tests {
         #![proptest_config(crate::model::proptest_config())]
 
         #[test]
-        fn prop_a_sandbox_is_named_however_its_request_is_cut_into_frames(
+        fn prop_a_sandbox_is_named_however_its_request_is_split_into_frames(
             id in "[a-z0-9é]{0,100}",
             frame_bytes in 1..200usize,
         ) {
@@ -189,8 +190,8 @@ mod tests {
             let body = Body::new(StreamBody::new(stream::iter(frames)));
 
             let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-            let named = runtime.unwrap().block_on(peek_sandbox_id(body));
-            prop_assert_eq!(named, (1..128).contains(&id.len()).then_some(id));
+            let named = runtime.unwrap().block_on(read_sandbox_id(body));
+            prop_assert_eq!(named, (!id.is_empty()).then_some(id));
         }
     }
 }

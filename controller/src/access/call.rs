@@ -1,14 +1,61 @@
-//! A call that the gate has let in.
+//! A call that has been authorized, and the checks that continue while it runs.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
-use super::{audit::Targets, caller::Caller, gate::Gate, policy::Grant, rpc::Rpc};
+use sandgate_proto::{Failure, v1::ErrorReason};
+
+use super::{
+    audit::Targets, authorizer::Authorizer, caller::Caller, limits::EXPIRY_CHECK_INTERVAL,
+    policy::Grant, rpc::Rpc,
+};
 
 pub struct Call {
-    pub gate: Arc<Gate>,
+    pub authorizer: Arc<Authorizer>,
     pub rpc: &'static Rpc,
     pub caller: Caller,
-    /// The principal's, as it was when the call began.
+    /// The principal's grant, as it was when the call began.
     pub grant: Arc<Grant>,
     pub targets: Arc<Targets>,
+}
+
+impl Call {
+    /// Resolves when the call must end: after a policy change, an expiry or a drain.
+    pub async fn wait_for_revocation(self: Arc<Self>) -> Failure {
+        let mut changes = self.authorizer.subscribe();
+        loop {
+            match self.recheck() {
+                Ok(next_check) => _ = tokio::time::timeout(next_check, changes.changed()).await,
+                Err(failure) => return failure,
+            }
+        }
+    }
+
+    /// Returns the time until the next check.
+    fn recheck(&self) -> Result<Duration, Failure> {
+        if self.rpc.is_open_ended()
+            && let Err(mut failure) = self.authorizer.check_not_draining()
+        {
+            // A two-way stream, such as a forwarded connection, cannot resume where it ended.
+            if self.rpc.streams_requests {
+                failure.retry_after = None;
+            }
+            return Err(failure);
+        }
+        let now = SystemTime::now();
+        let grant = self.caller.authorize(self.rpc, &self.authorizer.policy.load(), now)?;
+        // The call may be working in another owner's sandbox.
+        if self.grant.administrator && !grant.administrator {
+            let message = format!(
+                "{} is no longer an administrator. Call again to continue in its own sandboxes.",
+                self.caller.principal()
+            );
+            return Err(Failure::new(ErrorReason::CapabilityMissing, message)
+                .with("capability", self.rpc.capability.name()));
+        }
+        let until_expiry = self.caller.expires_at().duration_since(now).unwrap_or_default();
+        Ok(until_expiry.min(EXPIRY_CHECK_INTERVAL))
+    }
 }

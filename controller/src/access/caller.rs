@@ -1,4 +1,4 @@
-//! Who makes a call, and whether the policy lets them.
+//! Who makes a call, and whether the policy allows the call.
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc, time::SystemTime};
 
@@ -6,22 +6,50 @@ use sandgate_proto::{
     Failure,
     v1::{Capability, ErrorReason},
 };
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
+    limits::{BUSY_RETRY_DELAY, MAX_REQUEST_STREAMS_PER_CONNECTION},
     policy::{Grant, Policy},
     rpc::Rpc,
     token::{self, Token},
 };
-use crate::model::Identity;
+use crate::{model::Identity, pki::VerifiedClient};
 
-/// What TLS established about a connection. The server puts it in each request's extensions.
-#[derive(Clone, Debug)]
+/// The client at the other end of a connection. Only a verified certificate can make one.
 pub struct Peer {
-    pub identity: Identity,
-    pub certificate_expires_at: SystemTime,
+    client: VerifiedClient,
     pub address: SocketAddr,
+    request_streams: Arc<Semaphore>,
 }
 
+impl Peer {
+    pub fn new(client: VerifiedClient, address: SocketAddr) -> Self {
+        let request_streams = Arc::new(Semaphore::new(MAX_REQUEST_STREAMS_PER_CONNECTION as usize));
+        Self { client, address, request_streams }
+    }
+
+    pub fn identity(&self) -> &Identity {
+        self.client.identity()
+    }
+
+    /// Returns None if the RPC does not stream its requests, and so needs no permit.
+    pub(super) fn try_acquire_request_stream(
+        &self,
+        rpc: &Rpc,
+    ) -> Result<Option<OwnedSemaphorePermit>, Failure> {
+        let permit = rpc.streams_requests.then(|| self.request_streams.clone().try_acquire_owned());
+        permit.transpose().map_err(|_| {
+            let message = format!(
+                "this connection is at its limit of {MAX_REQUEST_STREAMS_PER_CONNECTION} uploads \
+                 and forwarded connections. Try again shortly, or use a second client."
+            );
+            Failure::new(ErrorReason::Overloaded, message).retry_after(BUSY_RETRY_DELAY)
+        })
+    }
+}
+
+/// The credentials of one call.
 pub struct Caller {
     pub identity: Identity,
     pub certificate_expires_at: SystemTime,
@@ -29,12 +57,17 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// In whose name the call acts. With a token, the certificate's own rights count for nothing.
+    pub fn new(peer: &Peer, token: Option<Token>) -> Self {
+        let certificate_expires_at = peer.client.expires_at();
+        Self { identity: peer.identity().clone(), certificate_expires_at, token }
+    }
+
+    /// The identity whose rights apply: the token's issuer, or else the certificate's identity.
     pub fn principal(&self) -> &Identity {
         self.token.as_ref().map_or(&self.identity, |token| &token.issuer)
     }
 
-    /// When the first of its credentials ends.
+    /// When the certificate or the token expires, whichever is first.
     pub fn expires_at(&self) -> SystemTime {
         let certificate = self.certificate_expires_at;
         self.token.as_ref().map_or(certificate, |token| token.expires_at().min(certificate))
@@ -46,7 +79,7 @@ impl Caller {
         self.token.as_ref().map_or_else(|| held.clone(), |token| &token.capabilities & held)
     }
 
-    /// Gives the principal's grant if it allows this RPC now.
+    /// Returns the principal's grant if it allows this RPC now.
     pub fn authorize(
         &self,
         rpc: &Rpc,
@@ -89,8 +122,8 @@ fn check_token(token: &Token, rpc: &Rpc) -> Result<(), Failure> {
     let carried =
         token.capabilities.contains(&rpc.capability) || rpc.capability == Capability::Delegate;
     if !rpc.on_one_sandbox {
-        let problem = format!("{} reaches beyond one sandbox, so no token allows it", rpc.name);
-        Err(beyond_token(rpc.capability, &problem, "Call it without the token"))
+        let problem = format!("{} is not limited to one sandbox, so no token allows it", rpc.name);
+        Err(token_denied(rpc.capability, &problem, "Call it without the token"))
     } else if !carried {
         Err(not_in_token(rpc.capability))
     } else {
@@ -100,10 +133,10 @@ fn check_token(token: &Token, rpc: &Rpc) -> Result<(), Failure> {
 
 pub fn not_in_token(capability: Capability) -> Failure {
     let problem = format!("the token does not carry the capability `{}`", capability.name());
-    beyond_token(capability, &problem, "Ask the sandbox's owner to delegate it")
+    token_denied(capability, &problem, "Ask the sandbox's owner to delegate it")
 }
 
-pub fn beyond_token(capability: Capability, problem: &str, remedy: &str) -> Failure {
+pub fn token_denied(capability: Capability, problem: &str, remedy: &str) -> Failure {
     Failure::new(ErrorReason::CapabilityMissing, format!("{problem}. {remedy}."))
         .with("capability", capability.name())
 }
@@ -131,7 +164,7 @@ mod tests {
     }
 
     #[test]
-    fn a_token_has_no_more_than_its_issuer_whoever_carries_it() {
+    fn a_token_allows_no_more_than_its_issuer_may_do() {
         let (now, missing) = (SystemTime::UNIX_EPOCH, Some(ErrorReason::CapabilityMissing));
         let all = "['exec', 'inspect', 'destroy', 'delegate']";
         assert_eq!(refusal(EXEC, all, now), None);
@@ -143,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn credentials_end_on_the_second() {
+    fn credentials_expire_at_exactly_their_time() {
         let at = |now| refusal(EXEC, "['exec', 'delegate']", now);
         assert_eq!(at(holder().expires_at() - Duration::from_nanos(1)), None);
         assert_eq!(at(holder().expires_at()), Some(ErrorReason::InvalidToken));

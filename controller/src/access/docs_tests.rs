@@ -1,4 +1,4 @@
-//! Keeps the manual's tables equal to the API and the policy.
+//! Checks that the manual's tables match the API and the policy.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
@@ -50,8 +50,8 @@ fn every_rpc_is_listed_under_its_capability() {
 #[test]
 fn every_key_of_the_policy_is_listed_with_its_default() {
     let listed = rows(&page("access.md"), "Key");
-    let complaint = Policy::parse("default.oops = 1").unwrap_err().to_string();
-    let known: BTreeSet<_> = complaint.split('`').skip(3).step_by(2).collect();
+    let error = Policy::parse("default.oops = 1").unwrap_err().to_string();
+    let known: BTreeSet<_> = error.split('`').skip(3).step_by(2).collect();
     assert_eq!(listed.iter().map(|(key, _)| &**key).collect::<BTreeSet<_>>(), known);
 
     let grant = |policy: Policy| format!("{:?}", policy.grant(&Identity::parse("ci").unwrap()));

@@ -2,7 +2,10 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-/// What one identity may have under way, so that it cannot starve another.
+use sandgate_proto::limits::{API_CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+
+/// What one certificate or token may have in progress, so that it cannot starve another.
+#[derive(Clone, Copy)]
 pub struct CallLimits {
     pub calls_per_identity: NonZeroU32,
     pub streams_per_identity: NonZeroU32,
@@ -20,22 +23,40 @@ impl Default for CallLimits {
     }
 }
 
-/// A request that is not for a guest. Lists within its spec are bounded by this alone.
+/// All the tokens that one identity presents may together use this many times its limits.
+pub const ALL_TOKENS_LIMIT_FACTOR: u32 = 4;
+
+/// The calls on one connection that stream their requests. When such a call stalls, it holds a
+/// stream's window of unread data. Together they must leave some of the connection's window free,
+/// or the client could not send a Signal.
+pub const MAX_REQUEST_STREAMS_PER_CONNECTION: u32 = 2000;
+const _: () =
+    assert!(MAX_REQUEST_STREAMS_PER_CONNECTION < API_CONNECTION_WINDOW_BYTES / STREAM_WINDOW_BYTES);
+
+/// A request that is not relayed to a guest. This is the only bound on the lists in a spec.
 pub const MAX_CONTROL_REQUEST_BYTES: usize = 1 << 20;
 
-/// How long a caller with too many calls under way is told to wait.
+/// The retry delay for a caller that has too many calls in progress.
 pub const BUSY_RETRY_DELAY: Duration = Duration::from_millis(250);
+
+/// The retry delay during a drain. It is short because another replica may be ready.
+pub const DRAIN_RETRY_DELAY: Duration = Duration::from_millis(50);
+
+/// The retry delay while the audit log's reader is stalled.
+pub const AUDIT_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub const MAX_TOKEN_TTL: Duration = Duration::from_secs(365 * 24 * 3600);
 pub const MAX_TOKEN_BYTES: usize = 4096;
 
 pub const MAX_POLICY_BYTES: usize = 1 << 20;
 
-/// Of a name that the caller chose, this much goes into its audit line.
+/// A name that the caller chose is truncated to this length in an audit line.
 pub const MAX_AUDITED_NAME_BYTES: usize = 256;
 
-/// How long a refused call's request is awaited, to name its sandbox in the audit line.
-pub const REFUSED_REQUEST_WAIT: Duration = Duration::from_secs(1);
+/// A refused call's request is read only to name its sandbox in the audit line. A request that is
+/// slower or larger than this is not read.
+pub const REFUSED_REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
+pub const MAX_REFUSED_REQUEST_BYTES: usize = 2 << 20;
 
-/// Expiry goes by the wall clock, which can jump, so an open call looks at it this often.
+/// Expiry follows the wall clock, which can jump, so an open call checks it at least this often.
 pub const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(30);

@@ -11,7 +11,8 @@ use super::limits::MAX_CONTROL_REQUEST_BYTES;
 pub struct Rpc {
     pub name: String,
     pub capability: Capability,
-    /// Its request names a sandbox. No other RPC but WhoAmI takes a token.
+    pub class: CallClass,
+    /// The request names a sandbox. Only these RPCs and WhoAmI accept a token.
     pub on_one_sandbox: bool,
     pub streams_requests: bool,
     pub streams_responses: bool,
@@ -19,7 +20,58 @@ pub struct Rpc {
     pub standard: bool,
 }
 
-/// As path, name, and whether requests and responses are streams.
+/// Each class has a separate limit, so that calls which wait never use up the room of the calls
+/// that would end the wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallClass {
+    /// Every unary call that is in no other class.
+    Unary,
+    /// Streams, and Run, which lasts as long as its command.
+    Stream,
+    /// CreateSandbox, which may wait in a queue.
+    Create,
+    /// WriteStdin, which waits until the command reads.
+    Stdin,
+    /// Signal, which includes a cancel.
+    Signal,
+    /// StopSandbox and Destroy. They must work even when signals wait for a stuck guest.
+    Stop,
+}
+
+impl CallClass {
+    pub const ALL: [Self; 6] =
+        [Self::Unary, Self::Stream, Self::Create, Self::Stdin, Self::Signal, Self::Stop];
+
+    fn of(name: &str, is_stream: bool) -> Self {
+        match name {
+            "Run" => Self::Stream,
+            "CreateSandbox" => Self::Create,
+            "WriteStdin" => Self::Stdin,
+            "Signal" => Self::Signal,
+            "StopSandbox" | "Destroy" => Self::Stop,
+            _ if is_stream => Self::Stream,
+            _ => Self::Unary,
+        }
+    }
+
+    pub fn ends_work(self) -> bool {
+        matches!(self, Self::Signal | Self::Stop)
+    }
+
+    /// Follows a number in an error message.
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Unary => "calls in progress",
+            Self::Stream => "open streams and commands",
+            Self::Create => "creates in progress",
+            Self::Stdin => "writes to stdin in progress",
+            Self::Signal => "signals in progress",
+            Self::Stop => "stops and destroys in progress",
+        }
+    }
+}
+
+/// Each entry has the path, the name, and whether requests and responses are streams.
 const STANDARD: [(&str, &str, bool, bool); 4] = [
     ("/grpc.health.v1.Health/Check", "HealthCheck", false, false),
     ("/grpc.health.v1.Health/Watch", "HealthWatch", false, true),
@@ -36,6 +88,7 @@ static BY_PATH: LazyLock<HashMap<String, Rpc>> = LazyLock::new(|| {
         let rpc = Rpc {
             name: name.to_owned(),
             capability: Capability::Authenticated,
+            class: CallClass::of(name, streams_responses),
             on_one_sandbox: false,
             streams_requests,
             streams_responses,
@@ -47,18 +100,18 @@ static BY_PATH: LazyLock<HashMap<String, Rpc>> = LazyLock::new(|| {
 });
 
 pub fn methods() -> Vec<MethodDescriptor> {
-    let pool = DescriptorPool::decode(sandgate_proto::DESCRIPTOR).expect("the build made it");
+    let pool = DescriptorPool::decode(sandgate_proto::DESCRIPTOR).expect("the descriptor is valid");
     pool.services().flat_map(|service| service.methods().collect::<Vec<_>>()).collect()
 }
 
 impl Rpc {
-    /// None also for an RPC that declares no capability, so that it cannot be called.
+    /// Also returns None for an RPC that declares no capability, so that it cannot be called.
     pub fn at(path: &str) -> Option<&'static Self> {
         BY_PATH.get(path)
     }
 
-    /// Reads the descriptor now, so that the first call need not.
-    pub fn prepare() {
+    /// Reads the descriptor now, so that the first call does not wait for that.
+    pub fn load_all() {
         LazyLock::force(&BY_PATH);
     }
 
@@ -66,9 +119,11 @@ impl Rpc {
         let option = method.parent_pool().get_extension_by_name("sandgate.v1.capability")?;
         let number = method.options().get_extension(&option).as_enum_number()?;
         let capability = Capability::try_from(number).ok()?;
+        let is_stream = method.is_client_streaming() || method.is_server_streaming();
         (capability != Capability::Unspecified).then(|| Self {
             name: method.name().to_owned(),
             capability,
+            class: CallClass::of(method.name(), is_stream),
             on_one_sandbox: method.input().get_field_by_name("sandbox_id").is_some(),
             streams_requests: method.is_client_streaming(),
             streams_responses: method.is_server_streaming(),
@@ -84,13 +139,16 @@ impl Rpc {
         }
     }
 
-    pub fn is_stream(&self) -> bool {
-        self.streams_requests || self.streams_responses
-    }
-
-    /// Whether a shutdown would wait for it in vain. A transfer ends by itself.
+    /// Whether the call might never end by itself, so that a drain must end it. A file transfer
+    /// does end by itself.
     pub fn is_open_ended(&self) -> bool {
-        self.streams_responses && self.capability != Capability::FilesRead
+        match self.class {
+            CallClass::Stdin => true,
+            CallClass::Stream => {
+                !matches!(self.capability, Capability::FilesRead | Capability::FilesWrite)
+            }
+            _ => false,
+        }
     }
 }
 
@@ -113,12 +171,31 @@ mod tests {
         assert!(exec.on_one_sandbox && exec.is_open_ended());
     }
 
-    /// The audit line of a refused call relies on it.
+    /// `bodies::read_sandbox_id` relies on this.
     #[test]
     fn the_sandbox_is_always_the_first_field() {
         for method in methods() {
             let field = method.input().get_field_by_name("sandbox_id");
             assert!(field.is_none_or(|field| field.number() == 1), "{}", method.full_name());
+        }
+    }
+
+    #[test]
+    fn calls_that_wait_and_calls_that_end_work_have_their_own_classes() {
+        for (path, class, is_open_ended) in [
+            ("Processes/Run", CallClass::Stream, true),
+            ("Processes/WriteStdin", CallClass::Stdin, true),
+            ("Processes/Signal", CallClass::Signal, false),
+            ("Sandboxes/CreateSandbox", CallClass::Create, false),
+            ("Sandboxes/StopSandbox", CallClass::Stop, false),
+            ("Sandboxes/Destroy", CallClass::Stop, false),
+            ("Sandboxes/WatchSandboxes", CallClass::Stream, true),
+            ("Files/PutArchive", CallClass::Stream, false),
+            ("Files/GetArchive", CallClass::Stream, false),
+            ("Files/ReadFile", CallClass::Unary, false),
+        ] {
+            let rpc = Rpc::at(&format!("/sandgate.v1.{path}")).unwrap();
+            assert_eq!((rpc.class, rpc.is_open_ended()), (class, is_open_ended), "{path}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! One call's way through the gate: authenticate, authorise, and watch it to its end.
+//! The steps of every call: count it, authorize it, run its handler, and write its audit line.
 
 use std::{convert::Infallible, sync::Arc, time::SystemTime};
 
@@ -10,112 +10,111 @@ use tracing::{Instrument, Span};
 
 use super::{
     audit::AuditLine,
+    authorizer::Authorizer,
     bodies::{self, RequestBody, ResponseBody},
     call::Call,
     caller::{Caller, Peer},
-    fairness::Slot,
-    gate::Gate,
+    limits::AUDIT_RETRY_DELAY,
     rpc::Rpc,
     trace::TraceParent,
 };
-use crate::model::Identity;
+use crate::audit_backlog;
 
-impl Gate {
-    /// Hands the request to `handlers` only if its caller holds the RPC's capability.
-    pub async fn serve<S>(self: Arc<Self>, request: Request<Body>, handlers: S) -> Response<Body>
-    where
-        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
-    {
-        let mut line = AuditLine::begin(Rpc::at(request.uri().path()), self.observer.clone());
-        let peer = request.extensions().get::<Peer>();
-        line.address = peer.map(|peer| peer.address);
-        line.identity = peer.map(|peer| peer.identity.clone());
-        line.trace = (request.headers().get("traceparent"))
-            .and_then(|header| TraceParent::parse(header.to_str().ok()?));
+/// Passes the request to `handlers` only if its caller has the RPC's capability.
+pub async fn serve<S>(
+    authorizer: Arc<Authorizer>,
+    peer: Arc<Peer>,
+    request: Request<Body>,
+    handlers: S,
+) -> Response<Body>
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
+{
+    let rpc = Rpc::at(request.uri().path());
+    let mut line = AuditLine::begin(rpc, peer.clone(), authorizer.observer.clone());
+    line.trace = (request.headers().get("traceparent"))
+        .and_then(|header| TraceParent::parse(header.to_str().ok()?));
 
-        let span = span_of(&line);
-        let request_id = line.request_id.parse().expect("hex is a header value");
-        let mut response = self.answer(request, handlers, line).instrument(span).await;
-        response.headers_mut().insert(REQUEST_ID_HEADER, request_id);
-        response
+    let span = span_of(&line);
+    let request_id = line.request_id.parse().expect("hex is a header value");
+    let mut response = respond(authorizer, &peer, request, handlers, line).instrument(span).await;
+    response.headers_mut().insert(REQUEST_ID_HEADER, request_id);
+    response
+}
+
+async fn respond<S>(
+    authorizer: Arc<Authorizer>,
+    peer: &Peer,
+    mut request: Request<Body>,
+    handlers: S,
+    mut line: AuditLine,
+) -> Response<Body>
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
+{
+    if let Err(failure) = check_audit_backlog(line.rpc) {
+        line.suppress();
+        return fail(line, failure);
+    }
+    let Some(rpc) = line.rpc else { return fail(line, no_such_rpc(request.uri().path())) };
+    if let Err(failure) = authorizer.check_not_draining() {
+        return fail(line, failure);
     }
 
-    async fn answer<S>(
-        self: Arc<Self>,
-        mut request: Request<Body>,
-        handlers: S,
-        mut line: AuditLine,
-    ) -> Response<Body>
-    where
-        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
-    {
-        let (rpc, caller, slot) = match self.receive(&request, &line) {
-            Ok(received) => received,
-            Err(failure) => return conclude(line, failure.into()),
-        };
-        let call = match self.admit(&request, rpc, caller, &mut line) {
-            Ok(call) => Arc::new(call),
-            Err(failure) => {
-                if rpc.on_one_sandbox
-                    && let Some(id) = bodies::peek_sandbox_id(request.into_body()).await
-                {
-                    line.targets.note_sandbox(&id);
-                }
-                return conclude(line, failure.into());
+    let header = request.headers().get(AUTHORIZATION).filter(|_| !rpc.standard);
+    let token = header.map(|header| authorizer.token_key.verify(header.as_bytes())).transpose();
+    // A call with an invalid token counts against its certificate before it is refused.
+    let valid_token = token.as_ref().ok().and_then(Option::as_ref);
+    valid_token.inspect(|token| line.note_token(token));
+    let permits = authorizer.limiter.try_acquire(peer.identity(), valid_token, rpc.class);
+    let permits = match permits.and_then(|call| Ok((call, peer.try_acquire_request_stream(rpc)?))) {
+        Ok(permits) => permits,
+        Err(failure) => return fail(line, failure),
+    };
+
+    let authorized = token.and_then(|token| {
+        let caller = Caller::new(peer, token);
+        let grant = caller.authorize(rpc, &authorizer.policy.load(), SystemTime::now())?;
+        Ok(Arc::new(Call { authorizer, rpc, caller, grant, targets: line.targets.clone() }))
+    });
+    let call = match authorized {
+        Ok(call) => call,
+        Err(failure) => {
+            if rpc.on_one_sandbox
+                && let Some(id) = bodies::read_sandbox_id(request.into_body()).await
+            {
+                line.targets.note_sandbox(&id);
             }
-        };
-
-        tracing::debug!("call admitted");
-        request.extensions_mut().insert(call.clone());
-        if rpc.streams_requests {
-            request = request.map(|body| Body::new(RequestBody::new(body, call.clone())));
+            return fail(line, failure);
         }
-        let mut cut = Box::pin(Gate::cut(call));
-        let response = tokio::select! {
-            biased;
-            failure = &mut cut => return conclude(line, failure.into()),
-            Ok(response) = handlers.oneshot(request) => response,
-        };
-        match Status::from_header_map(response.headers()) {
-            Some(status) if rpc.standard => conclude(line, status),
-            Some(status) => conclude(line, bodies::unreadable(status, rpc.max_request_bytes())),
-            None => response.map(|body| Body::new(ResponseBody::new(body, cut, line, slot))),
-        }
-    }
+    };
 
-    /// Counts the call against its certificate's identity, before any work is done for it.
-    fn receive(
-        &self,
-        request: &Request<Body>,
-        line: &AuditLine,
-    ) -> Result<(&'static Rpc, Caller, Slot), Failure> {
-        let Some(Peer { identity, certificate_expires_at, .. }) =
-            request.extensions().get().cloned()
-        else {
-            let message = "the connection has no client certificate. Connect with one.";
-            return Err(Failure::new(ErrorReason::Unauthenticated, message));
-        };
-        let rpc = line.rpc.ok_or_else(|| no_such_rpc(request.uri().path()))?;
-        self.check_open()?;
-        let slot = self.fairness.take(&identity, rpc.is_stream())?;
-        Ok((rpc, Caller { identity, certificate_expires_at, token: None }, slot))
+    tracing::debug!("call admitted");
+    request.extensions_mut().insert(call.clone());
+    if rpc.streams_requests {
+        request = request.map(|body| Body::new(RequestBody::new(body, call.clone())));
     }
+    let mut revocation = Box::pin(call.wait_for_revocation());
+    let response = tokio::select! {
+        biased;
+        failure = &mut revocation => return fail(line, failure),
+        Ok(response) = handlers.oneshot(request) => response,
+    };
+    match Status::from_header_map(response.headers()) {
+        Some(status) if rpc.standard => fail(line, status),
+        Some(status) => fail(line, bodies::unreadable(status, rpc.max_request_bytes())),
+        None => response.map(|body| Body::new(ResponseBody::new(body, revocation, line, permits))),
+    }
+}
 
-    fn admit(
-        self: Arc<Self>,
-        request: &Request<Body>,
-        rpc: &'static Rpc,
-        mut caller: Caller,
-        line: &mut AuditLine,
-    ) -> Result<Call, Failure> {
-        if let Some(header) = request.headers().get(AUTHORIZATION).filter(|_| !rpc.standard) {
-            let token = self.token_key.verify(header.as_bytes())?;
-            line.note_token(&token);
-            caller.token = Some(token);
-        }
-        let grant = caller.authorize(rpc, &self.policy.load(), SystemTime::now())?;
-        Ok(Call { gate: self, rpc, caller, grant, targets: line.targets.clone() })
+/// No call runs without an audit line, so calls are refused while too many lines are unwritten.
+fn check_audit_backlog(rpc: Option<&Rpc>) -> Result<(), Failure> {
+    let ends_work = rpc.is_some_and(|rpc| rpc.class.ends_work());
+    if if ends_work { audit_backlog::is_reserve_full() } else { audit_backlog::is_full() } {
+        let failure = Failure::new(ErrorReason::Overloaded, audit_backlog::FULL_MESSAGE);
+        return Err(failure.retry_after(AUDIT_RETRY_DELAY));
     }
+    Ok(())
 }
 
 fn span_of(line: &AuditLine) -> Span {
@@ -124,14 +123,15 @@ fn span_of(line: &AuditLine) -> Span {
         "call",
         request_id = line.request_id,
         method = line.method(),
-        identity = line.identity.as_ref().map(Identity::as_str),
+        identity = line.peer.identity().as_str(),
         trace_id = line.trace.as_ref().map(|trace| &trace.trace_id),
         parent_span_id = line.trace.as_ref().map(|trace| &trace.parent_id),
     )
 }
 
-/// Ends a call that has sent nothing yet.
-fn conclude(mut line: AuditLine, status: Status) -> Response<Body> {
+/// Ends a call that has sent no response headers yet.
+fn fail(mut line: AuditLine, status: impl Into<Status>) -> Response<Body> {
+    let status = status.into();
     line.note_outcome(&status);
     status.into_http()
 }

@@ -1,4 +1,4 @@
-//! Tokens for one sandbox: JWTs under a key of the installation's.
+//! Tokens for one sandbox: JWTs that are signed with a key derived from the installation's key.
 
 use std::{
     collections::BTreeSet,
@@ -19,8 +19,11 @@ const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Token {
-    /// Names it in audit lines. No secret.
+    /// Names the token in audit lines. It is not secret.
     pub id: String,
+    /// The id of the first token in a chain of delegations. The whole chain shares one call limit,
+    /// so a holder gains nothing by delegating to itself.
+    pub root_id: String,
     pub issuer: Identity,
     pub sandbox: SandboxId,
     pub capabilities: BTreeSet<Capability>,
@@ -32,6 +35,9 @@ pub struct Token {
 struct Claims {
     ver: u32,
     jti: String,
+    /// Left out if it equals `jti`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    root: Option<String>,
     iss: String,
     sub: String,
     scope: String,
@@ -54,7 +60,7 @@ impl TokenKey {
     pub fn new(installation: &Installation) -> Self {
         let secret = installation.derive("token", &[]);
         let mut validation = Validation::new(Algorithm::HS256);
-        // Expiry is checked with the caller's rights, for as long as a call runs.
+        // `Caller::authorize` checks the expiry, and does so again while a call runs.
         validation.validate_exp = false;
         Self {
             signing: EncodingKey::from_secret(&secret),
@@ -68,6 +74,7 @@ impl TokenKey {
         let claims = Claims {
             ver: VERSION,
             jti: token.id.clone(),
+            root: (token.root_id != token.id).then(|| token.root_id.clone()),
             iss: token.issuer.to_string(),
             sub: token.sandbox.to_string(),
             scope: scope.join(" "),
@@ -99,10 +106,11 @@ impl TokenKey {
             return Err(invalid("was made by another release of Sandgate"));
         }
         Ok(Token {
+            root_id: claims.root.unwrap_or_else(|| claims.jti.clone()),
             id: claims.jti,
             issuer: Identity::parse(&claims.iss).map_err(|_| invalid("names no issuer"))?,
             sandbox: SandboxId::parse(&claims.sub).map_err(|_| invalid("names no sandbox"))?,
-            // A newer replica may know more capabilities. Leaving one out only narrows.
+            // A newer replica may know more capabilities. Ignoring those grants nothing.
             capabilities: claims.scope.split(' ').filter_map(Capability::from_name).collect(),
             expiry: claims.exp,
         })
@@ -126,6 +134,7 @@ pub mod tests {
     pub fn token(issuer: &str, capabilities: &[Capability]) -> Token {
         Token {
             id: "1f".to_owned(),
+            root_id: "1f".to_owned(),
             issuer: Identity::parse(issuer).unwrap(),
             sandbox: SandboxId::parse(SANDBOX).unwrap(),
             capabilities: capabilities.iter().copied().collect(),

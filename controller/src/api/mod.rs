@@ -1,4 +1,4 @@
-//! The gRPC handlers. They hold no state: all that they can do comes with a call's permit.
+//! The gRPC handlers. They hold no state: they reach a sandbox only through a call's permit.
 
 mod access;
 mod files;
@@ -8,13 +8,8 @@ mod processes;
 mod relay;
 mod sandboxes;
 
-use std::{
-    convert::Infallible,
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture, stream::BoxStream};
 use sandgate_proto::{
     limits::MAX_REQUEST_BYTES,
@@ -25,22 +20,21 @@ use sandgate_proto::{
 };
 use tonic::{Response, Status, body::Body, service::Routes};
 
-use crate::access::{Gate, MAX_CONTROL_REQUEST_BYTES};
+use crate::access::{Authorizer, MAX_CONTROL_REQUEST_BYTES, Peer};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 struct Handlers;
 
-/// The whole API behind its gate.
-#[derive(Clone)]
+/// The whole API, behind its access checks.
 pub struct Service {
-    gate: Arc<Gate>,
+    authorizer: Arc<Authorizer>,
     routes: Routes,
 }
 
 /// `standard` holds health and reflection, which need only an accepted certificate.
-pub fn service(gate: Arc<Gate>, standard: Routes) -> Service {
+pub fn service(authorizer: Arc<Authorizer>, standard: Routes) -> Service {
     let (control, data) = (MAX_CONTROL_REQUEST_BYTES, MAX_REQUEST_BYTES);
     let routes = standard
         .add_service(AccessServer::new(Handlers).max_decoding_message_size(control))
@@ -48,23 +42,20 @@ pub fn service(gate: Arc<Gate>, standard: Routes) -> Service {
         .add_service(ProcessesServer::new(Handlers).max_decoding_message_size(data))
         .add_service(FilesServer::new(Handlers).max_decoding_message_size(data))
         .add_service(NetworkServer::new(Handlers).max_decoding_message_size(data));
-    Service { gate, routes: routes.prepare() }
+    Service { authorizer, routes: routes.prepare() }
 }
 
-impl<B> tower::Service<http::Request<B>> for Service
-where
-    B: http_body::Body<Data = Bytes> + Send + 'static,
-    B::Error: Into<tower::BoxError>,
-{
-    type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
+impl Service {
+    /// The most calls that one identity can have in progress.
+    pub fn max_calls_per_identity(&self) -> u32 {
+        self.authorizer.max_calls_per_identity()
     }
 
-    fn call(&mut self, request: http::Request<B>) -> Self::Future {
-        self.gate.clone().serve(request.map(Body::new), self.routes.clone()).map(Ok).boxed()
+    pub fn call(
+        &self,
+        peer: Arc<Peer>,
+        request: http::Request<Body>,
+    ) -> BoxFuture<'static, http::Response<Body>> {
+        crate::access::serve(self.authorizer.clone(), peer, request, self.routes.clone()).boxed()
     }
 }

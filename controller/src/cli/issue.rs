@@ -33,7 +33,7 @@ pub struct Issue {
     /// Where the client reaches the controller [default: where it last listened]
     #[arg(long, value_name = "HOST:PORT", value_parser = endpoint)]
     endpoint: Option<Address>,
-    /// The controller's [default: $XDG_STATE_HOME/sandgate, else ~/.local/state/sandgate]
+    /// The controller's state directory [default: $XDG_STATE_HOME/sandgate, else ~/.local/state/sandgate]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// How long the certificate is valid, at most 3years
@@ -77,7 +77,7 @@ impl Issue {
         let folder = ClientFolder { identity: self.name, dir: self.out, readers: Readers::Owner };
         let until =
             humantime::format_rfc3339_seconds(folder.issue(&authority, self.valid_for, now)?);
-        folder.write_config(&folder.own_config(), &endpoint)?;
+        folder.write_config(&folder.config_path(), &endpoint)?;
 
         eprintln!(
             "Issued a certificate for {} at {endpoint}, valid until {until}.",
@@ -86,7 +86,7 @@ impl Issue {
         if self.endpoint.is_some() && !matches!(endpoint.host, Host::Ip(ip) if ip.is_loopback()) {
             eprintln!("The controller must serve with --san {}.", endpoint.host);
         }
-        Ok(writeln!(io::stdout(), "{}", folder.own_config().display())?)
+        Ok(writeln!(io::stdout(), "{}", folder.config_path().display())?)
     }
 }
 

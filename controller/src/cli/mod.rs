@@ -55,6 +55,7 @@ impl Cli {
 fn completions(shell: clap_complete::Shell) -> Result<String, FromUtf8Error> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "sandgate-controller", &mut script);
-    // For bash the generator spells the name's hyphen in two ways, which then never match.
+    // For bash, the generator escapes the hyphen in the program's name in two different ways, so
+    // its own patterns never match. This makes them agree.
     Ok(String::from_utf8(script)?.replace("sandgate__subcmd__controller", "sandgate__controller"))
 }

@@ -51,7 +51,7 @@ pub struct Serve {
     /// How much to log [default: info]
     #[arg(long, value_name = "LEVEL", env = "SANDGATE_LOG_LEVEL")]
     log_level: Option<LogLevel>,
-    /// Shut down when stdin closes, so as to end with the program that started it
+    /// Shut down when stdin closes, which ties the controller to the program that started it
     #[arg(long)]
     exit_with_stdin: bool,
 }
@@ -68,7 +68,7 @@ impl Serve {
         let options =
             server::Options { config, state, client_config, exit_with_stdin: self.exit_with_stdin };
 
-        // The sandboxes need the other cores, and a call that stays on one thread is answered sooner.
+        // Half the cores: the sandboxes need the rest, and a call that stays on one thread is faster.
         let workers =
             std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
         let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -76,7 +76,7 @@ impl Serve {
             .enable_all()
             .build()?;
         let served = runtime.block_on(server::serve(options));
-        // This drops the calls that are left, which write their audit lines before the logs close.
+        // Drops the remaining calls, so that they write their audit lines before the logs close.
         runtime.shutdown_timeout(Duration::from_secs(1));
         served
     }

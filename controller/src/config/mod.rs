@@ -32,14 +32,14 @@ pub enum Error {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// Checked before all else, by `Preamble`.
+    /// Checked first, through `VersionOnly`.
     #[serde(rename = "version")]
     _version: Option<i64>,
     pub listen: Address,
     pub policy: Option<PathBuf>,
     pub installation_key_file: Option<PathBuf>,
     pub tls: Tls,
-    pub client_folders: Vec<Folder>,
+    pub client_folders: Vec<ClientFolderSettings>,
     pub limits: Limits,
     pub monitoring: Monitoring,
     pub log: LogSettings,
@@ -47,9 +47,9 @@ pub struct Config {
     pub sandboxes: lifecycle::Settings,
 }
 
-/// A later format has keys that this release does not know, so its version is read alone.
+/// The version is read first, because a later format would fail on its unknown keys.
 #[derive(Deserialize)]
-struct Preamble {
+struct VersionOnly {
     version: Option<i64>,
 }
 
@@ -102,7 +102,7 @@ impl TryFrom<TlsTable> for Tls {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-pub struct Folder {
+pub struct ClientFolderSettings {
     #[serde(deserialize_with = "identity")]
     pub identity: Identity,
     pub dir: PathBuf,
@@ -175,7 +175,7 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        // toml's own rendering quotes the line, which may hold a proxy's password.
+        // toml's own error message quotes the line, which may hold a proxy's password.
         let locate = |error: toml::de::Error| match error.span() {
             Some(span) => {
                 let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
@@ -183,8 +183,8 @@ impl Config {
             }
             None => error.message().to_owned(),
         };
-        let preamble: Preamble = toml::from_str(text).map_err(locate)?;
-        if let Some(version) = preamble.version.filter(|&version| version != VERSION) {
+        let header: VersionOnly = toml::from_str(text).map_err(locate)?;
+        if let Some(version) = header.version.filter(|&version| version != VERSION) {
             return Err(format!(
                 "it has version {version}, and this release reads version {VERSION}"
             ));

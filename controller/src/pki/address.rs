@@ -58,8 +58,8 @@ pub struct Address {
 }
 
 impl Address {
-    /// Where a client on this machine reaches a socket that is bound to `bound`.
-    pub fn reaching(bound: SocketAddr) -> Self {
+    /// The address at which a client on this machine reaches a socket that is bound to `bound`.
+    pub fn local_endpoint(bound: SocketAddr) -> Self {
         let ip = match bound.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
@@ -81,7 +81,7 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self, String> {
         let parse = || {
             let (host, port) = text.strip_prefix("https://").unwrap_or(text).rsplit_once(':')?;
-            // Without brackets, the last group of an IPv6 address would pass for the port.
+            // Without brackets, the last group of an IPv6 address would be read as the port.
             if host.contains('*') || host.contains(':') && !host.starts_with('[') {
                 return None;
             }

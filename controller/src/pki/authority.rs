@@ -1,7 +1,7 @@
 //! The built-in CA.
 //!
-//! Its key and name never change, so a renewed certificate of the CA vouches for all that the
-//! old one did, and controllers that share a state directory need no lock.
+//! Its key and name never change, so certificates that it issued stay valid when its own is
+//! renewed, and controllers that share a state directory need no lock.
 
 use std::{
     path::{Path, PathBuf},
@@ -35,15 +35,15 @@ pub struct Validity(Duration);
 
 impl Validity {
     const MIN: Duration = Duration::from_secs(5);
-    /// Less than the third that the CA's certificate always has left.
+    /// The CA's certificate always has more time left than this, so it outlives what it signs.
     const MAX: Duration = DAY.saturating_mul(1096);
 
-    /// When a certificate of this validity that ends at `not_after` is due for renewal.
-    pub fn due(self, not_after: SystemTime) -> SystemTime {
+    /// When to renew a certificate that has this validity and expires at `not_after`.
+    pub fn renewal_time(self, not_after: SystemTime) -> SystemTime {
         not_after - self.0 / 3
     }
 
-    pub(super) fn end_if_signed_at(self, now: SystemTime) -> SystemTime {
+    pub(super) fn expiry_if_signed_at(self, now: SystemTime) -> SystemTime {
         now + self.0
     }
 }
@@ -85,10 +85,10 @@ impl Authority {
         dir.join("ca.key").exists()
     }
 
-    /// The CA whose files are in `dir`, made there at first use.
+    /// Opens the CA in `dir`, and creates it at first use.
     pub fn open(dir: &Path, now: SystemTime) -> Result<Self, Error> {
-        let key = kept_key(&dir.join("ca.key"), disk::PRIVATE)?;
-        // Named for its key, so that a refusal can tell two installations apart.
+        let key = load_or_create_key(&dir.join("ca.key"), disk::PRIVATE)?;
+        // The name derives from the key, so that an error message can tell two CAs apart.
         let name =
             format!("Sandgate CA {}", hex::encode(&Sha256::digest(key.public_key_raw())[..6]));
         let issuer = Issuer::new(authority_params(&name, now), key);
@@ -97,19 +97,19 @@ impl Authority {
         Ok(authority)
     }
 
-    /// Signs the CA's own certificate anew if it is missing or due.
+    /// Signs a new certificate for the CA itself, if the old one is missing or due for renewal.
     pub fn renew(&mut self, now: SystemTime) -> Result<(), Error> {
         match disk::read(&self.path) {
             Err(error) if error.is_absent() => {}
             found => {
                 let pem = found?;
-                let own = Certificate::from_pem(&pem).filter(|found| self.signed(found));
+                let own = Certificate::from_pem(&pem).filter(|found| self.is_issuer_of(found));
                 let own = own.ok_or_else(|| {
                     let problem = "it is not the certificate of the built-in CA's key; remove it \
                                    to have it made again, or name a CA of your own under [tls]";
                     Error::unusable(&self.path, problem)
                 })?;
-                if own.not_before <= now && now < CA_VALIDITY.due(own.not_after) {
+                if own.not_before <= now && now < CA_VALIDITY.renewal_time(own.not_after) {
                     self.pem = pem;
                     return Ok(());
                 }
@@ -162,8 +162,8 @@ impl Authority {
         Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 
-    /// By the issuer's name: enough to tell whether a file of ours needs writing again.
-    pub(super) fn signed(&self, certificate: &Certificate) -> bool {
+    /// Compares only the issuer's name. That is enough to tell whether a file must be rewritten.
+    pub(super) fn is_issuer_of(&self, certificate: &Certificate) -> bool {
         certificate.issuer.strip_prefix("CN=") == Some(&self.name)
     }
 
@@ -172,8 +172,8 @@ impl Authority {
     }
 }
 
-/// The key at `path`, made at first use. It is ECDSA P-256, which every gRPC library speaks.
-pub(super) fn kept_key(path: &Path, mode: u32) -> Result<KeyPair, Error> {
+/// A new key is ECDSA P-256, which every gRPC library supports.
+pub(super) fn load_or_create_key(path: &Path, mode: u32) -> Result<KeyPair, Error> {
     let pem = disk::read_or_create(path, KeyPair::generate()?.serialize_pem().as_bytes(), mode)?;
     KeyPair::from_pem(&String::from_utf8_lossy(&pem)).map_err(|_| {
         Error::unusable(
@@ -195,7 +195,7 @@ fn leaf_params(common_name: &str, validity: Validity, now: SystemTime) -> Certif
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
-    // The default comes from the key, which a renewed certificate shares with the old one.
+    // The default serial derives from the key, so a renewed certificate would repeat it.
     params.serial_number = Some(rand::random::<[u8; 16]>().to_vec().into());
     params.not_before = (now - CLOCK_SKEW).into();
     params.not_after = (now + validity.0).into();

@@ -8,7 +8,7 @@ use x509_parser::{extensions::GeneralName, prelude::X509Certificate, time::ASN1T
 use crate::model::Identity;
 
 pub struct Certificate {
-    /// Or why the certificate names none.
+    /// The error says why the certificate names no identity.
     pub identity: Result<Identity, String>,
     pub issuer: String,
     pub public_key: Vec<u8>,
@@ -33,8 +33,8 @@ impl Certificate {
     }
 }
 
-/// The first URI SAN, else the first DNS SAN, else the CN. A name that is no valid identity
-/// is an error: falling back to the next would let it pass for someone else.
+/// The first URI SAN, else the first DNS SAN, else the CN. If that name is not a valid
+/// identity it is an error, because falling back to the next name could give another identity.
 fn identity(certificate: &X509Certificate<'_>) -> Result<Identity, String> {
     let extension = certificate.subject_alternative_name().map_err(|error| error.to_string())?;
     let names = extension.map_or(&[][..], |extension| &extension.value.general_names);

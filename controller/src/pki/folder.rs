@@ -8,7 +8,9 @@ use std::{
 use rcgen::KeyPair;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Authority, Error, Validity, authority::kept_key, certificate::Certificate};
+use super::{
+    Address, Authority, Error, Validity, authority::load_or_create_key, certificate::Certificate,
+};
 use crate::{disk, model::Identity};
 
 const CA: &str = "ca.pem";
@@ -55,7 +57,8 @@ pub struct ClientFolder {
 }
 
 impl ClientFolder {
-    /// Writes a new key and certificate, over the same identity's or none. Returns their end.
+    /// Writes a new key and certificate, and returns when the certificate expires. Refuses to
+    /// replace the certificate of another identity.
     pub fn issue(
         &self,
         authority: &Authority,
@@ -73,34 +76,35 @@ impl ClientFolder {
         self.write_certificate(&key, authority, validity, now)
     }
 
-    /// Makes what is missing or due, and returns when to come again. The key stays the same,
-    /// so a client never reads a certificate and a key that do not belong together.
-    pub fn keep(
+    /// Writes the files that are missing or due for renewal, and returns the next renewal time.
+    /// The key never changes, so a client cannot read a certificate and a key that do not match.
+    pub fn ensure_current(
         &self,
         authority: &Authority,
         validity: Validity,
         now: SystemTime,
     ) -> Result<SystemTime, Error> {
         disk::create_dir(&self.dir, self.readers.dir_mode())?;
-        let key = kept_key(&self.dir.join(KEY), self.readers.key_mode())?;
+        let key = load_or_create_key(&self.dir.join(KEY), self.readers.key_mode())?;
         self.write_key_and_ca(&key, authority)?;
         let current = self.certificate().filter(|found| {
-            authority.signed(found)
+            authority.is_issuer_of(found)
                 && found.public_key == key.public_key_raw()
                 && found.identity.as_ref() == Ok(&self.identity)
-                && (found.not_before..validity.due(found.not_after)).contains(&now)
+                && (found.not_before..validity.renewal_time(found.not_after)).contains(&now)
         });
-        Ok(validity.due(match current {
+        Ok(validity.renewal_time(match current {
             Some(current) => current.not_after,
             None => self.write_certificate(&key, authority, validity, now)?,
         }))
     }
 
-    pub fn own_config(&self) -> PathBuf {
+    pub fn config_path(&self) -> PathBuf {
         self.dir.join("client.toml")
     }
 
-    /// Its paths are relative where the folder lies beside or below it, so both can be moved.
+    /// Writes a `client.toml`. If the folder is at or below that file's directory, the paths in
+    /// the file are relative, so that both can be moved together.
     pub fn write_config(&self, path: &Path, endpoint: &Address) -> Result<(), Error> {
         let dir = self.dir.strip_prefix(disk::parent(path)).unwrap_or(&self.dir);
         let config = ClientConfig {
@@ -137,7 +141,7 @@ impl ClientFolder {
     ) -> Result<SystemTime, Error> {
         let pem = authority.sign_client(&self.identity, key, validity, now)?;
         disk::replace(&self.dir.join(CERT), pem.as_bytes(), disk::PUBLIC)?;
-        Ok(validity.end_if_signed_at(now))
+        Ok(validity.expiry_if_signed_at(now))
     }
 }
 

@@ -12,20 +12,20 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use tempfile::TempDir;
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::TlsConnector;
 
 use super::{certificate::Certificate, *};
-use crate::model::proptest_config;
+use crate::model::{Identity, proptest_config};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-struct Site {
+struct TestCa {
     dir: TempDir,
     authority: Authority,
     now: SystemTime,
 }
 
-impl Site {
+impl TestCa {
     fn new() -> Self {
         let (dir, now) = (tempfile::tempdir().unwrap(), SystemTime::now());
         Self { authority: Authority::open(dir.path(), now).unwrap(), dir, now }
@@ -36,9 +36,9 @@ impl Site {
         ClientFolder { identity, dir, readers: Readers::Owner }
     }
 
-    fn keep(&self, identity: &str, now: SystemTime) -> [Vec<u8>; 2] {
+    fn ensure_current(&self, identity: &str, now: SystemTime) -> [Vec<u8>; 2] {
         let folder = self.folder(identity);
-        folder.keep(&self.authority, Validity::default(), now).unwrap();
+        folder.ensure_current(&self.authority, Validity::default(), now).unwrap();
         ["cert.pem", "key.pem"].map(|name| fs::read(folder.dir.join(name)).unwrap())
     }
 
@@ -46,7 +46,7 @@ impl Site {
         let hosts = ["localhost".parse().unwrap()];
         let trust = self.authority.trust(&hosts, Validity::default(), now).unwrap();
         let chain = [CertificateDer::from_pem_slice(pem).unwrap()];
-        trust.identify(&chain, now).map(|(identity, _)| identity.to_string())
+        trust.verify_chain(&chain, now).map(|(identity, _)| identity.to_string())
     }
 
     /// None if the handshake fails.
@@ -73,89 +73,87 @@ impl Site {
         let (near, far) = tokio::io::duplex(64 << 10);
         let (_, accepted) = tokio::join!(
             TlsConnector::from(Arc::new(client)).connect("localhost".try_into().unwrap(), near),
-            TlsAcceptor::from(trust.tls()).accept(far),
+            trust.accept(far),
         );
-        let judged =
-            trust.identify(accepted.ok()?.get_ref().1.peer_certificates().unwrap(), self.now);
-        Some(judged.map(|(identity, _)| identity.to_string()))
+        Some(match accepted.ok()? {
+            Handshake::Verified(stream) => Ok(stream.client().identity().to_string()),
+            Handshake::Rejected(_, rejection) => Err(rejection),
+        })
     }
 }
 
 #[tokio::test]
 async fn a_certificate_counts_only_with_its_key() {
-    let site = Site::new();
-    let [cert, key] = site.keep("ci", site.now);
+    let ca = TestCa::new();
+    let [cert, key] = ca.ensure_current("ci", ca.now);
     let cert = CertificateDer::from_pem_slice(&cert).unwrap();
     let other_key = KeyPair::generate().unwrap().serialize_pem().into_bytes();
     let mut version_1 = cert.to_vec();
     version_1[cert.windows(5).position(|field| field == [0xa0, 3, 2, 1, 2]).unwrap() + 4] = 0;
 
     for version in rustls::ALL_VERSIONS {
-        assert_eq!(site.connect(version, &cert, &key).await, Some(Ok("ci".to_owned())));
-        assert_eq!(site.connect(version, &cert, &other_key).await, None);
-        let told = site.connect(version, &version_1, &other_key).await.unwrap().unwrap_err();
-        assert_eq!(told, Rejection::Bad("UnsupportedCertVersion".to_owned()));
+        assert_eq!(ca.connect(version, &cert, &key).await, Some(Ok("ci".to_owned())));
+        assert_eq!(ca.connect(version, &cert, &other_key).await, None);
+        let rejection = ca.connect(version, &version_1, &other_key).await.unwrap().unwrap_err();
+        assert_eq!(rejection, Rejection::BadCertificate("UnsupportedCertVersion".to_owned()));
     }
 }
 
 #[test]
-fn a_certificate_is_believed_only_by_its_own_ca_and_in_its_own_time() {
-    let site = Site::new();
-    let [cert, _] = site.keep("ci", site.now);
-    assert_eq!(site.identify(&cert, site.now + DAY * 89).unwrap(), "ci");
-    assert_eq!(site.identify(&cert, site.now + DAY * 91).unwrap_err().cause(), "expired");
-    assert_eq!(site.identify(&cert, site.now - DAY).unwrap_err().cause(), "not_yet_valid");
-    assert_eq!(Site::new().identify(&cert, site.now).unwrap_err().cause(), "unknown_issuer");
-    assert_eq!(
-        site.identify(site.authority.pem(), site.now).unwrap_err().cause(),
-        "bad_certificate"
-    );
+fn a_certificate_is_accepted_only_by_its_own_ca_and_in_its_own_time() {
+    let ca = TestCa::new();
+    let [cert, _] = ca.ensure_current("ci", ca.now);
+    assert_eq!(ca.identify(&cert, ca.now + DAY * 89).unwrap(), "ci");
+    assert_eq!(ca.identify(&cert, ca.now + DAY * 91).unwrap_err().cause(), "expired");
+    assert_eq!(ca.identify(&cert, ca.now - DAY).unwrap_err().cause(), "not_yet_valid");
+    assert_eq!(TestCa::new().identify(&cert, ca.now).unwrap_err().cause(), "unknown_issuer");
+    assert_eq!(ca.identify(ca.authority.pem(), ca.now).unwrap_err().cause(), "bad_certificate");
 }
 
 #[test]
-fn a_kept_certificate_is_renewed_in_its_last_third_under_the_same_key() {
-    let site = Site::new();
-    let first = site.keep("ci", site.now);
-    assert_eq!(site.keep("ci", site.now + DAY * 59), first);
-    let [cert, key] = site.keep("ci", site.now + DAY * 61);
+fn a_managed_certificate_is_renewed_in_its_last_third_under_the_same_key() {
+    let ca = TestCa::new();
+    let first = ca.ensure_current("ci", ca.now);
+    assert_eq!(ca.ensure_current("ci", ca.now + DAY * 59), first);
+    let [cert, key] = ca.ensure_current("ci", ca.now + DAY * 61);
     assert_eq!(key, first[1]);
-    assert_eq!(site.identify(&cert, site.now + DAY * 150).unwrap(), "ci");
+    assert_eq!(ca.identify(&cert, ca.now + DAY * 150).unwrap(), "ci");
 }
 
 #[test]
-fn a_kept_folder_follows_its_identity_and_mends_a_lost_key() {
-    let site = Site::new();
-    site.keep("old", site.now);
-    let [cert, _] = site.keep("new", site.now);
-    assert_eq!(site.identify(&cert, site.now).unwrap(), "new");
+fn a_managed_folder_follows_its_identity_and_replaces_a_lost_key() {
+    let ca = TestCa::new();
+    ca.ensure_current("old", ca.now);
+    let [cert, _] = ca.ensure_current("new", ca.now);
+    assert_eq!(ca.identify(&cert, ca.now).unwrap(), "new");
 
-    fs::remove_file(site.folder("new").dir.join("key.pem")).unwrap();
-    let [cert, key] = site.keep("new", site.now);
+    fs::remove_file(ca.folder("new").dir.join("key.pem")).unwrap();
+    let [cert, key] = ca.ensure_current("new", ca.now);
     let key = KeyPair::from_pem(str::from_utf8(&key).unwrap()).unwrap();
     assert_eq!(Certificate::from_pem(&cert).unwrap().public_key, key.public_key_raw());
 }
 
 #[test]
-fn the_renewed_ca_vouches_for_what_the_old_one_signed() {
-    let mut site = Site::new();
-    let (old, late) = (site.authority.pem().to_vec(), site.now + DAY * 2430);
-    site.authority.renew(late).unwrap();
-    assert_eq!(site.authority.pem(), old);
-    let [cert, _] = site.keep("ci", late);
+fn the_renewed_ca_accepts_what_the_old_one_signed() {
+    let mut ca = TestCa::new();
+    let (old, late) = (ca.authority.pem().to_vec(), ca.now + DAY * 2430);
+    ca.authority.renew(late).unwrap();
+    assert_eq!(ca.authority.pem(), old);
+    let [cert, _] = ca.ensure_current("ci", late);
 
     let later = late + DAY * 10;
-    site.authority.renew(later).unwrap();
-    let renewed = fs::read(site.dir.path().join("ca.pem")).unwrap();
+    ca.authority.renew(later).unwrap();
+    let renewed = fs::read(ca.dir.path().join("ca.pem")).unwrap();
     assert!(Certificate::from_pem(&renewed).unwrap().not_after > later + DAY * 3600);
-    assert_eq!(site.identify(&cert, later).unwrap(), "ci");
+    assert_eq!(ca.identify(&cert, later).unwrap(), "ci");
 }
 
 #[test]
 fn a_foreign_ca_file_is_never_overwritten() {
-    let (site, other) = (Site::new(), Site::new());
-    fs::write(site.dir.path().join("ca.pem"), other.authority.pem()).unwrap();
-    assert!(matches!(Authority::open(site.dir.path(), site.now), Err(Error::Unusable { .. })));
-    assert_eq!(fs::read(site.dir.path().join("ca.pem")).unwrap(), other.authority.pem());
+    let (ca, other) = (TestCa::new(), TestCa::new());
+    fs::write(ca.dir.path().join("ca.pem"), other.authority.pem()).unwrap();
+    assert!(matches!(Authority::open(ca.dir.path(), ca.now), Err(Error::Unusable { .. })));
+    assert_eq!(fs::read(ca.dir.path().join("ca.pem")).unwrap(), other.authority.pem());
 }
 
 fn self_signed(common_name: Option<&str>, names: Vec<SanType>) -> Vec<u8> {
@@ -215,30 +213,30 @@ proptest! {
     fn prop_an_issued_certificate_names_exactly_its_identity(
         name in r"(x://)?[^\p{C}]{1,60}|spiffe://[!-~]{1,200}",
     ) {
-        thread_local!(static SITE: Site = Site::new());
-        let named = SITE.with(|site| {
+        thread_local!(static CA: TestCa = TestCa::new());
+        let named = CA.with(|ca| {
             let (identity, key) = (Identity::parse(&name).unwrap(), KeyPair::generate().unwrap());
-            let pem = site.authority.sign_client(&identity, &key, Validity::default(), site.now);
-            site.identify(pem.unwrap().as_bytes(), site.now)
+            let pem = ca.authority.sign_client(&identity, &key, Validity::default(), ca.now);
+            ca.identify(pem.unwrap().as_bytes(), ca.now)
         });
         prop_assert_eq!(named, Ok(name));
     }
 
     #[test]
-    fn prop_a_damaged_certificate_is_never_believed(
+    fn prop_a_damaged_certificate_is_never_accepted(
         at in any::<prop::sample::Index>(),
         flip in 1..=u8::MAX,
     ) {
-        thread_local!(static SITE: (Trust, Vec<u8>) = {
-            let site = Site::new();
-            let trust = site.authority.trust(&[], Validity::default(), site.now).unwrap();
-            (trust, CertificateDer::from_pem_slice(&site.keep("ci", site.now)[0]).unwrap().to_vec())
+        thread_local!(static CA: (Trust, Vec<u8>) = {
+            let ca = TestCa::new();
+            let trust = ca.authority.trust(&[], Validity::default(), ca.now).unwrap();
+            (trust, CertificateDer::from_pem_slice(&ca.ensure_current("ci", ca.now)[0]).unwrap().to_vec())
         });
-        let believed = SITE.with(|(trust, der)| {
+        let accepted = CA.with(|(trust, der)| {
             let mut der = der.clone();
             *at.get_mut(&mut der) ^= flip;
-            trust.identify(&[der.into()], SystemTime::now()).is_ok()
+            trust.verify_chain(&[der.into()], SystemTime::now()).is_ok()
         });
-        prop_assert!(!believed);
+        prop_assert!(!accepted);
     }
 }

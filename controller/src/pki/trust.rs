@@ -1,11 +1,15 @@
-//! The server's side of TLS, and the judgement of a client's certificate.
+//! The server's side of TLS, and the verification of a client's certificate.
 //!
-//! The two are apart. A TLS 1.3 client has finished its handshake before the server sees its
-//! certificate, so gRPC libraries report an alert as a closed socket, and retry. The handshake
-//! therefore only proves that the client holds its key; `Trust::identify` then verifies the
-//! chain, and its `Rejection` can be put in words.
+//! The certificate chain is verified right after the handshake, not during it. A TLS 1.3 client
+//! has finished its handshake before the server sees its certificate. So gRPC libraries report a
+//! TLS alert as a closed socket and retry, and the user never learns that, say, the certificate
+//! has expired. Finishing the handshake lets the server send the reason as a gRPC status.
+//!
+//! The check cannot be skipped. The TLS config is private to this file, [`Trust::accept`] is the
+//! only way to use it, and the API needs a [`VerifiedClient`], which only this file can make.
 
 use std::{
+    io,
     path::Path,
     sync::Arc,
     time::{SystemTime, UNIX_EPOCH},
@@ -13,8 +17,7 @@ use std::{
 
 use humantime::format_rfc3339_seconds as timestamp;
 use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig,
-    SignatureScheme,
+    DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme,
     client::danger::HandshakeSignatureValid,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
@@ -23,8 +26,10 @@ use rustls::{
         danger::{ClientCertVerified, ClientCertVerifier},
     },
 };
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use super::{Error, certificate::Certificate};
+use super::{Error, Rejection, certificate::Certificate};
 use crate::model::Identity;
 
 #[allow(deprecated, reason = "the engine's and Kubernetes' clients use ring too")]
@@ -32,7 +37,7 @@ pub fn crypto_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// A PEM file's contents, with the path to blame.
+/// A PEM file's contents, and its path for error messages.
 #[derive(Clone, Copy)]
 pub struct Pem<'a> {
     pub path: &'a Path,
@@ -58,56 +63,48 @@ impl<'a> Pem<'a> {
     }
 }
 
-/// Why a client is not believed.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Rejection {
-    #[error(
-        "the client presented no certificate; get one with `sandgate-controller issue NAME \
-         --out DIR`, and use the cert and key that its client.toml names"
-    )]
-    NoCertificate,
-    #[error("the client certificate expired at {}; get a new one", timestamp(*.0))]
-    Expired(SystemTime),
-    #[error(
-        "the client certificate is not valid before {}; check the clocks of the controller and \
-         of the CA",
-        timestamp(*.0)
-    )]
-    NotYetValid(SystemTime),
-    #[error(
-        "the client certificate was issued by {0:?}, a CA that this controller does not trust; \
-         check the endpoint, or get a certificate from this controller's CA"
-    )]
-    UnknownIssuer(String),
-    #[error(
-        "the certificate is a server's, or otherwise not for client authentication; use a \
-         client certificate"
-    )]
-    WrongPurpose,
-    #[error("the client certificate names no identity: {0}")]
-    NoIdentity(String),
-    #[error(
-        "the client certificate cannot be verified ({0}); it must be an X.509 version 3 \
-         certificate, and not a CA's"
-    )]
-    Bad(String),
+/// A client that has proved that it holds the key of a trusted certificate.
+#[derive(Clone)]
+pub struct VerifiedClient {
+    identity: Identity,
+    expires_at: SystemTime,
+    chain: Vec<CertificateDer<'static>>,
 }
 
-impl Rejection {
-    /// A stable name, for programs and metrics.
-    pub fn cause(&self) -> &'static str {
-        match self {
-            Self::NoCertificate => "no_certificate",
-            Self::Expired(_) => "expired",
-            Self::NotYetValid(_) => "not_yet_valid",
-            Self::UnknownIssuer(_) => "unknown_issuer",
-            Self::WrongPurpose => "wrong_purpose",
-            Self::NoIdentity(_) => "no_identity",
-            Self::Bad(_) => "bad_certificate",
-        }
+impl VerifiedClient {
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub fn expires_at(&self) -> SystemTime {
+        self.expires_at
     }
 }
 
+/// A TLS stream, and the verified client at its other end.
+pub struct VerifiedStream<S> {
+    stream: TlsStream<S>,
+    client: VerifiedClient,
+}
+
+impl<S> VerifiedStream<S> {
+    pub fn client(&self) -> &VerifiedClient {
+        &self.client
+    }
+
+    pub fn into_parts(self) -> (TlsStream<S>, VerifiedClient) {
+        (self.stream, self.client)
+    }
+}
+
+/// The result of a completed handshake.
+pub enum Handshake<S> {
+    Verified(VerifiedStream<S>),
+    /// The stream is only for telling the client why it is rejected.
+    Rejected(TlsStream<S>, Rejection),
+}
+
+/// The server's certificate and key, and the CAs whose clients it accepts.
 pub struct Trust {
     tls: Arc<ServerConfig>,
     verifier: Arc<dyn ClientCertVerifier>,
@@ -115,7 +112,7 @@ pub struct Trust {
 }
 
 impl Trust {
-    /// Serves with `cert` and `key`, and believes the clients of the CAs in `ca`.
+    /// Serves with `cert` and `key`, and accepts the clients of the CAs in `ca`.
     pub fn new(ca: Pem<'_>, cert: Pem<'_>, key: Pem<'_>, now: SystemTime) -> Result<Self, Error> {
         let provider = Arc::new(crypto_provider());
         let mut roots = RootCertStore::empty();
@@ -135,7 +132,7 @@ impl Trust {
         }
         let mut tls = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(Arc::new(HoldsItsKey(verifier.clone())))
+            .with_client_cert_verifier(Arc::new(KeyPossessionVerifier(verifier.clone())))
             .with_single_cert(chain, key.key()?)
             .map_err(|error| match error {
                 rustls::Error::InconsistentKeys(_) => Error::unusable(
@@ -146,36 +143,53 @@ impl Trust {
                 _ => Error::unusable(key.path, error),
             })?;
         tls.alpn_protocols = vec![b"h2".to_vec()];
-        // No resumption: connections are long-lived, and each proves its key afresh.
+        // No resumption: connections are long-lived, and each must prove that it holds its key.
         tls.session_storage = Arc::new(NoServerSessionStorage {});
         tls.send_tls13_tickets = 0;
         Ok(Self { tls: Arc::new(tls), verifier, own })
     }
 
-    /// A connection made with this is anonymous until `identify` has accepted its chain.
-    pub fn tls(&self) -> Arc<ServerConfig> {
-        self.tls.clone()
+    /// Runs the TLS handshake, and then verifies the client's certificate.
+    pub async fn accept<S>(&self, socket: S) -> io::Result<Handshake<S>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
+        let stream = TlsAcceptor::from(self.tls.clone()).accept(socket).await?;
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+        Ok(match self.verify_chain(&chain, SystemTime::now()) {
+            Ok((identity, expires_at)) => {
+                let client = VerifiedClient { identity, expires_at, chain };
+                Handshake::Verified(VerifiedStream { stream, client })
+            }
+            Err(rejection) => Handshake::Rejected(stream, rejection),
+        })
     }
 
-    /// The end of the server's own certificate.
+    /// Checks a client that was accepted before the certificates were reloaded.
+    pub fn reverify(&self, client: &VerifiedClient) -> Result<(), Rejection> {
+        self.verify_chain(&client.chain, SystemTime::now()).map(drop)
+    }
+
+    /// When the server's own certificate expires.
     pub fn expires_at(&self) -> SystemTime {
         self.own.not_after
     }
 
-    /// Who presented `chain`, and until when its certificate is valid.
-    pub fn identify(
+    /// Returns the identity that `chain` names, and when its certificate expires.
+    pub(super) fn verify_chain(
         &self,
         chain: &[CertificateDer<'_>],
         now: SystemTime,
     ) -> Result<(Identity, SystemTime), Rejection> {
         let (leaf, intermediates) = chain.split_first().ok_or(Rejection::NoCertificate)?;
-        ParsedCertificate::try_from(leaf).map_err(bad)?;
-        let client = Certificate::from_der(leaf).ok_or(Rejection::Bad("malformed".to_owned()))?;
+        ParsedCertificate::try_from(leaf).map_err(|error| Rejection::from_verifier(error, ""))?;
+        let client =
+            Certificate::from_der(leaf).ok_or(Rejection::BadCertificate("malformed".to_owned()))?;
         let now = UnixTime::since_unix_epoch(now.duration_since(UNIX_EPOCH).unwrap_or_default());
         if let Err(error) = self.verifier.verify_client_cert(leaf, intermediates, now) {
-            return Err(explain(error, client));
+            return Err(Rejection::from_verifier(error, &client.issuer));
         }
-        // An operator's certificate often states no purpose, and then serves both.
+        // An operator's server certificate often states no purpose, and would pass as a client's.
         if client.public_key == self.own.public_key {
             return Err(Rejection::WrongPurpose);
         }
@@ -183,42 +197,17 @@ impl Trust {
     }
 }
 
-fn explain(error: rustls::Error, client: Certificate) -> Rejection {
-    use CertificateError::*;
-    let at = |time: UnixTime| UNIX_EPOCH + std::time::Duration::from_secs(time.as_secs());
-    match error {
-        rustls::Error::InvalidCertificate(error) => match error {
-            ExpiredContext { not_after, .. } => Rejection::Expired(at(not_after)),
-            NotValidYetContext { not_before, .. } => Rejection::NotYetValid(at(not_before)),
-            // A bad signature is another CA of the same name.
-            UnknownIssuer | BadSignature => {
-                Rejection::UnknownIssuer(client.issuer.chars().take(200).collect())
-            }
-            InvalidPurpose | InvalidPurposeContext { .. } => Rejection::WrongPurpose,
-            other => bad(other.into()),
-        },
-        other => bad(other),
-    }
-}
-
-fn bad(error: rustls::Error) -> Rejection {
-    Rejection::Bad(match error {
-        rustls::Error::InvalidCertificate(CertificateError::Other(cause)) => cause.to_string(),
-        other => other.to_string(),
-    })
-}
-
-/// Checks the handshake's signature, and leaves the chain to `Trust::identify`.
+/// Checks only the handshake's signature. `Trust::accept` verifies the chain.
 #[derive(Debug)]
-struct HoldsItsKey(Arc<dyn ClientCertVerifier>);
+struct KeyPossessionVerifier(Arc<dyn ClientCertVerifier>);
 
-impl ClientCertVerifier for HoldsItsKey {
+impl ClientCertVerifier for KeyPossessionVerifier {
     fn client_auth_mandatory(&self) -> bool {
         false
     }
 
-    /// None, since a client that is given hints withholds another CA's certificate, and would
-    /// then be told that it has none.
+    /// Empty. Given hints, a client would withhold a certificate from another CA, and would then
+    /// get the misleading error that it presented no certificate.
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }
@@ -238,7 +227,7 @@ impl ClientCertVerifier for HoldsItsKey {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        unless_unreadable(certificate, || {
+        verify_if_parsable(certificate, || {
             self.0.verify_tls12_signature(message, certificate, signature)
         })
     }
@@ -249,7 +238,7 @@ impl ClientCertVerifier for HoldsItsKey {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        unless_unreadable(certificate, || {
+        verify_if_parsable(certificate, || {
             self.0.verify_tls13_signature(message, certificate, signature)
         })
     }
@@ -259,9 +248,10 @@ impl ClientCertVerifier for HoldsItsKey {
     }
 }
 
-/// `Trust::identify` refuses an unreadable certificate before all else, and can say why. Older
-/// releases of `openssl x509 -req` make such ones, of version 1, unless given an extension.
-fn unless_unreadable(
+/// Lets the handshake finish with a certificate that cannot be parsed. That is safe because
+/// `Trust::verify_chain` starts with the same parse, and rejects the certificate with a reason.
+/// The common case is X.509 version 1, which older releases of `openssl x509 -req` make.
+fn verify_if_parsable(
     certificate: &CertificateDer<'_>,
     verify: impl FnOnce() -> Result<HandshakeSignatureValid, rustls::Error>,
 ) -> Result<HandshakeSignatureValid, rustls::Error> {

@@ -8,7 +8,7 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 
 pub struct Health {
     reporter: HealthReporter,
-    /// Every service of the API, and the empty name, which stands for all.
+    /// Every service of the API, and the empty name, which stands for the whole server.
     names: Vec<String>,
 }
 
@@ -38,7 +38,7 @@ pub async fn routes() -> Result<(Routes, Health), tonic_reflection::server::Erro
             // So that a tool can show an error's reason.
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
     };
-    // Many tools still ask only the older version.
+    // Many tools still use only the older version.
     let routes = Routes::new(health_service)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);

@@ -1,24 +1,31 @@
-//! What a connection may cost, above all before it has proved who it is.
+//! The limits on connections. Most of them apply before the client is authenticated.
 
 use std::time::Duration;
 
-/// From the accept to the end of the handshake, or of the answer that refuses it.
+/// From the accept to the end of the TLS handshake, or of the response that refuses the client.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The connections that have not proved an identity. One more closes the oldest.
-pub const MAX_STRANGERS: usize = 1024;
+/// Connections that are not authenticated yet. A further connection closes the oldest.
+pub const MAX_PENDING_HANDSHAKES: usize = 1024;
 
-/// The calls at once on a refused connection.
+/// A connection has this many HTTP/2 streams beyond the calls that the limiter admits. They carry
+/// the calls that are being refused, and finished calls whose response the client has yet to read.
+pub const SPARE_STREAMS: u32 = 4096;
+
+/// Concurrent calls on a refused connection.
 pub const MAX_REFUSED_STREAMS: u32 = 32;
 
-/// The refused connections that are logged in a second. All of them are counted.
+/// The metrics count every refused connection, but the log takes only this many.
 pub const MAX_REFUSALS_LOGGED_PER_SECOND: u32 = 20;
 
-/// A silent connection is pinged after this long, and closed after as long again.
+/// A silent connection is pinged after this long, and closed if no answer comes in the same time.
 pub const PING_INTERVAL: Duration = Duration::from_secs(20);
 
-/// The connections to the monitoring port. One more closes the oldest.
+/// Connections to the monitoring port. A further connection closes the oldest.
 pub const MAX_MONITORING_CONNECTIONS: usize = 64;
 
-/// From the accept on the monitoring port to the end of its one answer.
+/// From the accept on the monitoring port to the end of the response.
 pub const MONITORING_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The head of an HTTP/1 request, on the monitoring port or on a refused connection.
+pub const MAX_HTTP1_HEAD_BYTES: usize = 16 << 10;

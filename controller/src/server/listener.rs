@@ -21,24 +21,24 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// `setting` is how the operator changes `address`.
+    /// `setting` is the flag or config key that sets `address`, for the error message.
     pub async fn bind(address: &Address, setting: &'static str) -> Result<Self, Error> {
         let failed = |source| Error { address: address.clone(), setting, source };
         let socket = TcpListener::bind(address.to_string()).await.map_err(failed)?;
         Ok(Self { address: socket.local_addr().map_err(failed)?, socket })
     }
 
-    /// Gives each connection a task of its own among `tasks`, until dropped.
-    pub async fn run<F>(self, tasks: TaskTracker, receive: impl Fn(TcpStream, SocketAddr) -> F)
+    /// Accepts connections until it is dropped, and spawns `serve` on `tasks` for each.
+    pub async fn run<F>(self, tasks: TaskTracker, serve: impl Fn(TcpStream, SocketAddr) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
         loop {
             match self.socket.accept().await {
-                Ok((socket, address)) => drop(tasks.spawn(receive(socket, address))),
+                Ok((socket, address)) => drop(tasks.spawn(serve(socket, address))),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    // Out of descriptors or memory, which trying again at once would not mend.
+                    // Out of descriptors or memory. An immediate retry would fail too.
                     tracing::error!(%error, "cannot accept a connection");
                     tokio::time::sleep(Duration::from_millis(250)).await;
                 }

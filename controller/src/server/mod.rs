@@ -1,17 +1,18 @@
 //! The running controller: its start, its ports and its drain.
 
+mod acceptor;
 mod connection;
+mod connection_limiter;
 mod credentials;
 mod discovery;
-mod door;
 mod limits;
 mod listener;
 mod monitoring;
 mod process;
 mod refusal;
-mod seats;
-mod upkeep;
-mod watched;
+mod reloader;
+mod unauthenticated;
+mod watched_files;
 
 use std::{
     error::Error,
@@ -31,26 +32,26 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic_health::ServingStatus;
 
 use self::{
-    credentials::{Credentials, Reach},
+    acceptor::Acceptor,
+    connection_limiter::ConnectionLimiter,
+    credentials::{Credentials, LocalAccess},
     discovery::Health,
-    door::Door,
     listener::Listener,
-    monitoring::Monitor,
+    monitoring::MonitoringServer,
     process::StopRequests,
-    seats::Seats,
-    upkeep::{PolicyFile, Upkeep},
+    reloader::{PolicyFile, Reloader},
 };
 use crate::{
-    access::{CurrentPolicy, Gate, Observer},
+    access::{Authorizer, CurrentPolicy, Observer},
     api,
     config::{Config, Shutdown},
     lifecycle::Lifecycle,
     pki::Address,
     state_dir::StateDir,
-    telemetry::{Metrics, Snapshot},
+    telemetry::{Gauges, Metrics},
 };
 
-/// How long the end waits for the engine to remove the pools' sandboxes.
+/// How long a shutdown waits for the engine to remove the pools' sandboxes.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub struct Options {
@@ -85,13 +86,13 @@ pub async fn serve(options: Options) -> Result<(), Box<dyn Error>> {
 struct Server {
     address: SocketAddr,
     lifecycle: Arc<Lifecycle>,
-    gate: Arc<Gate>,
+    authorizer: Arc<Authorizer>,
     health: Health,
     connections: TaskTracker,
     shutdown: Shutdown,
-    /// Probes fail, and calls are still served.
-    leaving: CancellationToken,
-    /// No connection or call is accepted.
+    /// Once cancelled, readiness probes fail, but calls are still served.
+    not_ready: CancellationToken,
+    /// Once cancelled, no new connection or call is accepted.
     draining: CancellationToken,
 }
 
@@ -112,13 +113,13 @@ impl Server {
             None => None,
         };
         let id = installation.id().to_owned();
-        let reach = Reach {
+        let local = LocalAccess {
             listen: config.listen.host,
-            endpoint: Address::reaching(address),
+            endpoint: Address::local_endpoint(address),
             client_config,
         };
         let (credentials, trust) =
-            Credentials::open(config.tls, config.client_folders, &state, reach)?;
+            Credentials::open(config.tls, config.client_folders, &state, local)?;
         let (trust_sender, trust) = watch::channel(Arc::new(trust));
         let (routes, health) = discovery::routes().await?;
 
@@ -127,64 +128,80 @@ impl Server {
             Lifecycle::open(config.sandboxes, installation.clone(), dir, policy.private_ranges())
                 .await?;
         state.record_installation_id(&id)?;
-        // Only now, so that a start that fails does not redirect another controller's clients.
+        // Written late, so that a failed start does not redirect another controller's clients.
         credentials.write_client_configs()?;
         let metrics = Arc::new(Metrics::new());
         let observer: Observer = {
             let metrics = metrics.clone();
             Arc::new(move |call| metrics.observe(call))
         };
-        let gate =
-            Gate::new(lifecycle.clone(), installation, policy, config.limits.calls(), observer);
-        let seats = Arc::new(Seats::new(config.limits.connections_per_identity));
-        let (leaving, draining) = (CancellationToken::new(), CancellationToken::new());
+        let authorizer = Authorizer::new(
+            lifecycle.clone(),
+            installation,
+            policy,
+            config.limits.calls(),
+            observer,
+        );
+        let limiter = Arc::new(ConnectionLimiter::new(config.limits.connections_per_identity));
+        let (not_ready, draining) = (CancellationToken::new(), CancellationToken::new());
 
         if let Some(listener) = monitoring {
             let (metrics, lifecycle) = (metrics.clone(), lifecycle.clone());
-            let (seats, trust) = (seats.clone(), trust.clone());
+            let (limiter, trust) = (limiter.clone(), trust.clone());
             let render = move || {
-                metrics.render(&Snapshot {
+                metrics.render(&Gauges {
                     census: lifecycle.counts(),
-                    connections: seats.total(),
+                    connections: limiter.total(),
                     certificate_expires_at: trust.borrow().expires_at(),
                 })
             };
-            let monitor = Arc::new(Monitor::new(render, leaving.clone()));
+            let monitor = Arc::new(MonitoringServer::new(render, not_ready.clone()));
             tracing::info!(address = %listener.address, "monitoring");
             tokio::spawn(
-                listener.run(TaskTracker::new(), move |socket, _| monitor.clone().receive(socket)),
+                listener.run(TaskTracker::new(), move |socket, _| monitor.clone().serve(socket)),
             );
         }
 
-        let service = api::service(gate.clone(), routes);
-        let door = Arc::new(Door::new(service, trust, seats, metrics.clone(), draining.clone()));
+        let service = api::service(authorizer.clone(), routes);
+        let acceptor =
+            Arc::new(Acceptor::new(service, trust, limiter, metrics.clone(), draining.clone()));
         let connections = TaskTracker::new();
-        let accepting = listener
-            .run(connections.clone(), move |socket, address| door.clone().receive(socket, address));
+        let accepting = listener.run(connections.clone(), move |socket, address| {
+            acceptor.clone().serve(socket, address)
+        });
         tokio::spawn(draining.clone().run_until_cancelled_owned(accepting));
 
-        let upkeep = Upkeep {
+        let reloader = Reloader {
             policy: policy_file,
-            gate: gate.clone(),
+            authorizer: authorizer.clone(),
             credentials,
             trust: trust_sender,
             metrics,
         };
-        tokio::spawn(upkeep.run(hangup));
+        tokio::spawn(reloader.run(hangup));
 
         let (version, state_dir) = (env!("CARGO_PKG_VERSION"), state.path().display());
         tracing::info!(%address, version, installation = id, %state_dir, "serving");
         let shutdown = config.shutdown;
-        Ok(Self { address, lifecycle, gate, health, connections, shutdown, leaving, draining })
+        Ok(Self {
+            address,
+            lifecycle,
+            authorizer,
+            health,
+            connections,
+            shutdown,
+            not_ready,
+            draining,
+        })
     }
 
     async fn drain(self) {
-        self.leaving.cancel();
+        self.not_ready.cancel();
         self.health.report(ServingStatus::NotServing).await;
         sleep(self.shutdown.delay).await;
 
         self.draining.cancel();
-        self.gate.drain();
+        self.authorizer.drain();
         self.connections.close();
         if timeout(self.shutdown.timeout, self.connections.wait()).await.is_err() {
             tracing::warn!(connections = self.connections.len(), "calls cut at shutdown.timeout");

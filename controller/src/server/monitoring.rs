@@ -1,4 +1,4 @@
-//! The plaintext port for probes and Prometheus, which hold no certificate.
+//! The plaintext port for probes and Prometheus, which have no client certificate.
 
 use std::{convert::Infallible, future::ready, sync::Arc};
 
@@ -9,41 +9,42 @@ use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    limits::{MAX_MONITORING_CONNECTIONS, MONITORING_TIMEOUT},
-    seats::Lobby,
+    limits::{MAX_HTTP1_HEAD_BYTES, MAX_MONITORING_CONNECTIONS, MONITORING_TIMEOUT},
+    unauthenticated::UnauthenticatedConnections,
 };
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub struct Monitor {
+pub struct MonitoringServer {
     metrics: Box<dyn Fn() -> String + Send + Sync>,
-    leaving: CancellationToken,
-    lobby: Lobby,
+    not_ready: CancellationToken,
+    connections: UnauthenticatedConnections,
 }
 
-impl Monitor {
+impl MonitoringServer {
     pub fn new(
         metrics: impl Fn() -> String + Send + Sync + 'static,
-        leaving: CancellationToken,
+        not_ready: CancellationToken,
     ) -> Self {
-        Self { metrics: Box::new(metrics), leaving, lobby: Lobby::new(MAX_MONITORING_CONNECTIONS) }
+        let connections = UnauthenticatedConnections::new(MAX_MONITORING_CONNECTIONS);
+        Self { metrics: Box::new(metrics), not_ready, connections }
     }
 
-    pub async fn receive(self: Arc<Self>, socket: TcpStream) {
-        let service = service_fn(|request| ready(Ok::<_, Infallible>(self.answer(&request))));
+    pub async fn serve(self: Arc<Self>, socket: TcpStream) {
+        let service = service_fn(|request| ready(Ok::<_, Infallible>(self.respond(&request))));
         let connection = http1::Builder::new()
             .keep_alive(false)
-            .max_buf_size(16 << 10)
+            .max_buf_size(MAX_HTTP1_HEAD_BYTES)
             .serve_connection(TokioIo::new(socket), service);
-        self.lobby.host(MONITORING_TIMEOUT, connection).await;
+        self.connections.run(MONITORING_TIMEOUT, connection).await;
     }
 
-    fn answer<B>(&self, request: &Request<B>) -> Response<String> {
+    fn respond<B>(&self, request: &Request<B>) -> Response<String> {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             return plain_text(StatusCode::METHOD_NOT_ALLOWED, "use GET");
         }
         match request.uri().path() {
-            "/readyz" if self.leaving.is_cancelled() => {
+            "/readyz" if self.not_ready.is_cancelled() => {
                 plain_text(StatusCode::SERVICE_UNAVAILABLE, "shutting down")
             }
             "/healthz" | "/readyz" => plain_text(StatusCode::OK, "ok"),

@@ -1,4 +1,4 @@
-//! The controller as a process: its limits, and the requests to end it.
+//! The controller as a process: its resource limits, readiness and stop signals.
 
 use std::{env, io, os::unix::net::UnixDatagram, thread};
 
@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 /// Each connection and each sandbox takes a descriptor, and the usual soft limit is 1024.
 pub fn raise_open_files_limit() {
-    // macOS reports no hard limit, yet refuses one above this.
+    // macOS reports no hard limit, but refuses a soft limit above this.
     const WHEN_UNLIMITED: u64 = 10_240;
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.current.map(|soft| soft.max(limit.maximum.unwrap_or(WHEN_UNLIMITED)));
@@ -17,7 +17,7 @@ pub fn raise_open_files_limit() {
     }
 }
 
-/// Tells systemd, where it waits for that, that the controller serves.
+/// Tells systemd that the controller is ready, if systemd started it.
 pub fn notify_ready() {
     let Some(path) = env::var_os("NOTIFY_SOCKET") else { return };
     if let Err(error) = UnixDatagram::unbound().and_then(|socket| socket.send_to(b"READY=1", path))
@@ -37,7 +37,7 @@ impl StopRequests {
         let stdin_closed = CancellationToken::new();
         if exit_with_stdin {
             let closed = stdin_closed.clone().drop_guard();
-            // Its own thread, since a read of stdin cannot be cancelled.
+            // This needs its own thread, because a read of stdin cannot be cancelled.
             thread::Builder::new().name("stdin".to_owned()).spawn(move || {
                 let _ = io::copy(&mut io::stdin(), &mut io::sink());
                 drop(closed);
@@ -48,7 +48,7 @@ impl StopRequests {
         Ok(Self { terminate, interrupt, stdin_closed })
     }
 
-    /// Names the request.
+    /// Waits for a signal or for the end of stdin, and returns which it was.
     pub async fn any(&mut self) -> &'static str {
         let stdin_closed = self.stdin_closed.clone();
         stdin_closed.run_until_cancelled(self.signal()).await.unwrap_or("stdin closed")

@@ -1,36 +1,40 @@
-//! Tells a connection why it is turned away, in the protocol that it speaks.
+//! Tells a client why its connection is refused.
 //!
-//! Nothing here knows the API: every request gets the same answer, and its body is never read.
+//! This file has no access to the API. Every request gets the same response, and no request body
+//! is read.
 
 use std::{convert::Infallible, future::ready, num::NonZeroU32, pin::pin, time::Duration};
 
 use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
-use hyper::{
-    server::conn::{http1, http2},
-    service::service_fn,
+use hyper::service::service_fn;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto,
 };
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use sandgate_proto::{Failure, REQUEST_ID_HEADER, v1::ErrorReason};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::{limits::MAX_REFUSED_STREAMS, monitoring::plain_text};
+use super::{
+    limits::{MAX_HTTP1_HEAD_BYTES, MAX_REFUSED_STREAMS},
+    monitoring::plain_text,
+};
 use crate::{access::random_id, model::Identity, pki::Rejection};
 
-/// The connection stays this long after its first answer, so that calls sent together all get
-/// theirs. It is less than the retry delay, so a retry is judged on a new connection.
+/// The connection stays open this long after its first response, so that calls which were sent
+/// together are all answered. This is less than the retry delay, so a retry opens a new connection.
 const LINGER: Duration = Duration::from_millis(500);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-pub struct Refusal {
+pub struct ConnectionRefusal {
     pub cause: &'static str,
     pub failure: Failure,
-    /// Of all its calls, which share one line in the log.
+    /// Shared by all calls on the connection, since they have one line in the log.
     pub request_id: String,
 }
 
-impl Refusal {
+impl ConnectionRefusal {
     fn new(cause: &'static str, failure: Failure) -> Self {
         Self { cause, failure: failure.with("cause", cause), request_id: random_id() }
     }
@@ -50,33 +54,26 @@ impl Refusal {
         Self::new("too_many_connections", failure)
     }
 
-    pub async fn answer_http2(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    /// Answers each request on `stream` with this refusal, over HTTP/1 or HTTP/2.
+    pub async fn send(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
         let answered = CancellationToken::new();
         let service = service_fn(|request| {
             answered.cancel();
             ready(Ok::<_, Infallible>(self.response(&request)))
         });
-        let mut connection = pin!(
-            http2::Builder::new(TokioExecutor::new())
-                .max_concurrent_streams(MAX_REFUSED_STREAMS)
-                .initial_connection_window_size(u32::from(u16::MAX))
-                .serve_connection(TokioIo::new(stream), service)
-        );
+        let mut server = auto::Builder::new(TokioExecutor::new());
+        server.http1().keep_alive(false).max_buf_size(MAX_HTTP1_HEAD_BYTES);
+        server
+            .http2()
+            .max_concurrent_streams(MAX_REFUSED_STREAMS)
+            .initial_connection_window_size(u32::from(u16::MAX));
+        let mut connection = pin!(server.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             _ = &mut connection => return,
             () = async { answered.cancelled().await; tokio::time::sleep(LINGER).await } => {}
         }
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
-    }
-
-    pub async fn answer_http1(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let service = service_fn(|request| ready(Ok::<_, Infallible>(self.response(&request))));
-        let _ = http1::Builder::new()
-            .keep_alive(false)
-            .max_buf_size(16 << 10)
-            .serve_connection(TokioIo::new(stream), service)
-            .await;
     }
 
     fn response<B>(&self, request: &Request<B>) -> Response<String> {
@@ -96,7 +93,7 @@ impl Refusal {
     }
 }
 
-impl From<Rejection> for Refusal {
+impl From<Rejection> for ConnectionRefusal {
     fn from(rejection: Rejection) -> Self {
         let failure = Failure::new(ErrorReason::Unauthenticated, rejection.to_string());
         Self::new(rejection.cause(), failure)

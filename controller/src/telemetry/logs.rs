@@ -21,13 +21,13 @@ use tracing_subscriber::{
     util::SubscriberInitExt,
 };
 
-use super::spool::{Spool, WhenFull};
-use crate::disk;
+use super::line_queue::LineQueue;
+use crate::{audit_backlog, disk};
 
 const AUDIT: &str = "audit";
 
-/// How long the program's end waits for a reader that takes nothing.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+/// How long the controller waits at exit for a stalled reader.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -55,22 +55,23 @@ pub enum LogLevel {
     Debug,
 }
 
-/// Dropping it writes out the lines that still wait.
+/// Dropping this writes the lines that are still queued.
 pub struct Logs {
-    stderr: Spool,
-    audit: Spool,
+    stderr: LineQueue,
+    audit: LineQueue,
 }
 
 impl Logs {
     pub fn start(settings: &LogSettings) -> Result<Self, Box<dyn std::error::Error>> {
-        let stderr = Spool::start(to_stderr)?;
+        let stderr = LineQueue::start(to_stderr)?;
         let audit = match settings.audit_file.clone() {
             Some(path) => {
                 open_audit_file(&path).map_err(|error| disk::Error::new("write", &path, error))?;
-                Spool::start(move |lines| to_audit_file(&path, lines))?
+                LineQueue::start(move |lines| to_audit_file(&path, lines))?
             }
             None => stderr.clone(),
         };
+        audit.report_backlog_to(audit_backlog::set);
 
         let level = match settings.level {
             LogLevel::Error => LevelFilter::ERROR,
@@ -78,7 +79,7 @@ impl Logs {
             LogLevel::Info => LevelFilter::INFO,
             LogLevel::Debug => LevelFilter::DEBUG,
         };
-        // Libraries never go below warnings: their debug lines quote requests, secrets and all.
+        // Libraries log only warnings and errors, because their debug lines quote secrets.
         let targets = Targets::new()
             .with_default(level.min(LevelFilter::WARN))
             .with_target(env!("CARGO_CRATE_NAME"), level)
@@ -93,7 +94,7 @@ impl Logs {
             LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
         };
         let audit_lines = tracing_subscriber::fmt::layer()
-            .with_writer(audit.when_full(WhenFull::Wait))
+            .with_writer(audit.lossless())
             .json()
             .flatten_event(true)
             .with_current_span(false)
@@ -108,12 +109,12 @@ impl Logs {
 
 impl Drop for Logs {
     fn drop(&mut self) {
-        self.audit.flush(FLUSH_PATIENCE);
-        self.stderr.flush(FLUSH_PATIENCE);
+        self.audit.flush(FLUSH_TIMEOUT);
+        self.stderr.flush(FLUSH_TIMEOUT);
     }
 }
 
-/// Control characters are escaped, so that no caller's text forges a line or drives a terminal.
+/// Escapes control characters, so that a caller's text cannot forge a line or control a terminal.
 fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
     if field.name() != "message" {
         write!(writer, "{field}=")?;
@@ -136,11 +137,11 @@ impl<W: fmt::Write> fmt::Write for Escaping<W> {
 }
 
 fn to_stderr(lines: &[u8]) {
-    // With stderr closed there is nowhere left to say so.
+    // If stderr is closed, there is nowhere to report that.
     let _ = io::stderr().write_all(lines);
 }
 
-/// Opened for each batch, so that rotation needs no signal.
+/// Opens the file for each batch, so that rotation needs no signal.
 fn to_audit_file(path: &Path, lines: &[u8]) {
     if let Err(error) = open_audit_file(path).and_then(|mut file| file.write_all(lines)) {
         tracing::error!(path = %path.display(), %error, "audit lines go to stderr");
@@ -157,7 +158,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_cannot_forge_a_line_or_drive_a_terminal() {
+    fn text_cannot_forge_a_line_or_control_a_terminal() {
         let mut line = String::new();
         Escaping(&mut line).write_str("報告\r\n{\"a\":1}\x1b[2J\u{9b}").unwrap();
         assert_eq!(line, r#"報告\r\n{"a":1}\u{1b}[2J\u{9b}"#);

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label has a small, fixed set of values: none comes from a caller.
+//! Prometheus metrics. Every label has a small, fixed set of values: no value comes from a caller.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -29,8 +29,8 @@ pub struct Metrics {
     failed_reloads: Family<Labels<1>, Gauge>,
 }
 
-/// What is measured at each scrape, and not counted as it happens.
-pub struct Snapshot {
+/// The values that are read at each scrape.
+pub struct Gauges {
     pub census: Counts,
     pub connections: u32,
     pub certificate_expires_at: SystemTime,
@@ -62,10 +62,10 @@ impl Metrics {
             "From a call's start to its end",
             durations.clone(),
         );
-        registry.register("denials", "Calls refused for want of a right", denials.clone());
+        registry.register("denials", "Calls refused for lack of permission", denials.clone());
         registry.register(
             "refused_connections",
-            "Connections turned away",
+            "Refused connections",
             refused_connections.clone(),
         );
         registry.register(
@@ -95,16 +95,16 @@ impl Metrics {
     }
 
     /// In the OpenMetrics text format.
-    pub fn render(&self, snapshot: &Snapshot) -> String {
+    pub fn render(&self, gauges: &Gauges) -> String {
         let mut page = String::new();
         text::encode_registry(&mut page, &self.registry)
-            .and_then(|()| text::encode(&mut page, &snapshot.registry()))
-            .expect("a String takes every write");
+            .and_then(|()| text::encode(&mut page, &gauges.registry()))
+            .expect("writing to a String cannot fail");
         page
     }
 }
 
-impl Snapshot {
+impl Gauges {
     fn registry(&self) -> Registry {
         let sandboxes = Family::<[(&str, String); 1], Gauge>::default();
         for (status, count) in &self.census.sandboxes {
@@ -129,7 +129,7 @@ impl Snapshot {
         );
         registry.register(
             "certificate_expiry_timestamp_seconds",
-            "The end of the server's certificate",
+            "When the server's certificate expires",
             ConstGauge::new(expiry.as_secs() as i64),
         );
         registry

@@ -1,8 +1,8 @@
 //! What the controller tells its operator: logs, audit lines and metrics.
 
+mod line_queue;
 mod logs;
 mod metrics;
-mod spool;
 
 pub use logs::{LogFormat, LogLevel, LogSettings, Logs};
-pub use metrics::{Metrics, Snapshot};
+pub use metrics::{Gauges, Metrics};

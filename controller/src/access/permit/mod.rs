@@ -11,7 +11,7 @@ use sandgate_proto::{
     v1::{Capability, ErrorReason},
 };
 
-use super::{call::Call, caller::beyond_token};
+use super::{call::Call, caller::token_denied};
 use crate::{
     lifecycle::{Guest, Lifecycle},
     model::{Identity, SandboxId, Scope},
@@ -52,7 +52,7 @@ pub struct Permit<V> {
 }
 
 impl<V: Verb> Permit<V> {
-    /// Fails unless the gate let this request in for this very verb.
+    /// Fails unless `access::serve` authorized this request for the same verb.
     pub fn claim<T>(request: tonic::Request<T>) -> Result<(Self, T), Failure> {
         let (_, mut extensions, message) = request.into_parts();
         match extensions.remove::<Arc<Call>>() {
@@ -67,7 +67,7 @@ impl<V: Verb> Permit<V> {
     }
 
     fn lifecycle(&self) -> &Arc<Lifecycle> {
-        &self.call.gate.lifecycle
+        &self.call.authorizer.lifecycle
     }
 
     fn principal(&self) -> &Identity {
@@ -81,7 +81,7 @@ impl<V: Verb> Permit<V> {
         }
     }
 
-    /// Every id that a caller sends passes here, where a token is held to its sandbox.
+    /// Parses an id that the caller sent. With a token, only the token's sandbox is accepted.
     fn sandbox(&self, id: &str) -> Result<SandboxId, Failure> {
         self.call.targets.note_sandbox(id);
         let id = SandboxId::parse(id)?;
@@ -93,7 +93,7 @@ impl<V: Verb> Permit<V> {
 
     fn other_sandbox(&self, allowed: &SandboxId) -> Failure {
         let problem = format!("the token is for sandbox {allowed} alone");
-        beyond_token(V::CAPABILITY, &problem, "Use that one, or get a token for the other")
+        token_denied(V::CAPABILITY, &problem, "Use that sandbox, or get a token for the other one")
     }
 }
 

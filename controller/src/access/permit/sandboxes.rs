@@ -88,7 +88,9 @@ impl Permit<verb::Inspect> {
 
     pub async fn check_host(&self) -> Result<v1::CheckHostResponse, Failure> {
         let mut response = self.lifecycle().check_host().await?;
-        response.checks.extend(self.call.gate.reloads.checks(self.call.grant.administrator));
+        response
+            .checks
+            .extend(self.call.authorizer.failed_reloads.checks(self.call.grant.administrator));
         Ok(response)
     }
 }

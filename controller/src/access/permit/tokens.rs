@@ -1,4 +1,4 @@
-//! Gives tokens, and tells a caller what it holds.
+//! Delegate and WhoAmI.
 
 use std::{
     collections::BTreeSet,
@@ -33,41 +33,43 @@ impl Permit<verb::Delegate> {
         }
         self.lifecycle().get(&self.scope(), &sandbox).await?;
 
-        // Rounded up, so that a token lasts at least as long as was asked.
+        // Rounded up, so that a token lasts at least as long as requested.
         let end = (SystemTime::now() + ttl).duration_since(UNIX_EPOCH).unwrap_or_default();
         let expiry = (end.as_secs() + 1).min(parent.map_or(u64::MAX, |parent| parent.expiry));
         let issuer = self.principal().clone();
-        let token = Token { id: random_id(), issuer, sandbox, capabilities, expiry };
+        let id = random_id();
+        let root_id = parent.map_or(&id, |parent| &parent.root_id).clone();
+        let token = Token { id, root_id, issuer, sandbox, capabilities, expiry };
         self.call.targets.note_object(&token.id);
         Ok(v1::DelegateResponse {
-            token: self.call.gate.token_key.sign(&token)?,
+            token: self.call.authorizer.token_key.sign(&token)?,
             expires_at: Some(token.expires_at().into()),
         })
     }
 }
 
 fn capabilities(numbers: &[i32]) -> Result<BTreeSet<Capability>, Failure> {
-    let refusal = |problem: String| {
+    let invalid = |problem: String| {
         let usable = Capability::GRANTABLE.into_iter().filter(|each| acts_on_one_sandbox(*each));
         let usable: Vec<_> = usable.map(Capability::name).collect();
         Failure::invalid("capabilities", format!("{problem}: choose from {}", usable.join(", ")))
     };
     if numbers.is_empty() {
-        return Err(refusal("is empty".to_owned()));
+        return Err(invalid("is empty".to_owned()));
     }
     let usable = |&number: &i32| match Capability::try_from(number) {
         Ok(capability) if acts_on_one_sandbox(capability) => Ok(capability),
-        Ok(other) => Err(refusal(format!("`{}` does not act on one sandbox", other.name()))),
-        Err(_) => Err(refusal(format!("{number} is not a capability"))),
+        Ok(other) => Err(invalid(format!("`{}` does not act on one sandbox", other.name()))),
+        Err(_) => Err(invalid(format!("{number} is not a capability"))),
     };
     numbers.iter().map(usable).collect()
 }
 
-fn ttl(asked: Option<prost_types::Duration>) -> Result<Duration, Failure> {
-    let ttl = asked.and_then(|ttl| Duration::try_from(ttl).ok());
+fn ttl(requested: Option<prost_types::Duration>) -> Result<Duration, Failure> {
+    let ttl = requested.and_then(|ttl| Duration::try_from(ttl).ok());
     ttl.filter(|ttl| !ttl.is_zero() && *ttl <= MAX_TOKEN_TTL).ok_or_else(|| {
-        let most = MAX_TOKEN_TTL.as_secs();
-        Failure::invalid("ttl", format!("give more than 0 and at most {most} seconds"))
+        let max = MAX_TOKEN_TTL.as_secs();
+        Failure::invalid("ttl", format!("give more than 0 and at most {max} seconds"))
     })
 }
 

@@ -1,13 +1,14 @@
-//! The files whose last reload failed. All still works then, so only a check shows it.
+//! The files whose last reload failed. The old contents stay in force and calls still work, so
+//! CheckHost reports the failure.
 
 use std::{collections::BTreeMap, sync::Mutex};
 
 use sandgate_proto::v1::{HostCheck, HostCheckResult};
 
 #[derive(Default)]
-pub struct Reloads(Mutex<BTreeMap<&'static str, String>>);
+pub struct FailedReloads(Mutex<BTreeMap<&'static str, String>>);
 
-impl Reloads {
+impl FailedReloads {
     pub fn record(&self, subject: &'static str, problem: Option<String>) {
         let mut failed = self.0.lock().unwrap();
         match problem {
@@ -16,7 +17,7 @@ impl Reloads {
         };
     }
 
-    /// A problem can quote the file, which is not for every caller to see.
+    /// A problem's text can quote the file, so only administrators get it (`with_problem`).
     pub(super) fn checks(&self, with_problem: bool) -> Vec<HostCheck> {
         let check = |(subject, problem): (&&str, &String)| {
             let problem = if with_problem { problem } else { "see the controller's log" };

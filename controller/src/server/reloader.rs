@@ -1,23 +1,24 @@
-//! Reloads the policy, and reloads or renews certificates. What is bad leaves the old in force.
+//! Reloads the policy, and reloads or renews certificates. If a new file is invalid, the
+//! previous contents stay in force.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::{signal::unix::Signal, sync::watch};
 
-use super::{credentials::Credentials, watched::Watched};
+use super::{credentials::Credentials, watched_files::WatchedFiles};
 use crate::{
-    access::{Gate, Policy},
+    access::{Authorizer, Policy},
     pki::Trust,
     telemetry::Metrics,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct PolicyFile(Watched<1>);
+pub struct PolicyFile(WatchedFiles<1>);
 
 impl PolicyFile {
     pub fn new(path: PathBuf) -> Self {
-        Self(Watched::new([path]))
+        Self(WatchedFiles::new([path]))
     }
 
     pub fn parse(&self) -> Result<Policy, String> {
@@ -30,32 +31,34 @@ impl PolicyFile {
     }
 }
 
-pub struct Upkeep {
+pub struct Reloader {
     pub policy: Option<PolicyFile>,
-    pub gate: Arc<Gate>,
+    pub authorizer: Arc<Authorizer>,
     pub credentials: Credentials,
     pub trust: watch::Sender<Arc<Trust>>,
     pub metrics: Arc<Metrics>,
 }
 
-impl Upkeep {
+impl Reloader {
     pub async fn run(mut self, mut hangup: Signal) {
         loop {
             let _ = tokio::time::timeout(POLL_INTERVAL, hangup.recv()).await;
-            // Not on a worker, which a slow disk would take from the calls.
+            // On a blocking thread, so that a slow disk does not delay calls.
             let round = tokio::task::spawn_blocking(move || {
                 self.refresh_policy();
                 self.refresh_certificates();
                 self
             });
-            let Ok(upkeep) = round.await else { return };
-            self = upkeep;
+            let Ok(reloader) = round.await else { return };
+            self = reloader;
         }
     }
 
     fn record<T>(&self, subject: &'static str, outcome: &Result<T, impl ToString>) {
         self.metrics.record_reload(subject, outcome.is_ok());
-        self.gate.reloads.record(subject, outcome.as_ref().err().map(ToString::to_string));
+        self.authorizer
+            .failed_reloads
+            .record(subject, outcome.as_ref().err().map(ToString::to_string));
     }
 
     fn refresh_policy(&mut self) {
@@ -63,7 +66,7 @@ impl Upkeep {
         if !file.0.refresh() {
             return;
         }
-        let reloaded = file.parse().map(|policy| self.gate.set_policy(policy));
+        let reloaded = file.parse().map(|policy| self.authorizer.set_policy(policy));
         self.record("policy", &reloaded);
         match reloaded {
             Ok(()) => tracing::info!("policy reloaded"),

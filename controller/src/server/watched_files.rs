@@ -1,25 +1,25 @@
 //! Notices when files change.
 //!
-//! It compares contents, since times and inodes mislead: editors rename, and Kubernetes swaps a
-//! link two directories up.
+//! It compares contents, because times and inodes are unreliable: editors replace files by
+//! renaming, and Kubernetes swaps a symbolic link in a parent directory.
 
 use std::{path::PathBuf, thread, time::Duration};
 
 use crate::disk;
 
-/// A change counts once it has stood this long. A file that is rewritten in place is empty for
-/// a moment, and an empty policy would cut every stream.
-const SETTLE: Duration = Duration::from_millis(100);
+/// A change counts only if the contents then stay the same for this long. A file that is rewritten
+/// in place is incomplete for a moment, and an incomplete policy could end calls.
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
 /// The files' contents, or why one cannot be read.
 pub type Contents<const N: usize> = Result<[Vec<u8>; N], String>;
 
-pub struct Watched<const N: usize> {
+pub struct WatchedFiles<const N: usize> {
     pub paths: [PathBuf; N],
     seen: Contents<N>,
 }
 
-impl<const N: usize> Watched<N> {
+impl<const N: usize> WatchedFiles<N> {
     pub fn new(paths: [PathBuf; N]) -> Self {
         Self { seen: read(&paths), paths }
     }
@@ -28,25 +28,25 @@ impl<const N: usize> Watched<N> {
         self.seen.as_ref().map_err(String::clone)
     }
 
-    /// Reads the files again, and says whether `contents` are now others. It blocks.
+    /// Reads the files again, and returns whether `contents` changed. This blocks the thread.
     pub fn refresh(&mut self) -> bool {
         let found = read(&self.paths);
         if found == self.seen {
             return false;
         }
-        thread::sleep(SETTLE);
-        let has_settled = read(&self.paths) == found;
-        if has_settled {
+        thread::sleep(DEBOUNCE);
+        let is_stable = read(&self.paths) == found;
+        if is_stable {
             self.seen = found;
         }
-        has_settled
+        is_stable
     }
 }
 
 fn read<const N: usize>(paths: &[PathBuf; N]) -> Contents<N> {
     let mut contents = [const { Vec::new() }; N];
-    for (path, slot) in paths.iter().zip(&mut contents) {
-        *slot = disk::read(path).map_err(|error| error.to_string())?;
+    for (path, content) in paths.iter().zip(&mut contents) {
+        *content = disk::read(path).map_err(|error| error.to_string())?;
     }
     Ok(contents)
 }
@@ -62,7 +62,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("policy.toml");
         fs::write(&path, "old").unwrap();
-        let mut watched = Watched::new([path.clone()]);
+        let mut watched = WatchedFiles::new([path.clone()]);
 
         fs::write(&path, "old").unwrap();
         assert!(!watched.refresh());
