@@ -22,10 +22,14 @@ class StartError(Exception):
 
 
 class Controller:
-    """One `sandgate-controller serve` on a free loopback port."""
+    """One `sandgate-controller serve` on a free loopback port.
+
+    The program comes from `bin_dir`, or from the build under test while that is None.
+    """
 
     def __init__(self, directory, host, config="", policy=None, env=None, state_dir=None, args=()):
         self.directory = directory
+        self.bin_dir = None
         self._host = host
         self.state_dir = Path(state_dir or directory / "state")
         self.policy_file = directory / "policy.toml"
@@ -63,7 +67,7 @@ class Controller:
 
     def start(self):
         """Starts it and waits until it listens; on the same port, if it ran before."""
-        command = [program("sandgate-controller"), "serve", "--exit-with-stdin"]
+        command = [self._program(), "serve", "--exit-with-stdin"]
         command += ["--listen", self.endpoint, "--state-dir", self.state_dir]
         command += ["--config", self.config_file, *self._args]
         with self._log.open("ab") as log:
@@ -92,6 +96,11 @@ class Controller:
         self.process.stdin.close()
         self.process.stdout.close()
 
+    def restart(self):
+        """Kills the controller, and starts it again on the same port."""
+        self.kill()
+        self.start()
+
     def close(self):
         self._opened.close()
         if self.process:
@@ -108,7 +117,7 @@ class Controller:
     def issue(self, name):
         """Issues a certificate for `name`, and gives the path of its client.toml."""
         out = Path(tempfile.mkdtemp(dir=self.directory), "issued")
-        command = [program("sandgate-controller"), "issue", name, "--state-dir", self.state_dir]
+        command = [self._program(), "issue", name, "--state-dir", self.state_dir]
         command += ["--out", out, "--endpoint", self.endpoint]
         done = subprocess.run(command, capture_output=True, text=True, env=self._env)
         assert done.returncode == 0, done.stderr
@@ -132,6 +141,9 @@ class Controller:
 
         return self._opened.enter_context(Client(config or self.config, **options))
 
+    def _program(self):
+        return program("sandgate-controller", self.bin_dir)
+
 
 class Controllers:
     """Starts controllers when called. On exit it stops them and removes what they left."""
@@ -141,9 +153,10 @@ class Controllers:
         self._directory = Path(directory)
         self.started = []
 
-    def __call__(self, config="", policy=None, env=None, state_dir=None, args=()):
+    def __call__(self, config="", policy=None, env=None, state_dir=None, args=(), bin_dir=None):
         directory = Path(tempfile.mkdtemp(prefix="c", dir=self._directory))
         controller = Controller(directory, self._host, config, policy, env, state_dir, args)
+        controller.bin_dir = bin_dir
         self.started.append(controller)
         return controller.start()
 

@@ -7,9 +7,10 @@ ROOT = Path(__file__).resolve().parents[2]
 CACHE = ROOT / ".cache"
 
 
-def program(name):
-    """The path of `sandgate` or `sandgate-controller`."""
-    path = Path(os.environ.get("SANDGATE_BIN_DIR") or ROOT / "target/debug", name).absolute()
+def program(name, bin_dir=None):
+    """The path of `sandgate` or `sandgate-controller`, by default in the build under test."""
+    bin_dir = bin_dir or os.environ.get("SANDGATE_BIN_DIR") or ROOT / "target/debug"
+    path = Path(bin_dir, name).absolute()
     if not path.is_file():
         raise FileNotFoundError(f"{path} is missing: run `cargo build`, or set SANDGATE_BIN_DIR")
     return path
