@@ -112,6 +112,26 @@ need_programs() {
   PATH=$SANDGATE_BIN_DIR:$PATH
 }
 
+# Generates Go's stubs from the proto files, and builds the example as $SANDGATE_GO_EXAMPLE.
+need_go_example() {
+  # Left to itself, apt gives gRPC a protobuf 1.3, which cannot read today's stubs.
+  need_apt golang-go golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev protoc-gen-go \
+    protoc-gen-go-grpc
+  need_venv
+  local gopath=$cache/go-example
+  export SANDGATE_GO_EXAMPLE=$gopath/example
+  rm -rf "$gopath/src"
+  mkdir -p "$gopath/src"
+  cp -r tests/polyglot/go "$gopath/src/sandgate"
+  (
+    cd "$gopath/src/sandgate"
+    buf generate "$root/proto" --path "$root/proto/sandgate/v1"
+    # Debian's Go libraries are sources in a GOPATH, not modules.
+    GO111MODULE=off GOPATH=$gopath:/usr/share/gocode CGO_ENABLED=0 GOCACHE=$cache/go \
+      go build -o "$SANDGATE_GO_EXAMPLE"
+  )
+}
+
 need_image_tools() {
   if on_debian; then need_apt mmdebstrap busybox-static; fi
   if on_debian && [[ $EUID != 0 ]]; then need_apt uidmap; fi

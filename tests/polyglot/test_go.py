@@ -1,58 +1,60 @@
-"""The Go example, built on stubs that are generated from the proto files."""
+"""The Go example on a sound link. tests/faults runs it on broken ones."""
 
-import os
 import random
-import shutil
 import subprocess
 
 import pytest
 
-from harness import CACHE, ROOT
-
-SOURCE = ROOT / "tests/polyglot/go"
-
-
-@pytest.fixture(scope="module")
-def binary(tmp_path_factory):
-    gopath = tmp_path_factory.mktemp("go")
-    package = shutil.copytree(SOURCE, gopath / "src/sandgate")
-    generate = ["buf", "generate", ROOT / "proto", "--path", ROOT / "proto/sandgate/v1"]
-    subprocess.run(generate, cwd=package, check=True)
-    # Debian's Go libraries are sources in a GOPATH, not modules.
-    go = {"GO111MODULE": "off", "GOPATH": f"{gopath}:/usr/share/gocode", "CGO_ENABLED": "0"}
-    env = {**os.environ, **go, "GOCACHE": str(CACHE / "go")}
-    subprocess.run(["go", "build", "-o", "example"], cwd=package, env=env, check=True)
-    return package / "example"
+from faults.driver import CallCancelled, CallFailed, Driver
+from harness import ROOT, eventually
 
 
 @pytest.fixture
-def example(binary, controller, pem, images, tmp_path):
-    def run(command, content):
-        (tmp_path / "in").write_bytes(content)
-        flags = {**pem, "endpoint": controller.endpoint, "image": images.debian, "command": command}
-        arguments = [f"-{name}={value}" for name, value in flags.items()]
-        return subprocess.run([binary, *arguments, "in", "out"], cwd=tmp_path, capture_output=True)
-
-    return run
+def example(controller, client, images):
+    with Driver("go", controller.config) as driver:
+        driver.call("create", images.debian)
+        yield driver
+        driver.call("destroy")
+    assert client.list() == []
 
 
 def test_it_is_formatted():
-    assert subprocess.check_output(["gofmt", "-d", SOURCE], text=True) == ""
+    assert subprocess.check_output(["gofmt", "-d", ROOT / "tests/polyglot/go"], text=True) == ""
 
 
-@pytest.mark.parametrize("size", [0, 5_000_001])
-def test_it_creates_uploads_streams_downloads_and_destroys(example, client, tmp_path, size):
+@pytest.mark.parametrize("size", [0, 1 << 20, 5_000_001])
+def test_it_uploads_runs_and_downloads(example, tmp_path, size):
     content = random.Random(1).randbytes(size)
-    done = example("wc -c < input; echo aside >&2; tr a-z A-Z < input > output", content)
-    assert (done.returncode, done.stdout, done.stderr) == (0, b"%d\n" % size, b"aside\n")
-    assert (tmp_path / "out").read_bytes() == content.upper()
-    assert list(client.list()) == []
+    (tmp_path / "input").write_bytes(content)
+    example.call("upload_dir", tmp_path, ".")
+    assert example.call("run", "wc -c <input; tr a-z A-Z <input >output", tmp_path / "count") == "0"
+    example.call("download", "output", tmp_path / "output")
+    assert (tmp_path / "count").read_text() == f"{size}\n"
+    assert (tmp_path / "output").read_bytes() == content.upper()
 
 
-@pytest.mark.parametrize(("command", "cause"), [("exit 7", b"exited with 7"), ("true", b"output")])
-def test_a_failure_is_reported_and_leaves_nothing(example, client, tmp_path, command, cause):
-    done = example(command, b"text")
-    assert done.returncode == 1
-    assert cause in done.stderr
-    assert not (tmp_path / "out").exists()
-    assert list(client.list()) == []
+def test_a_command_need_not_read_all_of_its_input(example, tmp_path):
+    assert example.call("stream", "head -c 3; exit 7", tmp_path / "out", "/dev/zero") == "7"
+    assert (tmp_path / "out").read_bytes() == bytes(3)
+
+
+def test_input_that_cannot_be_read_fails_the_command(example, tmp_path):
+    with pytest.raises(CallFailed, match="is a directory"):
+        example.call("stream", "cat", tmp_path / "out", tmp_path)
+
+
+def test_an_error_that_will_not_pass_is_reported(example, tmp_path):
+    with pytest.raises(CallFailed, match="absent"):
+        example.call("download", "absent", tmp_path / "out")
+
+
+@pytest.mark.parametrize("request_", [["run", "/dev/null"], ["stream", "/dev/null", "/dev/null"]])
+def test_a_cancelled_call_ends_its_command(example, client, request_):
+    [sandbox] = client.list()
+    example.send(request_[0], "sleep 600", *request_[1:])
+    eventually(sandbox.processes)
+    example.cancel()
+    with pytest.raises(CallCancelled):
+        example.answer()
+    # Sooner than the command's grace would end it.
+    assert eventually(lambda: sandbox.processes()[0].exit, timeout=40).cancelled

@@ -71,5 +71,6 @@ def test_the_documented_session(controller, client, images):
     script = script.replace("python:3.13-slim", images.debian)
     env = {**os.environ, "SANDGATE_CONFIG": str(controller.config)}
     output = subprocess.check_output(["sh", "-eu", "-c", script], env=env, text=True)
-    assert base64.b64encode(b"hello\n").decode() in output
+    assert base64.b64encode(b"5\n").decode() in output
+    assert base64.b64encode(b"HELLO").decode() in output
     assert list(client.list()) == []

@@ -1,166 +1,100 @@
-// A Sandgate client on generated stubs alone. It creates a sandbox, uploads a file, streams a
-// command that transforms it, downloads the result, and destroys the sandbox.
+// A Sandgate client on generated stubs alone. This file is its driver for the suite of link faults:
+// it serves the requests that tests/faults/driver.py describes.
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
-	"flag"
 	"fmt"
-	"io"
 	"log"
 	"os"
-
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
+	"os/exec"
+	"os/signal"
+	"strconv"
+	"strings"
+	"time"
 
 	pb "sandgate/gen/sandgate/v1"
 )
 
-const chunkBytes = 256 << 10
-
-var (
-	endpoint = flag.String("endpoint", "127.0.0.1:7464", "the controller's address")
-	caFile   = flag.String("ca", "ca.pem", "the authority that signed the controller's certificate")
-	certFile = flag.String("cert", "cert.pem", "this client's certificate")
-	keyFile  = flag.String("key", "key.pem", "this client's key")
-	image    = flag.String("image", "python:3.13-slim", "the sandbox's image")
-	command  = flag.String("command", "sort input > output", "reads the file `input`, writes `output`")
-)
-
 func main() {
-	log.SetFlags(0)
-	flag.Parse()
-	if flag.NArg() != 2 {
-		log.Fatal("usage: go run . [flags] INPUT OUTPUT")
+	if len(os.Args) != 6 {
+		log.Fatal("usage: example ENDPOINT CA_FILE CERT_FILE KEY_FILE RETRY_SECONDS")
 	}
-	if err := run(context.Background(), flag.Arg(0), flag.Arg(1)); err != nil {
+	config := &tls.Config{RootCAs: x509.NewCertPool()}
+	config.RootCAs.AppendCertsFromPEM(must(os.ReadFile(os.Args[2])))
+	config.Certificates = []tls.Certificate{must(tls.LoadX509KeyPair(os.Args[3], os.Args[4]))}
+	d := driver{client: must(Dial(os.Args[1], config, must(time.ParseDuration(os.Args[5]+"s"))))}
+
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+		words := strings.Split(lines.Text(), "\t")
+		if value, err := d.serve(ctx, words[0], words[1:]); err == nil {
+			fmt.Printf("ok\t%v\n", value)
+		} else if ctx.Err() != nil {
+			fmt.Println("cancelled\t")
+		} else {
+			fmt.Printf("error\t%q\n", err)
+		}
+		stop()
+	}
+}
+
+type driver struct {
+	client    *Client
+	sandbox   *Sandbox
+	processID string
+}
+
+func (d *driver) serve(ctx context.Context, verb string, args []string) (value any, err error) {
+	switch verb {
+	case "create":
+		d.sandbox, err = d.client.Create(ctx, &pb.SandboxSpec{Image: args[0]})
+		return d.sandbox.ID, err
+	case "open":
+		d.sandbox, err = d.client.Get(ctx, args[0])
+		return "", err
+	case "destroy":
+		return d.sandbox.Destroy(ctx)
+	case "run":
+		reply, err := d.sandbox.Run(ctx, args[0])
+		if err != nil {
+			return nil, err
+		}
+		return reply.Exit.Code, os.WriteFile(args[1], reply.Stdout, 0o644)
+	case "stream":
+		out, in := must(os.OpenFile(args[1], os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o644)), must(os.Open(args[2]))
+		defer out.Close()
+		defer in.Close()
+		exit, err := d.sandbox.Stream(ctx, args[0], in, out)
+		return exit.GetCode(), err
+	case "attach":
+		d.processID = args[0]
+		return "", nil
+	case "signal":
+		return d.sandbox.Signal(ctx, d.processID, int32(must(strconv.Atoi(args[0]))))
+	case "edit":
+		reply, err := d.sandbox.Edit(ctx, args[0], args[1], args[2])
+		return reply.GetOccurrences(), err
+	case "remove":
+		return d.sandbox.Remove(ctx, args[0])
+	case "upload_dir":
+		archive := must(exec.Command("tar", "-c", "-C", args[0], ".").Output())
+		return "", d.sandbox.Unpack(ctx, bytes.NewReader(archive), args[1])
+	case "download":
+		out := must(os.Create(args[1]))
+		defer out.Close()
+		return "", d.sandbox.Download(ctx, args[0], out)
+	}
+	return nil, fmt.Errorf("unknown request %s", verb)
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
 		log.Fatal(err)
 	}
-}
-
-func run(ctx context.Context, input, output string) (err error) {
-	conn, err := connect()
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	sandboxes, files := pb.NewSandboxesClient(conn), pb.NewFilesClient(conn)
-
-	// A spec with only an image is fully hardened.
-	spec := &pb.SandboxSpec{Image: *image}
-	created, err := sandboxes.CreateSandbox(ctx, &pb.CreateSandboxRequest{Spec: spec})
-	if err != nil {
-		return err
-	}
-	id := created.Sandbox.Id
-	defer func() {
-		_, destroyErr := sandboxes.Destroy(ctx, &pb.DestroyRequest{SandboxId: id})
-		if err == nil {
-			err = destroyErr
-		}
-	}()
-
-	if err := upload(ctx, files, id, input, "input"); err != nil {
-		return err
-	}
-	if err := stream(ctx, pb.NewProcessesClient(conn), id); err != nil {
-		return err
-	}
-	return download(ctx, files, id, "output", output)
-}
-
-func connect() (*grpc.ClientConn, error) {
-	identity, err := tls.LoadX509KeyPair(*certFile, *keyFile)
-	if err != nil {
-		return nil, err
-	}
-	authority, err := os.ReadFile(*caFile)
-	if err != nil {
-		return nil, err
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(authority) {
-		return nil, fmt.Errorf("%s holds no certificate", *caFile)
-	}
-	config := &tls.Config{Certificates: []tls.Certificate{identity}, RootCAs: roots}
-	return grpc.Dial(*endpoint, grpc.WithTransportCredentials(credentials.NewTLS(config)))
-}
-
-func upload(ctx context.Context, files pb.FilesClient, id, local, remote string) error {
-	file, err := os.Open(local)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	call, err := files.PutFiles(ctx)
-	if err != nil {
-		return err
-	}
-	header := &pb.EntryHeader{Path: remote}
-	for last := false; !last; header = nil {
-		chunk := make([]byte, chunkBytes)
-		length, err := file.Read(chunk)
-		if last = err == io.EOF; err != nil && !last {
-			return err
-		}
-		parts := []*pb.EntryPart{{Header: header, Data: chunk[:length], Last: last}}
-		if call.Send(&pb.PutFilesRequest{SandboxId: id, Parts: parts}) != nil {
-			break // CloseAndRecv gives the cause.
-		}
-	}
-	reply, err := call.CloseAndRecv()
-	if err == nil && len(reply.Failures) > 0 {
-		return errors.New(reply.Failures[0].Error.Message)
-	}
-	return err
-}
-
-func stream(ctx context.Context, processes pb.ProcessesClient, id string) error {
-	events, err := processes.Exec(ctx, &pb.ExecRequest{SandboxId: id, Command: *command})
-	if err != nil {
-		return err
-	}
-	for {
-		event, err := events.Recv()
-		if err != nil {
-			return fmt.Errorf("the stream ended before the command did: %w", err)
-		}
-		switch event := event.Event.(type) {
-		case *pb.ProcessEvent_Stdout:
-			os.Stdout.Write(event.Stdout.Data)
-		case *pb.ProcessEvent_Stderr:
-			os.Stderr.Write(event.Stderr.Data)
-		case *pb.ProcessEvent_Exit:
-			if event.Exit.Code != 0 {
-				return fmt.Errorf("the command exited with %d", event.Exit.Code)
-			}
-			return nil
-		}
-	}
-}
-
-func download(ctx context.Context, files pb.FilesClient, id, remote, local string) error {
-	call, err := files.GetFiles(ctx, &pb.GetFilesRequest{SandboxId: id, Paths: []string{remote}})
-	if err != nil {
-		return err
-	}
-	var content []byte
-	for {
-		reply, err := call.Recv()
-		if err != nil {
-			return fmt.Errorf("the stream ended before the file did: %w", err)
-		}
-		for _, part := range reply.Parts {
-			if part.Error != nil {
-				return errors.New(part.Error.Message)
-			}
-			content = append(content, part.Data...)
-			if part.Last {
-				return os.WriteFile(local, content, 0o644)
-			}
-		}
-	}
+	return value
 }
