@@ -40,7 +40,7 @@ def host():
 
 @pytest.fixture(scope="session")
 def engine(host):
-    """A docker-py client, for looking and acting behind the controller's back."""
+    """A docker-py client, to inspect and change containers without the controller."""
     return host.engine
 
 
@@ -148,7 +148,10 @@ def unique():
 
 @pytest.fixture
 def make_image(engine, tmp_path, unique):
-    """Makes busybox images with more files and settings. Ask for it before `create`."""
+    """Makes busybox images with more files and settings. List it before `create`.
+
+    The sandboxes are then destroyed before their images are removed.
+    """
     with contextlib.ExitStack() as made:
 
         def make(files=None, tag=None, **settings):

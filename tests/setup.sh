@@ -21,7 +21,7 @@ permit() {
   [[ -t 0 ]] || die "root is needed to $1. Run this in a terminal, or set SANDGATE_ASSUME_YES=1."
   local answer
   read -r -p "Use sudo to $1? [y/N] " answer
-  [[ $answer == [yY]* ]] || die "cannot go on without leave to $1"
+  [[ $answer == [yY]* ]] || die "cannot go on without permission to $1"
 }
 
 apt_get() {
@@ -144,17 +144,17 @@ need_images() {
 }
 
 # What a private engine of any kind needs.
-need_enclosure() {
+need_namespaces() {
   need_program ip iproute2
   permit "start a private container engine, which is removed afterwards"
 }
 
 need_dockerd() {
   need_program dockerd docker.io
-  need_enclosure
+  need_namespaces
 }
 
-# Sets $engine to `present` if the machine's engine answers, else readies a private one.
+# Sets $engine to `present` if the machine's engine answers, else prepares a private one.
 need_engine() {
   [[ -z ${engine:-} ]] || return 0
   need_venv

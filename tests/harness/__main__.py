@@ -1,6 +1,6 @@
-"""`python -m harness COMMAND...` runs a command against a controller that lives just as long.
+"""`python -m harness COMMAND...` runs a command against a controller that ends with the command.
 
-SANDGATE_CONFIG leads to the controller, and SANDGATE_TEST_IMAGE names the Debian image.
+SANDGATE_CONFIG names the controller's client.toml, and SANDGATE_TEST_IMAGE names the Debian image.
 """
 
 import os

@@ -42,7 +42,7 @@ class Controller:
         self._opened = contextlib.ExitStack()
         self.process = None
         if state_dir:
-            # Controllers that share a state directory each need their own endpoint on record.
+            # Controllers that share a state directory each need their own client.toml.
             self.config = directory / "client.toml"
             self._args += ["--client-config", self.config]
         if policy is not None:
@@ -61,12 +61,12 @@ class Controller:
         return (self.state_dir / "installation-id").read_text().strip()
 
     def containers(self):
-        """All that the engine holds of this installation, as its API lists them."""
+        """This installation's containers, as the engine's API lists them."""
         ours = {"label": f"sandgate.installation={self.installation_id}"}
         return self._host.engine.api.containers(all=True, filters=ours)
 
     def start(self):
-        """Starts it and waits until it listens; on the same port, if it ran before."""
+        """Starts the controller and waits until it listens. A later start uses the same port."""
         command = [self._program(), "serve", "--exit-with-stdin"]
         command += ["--listen", self.endpoint, "--state-dir", self.state_dir]
         command += ["--config", self.config_file, *self._args]

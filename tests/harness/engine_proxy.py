@@ -1,4 +1,4 @@
-"""A proxy before the real engine's socket, to watch, hold back or alter a controller's requests."""
+"""A proxy in front of the engine's socket, to watch, delay or alter a controller's requests."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 class EngineProxy:
-    """A controller with `env` goes through it.
+    """A controller that is started with `env` reaches the engine through this proxy.
 
     `sent` collects what the controller sends, and `rewrite` may change each piece of that. While
     `down` is set, connections are closed at once.
@@ -32,7 +32,7 @@ class EngineProxy:
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def hold(self, pattern):
-        """Keeps back requests that match a compiled pattern, and sets `holding` at the first."""
+        """Holds back the requests that match a compiled pattern. The first sets `holding`."""
         self._held = pattern
 
     def release(self, deliver=True):

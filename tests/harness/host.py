@@ -1,6 +1,6 @@
 """The place where a run's sandboxes live. SANDGATE_TEST_HOST names it.
 
-A host is running before pytest starts, and the environment (DOCKER_HOST, KUBECONFIG) leads to it.
+A host is running before pytest starts, and DOCKER_HOST or KUBECONFIG points at it.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ class Host(Protocol):
         """What every controller's `[sandboxes]` table needs to run here."""
 
     def load_image(self, recipe) -> None:
-        """Makes `recipe.tag` present, from `recipe.archive()`. Workers call it at once."""
+        """Loads `recipe.archive()` as `recipe.tag`. Several workers may call this concurrently."""
 
     def remove_installation(self, installation_id: str) -> None:
         """Removes all that has this installation's label, and nothing else."""

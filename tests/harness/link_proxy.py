@@ -1,4 +1,4 @@
-"""A TCP proxy before a controller, which fails as networks do."""
+"""A TCP proxy in front of a controller, which can cut, delay or lose traffic."""
 
 import contextlib
 import math

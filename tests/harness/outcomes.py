@@ -1,4 +1,4 @@
-"""Short ways to say how a call must come out."""
+"""Assertions on the outcome of a call."""
 
 import pytest
 

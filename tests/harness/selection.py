@@ -1,4 +1,4 @@
-"""A pytest plugin that leaves out the tests with no meaning on this host, and says so."""
+"""A pytest plugin that deselects the tests that do not apply to this host, and reports why."""
 
 from collections import Counter
 

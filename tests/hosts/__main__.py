@@ -14,7 +14,9 @@ ENGINES = {
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--join", action="store_true", help="run it on the engine's own network")
+parser.add_argument(
+    "--join", action="store_true", help="run the command on the engine's own network"
+)
 parser.add_argument("host", choices=ENGINES)
 parser.add_argument("command", nargs=argparse.REMAINDER)
 arguments = parser.parse_args()
@@ -23,4 +25,6 @@ with ENGINES[arguments.host]() as engine:
     print(f"==> Started a private engine in {engine.directory}", file=sys.stderr)
     env = {**engine.env, "SANDGATE_TEST_HOST": arguments.host}
     command = arguments.command
-    exit_with(engine.enclosure.on_its_network(command, env) if arguments.join else command, env)
+    exit_with(
+        engine.namespaces.in_network_namespace(command, env) if arguments.join else command, env
+    )

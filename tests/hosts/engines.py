@@ -1,4 +1,4 @@
-"""Private engines. Each is a context manager, and `env` leads a client to it."""
+"""Private engines. Each is a context manager, whose `env` points a client at it."""
 
 import contextlib
 import json
@@ -10,8 +10,8 @@ import subprocess
 import docker
 
 from harness import eventually
-from hosts.enclosure import Enclosure, as_root
 from hosts.engine_tls import write_certificates
+from hosts.namespaces import PrivateNamespaces, as_root
 
 ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
 
@@ -19,8 +19,8 @@ ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS_VERIFY", "DOCKE
 class PrivateEngine:
     def __enter__(self):
         with contextlib.ExitStack() as steps:
-            self.enclosure = steps.enter_context(Enclosure())
-            self.directory = self.enclosure.directory
+            self.namespaces = steps.enter_context(PrivateNamespaces())
+            self.directory = self.namespaces.directory
             self.socket = self.directory / "engine.sock"
             self._log = self.directory / "engine.log"
             self._process = None
@@ -47,7 +47,7 @@ class PrivateEngine:
         with self._log.open("ab") as log:
             # Its own group, so that Ctrl-C ends the tests first and the engine after them.
             self._process = subprocess.Popen(
-                self.enclosure.inside(*announce, *self._command()),
+                self.namespaces.inside(*announce, *self._command()),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -107,27 +107,27 @@ class PrivateDocker(PrivateEngine):
         }
 
 
-class CrampedDocker(PrivateDocker):
+class SmallDiskDocker(PrivateDocker):
     """dockerd on a small disk of its own, which can be filled without harm to the machine's."""
 
     @contextlib.contextmanager
     def full_disk(self):
         filler = self.directory / "data" / "filler"
-        fill = self.enclosure.inside(
+        fill = self.namespaces.inside(
             "env", "LC_ALL=C", "dd", "if=/dev/zero", f"of={filler}", "bs=1M"
         )
         try:
-            said = subprocess.run(fill, stderr=subprocess.PIPE, text=True).stderr
-            assert "No space left" in said, said
+            errors = subprocess.run(fill, stderr=subprocess.PIPE, text=True).stderr
+            assert "No space left" in errors, errors
             yield
         finally:
-            subprocess.run(self.enclosure.inside("rm", filler), check=True)
+            subprocess.run(self.namespaces.inside("rm", filler), check=True)
 
     def _command(self):
         if not (data := self.directory / "data").exists():
             data.mkdir()
             mount = ("mount", "-t", "tmpfs", "-o", "size=1g", "tmpfs", data)
-            subprocess.run(self.enclosure.inside(*mount), check=True)
+            subprocess.run(self.namespaces.inside(*mount), check=True)
         return super()._command()
 
 
@@ -197,5 +197,5 @@ class PrivatePodman(PrivateEngine):
     def _shut_down(self):
         # Podman's containers outlive its service.
         self.stop()
-        remove = self.enclosure.inside(*self._podman(), "rm", "--all", "--force", "--time", "0")
+        remove = self.namespaces.inside(*self._podman(), "rm", "--all", "--force", "--time", "0")
         subprocess.run(remove, stdout=subprocess.DEVNULL, check=True)

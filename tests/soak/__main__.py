@@ -8,7 +8,7 @@ from typing import NamedTuple
 from harness import images
 from harness.controller import Controllers
 from harness.host import EngineHost
-from hosts.engines import CrampedDocker, PrivateDocker
+from hosts.engines import PrivateDocker, SmallDiskDocker
 from soak import parsers
 from soak.load import Load
 
@@ -36,7 +36,7 @@ size = SHORT if options.short else FULL
 
 
 def endure(stage, fault_count):
-    private_engine = CrampedDocker if fault_count else PrivateDocker
+    private_engine = SmallDiskDocker if fault_count else PrivateDocker
     with private_engine() as engine, tempfile.TemporaryDirectory() as directory:
         environment = engine.env
         os.environ.clear()

@@ -9,7 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-HOLD = """
+# Keeps the namespaces open until its stdin closes, and then ends all that runs in them.
+KEEP_OPEN_THEN_CLEAN_UP = """
 set -e
 ip link set lo up
 # Hiding these keeps a private dockerd from joining the machine's own containerd.
@@ -39,35 +40,35 @@ def as_root(*command):
     return [*(["sudo"] if os.geteuid() else []), "env", f"PATH={SEARCH_PATH}", *map(str, command)]
 
 
-class Enclosure:
+class PrivateNamespaces:
     def __enter__(self):
         # Any prompt for a password comes here, while the terminal is still ours.
         subprocess.run(as_root("true"), check=True)
-        # Short, since sockets live in it; and on disk, since images do.
+        # The path is short enough for Unix sockets, and on a disk that has room for images.
         self.directory = Path(tempfile.mkdtemp(prefix="sandgate-", dir="/var/tmp"))
         self.directory.chmod(0o711)
-        self._holder = subprocess.Popen(
-            as_root("unshare", "--net", "--mount", "sh", "-c", HOLD),
+        self._shell = subprocess.Popen(
+            as_root("unshare", "--net", "--mount", "sh", "-c", KEEP_OPEN_THEN_CLEAN_UP),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             process_group=0,
         )
-        self._pid = self._holder.stdout.readline().decode().strip()
+        self._pid = self._shell.stdout.readline().decode().strip()
         if not self._pid:
             shutil.rmtree(self.directory)
             raise RuntimeError("a private engine needs the right to make namespaces, see above")
         return self
 
     def __exit__(self, *_):
-        self._holder.communicate()
+        self._shell.communicate()
         subprocess.run(as_root("rm", "-rf", "--one-file-system", self.directory), check=True)
 
     def inside(self, *command):
-        """The command line that runs `command` inside, as root."""
+        """The command line that runs `command` in both namespaces, as root."""
         return as_root("nsenter", "--target", self._pid, "--net", "--mount", *command)
 
-    def on_its_network(self, command, env):
-        """The command line that runs `command` as this user, with the loopback of the inside."""
+    def in_network_namespace(self, command, env):
+        """The command line that runs `command` as this user, on the private network."""
         enter = ["nsenter", "--target", self._pid, "--net"]
         if not os.geteuid():
             return [*enter, *command]
