@@ -8,6 +8,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 use crate::v1::ErrorReason;
 
 const DOMAIN: &str = "sandgate";
+const DEFAULT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// A status travels in headers, of which some clients accept only 8 KiB. The message stands
 /// there twice, once percent-encoded.
@@ -26,7 +27,18 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(reason: ErrorReason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), metadata: BTreeMap::new(), retry_after: None }
+        let retry_after = reason.is_transient().then_some(DEFAULT_RETRY_DELAY);
+        Self { reason, message: message.into(), metadata: BTreeMap::new(), retry_after }
+    }
+
+    /// The refusal of a command whose `boot_id` is not the current one.
+    pub fn may_have_run(current_boot_id: &str) -> Self {
+        let message = "the command may have run: the sandbox has restarted, or has forgotten the \
+                       command, since the request's `boot_id`. This attempt ran nothing. Check \
+                       the command's effect before you run it again";
+        Self::new(ErrorReason::ProcessNotFound, message)
+            .with("boot_id", current_boot_id)
+            .with("may_have_run", true)
     }
 
     /// A bad value, refused by its field's name.
@@ -93,6 +105,12 @@ fn shorten(text: String, max_bytes: usize) -> String {
 }
 
 impl ErrorReason {
+    /// Whether the same request may succeed later. Such an error carries a `RetryInfo`.
+    pub fn is_transient(self) -> bool {
+        use ErrorReason::*;
+        matches!(self, Overloaded | ShuttingDown | EngineUnavailable | GuestUnreachable)
+    }
+
     pub fn code(self) -> Code {
         use ErrorReason::*;
         match self {
@@ -128,6 +146,13 @@ mod tests {
         let status = Status::from(failure.clone());
         assert_eq!(status.code(), Code::ResourceExhausted);
         assert_eq!(Failure::from_status(&status), Some(failure));
+    }
+
+    #[test]
+    fn only_an_error_that_may_pass_says_when_to_retry() {
+        let delay = |reason| Status::from(Failure::new(reason, "")).get_details_retry_info();
+        assert!(delay(ErrorReason::GuestUnreachable).is_some());
+        assert!(delay(ErrorReason::SandboxNotRunning).is_none());
     }
 
     #[test]

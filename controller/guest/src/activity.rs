@@ -35,10 +35,6 @@ impl Activity {
         let _ = self.0.subscribe().changed().await;
     }
 
-    pub async fn busy(&self) {
-        let _ = self.0.subscribe().wait_for(|state| state.busy > 0).await;
-    }
-
     /// Waits until nothing has gone on for `period`, counted from now at the earliest.
     pub async fn quiet_for(&self, period: Duration) {
         let mut since = Instant::now();

@@ -8,7 +8,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Result, Streaming};
 
 use crate::{
-    cgroup::Cgroup, clock::Clock, disk, install, network::Egress, process::Supervisor, workers,
+    cgroup::Cgroup, clock::Clock, disk, install, network::Egress, process::Supervisor,
+    request_log::RequestLog, workers,
 };
 
 pub struct Service {
@@ -18,6 +19,7 @@ pub struct Service {
     pub cgroup: Arc<Cgroup>,
     pub egress: Arc<Egress>,
     pub supervisor: Arc<Supervisor>,
+    pub requests: Arc<RequestLog>,
     pub released: CancellationToken,
 }
 
@@ -34,7 +36,7 @@ impl guest_server::Guest for Service {
             protocol_version: PROTOCOL_VERSION,
             working_dir: self.working_dir.to_string_lossy().into_owned(),
             lifetime_left: self.clock.lifetime_left().and_then(|left| left.try_into().ok()),
-            ..Default::default()
+            boot_id: self.requests.boot_id(),
         }))
     }
 

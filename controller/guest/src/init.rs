@@ -23,6 +23,7 @@ use crate::{
     network::{self, Egress},
     process::{self, Launcher, Supervisor},
     reaper::Reaper,
+    request_log::RequestLog,
     signals, sys, workers,
 };
 
@@ -90,7 +91,14 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
 
     let proxy = if config.proxy { Some(network::start_proxy(egress.clone())?) } else { None };
     let launcher = Launcher::new(&config, working_dir.clone(), proxy)?;
-    let supervisor = Supervisor::new(launcher, reaper.clone(), cgroup.clone(), activity.clone());
+    let requests = Arc::new(RequestLog::default());
+    let supervisor = Supervisor::new(
+        launcher,
+        reaper.clone(),
+        cgroup.clone(),
+        activity.clone(),
+        requests.clone(),
+    );
     let control = control::Service {
         working_dir: working_dir.clone(),
         adopted: config.adopted,
@@ -98,9 +106,11 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
         cgroup,
         egress,
         supervisor: supervisor.clone(),
+        requests: requests.clone(),
         released: released.clone(),
     };
-    let (processes, files) = (process::Service::new(supervisor), files::Service::new(working_dir));
+    let processes = process::Service::new(supervisor, requests.clone());
+    let files = files::Service::new(working_dir, requests);
     let router = Router::new(control, processes, files, activity.clone());
     tokio::spawn(trim_memory_when_quiet(activity.clone()));
 

@@ -14,11 +14,16 @@ pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 pub const MAX_HANDSHAKES: usize = 64;
 pub const REDIAL_INTERVAL: Duration = Duration::from_millis(200);
 pub const BRIDGE_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// A link that carries a call is pinged after this much silence.
+/// A link is pinged after this much silence.
 pub const PING_INTERVAL: Duration = Duration::from_secs(10);
 pub const PING_TIMEOUT: Duration = Duration::from_secs(20);
-/// With no call to rescue, pings only serve to free a dead link's bridge.
-pub const IDLE_PING_DELAY: Duration = Duration::from_secs(600);
+
+// Repeated requests
+
+/// Their hashes take about 600 KiB.
+pub const MAX_LOGGED_REQUESTS: usize = 50_000;
+/// The results of edits, removals and signals.
+pub const MAX_KEPT_RESULTS: usize = 1024;
 
 // Commands
 
@@ -46,8 +51,10 @@ pub const READ_AHEAD_BYTES: u64 = 512 * KIB as u64;
 pub const REPLAY_BYTES: usize = 10 * MIB;
 /// The replay buffers of all running commands, and at most a quarter of the sandbox's memory.
 pub const RUNNING_REPLAY_BYTES: usize = 128 * MIB;
-/// The replay buffers of all finished commands, and at most an eighth of that memory.
-pub const FINISHED_REPLAY_BYTES: usize = 12 * MIB;
+/// The replay buffers of all finished commands.
+pub fn finished_replay_bytes(sandbox_memory_bytes: usize) -> usize {
+    (12 * MIB).min(sandbox_memory_bytes / 8)
+}
 /// The tail of capped output, which waits in memory.
 pub const MAX_TAIL_BYTES: u64 = 4 * MIB as u64;
 pub const MAX_INLINE_BYTES: u64 = 8 * MIB as u64;

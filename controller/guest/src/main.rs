@@ -16,6 +16,7 @@ mod network;
 mod pod;
 mod process;
 mod reaper;
+mod request_log;
 #[cfg(test)]
 mod seeded;
 mod signals;

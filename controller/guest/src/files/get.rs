@@ -2,6 +2,7 @@
 
 use std::{
     iter::Enumerate,
+    ops::Range,
     os::fd::{AsFd, OwnedFd},
     sync::Arc,
     vec,
@@ -28,6 +29,8 @@ pub struct Download {
     shared: Arc<Shared>,
     paths: Enumerate<vec::IntoIter<String>>,
     recursive: bool,
+    /// The bytes of each file that are sent.
+    range: Range<u64>,
     /// With the header of its top.
     tree: Option<(Walk, EntryHeader)>,
     file: Option<OpenFile>,
@@ -42,7 +45,11 @@ struct OpenFile {
 impl Download {
     pub fn new(shared: Arc<Shared>, request: GetFilesRequest) -> Self {
         let paths = request.paths.into_iter().enumerate();
-        Self { shared, paths, recursive: request.recursive, tree: None, file: None }
+        // No file has bytes past the largest offset that Linux takes.
+        let end = request.offset.saturating_add(request.length.unwrap_or(u64::MAX));
+        let end = end.min(i64::MAX as u64);
+        let range = request.offset.min(end)..end;
+        Self { shared, paths, recursive: request.recursive, range, tree: None, file: None }
     }
 
     /// One message, and the download if more may follow.
@@ -68,9 +75,9 @@ impl Download {
         let shown = join(&header.path, &header.relative_path);
         Some(match opened {
             Ok(Some(file)) => {
-                // A byte more than it should have finds the end with the same part.
+                // Asking for one byte more than the file has finds its end in the same part.
                 let room = room.min(usize::try_from(header.size + 1).unwrap_or(room));
-                self.read_on(OpenFile { file, shown, offset: 0 }, Some(header), room)
+                self.read_on(OpenFile { file, shown, offset: self.range.start }, Some(header), room)
             }
             Ok(None) => EntryPart { header: Some(header), last: true, ..EntryPart::default() },
             Err(fault) => failed(Some(header), fault, &shown),
@@ -83,9 +90,10 @@ impl Download {
         header: Option<EntryHeader>,
         room: usize,
     ) -> EntryPart {
-        let mut data = Vec::with_capacity(room);
+        let mut data = Vec::with_capacity((self.range.end - open.offset).min(room as u64) as usize);
         match fill(open.file.as_fd(), &mut data, &mut open.offset) {
-            Ok(last) => {
+            Ok(file_ended) => {
+                let last = file_ended || open.offset >= self.range.end;
                 self.file = (!last).then_some(open);
                 EntryPart { header, data: data.into(), last, error: None }
             }

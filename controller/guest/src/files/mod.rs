@@ -29,17 +29,13 @@ use futures_util::{
 };
 use sandgate_proto::{
     Failure,
-    v1::{
-        EditFileRequest, EditFileResponse, GetFilesRequest, GetFilesResponse, GlobRequest,
-        GlobResponse, GrepRequest, GrepResponse, ListDirRequest, ListDirResponse, PutFilesRequest,
-        PutFilesResponse, ReadTextRequest, ReadTextResponse, RemovePathRequest, RemovePathResponse,
-        StatRequest, StatResponse, files_server::Files,
-    },
+    v1::{files_server::Files, *},
 };
 use tokio::sync::Mutex;
 use tonic::{Request, Response, Status, Streaming};
 
 use self::{get::Download, pattern::Pattern, put::Upload, turns::on_workers};
+use crate::request_log::RequestLog;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -50,11 +46,12 @@ struct Shared {
     working_dir: PathBuf,
     /// Gives the [`draft::WriteTurn`].
     writing: Mutex<()>,
+    requests: Arc<RequestLog>,
 }
 
 impl Service {
-    pub fn new(working_dir: PathBuf) -> Self {
-        Self(Arc::new(Shared { working_dir, writing: Mutex::new(()) }))
+    pub fn new(working_dir: PathBuf, requests: Arc<RequestLog>) -> Self {
+        Self(Arc::new(Shared { working_dir, writing: Mutex::new(()), requests }))
     }
 
     fn resolve(&self, path: &str) -> Result<PathBuf, Failure> {
@@ -75,36 +72,7 @@ fn or_working_dir(path: String) -> String {
 #[tonic::async_trait]
 impl Files for Service {
     type GetFilesStream = BoxStream<'static, Result<GetFilesResponse, Status>>;
-    type GetArchiveStream =
-        futures_util::stream::Empty<tonic::Result<sandgate_proto::v1::GetArchiveResponse>>;
-
-    async fn read_file(
-        &self,
-        _: Request<sandgate_proto::v1::ReadFileRequest>,
-    ) -> Reply<sandgate_proto::v1::ReadFileResponse> {
-        Err(tonic::Status::unimplemented("read_file"))
-    }
-
-    async fn write_file(
-        &self,
-        _: Request<sandgate_proto::v1::WriteFileRequest>,
-    ) -> Reply<sandgate_proto::v1::WriteFileResponse> {
-        Err(tonic::Status::unimplemented("write_file"))
-    }
-
-    async fn put_archive(
-        &self,
-        _: Request<Streaming<sandgate_proto::v1::PutArchiveRequest>>,
-    ) -> Reply<sandgate_proto::v1::PutArchiveResponse> {
-        Err(tonic::Status::unimplemented("put_archive"))
-    }
-
-    async fn get_archive(
-        &self,
-        _: Request<sandgate_proto::v1::GetArchiveRequest>,
-    ) -> Reply<Self::GetArchiveStream> {
-        Err(tonic::Status::unimplemented("get_archive"))
-    }
+    type GetArchiveStream = stream::Empty<Result<GetArchiveResponse, Status>>;
 
     async fn put_files(
         &self,
@@ -185,18 +153,43 @@ impl Files for Service {
     async fn edit_file(&self, request: Request<EditFileRequest>) -> Reply<EditFileResponse> {
         let request = request.into_inner();
         let path = self.resolve(&request.path)?;
-        let shared = self.0.clone();
-        reply(async move {
+        let (shared, requests) = (self.0.clone(), &self.0.requests);
+        let attempt = requests.attempt(&request.request_id, &request.boot_id, &request);
+        let work = on_workers(async move {
             let edited = edit::edit(&path, &request, &shared.writing.lock().await).await;
-            Ok(EditFileResponse { occurrences: edited.map_err(|fault| fault.at(&request.path))? })
-        })
-        .await
+            edited.map_err(|fault| fault.at(&request.path))
+        });
+        Ok(Response::new(EditFileResponse { occurrences: attempt.once(work).await? }))
     }
 
     async fn remove_path(&self, request: Request<RemovePathRequest>) -> Reply<RemovePathResponse> {
         let request = request.into_inner();
         let path = self.resolve(&request.path)?;
-        reply(async move { remove::remove(&path, &request).await.map(|()| RemovePathResponse {}) })
-            .await
+        let attempt = self.0.requests.attempt(&request.request_id, &request.boot_id, &request);
+        attempt
+            .once(on_workers(async move { remove::remove(&path, &request).await.map(|()| 0) }))
+            .await?;
+        Ok(Response::new(RemovePathResponse {}))
+    }
+
+    // The controller serves the rest with PutFiles and GetFiles, which every guest has.
+
+    async fn read_file(&self, _: Request<ReadFileRequest>) -> Reply<ReadFileResponse> {
+        Err(Status::unimplemented("the controller serves this call"))
+    }
+
+    async fn write_file(&self, _: Request<WriteFileRequest>) -> Reply<WriteFileResponse> {
+        Err(Status::unimplemented("the controller serves this call"))
+    }
+
+    async fn put_archive(
+        &self,
+        _: Request<Streaming<PutArchiveRequest>>,
+    ) -> Reply<PutArchiveResponse> {
+        Err(Status::unimplemented("the controller serves this call"))
+    }
+
+    async fn get_archive(&self, _: Request<GetArchiveRequest>) -> Reply<Self::GetArchiveStream> {
+        Err(Status::unimplemented("the controller serves this call"))
     }
 }

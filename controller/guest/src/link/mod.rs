@@ -2,7 +2,6 @@
 //! time, and any number may be open.
 
 pub mod bridge;
-mod keepalive;
 mod router;
 
 use std::{
@@ -16,10 +15,10 @@ use std::{
 };
 
 use hyper::{server::conn::http2, service::service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use sandgate_proto::{
     guest::{GREETING, GuestConfig, SECRET_BYTES},
-    limits::{CHUNK_BYTES, CONNECTION_WINDOW_BYTES, MAX_STREAMS, STREAM_WINDOW_BYTES},
+    limits::{CHUNK_BYTES, CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES},
 };
 use sha2::{Digest, Sha256};
 use tokio::{
@@ -31,9 +30,8 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::router::Router;
-use crate::{
-    activity::Activity,
-    limits::{HANDSHAKE_TIMEOUT, MAX_HANDSHAKES, PING_INTERVAL, PING_TIMEOUT, REDIAL_INTERVAL},
+use crate::limits::{
+    HANDSHAKE_TIMEOUT, MAX_HANDSHAKES, PING_INTERVAL, PING_TIMEOUT, REDIAL_INTERVAL,
 };
 
 /// How long the last answers may take to leave a guest that is released.
@@ -107,15 +105,15 @@ impl Links {
         if stream.write_all(GREETING).await.is_err() {
             return;
         }
-        let calls = Activity::default();
-        let timer = keepalive::Timer::new(calls.clone());
-        let service = service_fn(|request| self.router.clone().call(request, calls.clone()));
+        let service = service_fn(|request| self.router.clone().call(request));
         let connection = http2::Builder::new(TokioExecutor::new())
-            .timer(timer)
+            .timer(TokioTimer::new())
+            // Pings find a link that died in silence, so that its commands' grace can start.
             .keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
-            .max_concurrent_streams(MAX_STREAMS)
-            .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+            // The controller limits calls. A limit here would queue a cancel behind the commands.
+            .max_concurrent_streams(None)
+            .max_pending_accept_reset_streams(usize::MAX)
             .max_local_error_reset_streams(None)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)

@@ -46,12 +46,11 @@ impl Router {
     pub async fn call(
         self: Arc<Self>,
         request: Request<Incoming>,
-        link_calls: Activity,
     ) -> Result<Response<Body>, Infallible> {
         let uri = request.uri().clone();
         let (service, method) = uri.path().trim_matches('/').split_once('/').unwrap_or_default();
         let is_housekeeping = service == guest_server::SERVICE_NAME && method != "AnswerEgress";
-        let busy = (!is_housekeeping).then(|| (self.activity.begin(), link_calls.begin()));
+        let busy = (!is_housekeeping).then(|| self.activity.begin());
 
         // tonic takes a request stream that was cancelled for one that ended well.
         let request = request

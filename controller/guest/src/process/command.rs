@@ -1,6 +1,10 @@
 //! An ExecRequest, checked.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use rustix::{
@@ -9,6 +13,7 @@ use rustix::{
 };
 use sandgate_proto::{
     Failure,
+    limits::MAX_UNARY_DATA_BYTES,
     v1::{Capture, ErrorReason, ExecRequest, TerminalSize},
 };
 
@@ -27,11 +32,13 @@ pub struct Command {
     pub keep_stdin_open: bool,
     pub wiring: Wiring,
     pub delivery: Delivery,
-    /// How long it lives with no stream. None for as long as it likes.
+    /// How long the command lives with no stream attached. None if it is detached.
     pub grace: Option<Duration>,
+    pub boot_id: String,
+    pub output_offset: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub enum Line {
     Shell(String),
     Argv(Vec<String>),
@@ -49,6 +56,16 @@ pub enum Delivery {
     Whole,
     Capped(u64),
     Captured(Capture),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Retention {
+    /// Only its share of that memory, since no caller is going to send the request again.
+    Share,
+    /// All of it, since Run reads it from the start on each attempt.
+    All,
+    /// All that the caller has not acknowledged, by sending Exec again with `output_offset`.
+    Unacknowledged,
 }
 
 impl Command {
@@ -92,7 +109,30 @@ impl Command {
             stdin: request.stdin,
             keep_stdin_open: request.keep_stdin_open,
             grace: (!request.detach).then_some(grace),
+            boot_id: request.boot_id,
+            output_offset: request.output_offset,
         })
+    }
+
+    /// Tells a repeated request from another command with the same id.
+    pub fn digest(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((&self.line, &self.cwd, &self.env))
+    }
+
+    /// What the command keeps of its output when the sandbox is short of replay memory.
+    pub fn retention(&self) -> Retention {
+        if self.boot_id.is_empty() || self.grace.is_none_or(|grace| grace.is_zero()) {
+            return Retention::Share;
+        }
+        match &self.delivery {
+            Delivery::Capped(bytes)
+            | Delivery::Captured(Capture { max_inline_bytes: bytes, .. })
+                if *bytes <= MAX_UNARY_DATA_BYTES as u64 =>
+            {
+                Retention::All
+            }
+            _ => Retention::Unacknowledged,
+        }
     }
 
     /// As ListProcesses shows it.

@@ -2,14 +2,15 @@
 
 mod command;
 mod environment;
-mod family;
 mod input;
 mod launch;
 mod output;
+mod process_list;
 mod record;
 mod service;
 mod stdio;
 mod supervisor;
 mod table;
+mod tree;
 
 pub use self::{launch::Launcher, service::Service, supervisor::Supervisor};

@@ -2,30 +2,33 @@
 
 use std::{
     collections::BTreeMap,
+    mem,
     sync::{Arc, Mutex, MutexGuard},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use futures_util::{Stream, stream};
 use sandgate_proto::{
     Failure,
+    limits::CHUNK_BYTES,
     v1::{ErrorReason, Exit, ProcessEvent, ProcessInfo, Started, process_event::Event},
 };
 use tokio::{sync::Notify, time::Instant};
 
 use super::{
-    command::Command,
-    family::Family,
+    command::{Command, Retention},
     input::Input,
     output::{Log, Piece},
     stdio::End,
+    tree::ProcessTree,
 };
-use crate::limits::READ_AHEAD_BYTES;
+use crate::limits::{READ_AHEAD_BYTES, REPLAY_BYTES};
 
 pub struct Record {
     pub id: String,
     /// Its place in the order of starts.
     pub number: u64,
+    pub command_digest: u64,
     pub input: Arc<tokio::sync::Mutex<Input>>,
     pid: u32,
     summary: String,
@@ -38,7 +41,7 @@ pub struct State {
     pub log: Log,
     pub exit: Option<Exit>,
     /// Both are None once the command has ended.
-    pub family: Option<Family>,
+    pub tree: Option<ProcessTree>,
     pub terminal: Option<End>,
     pub cancelled: bool,
     /// With no stream attached, output is kept for one that comes back.
@@ -47,11 +50,23 @@ pub struct State {
     pub delivered: bool,
     /// Its output has lost its place in the budget, and stays only for the streams attached.
     pub evicted: bool,
-    /// Each attached stream's offset.
-    followers: BTreeMap<u64, u64>,
+    retention: Retention,
+    /// The caller has received the output up to here.
+    acknowledged: u64,
+    /// The command waits until the caller has sent Exec again.
+    pub needs_acknowledgement: bool,
+    followers: BTreeMap<u64, Position>,
     last_follower: u64,
     /// Where the last stream was when it left, and when that was.
     left: (u64, Instant),
+}
+
+/// Where an attached stream is.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub offset: u64,
+    /// The stream is an Exec that its caller will send again if it fails.
+    pub is_resent: bool,
 }
 
 impl State {
@@ -62,11 +77,36 @@ impl State {
     /// Output from here on has yet to be sent, and is never dropped.
     fn unsent_from(&self) -> u64 {
         let unattended = if self.awaits_return { self.left.0 } else { self.log.end() };
-        self.followers.values().copied().min().unwrap_or(unattended)
+        self.followers.values().map(|position| position.offset).min().unwrap_or(unattended)
     }
 
     pub fn has_room(&self) -> bool {
-        self.log.end() - self.unsent_from() < READ_AHEAD_BYTES
+        // Streams that cannot acknowledge must not be left waiting for a caller that has gone.
+        let only_attached = !self.followers.is_empty()
+            && self.followers.values().all(|position| !position.is_resent);
+        let is_held = self.needs_acknowledgement && self.awaits_return && !only_attached;
+        !is_held && self.log.end() - self.unsent_from() < READ_AHEAD_BYTES
+    }
+
+    /// Trims the log to `allowance`, as far as that loses nothing that a caller may ask for again.
+    pub fn fit_log(&mut self, allowance: usize) {
+        match self.retention {
+            Retention::All => {}
+            Retention::Unacknowledged if self.awaits_return && allowance < REPLAY_BYTES => {
+                self.trim_log(REPLAY_BYTES);
+                self.log.trim(allowance, self.acknowledged.min(self.unsent_from()));
+                if self.log.held_bytes() > allowance {
+                    self.request_acknowledgement();
+                }
+            }
+            _ => self.trim_log(allowance),
+        }
+    }
+
+    /// Does nothing for a small amount of output, which is not worth a round trip.
+    pub fn request_acknowledgement(&mut self) {
+        self.needs_acknowledgement |= self.retention == Retention::Unacknowledged
+            && self.log.end() - self.acknowledged > CHUNK_BYTES as u64;
     }
 
     /// A thousand finished commands should not double the guest's memory.
@@ -87,6 +127,7 @@ impl Record {
         Arc::new(Self {
             id: command.id.clone(),
             number,
+            command_digest: command.digest(),
             input: Arc::new(input.into()),
             pid,
             summary: command.summary(),
@@ -94,12 +135,15 @@ impl Record {
             state: Mutex::new(State {
                 log: Log::default(),
                 exit: None,
-                family: None,
+                tree: None,
                 terminal: None,
                 cancelled: false,
                 awaits_return: command.grace.is_some(),
                 delivered: false,
                 evicted: false,
+                retention: command.retention(),
+                acknowledged: 0,
+                needs_acknowledgement: false,
                 followers: BTreeMap::new(),
                 last_follower: 0,
                 left: (0, Instant::now()),
@@ -140,7 +184,7 @@ impl Record {
     pub fn finish(&self, pieces: Vec<Piece>, exit: Exit) {
         self.update(|state| {
             pieces.into_iter().for_each(|piece| state.log.push(piece));
-            (state.exit, state.family, state.terminal) = (Some(exit), None, None);
+            (state.exit, state.tree, state.terminal) = (Some(exit), None, None);
         });
     }
 
@@ -156,16 +200,22 @@ impl Record {
         }
     }
 
-    pub fn follow(self: &Arc<Self>, offset: u64) -> Result<Follower, Failure> {
+    pub fn follow(self: &Arc<Self>, position: Position) -> Result<Follower, Failure> {
         self.update(|state| {
             let end = state.log.end();
-            if offset > end {
+            if position.offset > end {
                 let message = format!("the output ends at offset {end}; attach at or before it");
                 return Err(Failure::new(ErrorReason::OffsetOutOfRange, message));
             }
+            if position.is_resent {
+                state.acknowledged = state.acknowledged.max(position.offset);
+                if mem::take(&mut state.needs_acknowledgement) {
+                    state.log.trim(0, state.acknowledged.min(state.unsent_from()));
+                }
+            }
             state.last_follower += 1;
-            state.followers.insert(state.last_follower, offset);
-            Ok(Follower { record: self.clone(), key: state.last_follower, offset })
+            state.followers.insert(state.last_follower, position);
+            Ok(Follower { record: self.clone(), key: state.last_follower, position })
         })
     }
 }
@@ -174,44 +224,52 @@ impl Record {
 pub struct Follower {
     pub record: Arc<Record>,
     key: u64,
-    offset: u64,
+    position: Position,
 }
 
 impl Follower {
-    pub fn events(self) -> impl Stream<Item = ProcessEvent> {
+    pub fn events(self) -> impl Stream<Item = Result<ProcessEvent, Failure>> {
         let started = Started { process_id: self.record.id.clone(), pid: self.record.pid };
-        stream::unfold(Some((self, Some(started))), |follower| async {
-            let (mut follower, started) = follower?;
+        stream::try_unfold(Some((self, Some(started))), |follower| async {
+            let Some((mut follower, started)) = follower else { return Ok(None) };
             let event = match started {
                 Some(started) => Event::Started(started),
-                None => follower.next().await,
+                None => follower.next().await?,
             };
             let rest = (!matches!(event, Event::Exit(_))).then_some((follower, None));
-            Some((ProcessEvent { event: Some(event), ..Default::default() }, rest))
+            Ok(Some((ProcessEvent { event: Some(event), ..Default::default() }, rest)))
         })
     }
 
-    async fn next(&mut self) -> Event {
+    async fn next(&mut self) -> Result<Event, Failure> {
+        let Position { offset, is_resent } = self.position;
         let (event, end) = (self.record)
-            .wait(|state| {
-                let exit = state.exit.map(|exit| (Event::Exit(exit), self.offset));
-                state.log.read(self.offset).or(exit)
+            .wait(|state| match state.log.read(offset) {
+                Some(output) => Some(Ok(output)),
+                None if is_resent && state.needs_acknowledgement => Some(Err(send_again())),
+                None => state.exit.map(|exit| Ok((Event::Exit(exit), offset))),
             })
-            .await;
-        self.offset = end;
+            .await?;
+        self.position.offset = end;
         self.record.update(|state| {
-            state.followers.insert(self.key, end);
+            state.followers.insert(self.key, self.position);
             state.delivered |= matches!(event, Event::Exit(_));
         });
-        event
+        Ok(event)
     }
+}
+
+fn send_again() -> Failure {
+    let message = "the sandbox is short of memory for output that may have to be sent again. \
+                   Send Exec again with `output_offset`, which acknowledges what has arrived";
+    Failure::new(ErrorReason::Overloaded, message).retry_after(Duration::ZERO)
 }
 
 impl Drop for Follower {
     fn drop(&mut self) {
         self.record.update(|state| {
             state.followers.remove(&self.key);
-            state.left = (self.offset, Instant::now());
+            state.left = (self.position.offset, Instant::now());
             if state.evicted {
                 state.trim_log(0);
             }

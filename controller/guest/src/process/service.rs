@@ -2,17 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use rustix::termios::tcsetwinsize;
 use sandgate_proto::{Failure, limits::CHUNK_BYTES, v1::*};
 use tokio::time::timeout;
-use tonic::{Request, Response, Result};
+use tonic::{Request, Response, Result, Status};
 
 use super::{
     command::{self, Command},
-    record::{Follower, Record},
+    record::{Follower, Position, Record},
     supervisor::Supervisor,
 };
+use crate::request_log::RequestLog;
 
 /// Most commands end this soon. Their whole response then travels in one write, and wakes
 /// controller and client once.
@@ -20,31 +21,34 @@ const QUICK_COMMAND: Duration = Duration::from_millis(4);
 
 type Events = BoxStream<'static, Result<ProcessEvent>>;
 
+#[derive(Clone)]
 pub struct Service {
     supervisor: Arc<Supervisor>,
+    requests: Arc<RequestLog>,
 }
 
 impl Service {
-    pub fn new(supervisor: Arc<Supervisor>) -> Self {
-        Self { supervisor }
+    pub fn new(supervisor: Arc<Supervisor>, requests: Arc<RequestLog>) -> Self {
+        Self { supervisor, requests }
     }
 
     fn find(&self, id: &str) -> Result<Arc<Record>, Failure> {
         command::check_id(id)?;
         let table = self.supervisor.table();
-        table.get(id).ok_or_else(|| {
-            let message = format!(
-                "the sandbox knows no process `{id}`: it was not started, it ended long ago, or \
-                 the sandbox was restarted. ListProcesses shows those that it knows"
-            );
-            Failure::new(ErrorReason::ProcessNotFound, message)
-                .with("remembered_ms", table.remembered().as_millis())
-        })
+        table.get(id).ok_or_else(|| table.not_found(id))
+    }
+
+    async fn send_signal(self, process_id: String, signal: i32) -> Result<u64, Failure> {
+        let tree = self.find(&process_id)?.state().tree.clone();
+        if let Some(tree) = tree {
+            tree.signal(signal).await;
+        }
+        Ok(0)
     }
 }
 
 fn respond(follower: Follower) -> Response<Events> {
-    Response::new(follower.events().map(Ok).boxed())
+    Response::new(follower.events().err_into().boxed())
 }
 
 #[tonic::async_trait]
@@ -52,8 +56,8 @@ impl processes_server::Processes for Service {
     type ExecStream = Events;
     type AttachStream = Events;
 
-    async fn run(&self, _: Request<ExecRequest>) -> tonic::Result<Response<RunResponse>> {
-        Err(tonic::Status::unimplemented("Run"))
+    async fn run(&self, _: Request<ExecRequest>) -> Result<Response<RunResponse>> {
+        Err(Status::unimplemented("the controller serves Run with Exec, which every guest has"))
     }
 
     async fn exec(&self, request: Request<ExecRequest>) -> Result<Response<Events>> {
@@ -70,7 +74,8 @@ impl processes_server::Processes for Service {
 
     async fn attach(&self, request: Request<AttachRequest>) -> Result<Response<Events>> {
         let request = request.into_inner();
-        Ok(respond(self.find(&request.process_id)?.follow(request.offset)?))
+        let position = Position { offset: request.offset, is_resent: false };
+        Ok(respond(self.find(&request.process_id)?.follow(position)?))
     }
 
     async fn write_stdin(
@@ -86,7 +91,9 @@ impl processes_server::Processes for Service {
     }
 
     async fn signal(&self, request: Request<SignalRequest>) -> Result<Response<SignalResponse>> {
-        let SignalRequest { process_id, signal, cancel, .. } = request.into_inner();
+        let request = request.into_inner();
+        let attempt = self.requests.attempt(&request.request_id, &request.boot_id, &request);
+        let SignalRequest { process_id, signal, cancel, .. } = request;
         command::check_id(&process_id)?;
         match (cancel, signal) {
             (true, 0) => match self.find(&process_id) {
@@ -94,9 +101,7 @@ impl processes_server::Processes for Service {
                 Err(_) => self.supervisor.table().cancel_early(process_id),
             },
             (false, 1..=64) => {
-                if let Some(family) = &self.find(&process_id)?.state().family {
-                    family.signal(signal);
-                }
+                attempt.once(self.clone().send_signal(process_id, signal)).await?;
             }
             _ => {
                 let problem = "set either a number from 1 to 64, or `cancel`";

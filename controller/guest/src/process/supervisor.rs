@@ -20,16 +20,22 @@ use tokio::{
 };
 
 use super::{
-    command::{Command, Wiring},
-    family::{Family, Tags},
+    command::{Command, Retention, Wiring},
     input::Input,
     launch::{Launched, Launcher},
     output::{Channel, Piece, Pump, ReplayBudget, Shaper},
-    record::{Follower, Record},
+    record::{Follower, Position, Record},
     table::Table,
+    tree::{ProcessTree, Tags},
 };
 use crate::{
-    activity::Activity, cgroup::Cgroup, disk, limits::MAX_RUNNING_COMMANDS, reaper::Reaper, sys,
+    activity::Activity,
+    cgroup::Cgroup,
+    disk,
+    limits::{MAX_DISCONNECT_GRACE, MAX_RUNNING_COMMANDS},
+    reaper::Reaper,
+    request_log::RequestLog,
+    sys,
 };
 
 /// Expired commands are forgotten in batches, to spare an idle guest a wake-up for each.
@@ -40,6 +46,7 @@ pub struct Supervisor {
     reaper: Arc<Reaper>,
     cgroup: Arc<Cgroup>,
     activity: Activity,
+    requests: Arc<RequestLog>,
     tags: Tags,
     replay: Arc<ReplayBudget>,
     table: Mutex<Table>,
@@ -60,6 +67,7 @@ impl Supervisor {
         reaper: Arc<Reaper>,
         cgroup: Arc<Cgroup>,
         activity: Activity,
+        requests: Arc<RequestLog>,
     ) -> Arc<Self> {
         let memory_bytes = cgroup.memory_limit_bytes().and_then(|limit| limit.try_into().ok());
         let memory_bytes = memory_bytes.unwrap_or(usize::MAX);
@@ -69,6 +77,7 @@ impl Supervisor {
             reaper,
             cgroup,
             activity,
+            requests,
             tags: Tags::new(),
             table: Mutex::new(Table::new(memory_bytes)),
             retired: Notify::new(),
@@ -91,26 +100,46 @@ impl Supervisor {
         self.tags.everyone().end().await;
     }
 
-    /// Starts the command, unless its id is known, and follows it from its first byte.
+    /// Follows the command from its `output_offset`, and starts it first if it has never run.
     pub(super) fn exec(self: &Arc<Self>, command: Command) -> Result<Follower, Failure> {
+        let is_resent = command.retention() == Retention::Unacknowledged;
+        let position = Position { offset: command.output_offset, is_resent };
         let mut table = self.table();
         if let Some(record) = table.get(&command.id) {
-            return record.follow(0);
+            if record.command_digest != command.digest() {
+                let problem =
+                    format!("`{}` belongs to another command; choose a new id", record.id);
+                return Err(Failure::invalid("process_id", problem));
+            }
+            return record.follow(position);
         }
+        if position.offset > 0 {
+            return Err(table.not_found(&command.id));
+        }
+        let (boot_id, digest) = (command.boot_id.clone(), self.requests.digest(&command.id));
+        let record = (self.requests)
+            .admit(&boot_id, digest, || self.start_unless_cancelled(command, &mut table))
+            .map_err(|stale| Failure::may_have_run(&stale.current))??;
+        table.insert(record.clone());
+        record.follow(position)
+    }
+
+    fn start_unless_cancelled(
+        self: &Arc<Self>,
+        command: Command,
+        table: &mut Table,
+    ) -> Result<Arc<Record>, Failure> {
         if table.live_count() >= MAX_RUNNING_COMMANDS {
             let message = format!("{MAX_RUNNING_COMMANDS} commands are running; end some first");
             return Err(Failure::new(ErrorReason::SpawnFailed, message));
         }
         let number = self.starts.fetch_add(1, Relaxed);
-        let record = if table.was_cancelled_early(&command.id) {
+        if table.was_cancelled_early(&command.id) {
             let signal = libc::SIGTERM;
             let exit = Exit { code: 128 + signal, signal, cancelled: true, ..Exit::default() };
-            self.not_run(command, number, String::new(), exit)
-        } else {
-            self.start(command, number)?
-        };
-        table.insert(record.clone());
-        record.follow(0)
+            return Ok(self.not_run(command, number, String::new(), exit));
+        }
+        self.start(command, number)
     }
 
     fn start(self: &Arc<Self>, mut command: Command, number: u64) -> Result<Arc<Record>, Failure> {
@@ -125,11 +154,11 @@ impl Supervisor {
             }
         };
         let status = self.reaper.status_of(pid);
-        let family = self.tags.family(number, pid);
+        let tree = self.tags.tree(number, pid);
         let input = Input::new(ends.stdin);
         let record = Record::new(&command, number, pid.as_raw_pid().cast_unsigned(), input);
         record.update(|state| {
-            (state.family, state.terminal) = (Some(family.clone()), ends.terminal);
+            (state.tree, state.terminal) = (Some(tree.clone()), ends.terminal);
         });
         give_first_input(&record, &mut command);
 
@@ -142,10 +171,10 @@ impl Supervisor {
             let mut pump = pump;
             let (status, cause) = tokio::select! {
                 biased;
-                outcome = outcome(&record, status, family, timeout, grace) => outcome,
+                outcome = outcome(&record, status, tree, timeout, grace) => outcome,
                 never = pump.run(&record) => match never {},
             };
-            let (pieces, mut exit) = pump.finish(&record);
+            let (pieces, mut exit) = pump.finish(&record).await;
             exit.signal = status.and_then(WaitStatus::terminating_signal).unwrap_or(0);
             exit.code = status.and_then(WaitStatus::exit_status).unwrap_or(128 + exit.signal);
             exit.timed_out = cause == Some(Cause::Timeout);
@@ -220,7 +249,7 @@ impl Supervisor {
     }
 }
 
-/// Takes the lock here and now, so that no WriteStdin comes before it.
+/// Locks stdin before the task is spawned, so that no WriteStdin can overtake the first input.
 fn give_first_input(record: &Arc<Record>, command: &mut Command) {
     let (data, close) = (std::mem::take(&mut command.stdin), !command.keep_stdin_open);
     if data.is_empty() && !matches!(command.wiring, Wiring::Terminal(_)) {
@@ -234,11 +263,11 @@ fn give_first_input(record: &Arc<Record>, command: &mut Command) {
     });
 }
 
-/// Waits for the command's end, or brings it about. Then it waits for the whole family.
+/// Waits for the command's end, or brings it about. Then it waits for its whole process tree.
 async fn outcome(
     record: &Record,
     mut status: oneshot::Receiver<WaitStatus>,
-    family: Family,
+    tree: ProcessTree,
     timeout: Option<Duration>,
     grace: Option<Duration>,
 ) -> (Option<WaitStatus>, Option<Cause>) {
@@ -250,10 +279,10 @@ async fn outcome(
         () = or_never(timeout.map(sleep)) => Cause::Timeout,
     };
     if cause == Cause::Cancel {
-        // Nobody waits for its last words, so they must not block it.
+        // Drop unread output from here on, so that a full pipe cannot delay the exit.
         record.update(|state| state.awaits_return = false);
     }
-    family.end().await;
+    tree.end().await;
     (status.await.ok(), Some(cause))
 }
 
@@ -261,6 +290,8 @@ async fn outcome(
 async fn abandoned(record: &Record, grace: Duration) {
     loop {
         let since = record.wait(|state| state.unattended_since()).await;
+        // A slow reader learns of a request for an acknowledgement only when it gets that far.
+        let grace = if record.state().needs_acknowledgement { MAX_DISCONNECT_GRACE } else { grace };
         let attached = record.until(|state| state.unattended_since() != Some(since));
         if timeout_at(since + grace, attached).await.is_err() {
             return;

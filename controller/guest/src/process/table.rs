@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
+use sandgate_proto::{Failure, v1::ErrorReason};
 use tokio::time::Instant;
 
 use super::record::Record;
 use crate::limits::{
-    EARLY_CANCEL_RETENTION, FINISHED_REPLAY_BYTES, FINISHED_RETENTION, MAX_EARLY_CANCELS,
-    MAX_FINISHED_COMMANDS,
+    EARLY_CANCEL_RETENTION, FINISHED_RETENTION, MAX_EARLY_CANCELS, MAX_FINISHED_COMMANDS,
+    finished_replay_bytes,
 };
 
 pub struct Table {
@@ -35,7 +36,7 @@ impl Table {
             retired: VecDeque::new(),
             holders: VecDeque::new(),
             held_bytes: 0,
-            max_held_bytes: FINISHED_REPLAY_BYTES.min(sandbox_memory_bytes / 8),
+            max_held_bytes: finished_replay_bytes(sandbox_memory_bytes),
             early_cancels: VecDeque::new(),
         }
     }
@@ -45,8 +46,17 @@ impl Table {
     }
 
     /// For how long back an id that is missing here cannot have been started.
-    pub fn remembered(&self) -> Duration {
+    fn remembered(&self) -> Duration {
         self.complete_since.elapsed()
+    }
+
+    pub fn not_found(&self, id: &str) -> Failure {
+        let message = format!(
+            "the sandbox knows no process `{id}`: it was not started, it ended long ago, or the \
+             sandbox was restarted. ListProcesses shows the processes that it knows"
+        );
+        Failure::new(ErrorReason::ProcessNotFound, message)
+            .with("remembered_ms", self.remembered().as_millis())
     }
 
     pub fn insert(&mut self, record: Arc<Record>) {
@@ -155,7 +165,7 @@ mod tests {
         assert_eq!(records[0].number, 2 * MAX_FINISHED_COMMANDS as u64);
         let held: usize = records.iter().map(|record| record.state().log.held_bytes()).sum();
         assert_eq!(held, table.held_bytes);
-        assert!((FINISHED_REPLAY_BYTES / 2..=FINISHED_REPLAY_BYTES).contains(&held));
+        assert!((table.max_held_bytes / 2..=table.max_held_bytes).contains(&held));
     }
 
     #[tokio::test(start_paused = true)]

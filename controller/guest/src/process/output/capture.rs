@@ -39,11 +39,15 @@ impl Capture {
         }
     }
 
-    /// False if `data` needs the file, and that cannot be made.
+    pub fn needs_file(&self, data: &[u8]) -> bool {
+        self.file.is_some() || (self.held.len() + data.len()) as u64 > self.max_inline_bytes
+    }
+
+    /// False if `data` needs the file, and the file cannot be created.
     pub fn take(&mut self, data: &[u8]) -> bool {
         if self.file.is_some() {
             self.write(data);
-        } else if (self.held.len() + data.len()) as u64 <= self.max_inline_bytes {
+        } else if !self.needs_file(data) {
             self.held.extend_from_slice(data);
         } else {
             let Ok(file) = create(&self.path) else { return false };

@@ -12,14 +12,16 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
 use rustix::{buffer::spare_capacity, io::Errno, pipe::fcntl_setpipe_size};
 use sandgate_proto::{limits::CHUNK_BYTES, v1::Exit};
 use tokio::task::{coop::consume_budget, yield_now};
 
 use super::{Channel, Piece, Shaper};
 use crate::{
-    limits::{REPLAY_BYTES, RUNNING_REPLAY_BYTES},
+    limits::{REPLAY_BYTES, RUNNING_REPLAY_BYTES, finished_replay_bytes},
     process::{record::Record, stdio::End},
+    workers,
 };
 
 /// A pipe is enlarged only once it is seen this full: all pipes of a user, across the
@@ -31,6 +33,8 @@ const MAX_PIPE_BYTES: usize = 1 << 20;
 /// The memory that the replay buffers of running commands share.
 pub struct ReplayBudget {
     max_bytes: usize,
+    /// What the buffers may keep once their commands have finished.
+    max_finished_bytes: usize,
     held_bytes: AtomicUsize,
     commands: AtomicUsize,
 }
@@ -39,6 +43,7 @@ impl ReplayBudget {
     pub fn new(sandbox_memory_bytes: usize) -> Self {
         Self {
             max_bytes: RUNNING_REPLAY_BYTES.min(sandbox_memory_bytes / 4),
+            max_finished_bytes: finished_replay_bytes(sandbox_memory_bytes),
             held_bytes: AtomicUsize::new(0),
             commands: AtomicUsize::new(0),
         }
@@ -49,12 +54,19 @@ impl ReplayBudget {
         let left = self.max_bytes.saturating_sub(self.held_bytes.load(Relaxed) - own_bytes);
         REPLAY_BYTES.min(left.max(self.max_bytes / self.commands.load(Relaxed)))
     }
+
+    /// Whether the other running commands, as they finish, could evict this one's output.
+    fn is_contended(&self, own_bytes: usize) -> bool {
+        self.held_bytes.load(Relaxed) > self.max_finished_bytes.max(own_bytes)
+    }
 }
 
 pub struct Pump {
     /// Those that have not ended, the one that was read last at the back.
     sources: Vec<Source>,
     shaper: Shaper,
+    /// A write to the capture's file, on a worker. It has the shaper until it is done.
+    file_write: Option<BoxFuture<'static, (Shaper, Piece)>>,
     budget: Arc<ReplayBudget>,
     held_bytes: usize,
 }
@@ -77,7 +89,7 @@ impl Pump {
             .filter_map(|(channel, end)| Some(Source { channel, end: end?, enlarged: false }))
             .collect();
         budget.commands.fetch_add(1, Relaxed);
-        Self { sources, shaper, budget, held_bytes: 0 }
+        Self { sources, shaper, file_write: None, budget, held_bytes: 0 }
     }
 
     /// Loses nothing when it is dropped.
@@ -96,8 +108,9 @@ impl Pump {
             let source = self.sources.remove(index);
             if !data.is_empty() {
                 let is_flood = data.len() >= BUSY_PIPE_BYTES;
-                self.deliver(record, source.channel, data);
+                let channel = source.channel;
                 self.sources.push(source);
+                self.deliver(record, channel, data).await;
                 // Capped or unattended output never waits for room, and must let other calls in.
                 if is_flood { yield_now().await } else { consume_budget().await }
             }
@@ -107,7 +120,8 @@ impl Pump {
 
     /// Takes what the command wrote before it ended. A background child that still holds a
     /// pipe is read from then on, and ignored, so that its writes neither block nor kill it.
-    pub fn finish(&mut self, record: &Record) -> (Vec<Piece>, Exit) {
+    pub async fn finish(&mut self, record: &Record) -> (Vec<Piece>, Exit) {
+        self.complete_file_write(record).await;
         'sources: for mut source in mem::take(&mut self.sources) {
             let mut drained = 0;
             while drained < MAX_PIPE_BYTES {
@@ -116,7 +130,7 @@ impl Pump {
                     continue 'sources;
                 }
                 drained += data.len();
-                self.deliver(record, source.channel, data);
+                self.deliver(record, source.channel, data).await;
             }
             tokio::spawn(async move {
                 while !poll_fn(|context| source.poll_read(context)).await.is_empty() {
@@ -124,17 +138,41 @@ impl Pump {
                 }
             });
         }
+        if self.budget.is_contended(self.held_bytes) {
+            record.state().request_acknowledgement();
+        }
         mem::take(&mut self.shaper).finish()
     }
 
-    fn deliver(&mut self, record: &Record, channel: Channel, data: Bytes) {
+    async fn deliver(&mut self, record: &Record, channel: Channel, data: Bytes) {
+        if matches!(&self.shaper, Shaper::Captured(capture) if capture.needs_file(&data)) {
+            let mut shaper = mem::take(&mut self.shaper);
+            let write = workers::run(move || {
+                let data = shaper.pass(channel, data);
+                (shaper, Piece::Data(channel, data))
+            });
+            self.file_write = Some(write.boxed());
+            return self.complete_file_write(record).await;
+        }
         let data = self.shaper.pass(channel, data);
-        if data.is_empty() {
+        self.log(record, Piece::Data(channel, data));
+    }
+
+    async fn complete_file_write(&mut self, record: &Record) {
+        if let Some(write) = &mut self.file_write {
+            let (shaper, piece) = write.await;
+            (self.shaper, self.file_write) = (shaper, None);
+            self.log(record, piece);
+        }
+    }
+
+    fn log(&mut self, record: &Record, piece: Piece) {
+        if matches!(&piece, Piece::Data(_, data) if data.is_empty()) {
             return;
         }
         let held_bytes = record.update(|state| {
-            state.log.push(Piece::Data(channel, data));
-            state.trim_log(self.budget.allowance(self.held_bytes));
+            state.log.push(piece);
+            state.fit_log(self.budget.allowance(self.held_bytes));
             state.log.held_bytes()
         });
         self.budget.held_bytes.fetch_add(held_bytes, Relaxed);
