@@ -1,7 +1,7 @@
 //! The Sandgate controller.
 //!
 //! A module imports only those after it: `cli`, `server`, `config`, `telemetry`, `api`, `access`,
-//! `lifecycle`, `egress`, `link`, `runtime`, `spec`, `pki`, `state_dir`, `disk`, `model`,
+//! `lifecycle`, `notes`, `egress`, `link`, `runtime`, `spec`, `pki`, `state_dir`, `disk`, `model`,
 //! `audit_backlog`.
 #![forbid(unsafe_code)]
 
@@ -15,6 +15,7 @@ mod egress;
 mod lifecycle;
 mod link;
 mod model;
+mod notes;
 mod pki;
 mod runtime;
 mod server;

@@ -3,10 +3,16 @@
 use std::time::Duration;
 
 /// For what takes no work: to start a command, signal it, describe a path or open a port.
-pub const PROMPT: Duration = Duration::from_secs(30);
+pub const FAST_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// For work on files, and between two steps of a transfer.
-pub const FILE_WORK: Duration = Duration::from_secs(300);
+pub const FILE_CALL_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The two ends of a capture's preview.
 pub const CAPTURE_PREVIEW_BYTES: u64 = 2 * 2000;
+
+/// A stream has one gap for output dropped before it began, and one for the cap or the capture.
+pub const MAX_GAPS: usize = 2;
+
+/// A path in a tree: more than the greatest depth times the longest name.
+pub const MAX_NAME_BYTES: usize = 128 << 10;

@@ -3,8 +3,8 @@ use tonic::{Request, Response, Streaming};
 
 use super::{
     Handlers, Replies, Reply,
-    limits::PROMPT,
-    relay::{Connection, Relay, first_of},
+    limits::FAST_CALL_TIMEOUT,
+    relay::{PortRules, Relay, first_request},
 };
 use crate::access::{Permit, verb};
 
@@ -17,10 +17,10 @@ impl Network for Handlers {
         request: Request<Streaming<ForwardPortRequest>>,
     ) -> Reply<Self::ForwardPortStream> {
         let (permit, mut rest) = Permit::<verb::Forward>::claim(request)?;
-        let first = first_of(&mut rest).await?;
+        let first = first_request(&mut rest).await?;
         let mut relay = Relay::to(permit.guest(&first.sandbox_id).await?);
-        let requests = relay.upstream(first, rest);
-        let data = relay.call(Some(PROMPT), relay.network().forward_port(requests)).await?;
-        Ok(Response::new(relay.stream(data, Connection::default())))
+        let requests = relay.forward_requests(first, rest);
+        let data = relay.call(FAST_CALL_TIMEOUT, relay.network().forward_port(requests)).await?;
+        Ok(Response::new(relay.stream(data, PortRules::default())))
     }
 }

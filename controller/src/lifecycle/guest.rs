@@ -20,7 +20,7 @@ use super::{
     known::{Known, Told},
 };
 use crate::{
-    link::{self, Channel, Link, Verdict},
+    link::{self, Channel, GuestError, Link},
     model::{SandboxId, Scope},
     runtime::Container,
 };
@@ -44,15 +44,25 @@ impl Guest {
         self.link.channel()
     }
 
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    pub fn limits(&self) -> sandgate_proto::v1::Limits {
+        self.known.view().limits.unwrap_or_default()
+    }
+
     /// What the caller is told of a call to the guest that failed.
     pub async fn explain(&self, status: Status) -> Failure {
-        match link::vet(&status) {
-            Verdict::Answered(failure) if failure.reason != ErrorReason::GuestProtocol => failure,
+        match link::validate_error(&status) {
+            GuestError::Answered(failure) if failure.reason != ErrorReason::GuestProtocol => {
+                failure
+            }
             // A stream that is cut can look like one that ended badly, so the link is asked.
-            verdict => match self.lifecycle.link(&self.known).await {
+            error => match self.lifecycle.link(&self.known).await {
                 Err(failure) => failure,
-                Ok(_) => match verdict {
-                    Verdict::Answered(failure) if self.link.is_open() => failure,
+                Ok(_) => match error {
+                    GuestError::Answered(failure) if self.link.is_open() => failure,
                     _ => link::unreachable("the link broke"),
                 },
             },

@@ -45,6 +45,10 @@ impl Known {
                 sandbox.expires_at = told.expires_at.map(Into::into);
             }
         }
+        if let Some(link) = facts.link.as_ref().filter(|_| facts.container.is_running()) {
+            sandbox.boot_id = link.boot_id();
+        }
+        sandbox.description = crate::notes::description(&sandbox);
         sandbox
     }
 }

@@ -3,12 +3,18 @@
 
 mod channel;
 mod closable;
-mod vet;
+mod compat;
+mod errors;
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+    time::Duration,
+};
 
 pub use channel::Channel;
 use closable::Closable;
+pub use compat::OldGuest;
+pub use errors::{GuestError, entry_failure, protocol_error, validate_error};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use sandgate_proto::{
@@ -22,7 +28,6 @@ use sandgate_proto::{
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
-pub use vet::{Verdict, vet};
 
 use crate::runtime::GuestStream;
 
@@ -32,11 +37,19 @@ const PING_TIMEOUT: Duration = Duration::from_secs(20);
 /// For the calls that a guest answers at once.
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_WORKING_DIR_BYTES: usize = 4096;
+const MAX_BOOT_ID_BYTES: usize = 64;
 
 #[derive(Clone)]
 pub struct Link {
     channel: Channel,
     closed: CancellationToken,
+    /// Set by the first Hello.
+    version: Arc<OnceLock<GuestVersion>>,
+}
+
+enum GuestVersion {
+    Current { boot_id: Mutex<String> },
+    Old(OldGuest),
 }
 
 impl Link {
@@ -77,7 +90,7 @@ impl Link {
             }
             drop(on_end);
         });
-        Ok(Self { channel: Channel::new(sender), closed })
+        Ok(Self { channel: Channel::new(sender), closed, version: Arc::default() })
     }
 
     pub async fn hello(&self, arm: bool) -> Result<HelloResponse, Failure> {
@@ -88,11 +101,41 @@ impl Link {
             answer.map_err(|status| unreachable(format!("{:?}", status.code())))?.into_inner();
         if hello.protocol_version > PROTOCOL_VERSION
             || hello.working_dir.len() > MAX_WORKING_DIR_BYTES
+            || hello.boot_id.len() > MAX_BOOT_ID_BYTES
         {
             let message = "this controller does not understand the sandbox's guest: upgrade it";
             return Err(Failure::new(ErrorReason::GuestProtocol, message));
         }
+        self.version.get_or_init(|| match hello.boot_id.as_str() {
+            "" => GuestVersion::Old(OldGuest::default()),
+            boot_id => GuestVersion::Current { boot_id: Mutex::new(boot_id.to_owned()) },
+        });
         Ok(hello)
+    }
+
+    pub fn old_guest(&self) -> Option<&OldGuest> {
+        match self.version.get()? {
+            GuestVersion::Old(guest) => Some(guest),
+            GuestVersion::Current { .. } => None,
+        }
+    }
+
+    pub fn boot_id(&self) -> String {
+        match self.version.get() {
+            Some(GuestVersion::Current { boot_id }) => {
+                boot_id.lock().unwrap_or_else(PoisonError::into_inner).clone()
+            }
+            Some(GuestVersion::Old(guest)) => guest.boot_id(),
+            None => String::new(),
+        }
+    }
+
+    /// A guest that has taken a new boot id names it in its refusal.
+    pub fn update_boot_id(&self, refusal: &Failure) {
+        let new = refusal.metadata.get("boot_id").filter(|new| new.len() <= MAX_BOOT_ID_BYTES);
+        if let (Some(GuestVersion::Current { boot_id }), Some(new)) = (self.version.get(), new) {
+            boot_id.lock().unwrap_or_else(PoisonError::into_inner).clone_from(new);
+        }
     }
 
     pub fn client(&self) -> GuestClient<Channel> {

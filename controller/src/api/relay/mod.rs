@@ -1,93 +1,128 @@
 //! Carries a call to a sandbox's guest, and trusts nothing that comes back.
 
+mod request_stream;
 mod rules;
 #[cfg(test)]
 mod tests;
-mod upstream;
-mod vet;
+mod validate;
 
 use std::{pin::pin, time::Duration};
 
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use sandgate_proto::{
     Failure,
     limits::{MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES},
     v1::{
-        ErrorReason, files_client::FilesClient, network_client::NetworkClient,
-        processes_client::ProcessesClient,
+        EntryPart, ErrorReason, GetFilesRequest, GetFilesResponse, files_client::FilesClient,
+        network_client::NetworkClient, processes_client::ProcessesClient,
     },
 };
 use tonic::{Response, Status, Streaming};
 
-pub use self::rules::{Connection, Entries, Events};
+pub use self::rules::{CommandRules, DownloadRules, PortRules};
 use self::{
+    request_stream::{RequestStream, ResettingChannel},
     rules::Rules,
-    upstream::{Resetting, Upstream},
-    vet::{Fault, vet, within},
+    validate::{RelayError, validate, with_timeout},
 };
-use super::Replies;
-use crate::{access::unreadable, lifecycle::Guest, link::Channel};
+use super::{Replies, limits::FILE_CALL_TIMEOUT};
+use crate::{
+    access::unreadable,
+    lifecycle::Guest,
+    link::{Channel, OldGuest, protocol_error},
+};
 
 pub struct Relay {
     guest: Guest,
-    upstream: Option<Upstream>,
+    request_stream: Option<RequestStream>,
 }
 
 impl Relay {
     pub fn to(guest: Guest) -> Self {
-        Self { guest, upstream: None }
+        Self { guest, request_stream: None }
     }
 
-    pub fn processes(&self) -> ProcessesClient<Resetting<Channel>> {
+    pub fn guest(&self) -> &Guest {
+        &self.guest
+    }
+
+    pub fn old_guest(&self) -> Option<&OldGuest> {
+        self.guest.link().old_guest()
+    }
+
+    /// For an edit, a removal or a signal. A current guest makes this check itself.
+    pub fn admit(&self, request_id: &str, boot_id: &str) -> Result<(), Failure> {
+        self.old_guest().map_or(Ok(()), |guest| guest.admit_request(request_id, boot_id))
+    }
+
+    pub fn processes(&self) -> ProcessesClient<ResettingChannel<Channel>> {
         ProcessesClient::new(self.channel()).max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
 
-    pub fn files(&self) -> FilesClient<Resetting<Channel>> {
+    pub fn files(&self) -> FilesClient<ResettingChannel<Channel>> {
         FilesClient::new(self.channel()).max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
 
-    pub fn network(&self) -> NetworkClient<Resetting<Channel>> {
+    pub fn network(&self) -> NetworkClient<ResettingChannel<Channel>> {
         NetworkClient::new(self.channel()).max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
 
-    fn channel(&self) -> Resetting<Channel> {
-        Resetting::new(self.guest.channel(), self.upstream.as_ref())
+    fn channel(&self) -> ResettingChannel<Channel> {
+        ResettingChannel::new(self.guest.channel(), self.request_stream.as_ref())
     }
 
-    /// The caller's requests, to be sent on by a client that is made after this.
-    pub fn upstream<T: Send + 'static>(
+    /// Gives the caller's requests as a stream for the guest. Call it before making the client.
+    pub fn forward_requests<T: Send + 'static, S>(
         &mut self,
         first: T,
-        rest: Streaming<T>,
-    ) -> impl Stream<Item = T> + Send + use<T> {
-        let (upstream, requests) = Upstream::new(first, rest);
-        self.upstream = Some(upstream);
+        rest: S,
+    ) -> impl Stream<Item = T> + Send + use<T, S>
+    where
+        S: Stream<Item = Result<T, Status>> + Send + Unpin + 'static,
+    {
+        let (request_stream, requests) = RequestStream::new(first, rest);
+        self.request_stream = Some(request_stream);
         requests
     }
 
-    /// Gives the message alone: a guest's metadata goes no further.
+    /// Gives the message alone: a guest's headers go no further.
     pub async fn call<T>(
         &self,
-        patience: Option<Duration>,
+        timeout: impl Into<Option<Duration>>,
         call: impl Future<Output = Result<Response<T>, Status>>,
     ) -> Result<T, Status> {
-        match within(patience, call).await {
+        match with_timeout(timeout.into(), call).await {
             Ok(response) => Ok(response.into_inner()),
-            Err(fault) => Err(self.explain(fault).await),
+            Err(error) => Err(self.explain(error).await),
         }
     }
 
     /// As `call`, but time spent waiting for the caller's next request does not count.
     pub async fn upload<T>(
         &self,
-        patience: Duration,
+        timeout: Duration,
         call: impl Future<Output = Result<Response<T>, Status>>,
     ) -> Result<T, Status> {
-        let Some(upstream) = &self.upstream else { return self.call(Some(patience), call).await };
+        let Some(requests) = &self.request_stream else { return self.call(timeout, call).await };
         tokio::select! {
             answer = self.call(None, call) => answer,
-            () = upstream.stalled(patience) => Err(self.explain(Fault::Silent(patience)).await),
+            () = requests.stalled(timeout) => Err(self.explain(RelayError::TimedOut(timeout)).await),
         }
+    }
+
+    pub async fn download(
+        self,
+        request: GetFilesRequest,
+    ) -> Result<Replies<GetFilesResponse>, Status> {
+        let rules = DownloadRules::of(&request);
+        let messages = self.call(FILE_CALL_TIMEOUT, self.files().get_files(request)).await?;
+        Ok(self.stream(messages, rules))
+    }
+
+    /// As `download`, one part at a time.
+    pub async fn entry_parts(self, request: GetFilesRequest) -> Result<Replies<EntryPart>, Status> {
+        let messages = self.download(request).await?;
+        Ok(messages.map_ok(|message| stream::iter(message.parts).map(Ok)).try_flatten().boxed())
     }
 
     /// Passes messages on one by one, as the caller reads them.
@@ -97,39 +132,41 @@ impl Relay {
         rules: R,
     ) -> Replies<R::Message> {
         async_stream::stream! {
-            let mut messages = pin!(vet(messages, rules));
+            let mut messages = pin!(validate(messages, rules));
             while let Some(message) = messages.next().await {
                 yield match message {
                     Ok(message) => Ok(message),
-                    Err(fault) => Err(self.explain(fault).await),
+                    Err(error) => Err(self.explain(error).await),
                 };
             }
         }
         .boxed()
     }
 
-    async fn explain(&self, fault: Fault) -> Status {
-        // If the caller's stream broke, the guest's fault is only the echo of our reset.
-        if let Some(cause) = self.upstream.as_ref().and_then(Upstream::failure) {
+    async fn explain(&self, error: RelayError) -> Status {
+        // If the caller's stream broke, the guest's error only results from our reset.
+        if let Some(cause) = self.request_stream.as_ref().and_then(RequestStream::failure) {
             return cause;
         }
-        let (reason, what) = match fault {
-            Fault::Failed(status) => return self.guest.explain(status).await.into(),
-            Fault::Silent(waited) => (
-                ErrorReason::GuestUnreachable,
-                format!("did not answer for {} s, so the outcome is unknown", waited.as_secs()),
-            ),
-            Fault::Violated(what) => (ErrorReason::GuestProtocol, what.to_owned()),
+        let failure = match error {
+            RelayError::Failed(status) => self.guest.explain(status).await,
+            RelayError::Violated(what) => protocol_error(what),
+            RelayError::TimedOut(waited) => {
+                let message = format!(
+                    "the sandbox's guest did not answer for {} s, so the outcome is unknown. If \
+                     that goes on, stop and start the sandbox, or destroy it.",
+                    waited.as_secs()
+                );
+                Failure::new(ErrorReason::GuestUnreachable, message)
+            }
         };
-        let message = format!(
-            "the sandbox's guest {what}. If that goes on, stop and start it, or destroy it."
-        );
-        Failure::new(reason, message).into()
+        self.guest.link().update_boot_id(&failure);
+        failure.into()
     }
 }
 
-/// The request that names the sandbox.
-pub async fn first_of<T>(requests: &mut Streaming<T>) -> Result<T, Status> {
+/// A client stream's first request, which names the sandbox.
+pub async fn first_request<T>(requests: &mut Streaming<T>) -> Result<T, Status> {
     let first = requests.message().await.map_err(|status| unreadable(status, MAX_REQUEST_BYTES))?;
     first.ok_or_else(|| Failure::invalid("sandbox_id", "the stream has no message").into())
 }

@@ -8,7 +8,9 @@ use sandgate_proto::v1::{
 };
 use tokio::time::Instant;
 
-use crate::api::limits::{CAPTURE_PREVIEW_BYTES, FILE_WORK, PROMPT};
+use crate::api::limits::{
+    CAPTURE_PREVIEW_BYTES, FAST_CALL_TIMEOUT, FILE_CALL_TIMEOUT, MAX_GAPS, MAX_NAME_BYTES,
+};
 
 /// What the guest did wrong, to follow "the sandbox's guest".
 pub type Violation = &'static str;
@@ -18,60 +20,82 @@ pub enum Progress {
     #[default]
     Unfinished,
     MayEnd,
-    /// The stream must end now.
-    Over,
+    MustEnd,
 }
 
 pub trait Rules: Send + 'static {
     type Message: Send + 'static;
 
     /// How long to wait for the next message.
-    fn patience(&self) -> Option<Duration>;
+    fn timeout(&self) -> Option<Duration>;
     fn check(&mut self, message: &Self::Message) -> Result<(), Violation>;
     fn progress(&self) -> Progress;
 }
 
-/// `started`, output within the cap, and one `exit`.
+/// `started`, output in order and within the cap, and one `exit`.
 #[derive(Default)]
-pub struct Events {
-    timeout: Option<Duration>,
+pub struct CommandRules {
+    pub command_timeout: Option<Duration>,
+    /// Of the next output or gap.
+    offset: u64,
     output_left: Option<u64>,
+    gaps: usize,
     started: Option<Instant>,
     progress: Progress,
 }
 
-impl Events {
-    pub fn of(request: &ExecRequest) -> Self {
+impl CommandRules {
+    pub fn for_exec(request: &ExecRequest) -> Self {
         let timeout = request.timeout.and_then(|timeout| Duration::try_from(timeout).ok());
         let inline = request.capture.as_ref().map(|capture| capture.max_inline_bytes);
         Self {
-            timeout: timeout.filter(|timeout| !timeout.is_zero()),
+            command_timeout: timeout.filter(|timeout| !timeout.is_zero()),
             output_left: (inline.map(|bytes| bytes.max(CAPTURE_PREVIEW_BYTES)))
                 .or(request.max_output_bytes),
-            ..Self::default()
+            ..Self::for_attach(request.output_offset)
         }
+    }
+
+    /// Only Exec's request says what cap and timeout the command has.
+    pub fn for_attach(offset: u64) -> Self {
+        Self { offset, ..Self::default() }
+    }
+
+    fn advance(&mut self, offset: u64, length: u64) -> Result<(), Violation> {
+        let end = offset.checked_add(length).filter(|_| offset == self.offset);
+        self.offset = end.ok_or("sent a command's output at the wrong offset")?;
+        Ok(())
     }
 }
 
-impl Rules for Events {
+impl Rules for CommandRules {
     type Message = ProcessEvent;
 
-    fn patience(&self) -> Option<Duration> {
-        let Some(started) = self.started else { return Some(PROMPT) };
-        Some(self.timeout?.saturating_sub(started.elapsed()).saturating_add(PROMPT))
+    fn timeout(&self) -> Option<Duration> {
+        let Some(started) = self.started else { return Some(FAST_CALL_TIMEOUT) };
+        let left = self.command_timeout?.saturating_sub(started.elapsed());
+        Some(left.saturating_add(FAST_CALL_TIMEOUT))
     }
 
     fn check(&mut self, message: &ProcessEvent) -> Result<(), Violation> {
         match (&message.event, self.started) {
             (Some(Event::Started(_)), None) => self.started = Some(Instant::now()),
             (Some(Event::Stdout(output) | Event::Stderr(output)), Some(_)) => {
+                let length = output.data.len() as u64;
+                self.advance(output.offset, length)?;
                 if let Some(left) = &mut self.output_left {
-                    let after = left.checked_sub(output.data.len() as u64);
-                    *left = after.ok_or("sent more output than the call allows")?;
+                    *left =
+                        left.checked_sub(length).ok_or("sent more output than the call allows")?;
                 }
             }
-            (Some(Event::Gap(_)), Some(_)) => {}
-            (Some(Event::Exit(_)), Some(_)) => self.progress = Progress::Over,
+            (Some(Event::Gap(gap)), Some(_)) => {
+                self.advance(gap.offset, gap.length)?;
+                self.gaps += 1;
+                if self.gaps > MAX_GAPS {
+                    return Err("sent more gaps than a command can have");
+                }
+            }
+            (Some(Event::Exit(_)), Some(_)) => self.progress = Progress::MustEnd,
             _ => return Err("sent a command's events out of order"),
         }
         Ok(())
@@ -83,7 +107,7 @@ impl Rules for Events {
 }
 
 /// Whole entries, for each path in turn, with names that stay below it.
-pub struct Entries {
+pub struct DownloadRules {
     paths: usize,
     recursive: bool,
     /// For how many paths an entry has begun.
@@ -91,7 +115,7 @@ pub struct Entries {
     within_entry: bool,
 }
 
-impl Entries {
+impl DownloadRules {
     pub fn of(request: &GetFilesRequest) -> Self {
         let (paths, recursive) = (request.paths.len(), request.recursive);
         Self { paths, recursive, answered: 0, within_entry: false }
@@ -108,16 +132,19 @@ impl Entries {
         if !(below.is_empty() || self.recursive && below.split(|byte| *byte == b'/').all(is_name)) {
             return Err("sent a name that leaves the directory that was asked for");
         }
+        if below.len().max(header.link_target.len()) > MAX_NAME_BYTES {
+            return Err("sent a name that is longer than any in a tree");
+        }
         self.answered = position;
         Ok(())
     }
 }
 
-impl Rules for Entries {
+impl Rules for DownloadRules {
     type Message = GetFilesResponse;
 
-    fn patience(&self) -> Option<Duration> {
-        Some(FILE_WORK)
+    fn timeout(&self) -> Option<Duration> {
+        Some(FILE_CALL_TIMEOUT)
     }
 
     fn check(&mut self, message: &GetFilesResponse) -> Result<(), Violation> {
@@ -140,16 +167,16 @@ impl Rules for Entries {
 
 /// Data up to `eof`, so that a broken connection does not pass for a closed one.
 #[derive(Default)]
-pub struct Connection {
+pub struct PortRules {
     open: bool,
     progress: Progress,
 }
 
-impl Rules for Connection {
+impl Rules for PortRules {
     type Message = ForwardPortResponse;
 
-    fn patience(&self) -> Option<Duration> {
-        (!self.open).then_some(PROMPT)
+    fn timeout(&self) -> Option<Duration> {
+        (!self.open).then_some(FAST_CALL_TIMEOUT)
     }
 
     fn check(&mut self, message: &ForwardPortResponse) -> Result<(), Violation> {

@@ -7,7 +7,7 @@ use sandgate_proto::v1::{process_event::Event, *};
 use tokio::time::timeout;
 use tonic::Status;
 
-use super::{Connection, Entries, Events, Fault, Rules, vet};
+use super::{CommandRules, DownloadRules, PortRules, RelayError, Rules, validate};
 
 /// What a guest does once it has sent its messages.
 enum Then {
@@ -23,26 +23,31 @@ async fn relay<R: Rules>(rules: R, sent: Vec<R::Message>, then: Then) -> (usize,
         Then::Breaks => stream::iter([Err(Status::unavailable("reset"))]).boxed(),
         Then::Hangs => stream::pending().boxed(),
     };
-    let mut vetted = Box::pin(vet(stream::iter(sent).map(Ok).chain(tail), rules));
+    let mut validated = Box::pin(validate(stream::iter(sent).map(Ok).chain(tail), rules));
     let mut passed = 0;
     loop {
-        match timeout(Duration::from_secs(24 * 3600), vetted.next()).await {
+        match timeout(Duration::from_secs(24 * 3600), validated.next()).await {
             Ok(Some(Ok(_))) => passed += 1,
-            Ok(Some(Err(Fault::Failed(_)))) => return (passed, "failed"),
-            Ok(Some(Err(Fault::Silent(_)))) => return (passed, "silent"),
-            Ok(Some(Err(Fault::Violated(_)))) => return (passed, "violated"),
+            Ok(Some(Err(RelayError::Failed(_)))) => return (passed, "failed"),
+            Ok(Some(Err(RelayError::TimedOut(_)))) => return (passed, "silent"),
+            Ok(Some(Err(RelayError::Violated(_)))) => return (passed, "violated"),
             Ok(None) => return (passed, "whole"),
             Err(_) => return (passed, "waiting"),
         }
     }
 }
 
-/// `s` is started, `o` is 3000 bytes of output, `g` a gap and `x` the exit.
+/// `s` is started, `o` is 3000 bytes of output, `O` the same at offset 0, `g` a gap and `x` the exit.
 fn events(script: &str) -> Vec<ProcessEvent> {
-    let event = |letter| match letter {
+    let mut offsets = (0..).step_by(3000);
+    let output = |offset| Some(Event::Stdout(Output { offset, data: vec![0; 3000].into() }));
+    let mut event = |letter| match letter {
         's' => Some(Event::Started(Started::default())),
-        'o' => Some(Event::Stdout(Output { offset: 0, data: vec![0; 3000].into() })),
-        'g' => Some(Event::Gap(Gap::default())),
+        'o' => output(offsets.next()?),
+        'O' => output(0),
+        'g' => {
+            Some(Event::Gap(Gap { offset: offsets.next()?, length: 3000, ..Default::default() }))
+        }
         'x' => Some(Event::Exit(Exit::default())),
         _ => None,
     };
@@ -63,31 +68,49 @@ async fn a_command_has_one_start_and_one_exit() {
         ("sx", Then::Hangs, (1, "violated")),
         ("ox", Then::Ends, (0, "violated")),
         ("ssx", Then::Ends, (1, "violated")),
+        ("soOx", Then::Ends, (2, "violated")),
+        ("sgggx", Then::Ends, (3, "violated")),
         ("s?x", Then::Ends, (1, "violated")),
     ] {
-        assert_eq!(relay(Events::default(), events(script), then).await, expected, "{script}");
+        assert_eq!(
+            relay(CommandRules::default(), events(script), then).await,
+            expected,
+            "{script}"
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn output_stays_within_the_calls_own_cap() {
     let capped = ExecRequest { max_output_bytes: Some(6000), ..Default::default() };
-    assert_eq!(relay(Events::of(&capped), events("sogox"), Then::Ends).await, (5, "whole"));
-    assert_eq!(relay(Events::of(&capped), events("sooox"), Then::Ends).await, (3, "violated"));
+    assert_eq!(
+        relay(CommandRules::for_exec(&capped), events("sogox"), Then::Ends).await,
+        (5, "whole")
+    );
+    assert_eq!(
+        relay(CommandRules::for_exec(&capped), events("sooox"), Then::Ends).await,
+        (3, "violated")
+    );
 
     let captured = ExecRequest { capture: Some(Capture::default()), ..Default::default() };
-    assert_eq!(relay(Events::of(&captured), events("sox"), Then::Ends).await, (3, "whole"));
-    assert_eq!(relay(Events::of(&captured), events("soox"), Then::Ends).await, (2, "violated"));
+    assert_eq!(
+        relay(CommandRules::for_exec(&captured), events("sox"), Then::Ends).await,
+        (3, "whole")
+    );
+    assert_eq!(
+        relay(CommandRules::for_exec(&captured), events("soox"), Then::Ends).await,
+        (2, "violated")
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn only_a_command_without_a_timeout_may_be_silent_for_ever() {
     let timed = |seconds| {
         let timeout = Some(prost_types::Duration { seconds, nanos: 0 });
-        Events::of(&ExecRequest { timeout, ..Default::default() })
+        CommandRules::for_exec(&ExecRequest { timeout, ..Default::default() })
     };
-    assert_eq!(relay(Events::default(), events(""), Then::Hangs).await, (0, "silent"));
-    assert_eq!(relay(Events::default(), events("s"), Then::Hangs).await, (1, "waiting"));
+    assert_eq!(relay(CommandRules::default(), events(""), Then::Hangs).await, (0, "silent"));
+    assert_eq!(relay(CommandRules::default(), events("s"), Then::Hangs).await, (1, "waiting"));
     assert_eq!(relay(timed(3600), events("s"), Then::Hangs).await, (1, "silent"));
     assert_eq!(relay(timed(i64::MAX), events("s"), Then::Hangs).await, (1, "waiting"));
 }
@@ -102,7 +125,7 @@ async fn download(recursive: bool, entries: &[(u32, &'static str, bool)]) -> &'s
             parts: vec![EntryPart { header: Some(header), last, ..Default::default() }],
         }
     };
-    relay(Entries::of(&request), entries.iter().map(message).collect(), Then::Ends).await.1
+    relay(DownloadRules::of(&request), entries.iter().map(message).collect(), Then::Ends).await.1
 }
 
 #[tokio::test(start_paused = true)]
@@ -141,6 +164,6 @@ async fn a_connection_is_closed_only_by_its_eof() {
         (&[false], Then::Hangs, "waiting"),
     ] {
         let sent = eofs.iter().map(|&eof| ForwardPortResponse { eof, ..Default::default() });
-        assert_eq!(relay(Connection::default(), sent.collect(), then).await.1, expected);
+        assert_eq!(relay(PortRules::default(), sent.collect(), then).await.1, expected);
     }
 }

@@ -1,7 +1,7 @@
 //! A caller's stream of requests on its way to a guest.
 //!
 //! tonic's clients can end a request stream but not fail it, and to a guest an end means a whole
-//! upload or a half-close. So the HTTP body fails in its place, which resets the stream.
+//! upload or a half-close. So the HTTP body is made to fail instead, which resets the stream.
 
 use std::{
     pin::Pin,
@@ -21,7 +21,7 @@ use tonic::{Status, body::Body};
 use crate::access::unreadable;
 
 /// Dropping it resets the stream, unless that has ended.
-pub struct Upstream {
+pub struct RequestStream {
     state: Arc<State>,
     _abandon: DropGuard,
 }
@@ -29,24 +29,25 @@ pub struct Upstream {
 struct State {
     /// How the caller's stream ended.
     end: OnceLock<Result<(), Status>>,
-    /// Since when it is the guest's turn. None while the caller's next request is awaited.
-    handed_over: Mutex<Option<Instant>>,
+    /// When the guest was given the last request. None while the caller's next one is awaited.
+    guest_busy_since: Mutex<Option<Instant>>,
 }
 
-impl Upstream {
+impl RequestStream {
     pub fn new<T, S>(first: T, mut rest: S) -> (Self, impl Stream<Item = T> + Send)
     where
         T: Send,
         S: Stream<Item = Result<T, Status>> + Send + Unpin,
     {
-        let handed_over = Mutex::new(Some(Instant::now()));
-        let state = Arc::new(State { end: OnceLock::new(), handed_over });
+        let guest_busy_since = Mutex::new(Some(Instant::now()));
+        let state = Arc::new(State { end: OnceLock::new(), guest_busy_since });
         let abandoned = CancellationToken::new();
-        let upstream = Self { state: state.clone(), _abandon: abandoned.clone().drop_guard() };
+        let request_stream =
+            Self { state: state.clone(), _abandon: abandoned.clone().drop_guard() };
 
         let rest = stream::poll_fn(move |context| {
             let next = rest.poll_next_unpin(context);
-            *state.handed_over.lock().unwrap_or_else(PoisonError::into_inner) =
+            *state.guest_busy_since.lock().unwrap_or_else(PoisonError::into_inner) =
                 next.is_ready().then(Instant::now);
             let end = match ready!(next) {
                 Some(Ok(request)) => return Poll::Ready(Some(request)),
@@ -56,7 +57,7 @@ impl Upstream {
             state.end.get_or_init(|| end);
             Poll::Ready(None)
         });
-        (upstream, stream::iter([first]).chain(rest).take_until(abandoned.cancelled_owned()))
+        (request_stream, stream::iter([first]).chain(rest).take_until(abandoned.cancelled_owned()))
     }
 
     pub fn failure(&self) -> Option<Status> {
@@ -64,10 +65,10 @@ impl Upstream {
     }
 
     /// Resolves once the guest has neither taken a request nor answered for this long.
-    pub async fn stalled(&self, patience: Duration) {
+    pub async fn stalled(&self, limit: Duration) {
         loop {
-            let since = *self.state.handed_over.lock().unwrap_or_else(PoisonError::into_inner);
-            match patience.saturating_sub(since.map_or(Duration::ZERO, |since| since.elapsed())) {
+            let since = *self.state.guest_busy_since.lock().unwrap_or_else(PoisonError::into_inner);
+            match limit.saturating_sub(since.map_or(Duration::ZERO, |since| since.elapsed())) {
                 Duration::ZERO => return,
                 left => sleep(left).await,
             }
@@ -76,18 +77,20 @@ impl Upstream {
 }
 
 /// A channel whose request ends cleanly only if the caller's did.
-pub struct Resetting<C> {
+pub struct ResettingChannel<C> {
     channel: C,
     state: Option<Arc<State>>,
 }
 
-impl<C> Resetting<C> {
-    pub fn new(channel: C, upstream: Option<&Upstream>) -> Self {
-        Self { channel, state: upstream.map(|upstream| upstream.state.clone()) }
+impl<C> ResettingChannel<C> {
+    pub fn new(channel: C, request_stream: Option<&RequestStream>) -> Self {
+        Self { channel, state: request_stream.map(|request_stream| request_stream.state.clone()) }
     }
 }
 
-impl<C: tower::Service<http::Request<Body>>> tower::Service<http::Request<Body>> for Resetting<C> {
+impl<C: tower::Service<http::Request<Body>>> tower::Service<http::Request<Body>>
+    for ResettingChannel<C>
+{
     type Response = C::Response;
     type Error = C::Error;
     type Future = C::Future;
@@ -141,18 +144,18 @@ mod tests {
     type Sender = mpsc::UnboundedSender<Result<PutFilesRequest, Status>>;
 
     /// An upload, and its body as the link to the guest would read it.
-    async fn upload() -> (Sender, Upstream, Body) {
+    async fn upload() -> (Sender, RequestStream, Body) {
         let (caller, rest) = mpsc::unbounded_channel();
-        let (upstream, requests) =
-            Upstream::new(PutFilesRequest::default(), UnboundedReceiverStream::new(rest));
+        let (request_stream, requests) =
+            RequestStream::new(PutFilesRequest::default(), UnboundedReceiverStream::new(rest));
         let mut sent = None;
         let link = tower::service_fn(|request: http::Request<Body>| {
             sent = Some(request.into_body());
             std::future::pending::<Result<http::Response<Body>, Infallible>>()
         });
-        let mut client = FilesClient::new(Resetting::new(link, Some(&upstream)));
+        let mut client = FilesClient::new(ResettingChannel::new(link, Some(&request_stream)));
         assert!(client.put_files(requests).now_or_never().is_none());
-        (caller, upstream, sent.unwrap())
+        (caller, request_stream, sent.unwrap())
     }
 
     async fn ends_cleanly(body: &mut Body) -> bool {
@@ -166,29 +169,29 @@ mod tests {
 
     #[tokio::test]
     async fn only_the_callers_own_end_reaches_the_guest_as_an_end() {
-        let (caller, upstream, mut body) = upload().await;
+        let (caller, request_stream, mut body) = upload().await;
         drop(caller);
-        assert!(ends_cleanly(&mut body).await && upstream.failure().is_none());
+        assert!(ends_cleanly(&mut body).await && request_stream.failure().is_none());
 
-        let (caller, upstream, mut body) = upload().await;
+        let (caller, request_stream, mut body) = upload().await;
         caller.send(Err(Status::aborted("cut"))).unwrap();
         drop(caller);
-        assert!(!ends_cleanly(&mut body).await && upstream.failure().is_some());
+        assert!(!ends_cleanly(&mut body).await && request_stream.failure().is_some());
 
-        let (_caller, upstream, mut body) = upload().await;
-        drop(upstream);
+        let (_caller, request_stream, mut body) = upload().await;
+        drop(request_stream);
         assert!(!ends_cleanly(&mut body).await);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_caller_is_not_a_stalled_guest() {
-        let (patience, long) = (Duration::from_secs(10), Duration::from_secs(1000));
-        let (caller, upstream, mut body) = upload().await;
+        let (limit, long) = (Duration::from_secs(10), Duration::from_secs(1000));
+        let (caller, request_stream, mut body) = upload().await;
         assert!(ends_cleanly(&mut body).now_or_never().is_none());
-        assert!(timeout(long, upstream.stalled(patience)).await.is_err());
+        assert!(timeout(long, request_stream.stalled(limit)).await.is_err());
 
         drop(caller);
         assert!(ends_cleanly(&mut body).await);
-        assert!(timeout(long, upstream.stalled(patience)).await.is_ok());
+        assert!(timeout(long, request_stream.stalled(limit)).await.is_ok());
     }
 }

@@ -1,0 +1,135 @@
+mod pack;
+mod single;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use sandgate_proto::{
+    Failure,
+    v1::{files_server::Files, *},
+};
+use tonic::{Request, Response, Streaming};
+
+use super::{
+    Handlers, Replies, Reply,
+    limits::{FAST_CALL_TIMEOUT, FILE_CALL_TIMEOUT},
+    relay::{Relay, first_request},
+};
+use crate::{
+    access::{Permit, verb},
+    link::protocol_error,
+};
+
+#[tonic::async_trait]
+impl Files for Handlers {
+    type GetFilesStream = Replies<GetFilesResponse>;
+    type GetArchiveStream = Replies<GetArchiveResponse>;
+
+    async fn read_file(&self, request: Request<ReadFileRequest>) -> Reply<ReadFileResponse> {
+        let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
+        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        Ok(Response::new(single::read(relay, request).await?))
+    }
+
+    async fn write_file(&self, request: Request<WriteFileRequest>) -> Reply<WriteFileResponse> {
+        let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
+        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        single::write(relay, request).await?;
+        Ok(Response::new(WriteFileResponse {}))
+    }
+
+    async fn put_archive(
+        &self,
+        request: Request<Streaming<PutArchiveRequest>>,
+    ) -> Reply<PutArchiveResponse> {
+        let (permit, mut rest) = Permit::<verb::FilesWrite>::claim(request)?;
+        let first = first_request(&mut rest).await?;
+        let mut relay = Relay::to(permit.guest(&first.sandbox_id).await?);
+        let archive = stream::iter([Ok(first.data)]).chain(rest.map_ok(|request| request.data));
+        let (requests, index) = unpack::unpack(first.path, archive.boxed())?;
+        let requests = relay.forward_requests(PutFilesRequest::default(), requests);
+        let answer = relay.upload(FILE_CALL_TIMEOUT, relay.files().put_files(requests)).await?;
+        // Dropping the relay ends the upload, in case the guest has answered too early.
+        drop(relay);
+        let index = index.await.map_err(|_| protocol_error("answered before the upload's end"))?;
+        Ok(Response::new(index.complete(answer)?))
+    }
+
+    async fn get_archive(
+        &self,
+        request: Request<GetArchiveRequest>,
+    ) -> Reply<Self::GetArchiveStream> {
+        let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
+        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let tree =
+            GetFilesRequest { paths: vec![request.path], recursive: true, ..Default::default() };
+        Ok(Response::new(pack::pack(relay.entry_parts(tree).await?)))
+    }
+
+    async fn put_files(
+        &self,
+        request: Request<Streaming<PutFilesRequest>>,
+    ) -> Reply<PutFilesResponse> {
+        let (permit, mut rest) = Permit::<verb::FilesWrite>::claim(request)?;
+        let first = first_request(&mut rest).await?;
+        let mut relay = Relay::to(permit.guest(&first.sandbox_id).await?);
+        let requests = relay.forward_requests(first, rest);
+        Ok(Response::new(relay.upload(FILE_CALL_TIMEOUT, relay.files().put_files(requests)).await?))
+    }
+
+    async fn get_files(&self, request: Request<GetFilesRequest>) -> Reply<Self::GetFilesStream> {
+        let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
+        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        if relay.old_guest().is_some() && (request.offset > 0 || request.length.is_some()) {
+            let message = "this sandbox's guest is of an older release, without `offset` and \
+                           `length` in GetFiles: use ReadFile, or create a new sandbox";
+            return Err(Failure::new(ErrorReason::Unsupported, message).into());
+        }
+        Ok(Response::new(relay.download(request).await?))
+    }
+
+    async fn stat(&self, request: Request<StatRequest>) -> Reply<StatResponse> {
+        let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
+        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        Ok(Response::new(relay.call(FAST_CALL_TIMEOUT, relay.files().stat(request)).await?))
+    }
+
+    async fn list_dir(&self, request: Request<ListDirRequest>) -> Reply<ListDirResponse> {
+        let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
+        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().list_dir(request)).await?))
+    }
+
+    async fn read_text(&self, request: Request<ReadTextRequest>) -> Reply<ReadTextResponse> {
+        let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
+        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().read_text(request)).await?))
+    }
+
+    async fn glob(&self, request: Request<GlobRequest>) -> Reply<GlobResponse> {
+        let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
+        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().glob(request)).await?))
+    }
+
+    async fn grep(&self, request: Request<GrepRequest>) -> Reply<GrepResponse> {
+        let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
+        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().grep(request)).await?))
+    }
+
+    async fn edit_file(&self, request: Request<EditFileRequest>) -> Reply<EditFileResponse> {
+        let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
+        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        relay.admit(&request.request_id, &request.boot_id)?;
+        Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().edit_file(request)).await?))
+    }
+
+    async fn remove_path(&self, request: Request<RemovePathRequest>) -> Reply<RemovePathResponse> {
+        let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
+        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        relay.admit(&request.request_id, &request.boot_id)?;
+        Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().remove_path(request)).await?))
+    }
+}
