@@ -27,7 +27,7 @@ pub const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 /// The streams on one link between controller and guest.
 pub const MAX_STREAMS: u32 = 1024;
 
-/// The HTTP/2 window of a link. It covers every stream's window, so a stalled stream blocks no other.
+/// The HTTP/2 window of a link. It covers all streams, so a stalled stream blocks no other.
 pub const CONNECTION_WINDOW_BYTES: u32 = MAX_STREAMS * STREAM_WINDOW_BYTES;
 
 /// The HTTP/2 window of a connection between client and controller, which carries more streams

@@ -1,12 +1,13 @@
 """The limits on calls never prevent ending work, and each refusal says when to retry."""
 
+import asyncio
 import json
 import os
 import socket
 
 import grpc
 import pytest
-from certificates import who_am_i
+from certificates import files_of, who_am_i
 from raw_calls import Requests, caller_of, error_of, request
 
 from harness import eventually
@@ -125,6 +126,26 @@ def test_one_connection_carries_more_calls_than_the_limit_and_can_cancel_them_al
     assert controller.stop() == 0
     lines = map(json.loads, controller.log_text().splitlines())
     assert len({line["address"] for line in lines if "verb" in line}) == 1
+
+
+def test_uploads_cannot_take_a_connections_whole_window(start_controller):
+    controller = start_controller()
+    files = files_of(controller.config)
+    credentials = grpc.ssl_channel_credentials(
+        *(files[k].read_bytes() for k in ("ca", "key", "cert"))
+    )
+
+    async def refusals_of(count):
+        options = [("grpc.enable_http_proxy", 0)]
+        async with grpc.aio.secure_channel(controller.endpoint, credentials, options) as channel:
+            put_files = channel.stream_unary("/sandgate.v1.Files/PutFiles")
+            uploads = [put_files(timeout=120) for _ in range(count)]
+            endings = [asyncio.create_task(upload.details()) for upload in uploads]
+            ended, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            return [ending.result() for ending in ended]
+
+    [refusal] = asyncio.run(refusals_of(2000 + 1))
+    assert "limit of 2000 uploads" in refusal
 
 
 def test_a_drain_ends_waiting_calls_and_says_which_can_be_sent_again(

@@ -1,4 +1,5 @@
-//! Who may do what. Every call goes through [`serve`], and reaches a sandbox only with a [`Permit`].
+//! Who may do what. Every call goes through [`serve()`], and reaches a sandbox only with a
+//! [`Permit`].
 
 mod audit;
 mod authorizer;

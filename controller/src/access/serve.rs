@@ -109,8 +109,11 @@ where
 
 /// No call runs without an audit line, so calls are refused while too many lines are unwritten.
 fn check_audit_backlog(rpc: Option<&Rpc>) -> Result<(), Failure> {
-    let ends_work = rpc.is_some_and(|rpc| rpc.class.ends_work());
-    if if ends_work { audit_backlog::is_reserve_full() } else { audit_backlog::is_full() } {
+    let is_full = match rpc {
+        Some(rpc) if rpc.class.ends_work() => audit_backlog::is_reserve_full(),
+        _ => audit_backlog::is_full(),
+    };
+    if is_full {
         let failure = Failure::new(ErrorReason::Overloaded, audit_backlog::FULL_MESSAGE);
         return Err(failure.retry_after(AUDIT_RETRY_DELAY));
     }

@@ -33,7 +33,8 @@ pub struct Issue {
     /// Where the client reaches the controller [default: where it last listened]
     #[arg(long, value_name = "HOST:PORT", value_parser = endpoint)]
     endpoint: Option<Address>,
-    /// The controller's state directory [default: $XDG_STATE_HOME/sandgate, else ~/.local/state/sandgate]
+    /// The controller's state directory [default: $XDG_STATE_HOME/sandgate, else
+    /// ~/.local/state/sandgate]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// How long the certificate is valid, at most 3years

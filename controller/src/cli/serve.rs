@@ -68,7 +68,7 @@ impl Serve {
         let options =
             server::Options { config, state, client_config, exit_with_stdin: self.exit_with_stdin };
 
-        // Half the cores: the sandboxes need the rest, and a call that stays on one thread is faster.
+        // Half the cores: sandboxes need the rest, and a call that stays on one thread is faster.
         let workers =
             std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
         let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -1,4 +1,4 @@
-//! Which addresses are not the public internet's. Pure functions: nothing here dials.
+//! Classifies the addresses that are not on the public internet. Nothing here dials.
 
 use std::{
     net::{IpAddr, Ipv4Addr},
@@ -8,7 +8,7 @@ use std::{
 use ipnet::IpNet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum AddressClass {
     Metadata,
     Loopback,
     LinkLocal,
@@ -16,10 +16,10 @@ pub enum Class {
     Reserved,
 }
 
-/// From IANA's special-purpose registries and the clouds' manuals. The first that fits counts.
-const RANGES: [(Class, &[&str]); 5] = [
+/// From IANA's special-purpose registries and the clouds' manuals. The first match counts.
+const RANGES: [(AddressClass, &[&str]); 5] = [
     (
-        Class::Metadata,
+        AddressClass::Metadata,
         &[
             "169.254.169.254/32", // most clouds
             "169.254.170.2/32",   // ECS task credentials
@@ -32,11 +32,11 @@ const RANGES: [(Class, &[&str]); 5] = [
             "fd20:ce::254/128", // Google
         ],
     ),
-    // To dial the unspecified address is to dial this host.
-    (Class::Loopback, &["127.0.0.0/8", "0.0.0.0/32", "::/127"]),
-    (Class::LinkLocal, &["169.254.0.0/16", "fe80::/10"]),
+    // Dialling the unspecified address reaches this machine.
+    (AddressClass::Loopback, &["127.0.0.0/8", "0.0.0.0/32", "::/127"]),
+    (AddressClass::LinkLocal, &["169.254.0.0/16", "fe80::/10"]),
     (
-        Class::Private,
+        AddressClass::Private,
         &[
             "10.0.0.0/8",
             "172.16.0.0/12",
@@ -47,7 +47,7 @@ const RANGES: [(Class, &[&str]); 5] = [
         ],
     ),
     (
-        Class::Reserved,
+        AddressClass::Reserved,
         &[
             "0.0.0.0/8",
             "192.0.0.0/24",
@@ -69,7 +69,7 @@ const RANGES: [(Class, &[&str]); 5] = [
     ),
 ];
 
-static NETWORKS: LazyLock<Vec<(Class, IpNet)>> = LazyLock::new(|| {
+static NETWORKS: LazyLock<Vec<(AddressClass, IpNet)>> = LazyLock::new(|| {
     let parse = |range: &str| range.parse().expect("the table holds only ranges");
     RANGES
         .iter()
@@ -78,20 +78,20 @@ static NETWORKS: LazyLock<Vec<(Class, IpNet)>> = LazyLock::new(|| {
 });
 
 /// Refuses an address that is neither public nor in a granted range. A metadata service hands out
-/// the host's credentials, so only its own address grants it, and no range around it.
-pub fn check(address: IpAddr, granted: &[IpNet]) -> Result<(), Class> {
+/// the host's credentials, so it is allowed only by its exact address, never by a wider range.
+pub fn check(address: IpAddr, granted: &[IpNet]) -> Result<(), AddressClass> {
     let address = destination(address);
     let Some(&(class, _)) = NETWORKS.iter().find(|(_, network)| network.contains(&address)) else {
         return Ok(());
     };
     let grants = |range: &IpNet| match class {
-        Class::Metadata => *range == IpNet::from(address),
+        AddressClass::Metadata => *range == IpNet::from(address),
         _ => range.contains(&address),
     };
     if granted.iter().any(grants) { Ok(()) } else { Err(class) }
 }
 
-/// The IPv4 address behind a mapped or a NAT64 one.
+/// Unwraps the IPv4 address in an IPv4-mapped or NAT64 address.
 fn destination(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(v6) if matches!(v6.segments(), [0x64, 0xff9b, 0, 0, 0, 0, _, _]) => {
@@ -101,7 +101,7 @@ fn destination(address: IpAddr) -> IpAddr {
     }
 }
 
-impl Class {
+impl AddressClass {
     pub fn name(self) -> &'static str {
         match self {
             Self::Metadata => "cloud metadata",
@@ -121,7 +121,7 @@ mod tests {
 
     use super::*;
 
-    fn verdict(address: &str, granted: &[&str]) -> Result<(), Class> {
+    fn classify(address: &str, granted: &[&str]) -> Result<(), AddressClass> {
         let granted: Vec<_> = granted.iter().map(|range| range.parse().unwrap()).collect();
         check(address.parse().unwrap(), &granted)
     }
@@ -136,7 +136,7 @@ mod tests {
 
     #[test]
     fn each_address_has_its_class() {
-        use Class::*;
+        use AddressClass::*;
         for (expected, addresses) in [
             (Err(Metadata), "169.254.169.254 168.63.129.16 fd00:ec2::254 64:ff9b::a9fe:a9fe"),
             (Err(Loopback), "127.0.0.1 127.255.0.9 0.0.0.0 :: ::1 ::ffff:127.0.0.1"),
@@ -147,18 +147,18 @@ mod tests {
             (Ok(()), "9.255.255.255 172.32.0.0 100.128.0.0 223.0.0.1 2a00::1 64:ff9b::11.0.0.1"),
         ] {
             for address in addresses.split(' ') {
-                assert_eq!(verdict(address, &[]), expected, "{address}");
+                assert_eq!(classify(address, &[]), expected, "{address}");
             }
         }
     }
 
     #[test]
     fn a_range_grants_its_addresses_but_no_metadata_service() {
-        assert_eq!(verdict("10.1.2.3", &["10.1.0.0/16"]), Ok(()));
-        assert_eq!(verdict("10.2.2.3", &["10.1.0.0/16"]), Err(Class::Private));
-        assert_eq!(verdict("::ffff:10.1.2.3", &["::/0"]), Err(Class::Private));
-        assert_eq!(verdict("169.254.169.254", &["0.0.0.0/0"]), Err(Class::Metadata));
-        assert_eq!(verdict("169.254.169.254", &["169.254.169.254/32"]), Ok(()));
+        assert_eq!(classify("10.1.2.3", &["10.1.0.0/16"]), Ok(()));
+        assert_eq!(classify("10.2.2.3", &["10.1.0.0/16"]), Err(AddressClass::Private));
+        assert_eq!(classify("::ffff:10.1.2.3", &["::/0"]), Err(AddressClass::Private));
+        assert_eq!(classify("169.254.169.254", &["0.0.0.0/0"]), Err(AddressClass::Metadata));
+        assert_eq!(classify("169.254.169.254", &["169.254.169.254/32"]), Ok(()));
     }
 
     proptest! {
@@ -174,12 +174,12 @@ mod tests {
         #[test]
         fn prop_no_ipv6_form_hides_an_ipv4_address(address in ipv4()) {
             let bits = u128::from(address.to_bits());
-            let verdict = |bits| check(Ipv6Addr::from_bits(bits).into(), &[]);
+            let classify = |bits| check(Ipv6Addr::from_bits(bits).into(), &[]);
             for same in [0xffff << 32 | bits, 0x64_ff9b << 96 | bits] {
-                prop_assert_eq!(verdict(same), check(address.into(), &[]));
+                prop_assert_eq!(classify(same), check(address.into(), &[]));
             }
             for tunnelled in [bits, 0x2002 << 112 | bits << 80, 0x2001 << 112 | bits] {
-                prop_assert!(verdict(tunnelled).is_err());
+                prop_assert!(classify(tunnelled).is_err());
             }
         }
     }

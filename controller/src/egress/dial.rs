@@ -1,4 +1,4 @@
-//! From a name to its addresses, and from addresses to one connection.
+//! Resolves a host name, and connects to one of its addresses.
 
 use std::{
     io,
@@ -6,14 +6,28 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::{sync::Semaphore, task, time};
+use tokio::{net::TcpStream, sync::Semaphore, task, time};
 
 use super::limits::{MAX_ADDRESSES, NEXT_ADDRESS_DELAY};
 
+/// A connection to a host, direct or through the upstream proxy.
+pub struct HostStream {
+    pub socket: TcpStream,
+    /// The host's first bytes, if they were read together with the proxy's response.
+    pub already_read: Bytes,
+}
+
+impl From<TcpStream> for HostStream {
+    fn from(socket: TcpStream) -> Self {
+        Self { socket, already_read: Bytes::new() }
+    }
+}
+
 /// The addresses of a host that needs no resolver: an address, or a name in `localhost`
 /// (RFC 6761).
-pub fn known_addresses(host: &str) -> Option<Vec<IpAddr>> {
+pub fn static_addresses(host: &str) -> Option<Vec<IpAddr>> {
     if let Ok(address) = host.parse() {
         return Some(vec![address]);
     }
@@ -22,10 +36,10 @@ pub fn known_addresses(host: &str) -> Option<Vec<IpAddr>> {
         .then(|| vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()])
 }
 
-/// Takes a seat of each semaphore, and keeps it for as long as the lookup holds its thread.
-pub async fn look_up(name: &str, seats: [&Arc<Semaphore>; 2]) -> io::Result<Vec<IpAddr>> {
+/// Holds a permit of each semaphore until the lookup's thread is done, even if the caller gives up.
+pub async fn look_up(name: &str, limits: [&Arc<Semaphore>; 2]) -> io::Result<Vec<IpAddr>> {
     let mut held = Vec::new();
-    for semaphore in seats {
+    for semaphore in limits {
         held.push(semaphore.clone().acquire_owned().await.map_err(io::Error::other)?);
     }
     let name = name.to_owned();
@@ -36,7 +50,8 @@ pub async fn look_up(name: &str, seats: [&Arc<Semaphore>; 2]) -> io::Result<Vec<
     .await?
 }
 
-/// The first connection that opens. A silent address delays the next only briefly.
+/// Returns the first connection that opens. An address that does not answer delays the next
+/// attempt only briefly.
 pub async fn first_to_connect<T, F>(
     addresses: Vec<IpAddr>,
     connect: impl Fn(IpAddr) -> F,
@@ -61,7 +76,7 @@ where
     }
 }
 
-/// So that a host without a route for one family soon tries the other.
+/// Interleaves IPv4 and IPv6, so that a machine with no route for one family soon tries the other.
 fn alternate_families(addresses: Vec<IpAddr>) -> Vec<IpAddr> {
     let mut seen = [0, 0];
     let mut ranked = Vec::new();
@@ -96,11 +111,11 @@ mod tests {
     async fn the_first_error_is_reported_when_all_fail() {
         let connect =
             |address: IpAddr| async move { Err::<(), _>(io::Error::other(address.to_string())) };
-        let addresses = known_addresses("app.LOCALHOST.").unwrap();
+        let addresses = static_addresses("app.LOCALHOST.").unwrap();
         assert_eq!(
             first_to_connect(addresses, connect).await.unwrap_err().to_string(),
             "127.0.0.1"
         );
-        assert_eq!(known_addresses("localhost.example.org"), None);
+        assert_eq!(static_addresses("localhost.example.org"), None);
     }
 }

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use ipnet::IpNet;
 use sandgate_proto::guest::{AnswerEgressRequest, WatchEgressRequest, WatchEgressResponse};
 use tokio::{
     net::TcpStream,
@@ -16,19 +17,42 @@ use tokio::{
 use tonic::Status;
 
 use super::{
-    Egress, Guest, address,
-    dial::{first_to_connect, known_addresses, look_up},
+    address,
+    connect_error::ConnectError,
+    dial::{HostStream, first_to_connect, look_up, static_addresses},
     limits::{
-        CONNECT_TIME, MAX_CONNECTIONS_PER_SANDBOX, MAX_HOST_BYTES, MAX_LOOKUPS_PER_SANDBOX,
-        MAX_REQUESTS_PER_SANDBOX, REQUEST_BURST, REQUEST_INTERVAL,
+        CONNECT_TIMEOUT, MAX_CONNECTIONS, MAX_CONNECTIONS_PER_SANDBOX, MAX_HOST_BYTES, MAX_LOOKUPS,
+        MAX_LOOKUPS_PER_SANDBOX, MAX_REQUESTS_PER_SANDBOX, REQUEST_BURST, REQUEST_INTERVAL,
     },
-    refusal::Refusal,
-    relay,
+    relay::{self, GuestClient},
+    settings::Routing,
 };
-use crate::model::{HostPattern, Identity, SandboxId};
+use crate::{
+    audit_backlog,
+    model::{HostPattern, Identity, SandboxId},
+};
+
+/// Returns the non-public addresses that the policy allows to an owner's sandboxes.
+pub type PrivateRanges = Arc<dyn Fn(&Identity) -> Vec<IpNet> + Send + Sync>;
+
+/// What the sessions of all sandboxes share.
+pub struct Shared {
+    routing: Routing,
+    private_ranges: PrivateRanges,
+    connections: Semaphore,
+    lookups: Arc<Semaphore>,
+}
+
+impl Shared {
+    pub(super) fn new(routing: Routing, private_ranges: PrivateRanges) -> Self {
+        let connections = Semaphore::new(MAX_CONNECTIONS);
+        let lookups = Arc::new(Semaphore::new(MAX_LOOKUPS));
+        Self { routing, private_ranges, connections, lookups }
+    }
+}
 
 pub struct Session {
-    egress: Arc<Egress>,
+    shared: Arc<Shared>,
     sandbox: SandboxId,
     owner: Identity,
     allowed: Vec<HostPattern>,
@@ -36,32 +60,32 @@ pub struct Session {
     lookups: Arc<Semaphore>,
 }
 
-struct Connection<'a> {
-    stream: TcpStream,
+struct HostConnection<'a> {
+    stream: HostStream,
     /// Unknown if the upstream proxy resolved the name.
     address: Option<IpAddr>,
-    _seats: [SemaphorePermit<'a>; 2],
+    _permits: [SemaphorePermit<'a>; 2],
 }
 
 impl Session {
     pub fn new(
-        egress: Arc<Egress>,
+        shared: Arc<Shared>,
         sandbox: SandboxId,
         owner: Identity,
         allowed: Vec<HostPattern>,
     ) -> Arc<Self> {
         let connections = Semaphore::new(MAX_CONNECTIONS_PER_SANDBOX);
         let lookups = Arc::new(Semaphore::new(MAX_LOOKUPS_PER_SANDBOX));
-        Arc::new(Self { egress, sandbox, owner, allowed, connections, lookups })
+        Arc::new(Self { shared, sandbox, owner, allowed, connections, lookups })
     }
 
-    /// Its connections end with it.
-    pub async fn watch(self: Arc<Self>, mut guest: Guest) -> Result<(), Status> {
+    /// Dropping this future closes all the sandbox's connections.
+    pub async fn run(self: Arc<Self>, mut guest: GuestClient) -> Result<(), Status> {
         let mut requests = guest.watch_egress(WatchEgressRequest {}).await?.into_inner();
         let mut answers = JoinSet::new();
-        let mut pace = Pace::new();
+        let mut throttle = Throttle::new();
         while let Some(request) = requests.message().await? {
-            pace.wait().await;
+            throttle.wait().await;
             while answers.try_join_next().is_some() {}
             if answers.len() == MAX_REQUESTS_PER_SANDBOX {
                 answers.join_next().await;
@@ -71,28 +95,23 @@ impl Session {
         Ok(())
     }
 
-    async fn answer(self: Arc<Self>, guest: Guest, request: WatchEgressResponse) {
+    async fn answer(self: Arc<Self>, guest: GuestClient, request: WatchEgressResponse) {
         let WatchEgressResponse { connection_id, mut host, port } = request;
-        let target = show(&host, port);
+        let target = format_target(&host, port);
         if host.len() > MAX_HOST_BYTES {
             host = String::new();
         }
-        let line = AuditLine::new(&self, &target);
-        let connected = time::timeout(CONNECT_TIME, self.connect(&host, port))
-            .await
-            .unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()));
-        line.settle(&connected);
-        match connected {
+        match self.connect_and_audit(&host, port, &target).await {
             Ok(connection) => {
-                if let Err(error) = relay::carry(guest, connection_id, connection.stream).await {
+                if let Err(error) = relay::relay(guest, connection_id, connection.stream).await {
                     tracing::debug!(sandbox = %self.sandbox, %error, "an egress connection broke");
                 }
             }
-            Err(refusal) => {
+            Err(error) => {
                 let answer = AnswerEgressRequest {
                     connection_id,
-                    refusal: refusal.explain(&target, &self.allowed),
-                    unreachable: matches!(refusal, Refusal::Unreachable(_)),
+                    refusal: error.explain(&target, &self.allowed),
+                    unreachable: matches!(error, ConnectError::Unreachable(_)),
                     ..Default::default()
                 };
                 relay::refuse(guest, answer).await;
@@ -100,51 +119,69 @@ impl Session {
         }
     }
 
-    async fn connect(&self, host: &str, port: u32) -> Result<Connection<'_>, Refusal> {
-        // Before any lookup, which would itself carry data out.
+    async fn connect_and_audit(
+        &self,
+        host: &str,
+        port: u32,
+        target: &str,
+    ) -> Result<HostConnection<'_>, ConnectError> {
+        if audit_backlog::is_full() {
+            return Err(ConnectError::AuditBacklogFull);
+        }
+        let line = EgressAuditLine::new(self, target);
+        let connected = time::timeout(CONNECT_TIMEOUT, self.connect(host, port))
+            .await
+            .unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()));
+        line.finish(&connected);
+        connected
+    }
+
+    async fn connect(&self, host: &str, port: u32) -> Result<HostConnection<'_>, ConnectError> {
+        // Checked before any DNS lookup, because a lookup could itself leak data.
         let port = u16::try_from(port)
             .ok()
             .filter(|&port| self.allowed.iter().any(|pattern| pattern.allows(host, port)))
-            .ok_or(Refusal::NotAllowed)?;
-        let _seats = [
-            self.connections.try_acquire().map_err(|_| Refusal::SandboxFull)?,
-            self.egress.connections.try_acquire().map_err(|_| Refusal::ControllerFull)?,
+            .ok_or(ConnectError::NotAllowed)?;
+        let _permits = [
+            self.connections.try_acquire().map_err(|_| ConnectError::SandboxFull)?,
+            self.shared.connections.try_acquire().map_err(|_| ConnectError::ControllerFull)?,
         ];
-        let upstream = self.egress.upstream_for(host)?;
-        let known = known_addresses(host).map(|addresses| self.permitted(addresses)).transpose()?;
-        if let Some(upstream) = upstream.filter(|_| self.egress.upstream_resolves) {
-            let stream = upstream.tunnel(show(host, port.into())).await?;
-            return Ok(Connection { stream, address: None, _seats });
+        let proxy = self.shared.routing.proxy_for(host)?;
+        let literal =
+            static_addresses(host).map(|addresses| self.permitted(addresses)).transpose()?;
+        if let Some(proxy) = proxy.filter(|_| self.shared.routing.proxy_resolves) {
+            let stream = proxy.connect(format_target(host, port.into())).await?;
+            return Ok(HostConnection { stream, address: None, _permits });
         }
-        let addresses = match known {
+        let addresses = match literal {
             Some(addresses) => addresses,
-            None => self.permitted(look_up(host, [&self.lookups, &self.egress.lookups]).await?)?,
+            None => self.permitted(look_up(host, [&self.lookups, &self.shared.lookups]).await?)?,
         };
         let (stream, address) = first_to_connect(addresses, |address| async move {
             let address = SocketAddr::new(address.to_canonical(), port);
-            match upstream {
-                Some(upstream) => upstream.tunnel(address.to_string()).await,
-                None => TcpStream::connect(address).await,
+            match proxy {
+                Some(proxy) => proxy.connect(address.to_string()).await,
+                None => TcpStream::connect(address).await.map(HostStream::from),
             }
         })
         .await?;
-        Ok(Connection { stream, address: Some(address), _seats })
+        Ok(HostConnection { stream, address: Some(address), _permits })
     }
 
-    /// Asks the policy each time, so that a change holds from the next connection on.
-    fn permitted(&self, mut addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, Refusal> {
-        let granted = (self.egress.private_ranges)(&self.owner);
+    /// Keeps the allowed addresses. Reads the policy each time, so a reload applies at once.
+    fn permitted(&self, mut addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, ConnectError> {
+        let granted = (self.shared.private_ranges)(&self.owner);
         let refused = addresses.iter().find_map(|&address| address::check(address, &granted).err());
         addresses.retain(|&address| address::check(address, &granted).is_ok());
         match refused {
-            Some(class) if addresses.is_empty() => Err(Refusal::Address(class)),
+            Some(class) if addresses.is_empty() => Err(ConnectError::Address(class)),
             _ => Ok(addresses),
         }
     }
 }
 
 /// Written when it is dropped, so that a guest cannot hide a lookup by breaking its link.
-struct AuditLine<'a> {
+struct EgressAuditLine<'a> {
     session: &'a Session,
     target: &'a str,
     started: Instant,
@@ -153,23 +190,21 @@ struct AuditLine<'a> {
     dialed: Option<IpAddr>,
 }
 
-impl<'a> AuditLine<'a> {
+impl<'a> EgressAuditLine<'a> {
     fn new(session: &'a Session, target: &'a str) -> Self {
         let started = Instant::now();
         Self { session, target, started, allowed: true, outcome: "CANCELLED", dialed: None }
     }
 
-    fn settle(mut self, connected: &Result<Connection, Refusal>) {
+    fn finish(mut self, connected: &Result<HostConnection, ConnectError>) {
         match connected {
             Ok(connection) => (self.outcome, self.dialed) = ("OK", connection.address),
-            Err(refusal) => {
-                (self.outcome, self.allowed) = (refusal.outcome(), !refusal.is_denial())
-            }
+            Err(error) => (self.outcome, self.allowed) = (error.outcome(), !error.is_denial()),
         }
     }
 }
 
-impl Drop for AuditLine<'_> {
+impl Drop for EgressAuditLine<'_> {
     fn drop(&mut self) {
         tracing::info!(
             target: "audit",
@@ -188,7 +223,7 @@ impl Drop for AuditLine<'_> {
 }
 
 /// `host:port`, in printable ASCII and of bounded length whatever the guest sent.
-fn show(host: &str, port: u32) -> String {
+fn format_target(host: &str, port: u32) -> String {
     if host.parse::<Ipv6Addr>().is_ok() {
         return format!("[{host}]:{port}");
     }
@@ -196,13 +231,13 @@ fn show(host: &str, port: u32) -> String {
     format!("{host}:{port}")
 }
 
-/// Slows requests down and drops none, so each has its audit line.
-struct Pace {
+/// Delays requests and never drops them, so each request gets its audit line.
+struct Throttle {
     /// When the requests so far would be through at the steady rate.
     caught_up: Instant,
 }
 
-impl Pace {
+impl Throttle {
     fn new() -> Self {
         Self { caught_up: Instant::now() }
     }
@@ -223,17 +258,17 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn after_a_burst_requests_pass_at_the_steady_rate() {
-        let (mut pace, started) = (Pace::new(), Instant::now());
+        let (mut throttle, started) = (Throttle::new(), Instant::now());
         for _ in 0..REQUEST_BURST + 100 {
-            pace.wait().await;
+            throttle.wait().await;
         }
         assert_eq!(started.elapsed(), REQUEST_INTERVAL * 100);
     }
 
     #[test]
     fn a_host_is_shown_as_one_short_line() {
-        assert_eq!(show("a\r\n\x1b", 80), "a\\r\\n\\u{1b}:80");
-        assert_eq!(show("::1", 80), "[::1]:80");
-        assert_eq!(show(&"a".repeat(9999), 1).len(), MAX_HOST_BYTES + 2);
+        assert_eq!(format_target("a\r\n\x1b", 80), "a\\r\\n\\u{1b}:80");
+        assert_eq!(format_target("::1", 80), "[::1]:80");
+        assert_eq!(format_target(&"a".repeat(9999), 1).len(), MAX_HOST_BYTES + 2);
     }
 }

@@ -230,7 +230,8 @@ proptest! {
         thread_local!(static CA: (Trust, Vec<u8>) = {
             let ca = TestCa::new();
             let trust = ca.authority.trust(&[], Validity::default(), ca.now).unwrap();
-            (trust, CertificateDer::from_pem_slice(&ca.ensure_current("ci", ca.now)[0]).unwrap().to_vec())
+            let [cert, _] = ca.ensure_current("ci", ca.now);
+            (trust, CertificateDer::from_pem_slice(&cert).unwrap().to_vec())
         });
         let accepted = CA.with(|(trust, der)| {
             let mut der = der.clone();

@@ -150,7 +150,7 @@ pub struct BuiltIn {
 }
 
 impl BuiltIn {
-    /// If one file cannot be written, the other files and the server's certificate are still renewed.
+    /// If a file cannot be written, the other files and the server's certificate still get renewed.
     fn renew(&mut self, now: SystemTime) -> Result<Trust, pki::Error> {
         let retry = |error: pki::Error| {
             tracing::error!(%error, "certificate not renewed");

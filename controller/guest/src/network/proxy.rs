@@ -8,13 +8,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{sleep, timeout},
 };
+use tonic::Status;
 
 use super::{
     egress::{Answer, Egress},
@@ -53,7 +54,10 @@ async fn serve(mut client: TcpStream, egress: Arc<Egress>, place: OwnedSemaphore
     if request.is_tunnel && client.write_all(ESTABLISHED).await.is_err() {
         return;
     }
-    let incoming = stream::iter([Ok(answer.first)]).chain(answer.rest).map_ok(|piece| piece.data);
+    let incoming = stream::iter([Ok(answer.first)]).chain(answer.rest).map(|piece| match piece? {
+        piece if piece.reset => Err(Status::aborted("the host reset the connection")),
+        piece => Ok(piece.data),
+    });
     let first = Some(Bytes::from(request.first_bytes)).filter(|bytes| !bytes.is_empty());
     let pieces = stream::iter(first.map(Ok)).chain(tunnel::carry(client, incoming));
     let pieces = pieces.inspect(move |_| {

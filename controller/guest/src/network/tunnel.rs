@@ -4,7 +4,8 @@ use std::{io, pin::pin, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{
-    Stream, StreamExt,
+    FutureExt, Stream, StreamExt,
+    future::{BoxFuture, Shared},
     stream::{self, BoxStream},
 };
 use sandgate_proto::{Failure, v1::ErrorReason};
@@ -24,9 +25,12 @@ const READ_BYTES: usize = 128 << 10;
 /// What the connection reads, then one empty piece for its end.
 pub type Pieces = BoxStream<'static, Result<Bytes>>;
 
+/// The task that writes to the connection. Its result can be awaited more than once.
+type Writing = Shared<BoxFuture<'static, Result<()>>>;
+
 enum State {
-    Reading(OwnedReadHalf, AbortOnDropHandle<Result<()>>),
-    OnlyWriting(AbortOnDropHandle<Result<()>>),
+    Reading(OwnedReadHalf, Writing),
+    OnlyWriting(Writing),
 }
 
 /// Writes `incoming` to the connection. Dropping the result closes it.
@@ -37,13 +41,22 @@ pub fn carry(
     let _ = connection.set_nodelay(true);
     let (reader, writer) = connection.into_split();
     let writing = AbortOnDropHandle::new(tokio::spawn(write_all(incoming, writer)));
+    let writing = writing.map(|joined| joined.unwrap_or(Ok(()))).boxed().shared();
     stream::try_unfold(State::Reading(reader, writing), |state| async {
         match state {
-            State::Reading(reader, writing) => match read(&reader).await.map_err(broken)? {
-                data if data.is_empty() => Ok(Some((data, State::OnlyWriting(writing)))),
-                data => Ok(Some((data, State::Reading(reader, writing)))),
-            },
-            State::OnlyWriting(writing) => writing.await.unwrap_or(Ok(())).map(|()| None),
+            State::Reading(reader, writing) => {
+                let data = tokio::select! {
+                    data = read(&reader) => data.map_err(broken)?,
+                    // The reset is sent only once the read half is dropped too.
+                    Err(status) = writing.clone() => return Err(status),
+                };
+                let next = match data.is_empty() {
+                    true => State::OnlyWriting(writing),
+                    false => State::Reading(reader, writing),
+                };
+                Ok(Some((data, next)))
+            }
+            State::OnlyWriting(writing) => writing.await.map(|()| None),
         }
     })
     .boxed()

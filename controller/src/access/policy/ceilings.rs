@@ -1,4 +1,4 @@
-//! Holds a spec to a grant.
+//! Checks a spec against a grant.
 
 use std::time::Duration;
 
@@ -7,8 +7,9 @@ use wildmatch::WildMatch;
 
 use super::{
     Grant,
-    refusal::{Excess, list_line, quoted},
+    host_paths::HostPathRules,
     values::UNLIMITED,
+    violation::{PolicyViolation, list_line, quoted},
 };
 use crate::{
     model::{Identity, format_size},
@@ -16,7 +17,7 @@ use crate::{
 };
 
 impl Grant {
-    /// Gives the bounds that fit what the spec leaves out.
+    /// Checks a new sandbox's spec. Returns the bounds for the fields that the spec leaves out.
     pub async fn allow(
         &self,
         identity: &Identity,
@@ -37,13 +38,13 @@ impl Grant {
             host_paths: Default::default(),
         };
         let limits = spec.effective_limits(&bounds).to_proto(&spec.redacted);
-        self.check(spec, &limits).map_err(|excess| excess.by(identity))?;
+        self.check(spec, &limits).map_err(|violation| violation.into_failure(identity))?;
         bounds.host_paths =
-            self.resolve_host_paths(identity, &spec.volumes, shares_filesystem).await?;
+            self.host_path_rules().resolve_all(identity, &spec.volumes, shares_filesystem).await?;
         Ok(bounds)
     }
 
-    /// For a sandbox that was made under what may have been a wider policy.
+    /// Checks a stopped sandbox, which may have been created under a more generous policy.
     pub async fn allow_restart(
         &self,
         identity: &Identity,
@@ -52,8 +53,11 @@ impl Grant {
     ) -> Result<(), Failure> {
         let spec = Spec::parse(sandbox.spec.unwrap_or_default())?;
         let limits = sandbox.limits.unwrap_or_default();
-        self.check(&spec, &limits).map_err(|excess| excess.by(identity))?;
-        self.resolve_host_paths(identity, &spec.volumes, shares_filesystem).await.map(drop)
+        self.check(&spec, &limits).map_err(|violation| violation.into_failure(identity))?;
+        self.host_path_rules()
+            .resolve_all(identity, &spec.volumes, shares_filesystem)
+            .await
+            .map(drop)
     }
 
     pub fn allow_pull(
@@ -67,10 +71,14 @@ impl Grant {
         }
         self.check_image(image)
             .and(self.check_platform(platform))
-            .map_err(|excess| excess.by(identity))
+            .map_err(|violation| violation.into_failure(identity))
     }
 
-    fn check(&self, spec: &Spec, limits: &v1::Limits) -> Result<(), Excess> {
+    fn host_path_rules(&self) -> HostPathRules<'_> {
+        HostPathRules { read_only: &self.host_paths, writable: &self.writable_host_paths }
+    }
+
+    fn check(&self, spec: &Spec, limits: &v1::Limits) -> Result<(), PolicyViolation> {
         self.check_image(&spec.image)?;
         self.check_platform(spec.platform.as_deref().unwrap_or_default())?;
         self.check_amounts(spec, limits)?;
@@ -80,27 +88,36 @@ impl Grant {
         self.check_named_volumes(spec)
     }
 
-    fn check_image(&self, image: &str) -> Result<(), Excess> {
-        // A snapshot is the caller's own, and holds nothing that it could not write again.
-        if image.starts_with(SNAPSHOT_SCHEME) || self.images.iter().any(|ours| ours.allows(image)) {
+    fn check_image(&self, image: &str) -> Result<(), PolicyViolation> {
+        // A snapshot is always allowed: it is the caller's own, and holds only what the caller
+        // wrote on top of an image that was allowed.
+        if image.starts_with(SNAPSHOT_SCHEME)
+            || self.images.iter().any(|allowed| allowed.allows(image))
+        {
             return Ok(());
         }
         let line = list_line("images", &self.images, [image]);
-        Err(Excess { field: "image", action: format!("use the image {image}"), line })
+        Err(PolicyViolation { field: "image", action: format!("use the image {image}"), line })
     }
 
-    /// An engine may keep one platform for a tag, so a pull of another moves it for every caller.
-    fn check_platform(&self, platform: &str) -> Result<(), Excess> {
-        if platform.is_empty() || self.platforms.iter().any(|ours| ours == platform) {
+    /// An engine may keep only one platform for a tag. Pulling another platform then changes what
+    /// the tag means for every caller.
+    fn check_platform(&self, platform: &str) -> Result<(), PolicyViolation> {
+        if platform.is_empty() || self.platforms.iter().any(|allowed| allowed == platform) {
             return Ok(());
         }
         let line = list_line("platforms", &self.platforms, [platform]);
-        Err(Excess { field: "platform", action: format!("choose the platform {platform}"), line })
+        Err(PolicyViolation {
+            field: "platform",
+            action: format!("choose the platform {platform}"),
+            line,
+        })
     }
 
-    fn check_amounts(&self, spec: &Spec, limits: &v1::Limits) -> Result<(), Excess> {
+    fn check_amounts(&self, spec: &Spec, limits: &v1::Limits) -> Result<(), PolicyViolation> {
         let size = |bytes| quoted(format_size(bytes));
-        let time = |seconds: u32| quoted(humantime::format_duration(whole(seconds)));
+        let time =
+            |seconds: u32| quoted(humantime::format_duration(Duration::from_secs(seconds.into())));
         let (lifetime, idle) = (limits.max_lifetime_seconds, limits.idle_timeout_seconds);
         at_most("mem_limit", limits.memory_bytes, "max_memory", self.max_memory, size)?;
         at_most("cpus", limits.cpus, "max_cpus", self.max_cpus, |cpus| cpus.to_string())?;
@@ -108,32 +125,32 @@ impl Grant {
         at_most("max_lifetime_seconds", lifetime, "max_lifetime", self.max_lifetime, time)?;
         at_most("idle_timeout_seconds", idle, "max_idle_timeout", self.max_idle_timeout, time)?;
         at_most("disk_limit", limits.disk_bytes, "max_disk", self.max_disk, size)?;
-        // Left out, it is the engine's default, and no ceiling is below that.
+        // If `shm_size` is left out, the engine's default applies, and no ceiling is below that.
         at_most("shm_size", spec.shm_bytes.or(Some(0)), "max_shm", self.max_shm, size)
     }
 
-    fn check_network(&self, spec: &Spec) -> Result<(), Excess> {
+    fn check_network(&self, spec: &Spec) -> Result<(), PolicyViolation> {
         let network = &spec.network_mode;
         if network != NO_NETWORK && !self.networks.contains(network) {
             let action = format!("use the network {network}");
             let line = list_line("networks", &self.networks, [network]);
-            return Err(Excess { field: "network_mode", action, line });
+            return Err(PolicyViolation { field: "network_mode", action, line });
         }
-        let beyond: Vec<_> = (spec.allow_hosts.iter())
-            .filter(|asked| !self.allow_hosts.iter().any(|ours| ours.covers(asked)))
+        let not_allowed: Vec<_> = (spec.allow_hosts.iter())
+            .filter(|requested| !self.allow_hosts.iter().any(|allowed| allowed.covers(requested)))
             .map(ToString::to_string)
             .collect();
-        if !beyond.is_empty() {
-            let action = format!("reach {}", beyond.join(", "));
-            let line = list_line("allow_hosts", &self.allow_hosts, beyond);
-            return Err(Excess { field: "allow_hosts", action, line });
+        if !not_allowed.is_empty() {
+            let action = format!("reach {}", not_allowed.join(", "));
+            let line = list_line("allow_hosts", &self.allow_hosts, not_allowed);
+            return Err(PolicyViolation { field: "allow_hosts", action, line });
         }
         Ok(())
     }
 
-    fn check_hardening(&self, spec: &Spec) -> Result<(), Excess> {
+    fn check_hardening(&self, spec: &Spec) -> Result<(), PolicyViolation> {
         let switch = |field, action: &str, key| {
-            Err(Excess { field, action: action.to_owned(), line: format!("{key} = true") })
+            Err(PolicyViolation { field, action: action.to_owned(), line: format!("{key} = true") })
         };
         if !spec.cap_drop_all && !self.allow_engine_capabilities {
             let action = "keep the engine's default Linux capabilities";
@@ -143,17 +160,20 @@ impl Grant {
             let action = "let programs gain privileges";
             return switch("no_new_privileges", action, "allow_new_privileges");
         }
-        let beyond: Vec<_> = spec.cap_add.difference(&self.cap_add).map(String::as_str).collect();
-        if !beyond.is_empty() && !self.cap_add.contains("ALL") {
-            let action = format!("add {}", beyond.join(", "));
-            let line = list_line("cap_add", &self.cap_add, beyond);
-            return Err(Excess { field: "cap_add", action, line });
+        let not_allowed: Vec<_> =
+            spec.cap_add.difference(&self.cap_add).map(String::as_str).collect();
+        if !not_allowed.is_empty() && !self.cap_add.contains("ALL") {
+            let action = format!("add {}", not_allowed.join(", "));
+            let line = list_line("cap_add", &self.cap_add, not_allowed);
+            return Err(PolicyViolation { field: "cap_add", action, line });
         }
         Ok(())
     }
 
-    fn check_runtime(&self, runtime: &str) -> Result<(), Excess> {
-        if runtime == self.required_runtime || self.runtimes.iter().any(|ours| ours == runtime) {
+    fn check_runtime(&self, runtime: &str) -> Result<(), PolicyViolation> {
+        if runtime == self.required_runtime
+            || self.runtimes.iter().any(|allowed| allowed == runtime)
+        {
             return Ok(());
         }
         let (action, line) = match runtime {
@@ -165,22 +185,22 @@ impl Grant {
                 list_line("runtimes", &self.runtimes, [runtime]),
             ),
         };
-        Err(Excess { field: "runtime", action, line })
+        Err(PolicyViolation { field: "runtime", action, line })
     }
 
-    fn check_named_volumes(&self, spec: &Spec) -> Result<(), Excess> {
+    fn check_named_volumes(&self, spec: &Spec) -> Result<(), PolicyViolation> {
         for volume in spec.volumes.iter().filter(|volume| !volume.is_host_path()) {
             let name = &volume.source;
-            let among = |patterns: &[String]| {
+            let matches_any = |patterns: &[String]| {
                 patterns.iter().any(|pattern| WildMatch::new(pattern).matches(name))
             };
             let (how, key, held) = match volume.writable {
                 true => ("write to", "writable_volumes", &self.writable_volumes),
                 false => ("mount", "volumes", &self.volumes),
             };
-            if !among(held) && !among(&self.writable_volumes) {
+            if !matches_any(held) && !matches_any(&self.writable_volumes) {
                 let action = format!("{how} the volume {name}");
-                return Err(Excess {
+                return Err(PolicyViolation {
                     field: "volumes",
                     action,
                     line: list_line(key, held, [name]),
@@ -191,23 +211,19 @@ impl Grant {
     }
 }
 
-/// None is unlimited, in `asked` as in `ceiling`. `write` gives a value as TOML.
+/// None means unlimited, in both `requested` and `ceiling`. `to_toml` formats a value.
 fn at_most<T: PartialOrd + Copy>(
     field: &'static str,
-    asked: Option<T>,
+    requested: Option<T>,
     key: &str,
     ceiling: Option<T>,
-    write: impl Fn(T) -> String,
-) -> Result<(), Excess> {
+    to_toml: impl Fn(T) -> String,
+) -> Result<(), PolicyViolation> {
     let Some(ceiling) = ceiling else { return Ok(()) };
-    if asked.is_some_and(|asked| asked <= ceiling) {
+    if requested.is_some_and(|requested| requested <= ceiling) {
         return Ok(());
     }
-    let action = format!("have more than {}", write(ceiling).trim_matches('"'));
-    let line = format!("{key} = {}", asked.map_or_else(|| quoted(UNLIMITED), write));
-    Err(Excess { field, action, line })
-}
-
-fn whole(seconds: u32) -> Duration {
-    Duration::from_secs(seconds.into())
+    let action = format!("have more than {}", to_toml(ceiling).trim_matches('"'));
+    let line = format!("{key} = {}", requested.map_or_else(|| quoted(UNLIMITED), to_toml));
+    Err(PolicyViolation { field, action, line })
 }

@@ -30,7 +30,7 @@ pub enum PolicyError {
     At { line: usize, problem: String },
     #[error("it is larger than {MAX_POLICY_BYTES} bytes: move what identities share to [default]")]
     TooLarge,
-    /// As a file is for a moment while it is saved, which must not cut every caller off.
+    /// A file is empty for a moment while it is saved, and that must not lock out every caller.
     #[error("it is empty: to grant nothing, write `version = {VERSION}`")]
     Empty,
 }
@@ -48,7 +48,8 @@ struct File {
     identities: Option<BTreeMap<Spanned<String>, Table>>,
 }
 
-/// Declares the keys that an administrator has no use for, each with its type and reader.
+/// Declares `Table`, from the keys that do not apply to an administrator. Each key has a type, and
+/// may have a function that deserializes it.
 macro_rules! table {
     ($($key:ident: $type:ty $(= $reader:literal)?,)*) => {
         #[derive(Default, Deserialize)]
@@ -61,7 +62,7 @@ macro_rules! table {
         }
 
         impl Table {
-            fn over(self, mut grant: Grant) -> Grant {
+            fn apply_to(self, mut grant: Grant) -> Grant {
                 grant.private_addresses = self.private_addresses.unwrap_or(grant.private_addresses);
                 $(grant.$key = self.$key.unwrap_or(grant.$key);)*
                 grant
@@ -109,9 +110,9 @@ impl Policy {
             let problem = "`administrator` cannot be a default: set it under [identities.NAME]";
             return Err(at(text, flag.span(), problem));
         }
-        // Shared ceilings alone must not let everyone in.
+        // A `[default]` that only sets ceilings must not grant anything to unlisted identities.
         let admits_unlisted = default.capabilities.is_some();
-        let base = default.over(Grant::default());
+        let base = default.apply_to(Grant::default());
 
         let administrator = Arc::new(base.clone().into_administrator());
         let mut listed = HashMap::from([(administrator_identity(), administrator)]);
@@ -120,9 +121,9 @@ impl Policy {
             let identity = Identity::parse(name.get_ref()).map_err(|bad| refuse(&bad.message))?;
             let flag = table.administrator.as_ref().map(|flag| *flag.get_ref());
             let grant = match (flag.unwrap_or(identity.as_str() == ADMINISTRATOR), table) {
-                (false, table) => table.over(base.clone()),
+                (false, table) => table.apply_to(base.clone()),
                 (true, table) => match table.first_restriction() {
-                    None => table.over(base.clone()).into_administrator(),
+                    None => table.apply_to(base.clone()).into_administrator(),
                     Some(key) => {
                         return Err(refuse(&format!(
                             "`{key}` would have no effect, since {identity} is an administrator: \

@@ -11,14 +11,14 @@ use sandgate_proto::{
 use super::{
     host_paths::HostPathRule,
     images::ImagePattern,
-    refusal::{list_line, refusal},
+    violation::{list_line, policy_failure},
 };
 use crate::model::{HostPattern, Identity};
 
-/// The fields have the names of the policy's keys. A ceiling of None is no ceiling.
+/// The fields have the names of the policy's keys. A ceiling of None means unlimited.
 #[derive(Clone, Debug)]
 pub struct Grant {
-    /// Sees every sandbox, and is held to no ceiling but `private_addresses`.
+    /// Sees every sandbox. Of the ceilings, only `private_addresses` applies.
     pub administrator: bool,
     pub capabilities: BTreeSet<Capability>,
     pub max_sandboxes: Option<u32>,
@@ -44,11 +44,11 @@ pub struct Grant {
     pub volumes: Vec<String>,
     pub writable_volumes: Vec<String>,
     pub runtimes: Vec<String>,
-    /// Empty for none.
+    /// Empty if no runtime is required.
     pub required_runtime: String,
 }
 
-/// Hardened sandboxes of one's own, and nothing of the host's.
+/// The default allows an identity its own hardened sandboxes, and no access to the host.
 impl Default for Grant {
     fn default() -> Self {
         let mut capabilities = BTreeSet::from(Capability::GRANTABLE);
@@ -110,7 +110,7 @@ impl Grant {
         let problem = format!("{action} needs the capability `{name}`, which {identity} lacks");
         let names = self.capabilities.iter().map(|held| held.name());
         let line = list_line("capabilities", names, [&name]);
-        Err(refusal(ErrorReason::CapabilityMissing, identity, &problem, &line)
+        Err(policy_failure(ErrorReason::CapabilityMissing, identity, &problem, &line)
             .with("capability", name))
     }
 }

@@ -11,16 +11,13 @@ use sandgate_proto::{Failure, v1::ErrorReason};
 use serde::Deserialize;
 use tokio::fs::canonicalize;
 
-use super::{
-    Grant,
-    refusal::{Excess, list_line},
-};
+use super::violation::{PolicyViolation, list_line};
 use crate::{model::Identity, spec::Volume};
 
 const CHILDREN: &str = "/*";
 
-/// `/dir` is that and all below it. `/dir/*` is its children alone, which no sandbox that mounts
-/// one of them can replace.
+/// `/dir` allows that directory and everything below it. `/dir/*` allows only its direct children,
+/// so a sandbox that mounts a child cannot replace any allowed path with a link.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct HostPathRule(String);
@@ -43,9 +40,15 @@ impl HostPathRule {
     }
 }
 
-impl Grant {
-    /// Gives each host path as it was asked for and as it resolves.
-    pub(super) async fn resolve_host_paths(
+/// The host paths of one grant.
+pub struct HostPathRules<'a> {
+    pub read_only: &'a [HostPathRule],
+    pub writable: &'a [HostPathRule],
+}
+
+impl HostPathRules<'_> {
+    /// Maps each requested host path to the path that it resolves to.
+    pub async fn resolve_all(
         &self,
         identity: &Identity,
         volumes: &[Volume],
@@ -58,7 +61,8 @@ impl Grant {
                 let problem = format!("{:?} leads to a name that is not UTF-8", volume.source);
                 Failure::invalid("volumes", format!("{problem}: rename it"))
             })?;
-            // Else one mount could get the path that was checked for the other.
+            // Two mounts of one source must resolve alike, or one would use a path that was
+            // checked only for the other.
             if *paths.entry(volume.source.clone()).or_insert_with(|| resolved.clone()) != resolved {
                 let problem = format!("{:?} changed while it was checked", volume.source);
                 return Err(Failure::invalid("volumes", format!("{problem}: try again")));
@@ -82,8 +86,8 @@ impl Grant {
             );
             return Err(Failure::new(ErrorReason::PolicyDenied, message).with("field", "volumes"));
         }
-        let read_only: &[_] = if volume.writable { &[] } else { &self.host_paths };
-        let rules: Vec<_> = self.writable_host_paths.iter().chain(read_only).collect();
+        let read_only: &[_] = if volume.writable { &[] } else { self.read_only };
+        let rules: Vec<_> = self.writable.iter().chain(read_only).collect();
         let resolved = canonicalize(source).await;
         if let Ok(resolved) = &resolved {
             for rule in &rules {
@@ -93,7 +97,7 @@ impl Grant {
             }
         }
 
-        // Only of a path that is granted by name may the caller learn what is on the host.
+        // The error reveals what is on the host only if a rule covers the path as it was written.
         let is_named = rules.iter().any(|rule| rule.covers(rule.root(), Path::new(source)));
         let (path, note) = match resolved {
             Ok(resolved) if is_named => {
@@ -106,11 +110,12 @@ impl Grant {
             _ => (source.clone(), String::new()),
         };
         let (how, key, held) = match volume.writable {
-            true => ("write to", "writable_host_paths", &self.writable_host_paths),
-            false => ("mount", "host_paths", &self.host_paths),
+            true => ("write to", "writable_host_paths", self.writable),
+            false => ("mount", "host_paths", self.read_only),
         };
         let action = format!("{how} the host path {path:?}{note}");
-        Err(Excess { field: "volumes", action, line: list_line(key, held, [path]) }.by(identity))
+        Err(PolicyViolation { field: "volumes", action, line: list_line(key, held, [path]) }
+            .into_failure(identity))
     }
 }
 
@@ -119,8 +124,8 @@ impl TryFrom<String> for HostPathRule {
 
     fn try_from(text: String) -> Result<Self, String> {
         let root = text.strip_suffix(CHILDREN).unwrap_or(&text);
-        let climbs = Path::new(root).components().any(|part| part == Component::ParentDir);
-        if !text.starts_with('/') || climbs || root.contains('*') {
+        let has_parent_dir = Path::new(root).components().any(|part| part == Component::ParentDir);
+        if !text.starts_with('/') || has_parent_dir || root.contains('*') {
             return Err(format!(
                 "{text:?} is not a host path: write an absolute one without `..`, as in /srv/data, \
                  or /srv/jobs/* for a directory's children"

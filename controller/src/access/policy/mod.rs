@@ -5,16 +5,16 @@ mod file;
 mod grant;
 mod host_paths;
 mod images;
-mod refusal;
 #[cfg(test)]
 mod tests;
 mod values;
+mod violation;
 
 use std::{collections::HashMap, sync::Arc};
 
 use arc_swap::{ArcSwap, Guard};
 
-pub use self::{grant::Grant, refusal::over_quota};
+pub use self::{grant::Grant, violation::over_quota};
 use crate::{egress::PrivateRanges, model::Identity};
 
 /// The identity that is an administrator unless the policy says otherwise.
@@ -44,10 +44,10 @@ impl Default for Policy {
 }
 
 fn administrator_identity() -> Identity {
-    Identity::parse(ADMINISTRATOR).expect("it is a valid name")
+    Identity::parse(ADMINISTRATOR).expect("the name is valid")
 }
 
-/// The policy in force, for those who must see each reload.
+/// The policy in force, shared by all who must see each reload.
 #[derive(Clone)]
 pub struct CurrentPolicy(Arc<ArcSwap<Policy>>);
 

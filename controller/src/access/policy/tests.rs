@@ -38,7 +38,7 @@ async fn allow(lines: &str, spec: &SandboxSpec) -> Result<Bounds, Failure> {
 }
 
 /// One spec for each way to ask for more than the default grant, by its field.
-fn excesses() -> Vec<(&'static str, SandboxSpec)> {
+fn violations() -> Vec<(&'static str, SandboxSpec)> {
     vec![
         ("mem_limit", SandboxSpec { mem_limit: "8193m".into(), ..plain() }),
         ("mem_limit", SandboxSpec { mem_limit: "unlimited".into(), ..plain() }),
@@ -68,7 +68,7 @@ fn excesses() -> Vec<(&'static str, SandboxSpec)> {
 async fn with_no_policy_only_the_administrator_loosens_a_sandbox() {
     let (policy, ci, admin) = (Policy::default(), identity("ci"), identity(ADMINISTRATOR));
     assert!(!policy.grant(&ci).capabilities.contains(&Capability::Adopt));
-    for (field, spec) in excesses() {
+    for (field, spec) in violations() {
         let spec = Spec::parse(spec).unwrap();
         let refusal = policy.grant(&ci).allow(&ci, &spec, true).await.unwrap_err();
         assert_eq!(
@@ -89,7 +89,7 @@ async fn the_line_of_a_refusal_allows_the_spec() {
         ("volumes = ['cache']", mounting("cache", true)),
         ("allow_hosts = ['a.test']", SandboxSpec { allow_hosts: vec!["*.test".into()], ..plain() }),
     ];
-    for (default, spec) in excesses().into_iter().map(|(_, spec)| ("", spec)).chain(narrowed) {
+    for (default, spec) in violations().into_iter().map(|(_, spec)| ("", spec)).chain(narrowed) {
         let (odd, spec) = (identity(r#"spiffe://a.test/"b\"#), Spec::parse(spec).unwrap());
         let before = format!("[default]\n{default}");
         let refusal = grant(&before, odd.as_str()).allow(&odd, &spec, true).await.unwrap_err();
@@ -115,7 +115,7 @@ async fn what_a_spec_leaves_out_shrinks_to_the_ceiling() {
 }
 
 #[tokio::test]
-async fn a_restart_is_held_to_the_limits_that_the_sandbox_has() {
+async fn a_restart_is_checked_against_the_limits_that_the_sandbox_has() {
     let limits =
         Spec::parse(plain()).unwrap().effective_limits(&Bounds::default()).to_proto(&plain());
     let sandbox = v1::Sandbox { spec: Some(plain()), limits: Some(limits), ..Default::default() };
@@ -130,7 +130,7 @@ async fn a_restart_is_held_to_the_limits_that_the_sandbox_has() {
 }
 
 #[tokio::test]
-async fn a_host_path_is_judged_by_where_it_leads() {
+async fn a_host_path_is_checked_after_its_links_are_resolved() {
     let directory = tempfile::tempdir().unwrap();
     let root = directory.path().canonicalize().unwrap();
     for name in ["data/job/deep", "data-two", "secret"] {

@@ -1,4 +1,4 @@
-//! The values of a policy file. Each is checked as it is read, so that an error has its line.
+//! The values of a policy file. Each is checked as it is read, so that an error can name its line.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -14,7 +14,7 @@ use crate::{
 
 pub const UNLIMITED: &str = "unlimited";
 
-/// The engines' default, which a spec that leaves `shm_size` out gets whatever the policy.
+/// The engines' default, which applies to a spec without `shm_size` regardless of the policy.
 const DEFAULT_SHM_BYTES: u64 = 64 << 20;
 
 /// None if the key is left out.
@@ -22,8 +22,8 @@ pub type Given<T> = Option<T>;
 /// `Some(None)` if it is `"unlimited"`.
 pub type Ceiling<T> = Given<Option<T>>;
 
-/// A default shrinks to its ceiling, and to an engine zero means unlimited. So each reader here
-/// refuses a ceiling below what a spec could ask for.
+/// A spec's default is lowered to its ceiling, and an engine treats zero as unlimited. So each
+/// `read` function refuses a ceiling below the minimum that a spec could request.
 fn ceiling<'de, D: Deserializer<'de>, T>(
     input: D,
     read: impl FnOnce(&Value) -> Option<T>,
@@ -33,21 +33,21 @@ fn ceiling<'de, D: Deserializer<'de>, T>(
     if value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case(UNLIMITED)) {
         return Ok(Some(None));
     }
-    let refusal = || D::Error::custom(format!("expected {expected}, or \"{UNLIMITED}\""));
-    Ok(Some(Some(read(&value).ok_or_else(refusal)?)))
+    let invalid = || D::Error::custom(format!("expected {expected}, or \"{UNLIMITED}\""));
+    Ok(Some(Some(read(&value).ok_or_else(invalid)?)))
 }
 
-fn size<'de, D: Deserializer<'de>>(input: D, least: u64) -> Result<Ceiling<u64>, D::Error> {
+fn size<'de, D: Deserializer<'de>>(input: D, min: u64) -> Result<Ceiling<u64>, D::Error> {
     let read = |value: &Value| {
         let bytes = value.as_integer().and_then(|bytes| bytes.try_into().ok());
-        bytes.or_else(|| parse_size(value.as_str()?).ok()).filter(|bytes| *bytes >= least)
+        bytes.or_else(|| parse_size(value.as_str()?).ok()).filter(|bytes| *bytes >= min)
     };
-    ceiling(input, read, &format!("a size of at least \"{}\", such as \"4g\"", format_size(least)))
+    ceiling(input, read, &format!("a size of at least \"{}\", such as \"4g\"", format_size(min)))
 }
 
-fn whole<'de, D: Deserializer<'de>>(input: D, least: u32) -> Result<Ceiling<u32>, D::Error> {
-    let read = |value: &Value| u32::try_from(value.as_integer()?).ok().filter(|n| *n >= least);
-    ceiling(input, read, &format!("a whole number from {least} to {}", u32::MAX))
+fn integer<'de, D: Deserializer<'de>>(input: D, min: u32) -> Result<Ceiling<u32>, D::Error> {
+    let read = |value: &Value| u32::try_from(value.as_integer()?).ok().filter(|n| *n >= min);
+    ceiling(input, read, &format!("a whole number from {min} to {}", u32::MAX))
 }
 
 pub fn memory<'de, D: Deserializer<'de>>(input: D) -> Result<Ceiling<u64>, D::Error> {
@@ -63,11 +63,11 @@ pub fn shm<'de, D: Deserializer<'de>>(input: D) -> Result<Ceiling<u64>, D::Error
 }
 
 pub fn count<'de, D: Deserializer<'de>>(input: D) -> Result<Ceiling<u32>, D::Error> {
-    whole(input, 0)
+    integer(input, 0)
 }
 
 pub fn pids<'de, D: Deserializer<'de>>(input: D) -> Result<Ceiling<u32>, D::Error> {
-    whole(input, MIN_PIDS)
+    integer(input, MIN_PIDS)
 }
 
 pub fn cpus<'de, D: Deserializer<'de>>(input: D) -> Result<Ceiling<f64>, D::Error> {
@@ -124,28 +124,30 @@ pub fn ranges<'de, D: Deserializer<'de>>(input: D) -> Result<Given<Vec<IpNet>>, 
 }
 
 pub fn names<'de, D: Deserializer<'de>>(input: D) -> Result<Given<Vec<String>>, D::Error> {
-    list(input, |text| word(text, "_.-"))
+    list(input, |text| parse_name(text, "_.-"))
 }
 
 pub fn platforms<'de, D: Deserializer<'de>>(input: D) -> Result<Given<Vec<String>>, D::Error> {
-    list(input, |text| word(text, "_.-/"))
+    list(input, |text| parse_name(text, "_.-/"))
 }
 
 pub fn name_patterns<'de, D: Deserializer<'de>>(input: D) -> Result<Given<Vec<String>>, D::Error> {
-    list(input, |text| word(text, "_.-*"))
+    list(input, |text| parse_name(text, "_.-*"))
 }
 
-/// Empty takes back the name that `[default]` gives.
+/// An empty string overrides a name that `[default]` sets.
 pub fn optional_name<'de, D: Deserializer<'de>>(input: D) -> Result<Given<String>, D::Error> {
     match String::deserialize(input)?.trim() {
         "" => Ok(Some(String::new())),
-        text => word(text, "_.-").map(Some).map_err(D::Error::custom),
+        text => parse_name(text, "_.-").map(Some).map_err(D::Error::custom),
     }
 }
 
-fn word(text: &str, marks: &str) -> Result<String, String> {
-    if text.is_empty() || !text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c)) {
-        return Err(format!("{text:?} is not a name: use letters, digits and {marks}"));
+fn parse_name(text: &str, punctuation: &str) -> Result<String, String> {
+    if text.is_empty()
+        || !text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+    {
+        return Err(format!("{text:?} is not a name: use letters, digits and {punctuation}"));
     }
     Ok(text.to_owned())
 }

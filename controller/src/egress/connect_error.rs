@@ -2,27 +2,28 @@
 
 use std::io;
 
-use super::{address::Class, limits::MAX_CONNECTIONS_PER_SANDBOX};
-use crate::model::HostPattern;
+use super::{address::AddressClass, limits::MAX_CONNECTIONS_PER_SANDBOX};
+use crate::{audit_backlog, model::HostPattern};
 
-/// Of a long `allow_hosts`, in a message.
+/// A message shows at most this many entries of `allow_hosts`.
 const SHOWN_PATTERNS: usize = 20;
 
 #[derive(Debug)]
-pub enum Refusal {
+pub enum ConnectError {
     NotAllowed,
-    Address(Class),
+    Address(AddressClass),
     SandboxFull,
     ControllerFull,
+    AuditBacklogFull,
     Unreachable(io::Error),
 }
 
-impl Refusal {
+impl ConnectError {
     pub fn outcome(&self) -> &'static str {
         match self {
             Self::NotAllowed => "HOST_NOT_ALLOWED",
             Self::Address(_) => "ADDRESS_NOT_ALLOWED",
-            Self::SandboxFull | Self::ControllerFull => "OVERLOADED",
+            Self::SandboxFull | Self::ControllerFull | Self::AuditBacklogFull => "OVERLOADED",
             Self::Unreachable(_) => "UNREACHABLE",
         }
     }
@@ -31,7 +32,7 @@ impl Refusal {
         matches!(self, Self::NotAllowed | Self::Address(_))
     }
 
-    /// Names an address's class and not the address, which would map the operator's network.
+    /// Names an address's class and not the address, which would reveal the operator's network.
     pub fn explain(&self, target: &str, allowed: &[HostPattern]) -> String {
         let why = match self {
             Self::NotAllowed => {
@@ -52,6 +53,7 @@ impl Refusal {
                 "this sandbox has {MAX_CONNECTIONS_PER_SANDBOX} connections open; close some"
             ),
             Self::ControllerFull => "the controller has too many connections; try again".to_owned(),
+            Self::AuditBacklogFull => audit_backlog::FULL_MESSAGE.to_owned(),
             Self::Unreachable(cause) => {
                 return format!("Sandgate allows {target} but could not reach it: {cause}");
             }
@@ -60,7 +62,7 @@ impl Refusal {
     }
 }
 
-impl From<io::Error> for Refusal {
+impl From<io::Error> for ConnectError {
     fn from(cause: io::Error) -> Self {
         Self::Unreachable(cause)
     }

@@ -1,4 +1,4 @@
-//! Refusals that end with the policy line that would allow the call.
+//! Errors that end with the policy line that would allow the call.
 
 use std::fmt::Display;
 
@@ -8,21 +8,28 @@ use crate::model::{Identity, format_size};
 
 /// Something in a spec that a grant does not allow.
 #[derive(Debug)]
-pub struct Excess {
+pub struct PolicyViolation {
     pub field: &'static str,
-    /// Follows "may not".
+    /// Completes the sentence "IDENTITY may not ...".
     pub action: String,
+    /// The policy line that would allow it.
     pub line: String,
 }
 
-impl Excess {
-    pub fn by(self, identity: &Identity) -> Failure {
+impl PolicyViolation {
+    pub fn into_failure(self, identity: &Identity) -> Failure {
         let problem = format!("{}: {identity} may not {}", self.field, self.action);
-        refusal(ErrorReason::PolicyDenied, identity, &problem, &self.line).with("field", self.field)
+        policy_failure(ErrorReason::PolicyDenied, identity, &problem, &self.line)
+            .with("field", self.field)
     }
 }
 
-pub fn refusal(reason: ErrorReason, identity: &Identity, problem: &str, line: &str) -> Failure {
+pub fn policy_failure(
+    reason: ErrorReason,
+    identity: &Identity,
+    problem: &str,
+    line: &str,
+) -> Failure {
     let name = identity.as_str();
     let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     let table = format!("[identities.{}]", if is_bare { name.to_owned() } else { quoted(name) });
@@ -31,8 +38,8 @@ pub fn refusal(reason: ErrorReason, identity: &Identity, problem: &str, line: &s
     Failure::new(reason, message).with("policy_table", table).with("policy_line", line)
 }
 
-/// Adds the line to a refusal for the policy's quota, which gives a count or a snapshot's size.
-/// Leaves other failures as they are, a cluster's own quota among them.
+/// Adds the policy line to a failure that a quota of the policy caused, which has a count or a
+/// snapshot's size in its metadata. Returns other failures unchanged, such as a cluster's quota.
 pub fn over_quota(failure: Failure, identity: &Identity, count_key: &str) -> Failure {
     let number = |key: &str| failure.metadata.get(key)?.parse::<u64>().ok();
     let line = match (failure.reason, number("count"), number("size_bytes")) {
@@ -42,12 +49,12 @@ pub fn over_quota(failure: Failure, identity: &Identity, count_key: &str) -> Fai
         }
         _ => return failure,
     };
-    let mut refusal = refusal(failure.reason, identity, &failure.message, &line);
-    refusal.metadata.extend(failure.metadata);
-    refusal
+    let mut extended = policy_failure(failure.reason, identity, &failure.message, &line);
+    extended.metadata.extend(failure.metadata);
+    extended
 }
 
-/// The whole list, so that the line can replace the old one.
+/// Formats a policy line with the whole list, so that it can replace the old line.
 pub fn list_line(
     key: &str,
     held: impl IntoIterator<Item: Display>,
@@ -58,7 +65,7 @@ pub fn list_line(
     format!("{key} = [{}]", items.join(", "))
 }
 
-/// A TOML string on one line. JSON's escapes are TOML's, but that JSON leaves DEL as it is.
+/// A TOML string on one line. JSON's escapes are valid TOML, except that JSON does not escape DEL.
 pub fn quoted(text: impl Display) -> String {
     serde_json::Value::from(text.to_string()).to_string().replace('\x7f', "\\u007f")
 }
