@@ -194,3 +194,20 @@ def test_a_handle_from_before_the_sandboxs_restart_runs_commands(
     sandbox.start()
     start_command(driver, verb, counted(unique, "echo done"), out)
     assert (driver.answer(), out.read_text(), runs(sandbox, unique)) == ("0", "done\n", 1)
+
+
+@each_verb
+def test_a_handle_with_no_boot_id_survives_the_loss_of_its_first_refusal(
+    driver, link_proxy, sandbox, unique, out, verb
+):
+    """A stopped sandbox has no boot id. An attempt without one cannot have run the command."""
+    sandbox.stop()
+    driver.call("open", sandbox.id)
+    sandbox.start()
+    command = counted(unique, f"echo done #{'x' * 5000}")
+    sent = link_proxy.received["requests"]
+    link_proxy.lose("answers")
+    start_command(driver, verb, command, out)
+    settled(lambda: link_proxy.received["requests"] > sent + len(command) and link_proxy.lost_bytes)
+    link_proxy.cut()
+    assert (driver.answer(), out.read_text(), runs(sandbox, unique)) == ("0", "done\n", 1)
