@@ -37,15 +37,15 @@ impl Clock {
         Ok(Self { lifetime, armed_at, arm_thread })
     }
 
-    /// Only the first call counts.
-    pub fn arm(&self) {
+    /// Starts the lifetime. Only the first call counts.
+    pub fn start_lifetime(&self) {
         if self.armed_at.borrow().is_none() {
             self.armed_at.send_replace(Some(Instant::now()));
             let _ = self.arm_thread.send(());
         }
     }
 
-    pub async fn armed(&self) {
+    pub async fn lifetime_started(&self) {
         let _ = self.armed_at.subscribe().wait_for(Option::is_some).await;
     }
 

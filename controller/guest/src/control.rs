@@ -30,7 +30,7 @@ impl guest_server::Guest for Service {
 
     async fn hello(&self, request: Request<HelloRequest>) -> Result<Response<HelloResponse>> {
         if request.get_ref().arm {
-            self.clock.arm();
+            self.clock.start_lifetime();
         }
         Ok(Response::new(HelloResponse {
             protocol_version: PROTOCOL_VERSION,
@@ -81,8 +81,8 @@ impl guest_server::Guest for Service {
         &self,
         request: Request<Streaming<AnswerEgressRequest>>,
     ) -> Result<Response<Self::AnswerEgressStream>> {
-        let pieces = self.egress.answer(request.into_inner()).await?;
-        let responses = pieces.map_ok(|data| AnswerEgressResponse { eof: data.is_empty(), data });
+        let chunks = self.egress.answer(request.into_inner()).await?;
+        let responses = chunks.map_ok(|data| AnswerEgressResponse { eof: data.is_empty(), data });
         Ok(Response::new(responses.boxed()))
     }
 }

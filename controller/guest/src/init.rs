@@ -146,7 +146,7 @@ async fn idle(timeout_seconds: u32, clock: &Clock, activity: &Activity) {
     if timeout_seconds == 0 {
         return std::future::pending().await;
     }
-    clock.armed().await;
+    clock.lifetime_started().await;
     activity.quiet_for(Duration::from_secs(timeout_seconds.into())).await;
 }
 

@@ -73,9 +73,9 @@ pub fn seed(original: &Path, copy: &Path) -> io::Result<()> {
 
 fn copy_directory(original: &Path, copy: &Path, found: &fs::Metadata) -> io::Result<()> {
     fs::create_dir_all(copy)?;
-    for entry in unless_denied(fs::read_dir(original))?.into_iter().flatten() {
+    for entry in denied_as_none(fs::read_dir(original))?.into_iter().flatten() {
         let entry = entry?;
-        unless_denied(copy_entry(&entry.path(), &copy.join(entry.file_name())))?;
+        denied_as_none(copy_entry(&entry.path(), &copy.join(entry.file_name())))?;
     }
     fs::File::open(copy)?.set_modified(found.modified()?)?;
     fs::set_permissions(copy, fs::Permissions::from_mode(found.permissions().mode() | 0o700))
@@ -95,7 +95,7 @@ fn copy_entry(original: &Path, copy: &Path) -> io::Result<()> {
     }
 }
 
-fn unless_denied<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+fn denied_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
         result => result.map(Some),

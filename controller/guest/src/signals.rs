@@ -14,8 +14,8 @@ pub async fn wait_for_stop(reaper: &Reaper) -> io::Result<i32> {
     reaper.reap();
     loop {
         let signal = signals.async_io(Interest::READABLE, sys::read_signal).await?;
-        // A sender outside the PID namespace has no number here. Through sigqueue the
-        // workload could claim as much, but not with this code.
+        // A sender outside the PID namespace has pid 0 here. Through sigqueue the
+        // workload could claim pid 0 too, but not with this `si_code`.
         let from_outside = signal.ssi_pid == 0 && signal.ssi_code == libc::SI_USER;
         match signal.ssi_signo.cast_signed() {
             libc::SIGCHLD => reaper.reap(),

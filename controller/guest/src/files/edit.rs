@@ -10,11 +10,11 @@ use memchr::memmem::Finder;
 use sandgate_proto::v1::{EditFileRequest, ErrorReason};
 
 use super::{
-    draft::{Draft, ReadOnlyFile, WriteTurn},
-    fault::{Fault, Result},
+    dir_entry::DirEntryRef,
+    error::{PathError, Result},
     limits::MAX_EDIT_BYTES,
     paths::open_regular,
-    place::Place,
+    staged_file::{ReadOnlyFile, StagedFile, WriteLock},
     window::{WINDOW_BYTES, Window, utf8_prefix},
 };
 
@@ -36,9 +36,9 @@ impl LineEnds {
 }
 
 /// Returns the number of occurrences that it replaced.
-pub async fn edit(path: &Path, request: &EditFileRequest, turn: &WriteTurn<'_>) -> Result<u64> {
+pub async fn edit(path: &Path, request: &EditFileRequest, lock: &WriteLock<'_>) -> Result<u64> {
     if request.old_text.is_empty() {
-        return Err(Fault::invalid("old_text", "the text to replace is empty"));
+        return Err(PathError::invalid("old_text", "the text to replace is empty"));
     }
     let (file, status) = open_regular(path)?;
     check_size(status.st_size as u64)?;
@@ -57,28 +57,31 @@ pub async fn edit(path: &Path, request: &EditFileRequest, turn: &WriteTurn<'_>) 
             let problem = format!(
                 "the text occurs multiple times ({count}); quote more of it, or replace all"
             );
-            return Err(Fault::new(ErrorReason::TextAmbiguous, problem).with("occurrences", count));
+            return Err(
+                PathError::new(ErrorReason::TextAmbiguous, problem).with("occurrences", count)
+            );
         }
         let new = line_ends.apply(&request.new_text);
         check_size(status.st_size as u64 + count * new.len().saturating_sub(old.len()) as u64)?;
 
-        let draft = Draft::begin(Place::of(path)?.follow_links()?, ReadOnlyFile::Refuse)?;
-        let mut output = BufWriter::with_capacity(WINDOW_BYTES, draft.file());
+        let staged =
+            StagedFile::begin(DirEntryRef::of(path)?.follow_links()?, ReadOnlyFile::Refuse)?;
+        let mut output = BufWriter::with_capacity(WINDOW_BYTES, staged.file());
         if source.replace(&old, &new, &mut output).await? != count {
             let problem = "a command changed the file during the edit; try again";
-            return Err(Fault::new(ErrorReason::FileIo, problem));
+            return Err(PathError::new(ErrorReason::FileIo, problem));
         }
         output.into_inner().map_err(io::IntoInnerError::into_error)?;
-        draft.publish(None, turn)?;
+        staged.publish(None, lock)?;
         return Ok(count);
     }
     let problem = "the text to replace was not found; read the file and quote it exactly";
-    Err(Fault::new(ErrorReason::TextNotFound, problem))
+    Err(PathError::new(ErrorReason::TextNotFound, problem))
 }
 
 fn check_size(size: u64) -> Result<()> {
     if size > MAX_EDIT_BYTES {
-        return Err(Fault::too_large(MAX_EDIT_BYTES, "change such a file with a command"));
+        return Err(PathError::too_large(MAX_EDIT_BYTES, "change such a file with a command"));
     }
     Ok(())
 }
@@ -95,7 +98,7 @@ impl Source<'_> {
             match utf8_prefix(self.window.bytes()) {
                 Some(len) if !self.window.at_end() => self.window.consume(len),
                 Some(len) if len == self.window.bytes().len() => return Ok(()),
-                _ => return Err(Fault::new(ErrorReason::NotText, "is not a UTF-8 text file")),
+                _ => return Err(PathError::new(ErrorReason::NotText, "is not a UTF-8 text file")),
             }
         }
     }

@@ -17,10 +17,10 @@ use sandgate_proto::{
 
 use super::{
     Shared,
-    fault::{Fault, Result, require_regular},
+    error::{PathError, Result, require_regular},
     limits::ITEM_OVERHEAD_BYTES,
     paths::{PERMISSION_BITS, join, kind_of, open_entry, open_regular, resolve, wire_kind},
-    turns::pause,
+    time_slices::yield_if_due,
     walk::{Step, Walk},
     window::fill,
 };
@@ -62,7 +62,7 @@ impl Download {
             };
             message_bytes += prost::Message::encoded_len(&part) + ITEM_OVERHEAD_BYTES;
             message.parts.push(part);
-            pause().await;
+            yield_if_due().await;
         }
         (message, Some(self))
     }
@@ -80,7 +80,7 @@ impl Download {
                 self.read_on(OpenFile { file, shown, offset: self.range.start }, Some(header), room)
             }
             Ok(None) => EntryPart { header: Some(header), last: true, ..EntryPart::default() },
-            Err(fault) => failed(Some(header), fault, &shown),
+            Err(error) => failed(Some(header), error, &shown),
         })
     }
 
@@ -165,6 +165,6 @@ fn fill_in(header: &mut EntryHeader, status: &Stat) {
     }
 }
 
-fn failed(header: Option<EntryHeader>, fault: Fault, shown: &str) -> EntryPart {
-    EntryPart { header, data: Bytes::new(), last: true, error: Some(fault.of_entry(shown)) }
+fn failed(header: Option<EntryHeader>, error: PathError, shown: &str) -> EntryPart {
+    EntryPart { header, data: Bytes::new(), last: true, error: Some(error.of_entry(shown)) }
 }

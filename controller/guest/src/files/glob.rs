@@ -9,7 +9,7 @@ use rustix::{
 use sandgate_proto::v1::{GlobResponse, Truncation};
 
 use super::{
-    fault::Result,
+    error::Result,
     limits::{GLOB_TIME, ITEM_OVERHEAD_BYTES, MAX_GLOB_MATCHES, MAX_RESULT_BYTES},
     paths::{describe, from_bytes, join, kind_of},
     pattern::Pattern,

@@ -17,7 +17,7 @@ use sandgate_proto::{
 };
 
 use super::{
-    fault::Result,
+    error::Result,
     limits::{
         GREP_TIME, ITEM_OVERHEAD_BYTES, MAX_GREP_LINE_BYTES, MAX_GREP_PATTERN_BYTES,
         MAX_RESULT_BYTES,

@@ -7,10 +7,10 @@ use rustix::io::Errno;
 use sandgate_proto::v1::{FileInfo, ListDirRequest, ListDirResponse};
 
 use super::{
-    fault::Result,
+    error::Result,
     limits::{ITEM_OVERHEAD_BYTES, MAX_PAGE_ENTRIES, MAX_RESULT_BYTES},
     paths::{describe_entry, join, wire_kind},
-    turns::pause,
+    time_slices::yield_if_due,
     walk::{Step, Walk},
 };
 
@@ -31,7 +31,7 @@ pub async fn list(path: &Path, request: &ListDirRequest) -> Result<ListDirRespon
             Step::Failed(errno) => return Err(errno.into()),
             _ => {}
         }
-        pause().await;
+        yield_if_due().await;
     }
 
     let mut entries = Vec::with_capacity(first_names.len());
@@ -57,7 +57,7 @@ pub async fn list(path: &Path, request: &ListDirRequest) -> Result<ListDirRespon
             entries.push(info);
         }
         last_name = name;
-        pause().await;
+        yield_if_due().await;
     }
     let next_page_token = if more { Bytes::from(last_name) } else { Bytes::new() };
     Ok(ListDirResponse { entries, next_page_token })

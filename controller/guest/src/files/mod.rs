@@ -1,8 +1,8 @@
 //! The Files service: each call resolves its path and does its work on the workers.
 
-mod draft;
+mod dir_entry;
 mod edit;
-mod fault;
+mod error;
 mod get;
 mod glob;
 mod grep;
@@ -10,14 +10,14 @@ mod limits;
 mod list;
 mod paths;
 mod pattern;
-mod place;
 mod put;
 mod read;
 mod remove;
 mod search;
+mod staged_file;
 #[cfg(test)]
 mod tests;
-mod turns;
+mod time_slices;
 mod walk;
 mod window;
 
@@ -34,7 +34,7 @@ use sandgate_proto::{
 use tokio::sync::Mutex;
 use tonic::{Request, Response, Status, Streaming};
 
-use self::{get::Download, pattern::Pattern, put::Upload, turns::on_workers};
+use self::{get::Download, pattern::Pattern, put::Upload, time_slices::on_workers};
 use crate::request_log::RequestLog;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -44,7 +44,7 @@ pub struct Service(Arc<Shared>);
 
 struct Shared {
     working_dir: PathBuf,
-    /// Gives the [`draft::WriteTurn`].
+    /// Locked for a [`staged_file::WriteLock`].
     writing: Mutex<()>,
     requests: Arc<RequestLog>,
 }
@@ -55,7 +55,7 @@ impl Service {
     }
 
     fn resolve(&self, path: &str) -> Result<PathBuf, Failure> {
-        paths::resolve(&self.0.working_dir, path).map_err(|fault| fault.at(path))
+        paths::resolve(&self.0.working_dir, path).map_err(|error| error.at(path))
     }
 }
 
@@ -81,7 +81,7 @@ impl Files for Service {
         let mut messages = request.into_inner();
         let mut upload = Upload::new(self.0.clone());
         while let Some(message) = messages.message().await? {
-            upload = on_workers(upload.take(message.parts)).await?;
+            upload = on_workers(upload.write_parts(message.parts)).await?;
         }
         if upload.has_work_left() {
             return reply(upload.finish()).await;
@@ -103,7 +103,7 @@ impl Files for Service {
         let path = self.resolve(&request.path)?;
         reply(async move {
             let info = paths::stat(&path, request.path.clone(), request.follow_links);
-            Ok(StatResponse { info: Some(info.map_err(|fault| fault.at(&request.path))?) })
+            Ok(StatResponse { info: Some(info.map_err(|error| error.at(&request.path))?) })
         })
         .await
     }
@@ -111,7 +111,7 @@ impl Files for Service {
     async fn list_dir(&self, request: Request<ListDirRequest>) -> Reply<ListDirResponse> {
         let request = request.into_inner();
         let path = self.resolve(&request.path)?;
-        reply(async move { list::list(&path, &request).await.map_err(|fault| fault.at(&request.path)) })
+        reply(async move { list::list(&path, &request).await.map_err(|error| error.at(&request.path)) })
             .await
     }
 
@@ -121,7 +121,7 @@ impl Files for Service {
         reply(async move {
             let content = read::read_text(&path, &request).await;
             Ok(ReadTextResponse {
-                content: Some(content.map_err(|fault| fault.at(&request.path))?),
+                content: Some(content.map_err(|error| error.at(&request.path))?),
             })
         })
         .await
@@ -132,7 +132,7 @@ impl Files for Service {
         let shown = or_working_dir(path);
         let path = self.resolve(&shown)?;
         reply(async move {
-            glob::glob(&path, Pattern::parse(&pattern)?).await.map_err(|fault| fault.at(&shown))
+            glob::glob(&path, Pattern::parse(&pattern)?).await.map_err(|error| error.at(&shown))
         })
         .await
     }
@@ -145,7 +145,7 @@ impl Files for Service {
         reply(async move {
             let glob =
                 (!request.glob.is_empty()).then(|| Pattern::parse(&request.glob)).transpose()?;
-            grep::grep(&path, &request, glob).await.map_err(|fault| fault.at(&request.path))
+            grep::grep(&path, &request, glob).await.map_err(|error| error.at(&request.path))
         })
         .await
     }
@@ -157,7 +157,7 @@ impl Files for Service {
         let attempt = requests.attempt(&request.request_id, &request.boot_id, &request);
         let work = on_workers(async move {
             let edited = edit::edit(&path, &request, &shared.writing.lock().await).await;
-            edited.map_err(|fault| fault.at(&request.path))
+            edited.map_err(|error| error.at(&request.path))
         });
         Ok(Response::new(EditFileResponse { occurrences: attempt.once(work).await? }))
     }

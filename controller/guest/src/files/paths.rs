@@ -18,24 +18,24 @@ use rustix::{
 use sandgate_proto::v1::{FileInfo, FileKind};
 
 use super::{
-    fault::{Fault, Result, require_regular},
+    error::{PathError, Result, require_regular},
     limits::MAX_PATH_BYTES,
 };
 
 pub const PERMISSION_BITS: u32 = 0o7777;
 
-/// With these, what turns out to be a pipe or a terminal neither blocks nor becomes ours.
-pub const CAREFULLY: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+/// If the path turns out to be a pipe or a terminal, opening it neither blocks nor takes the terminal.
+pub const SAFE_OPEN: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 pub fn resolve(working_dir: &Path, path: &str) -> Result<PathBuf> {
     if path.is_empty() {
-        return Err(Fault::invalid("path", "the path is empty; `.` is the working directory"));
+        return Err(PathError::invalid("path", "the path is empty; `.` is the working directory"));
     }
     if path.contains('\0') {
-        return Err(Fault::invalid("path", "a path cannot hold NUL"));
+        return Err(PathError::invalid("path", "a path cannot hold NUL"));
     }
     if path.len() > MAX_PATH_BYTES {
-        return Err(Fault::invalid("path", format!("longer than {MAX_PATH_BYTES} bytes")));
+        return Err(PathError::invalid("path", format!("longer than {MAX_PATH_BYTES} bytes")));
     }
     Ok(working_dir.join(path))
 }
@@ -44,7 +44,7 @@ pub fn from_bytes(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-/// How a result names what lies at `below` in the directory `top`.
+/// The path that a result shows for `below` in the directory `top`.
 pub fn join(top: &str, below: &[u8]) -> String {
     let slash = if top.ends_with('/') || below.is_empty() { "" } else { "/" };
     [top, slash, &String::from_utf8_lossy(below)].concat()
@@ -63,16 +63,16 @@ pub fn wire_kind(kind: FileType) -> FileKind {
     }
 }
 
-/// Looks before it opens, since merely opening a pipe or a device has effects.
+/// Checks the type first, since merely opening a pipe or a device has effects.
 pub fn open_regular(path: &Path) -> Result<(OwnedFd, Stat)> {
     let status = fs::stat(path)?;
     require_regular(kind_of(&status))?;
-    Ok((fs::open(path, OFlags::RDONLY | CAREFULLY, Mode::empty())?, status))
+    Ok((fs::open(path, OFlags::RDONLY | SAFE_OPEN, Mode::empty())?, status))
 }
 
 /// Opens what a walk has just seen to be a regular file.
 pub fn open_entry(dir: BorrowedFd, name: &[u8]) -> rustix::io::Result<OwnedFd> {
-    fs::openat(dir, name, OFlags::RDONLY | OFlags::NOFOLLOW | CAREFULLY, Mode::empty())
+    fs::openat(dir, name, OFlags::RDONLY | OFlags::NOFOLLOW | SAFE_OPEN, Mode::empty())
 }
 
 pub fn describe(path: String, status: &Stat) -> FileInfo {

@@ -1,4 +1,4 @@
-//! Glob patterns. A walk carries the set of places that its path has reached in the pattern, so
+//! Glob patterns. A walk carries the set of positions that its path has reached in the pattern, so
 //! matching never backtracks over directories and skips those below which nothing can match.
 
 use sandgate_proto::{Failure, v1::ErrorReason};
@@ -12,7 +12,7 @@ pub struct Pattern {
 }
 
 /// Indices of the segments that the next name may match, ascending.
-pub struct Places(Vec<usize>);
+pub struct Positions(Vec<usize>);
 
 enum Segment {
     /// Any number of directories.
@@ -74,13 +74,13 @@ impl Pattern {
         self.segments.push(Segment::File(Name::parse(file)));
     }
 
-    pub fn at_top(&self) -> Places {
-        self.places(self.starts.iter().copied())
+    pub fn at_top(&self) -> Positions {
+        self.positions(self.starts.iter().copied())
     }
 
     /// None if nothing below that directory can match.
-    pub fn enter(&self, places: &Places, directory: &str) -> Option<Places> {
-        let below = self.places(places.0.iter().filter_map(|&at| match &self.segments[at] {
+    pub fn enter(&self, positions: &Positions, directory: &str) -> Option<Positions> {
+        let below = self.positions(positions.0.iter().filter_map(|&at| match &self.segments[at] {
             Segment::Directories { hidden_too } => {
                 (*hidden_too || !directory.starts_with('.')).then_some(at)
             }
@@ -90,25 +90,25 @@ impl Pattern {
         (!below.0.is_empty()).then_some(below)
     }
 
-    pub fn matches(&self, places: &Places, file: &str) -> bool {
-        places
+    pub fn matches(&self, positions: &Positions, file: &str) -> bool {
+        positions
             .0
             .iter()
             .any(|&at| matches!(&self.segments[at], Segment::File(name) if name.matches(file)))
     }
 
-    /// Adds the place after each `**`, which may match nothing.
-    fn places(&self, reached: impl Iterator<Item = usize>) -> Places {
-        let mut places = Vec::new();
+    /// Adds the position after each `**`, which may match nothing.
+    fn positions(&self, reached: impl Iterator<Item = usize>) -> Positions {
+        let mut positions = Vec::new();
         for at in reached {
-            places.push(at);
+            positions.push(at);
             if matches!(self.segments[at], Segment::Directories { .. }) {
-                places.push(at + 1);
+                positions.push(at + 1);
             }
         }
-        places.sort_unstable();
-        places.dedup();
-        Places(places)
+        positions.sort_unstable();
+        positions.dedup();
+        Positions(positions)
     }
 }
 
@@ -186,7 +186,7 @@ fn parse_class(text: &[char]) -> Option<(Token, &[char])> {
 
 fn expand_braces(text: &str) -> Result<Vec<String>, Failure> {
     let mut expanded = Vec::new();
-    // Each with the position before which its braces are literal.
+    // Each text with an offset, before which its braces are literal.
     let mut pending = vec![(text.to_owned(), 0)];
     while let Some((text, from)) = pending.pop() {
         match first_group(&text, from).as_deref() {

@@ -13,12 +13,12 @@ use sandgate_proto::{
 
 use super::{
     Shared,
-    draft::{Draft, ReadOnlyFile, publish_link},
-    fault::{Fault, Result},
+    dir_entry::{DirEntryRef, NEW_DIRECTORY_MODE},
+    error::{PathError, Result},
     limits::{MAX_PUT_FAILURES, MAX_READ_ONLY_DIRECTORIES},
     paths::{PERMISSION_BITS, join, kind_of, resolve},
-    place::{NEW_DIRECTORY_MODE, Place},
-    turns::pause,
+    staged_file::{ReadOnlyFile, StagedFile, publish_link},
+    time_slices::yield_if_due,
 };
 
 const OWNER_ALL: u32 = 0o700;
@@ -30,7 +30,7 @@ pub struct Upload {
     open: Option<(EntryHeader, Result<Pending>)>,
     /// That entry's position.
     index: u64,
-    /// They stay writable until their content is in.
+    /// These stay writable until the upload ends, so that their content can be written.
     read_only_directories: Vec<(u64, EntryHeader)>,
     /// A tree whose top is a link has nothing below it.
     top_link: Option<PathBuf>,
@@ -38,7 +38,7 @@ pub struct Upload {
 }
 
 enum Pending {
-    File(Draft),
+    File(StagedFile),
     Directory,
     Link,
 }
@@ -55,7 +55,10 @@ impl Upload {
         }
     }
 
-    pub async fn take(mut self, parts: Vec<EntryPart>) -> std::result::Result<Self, Failure> {
+    pub async fn write_parts(
+        mut self,
+        parts: Vec<EntryPart>,
+    ) -> std::result::Result<Self, Failure> {
         for part in parts {
             let (header, mut pending) = match (self.open.take(), part.header) {
                 (Some(open), None) => open,
@@ -71,22 +74,22 @@ impl Upload {
             };
             pending = pending.and_then(|pending| append(pending, &part.data));
             if let Some(error) = part.error {
-                pending = Err(Fault::new(error.reason(), "the sender gave it up"));
+                pending = Err(PathError::new(error.reason(), "the sender abandoned it"));
             }
             if part.last {
                 let outcome = match pending {
                     Ok(pending) => self.complete(&header, pending).await,
-                    Err(fault) => Err(fault),
+                    Err(error) => Err(error),
                 };
                 match outcome {
                     Ok(()) => self.response.written += 1,
-                    Err(fault) => self.record(self.index, &header, fault)?,
+                    Err(error) => self.add_failure(self.index, &header, error)?,
                 }
                 self.index += 1;
             } else {
                 self.open = Some((header, pending));
             }
-            pause().await;
+            yield_if_due().await;
         }
         Ok(self)
     }
@@ -98,17 +101,18 @@ impl Upload {
 
     pub async fn finish(mut self) -> std::result::Result<PutFilesResponse, Failure> {
         if let Some((header, _)) = self.open.take() {
-            let fault = Fault::invalid("parts", "the upload ended before its last part");
-            self.record(self.index, &header, fault)?;
+            let error = PathError::invalid("parts", "the upload ended before its last part");
+            self.add_failure(self.index, &header, error)?;
         }
-        // Inner ones first: an outer one may no longer let us in.
+        // Inner directories first, since an outer one may then deny access.
         while let Some((index, header)) = self.read_only_directories.pop() {
-            if let Err(fault) = self.place(&header).and_then(|place| place.set_mode(header.mode()))
+            if let Err(error) =
+                self.dir_entry(&header).and_then(|entry| entry.set_mode(header.mode()))
             {
                 self.response.written -= 1;
-                self.record(index, &header, fault)?;
+                self.add_failure(index, &header, error)?;
             }
-            pause().await;
+            yield_if_due().await;
         }
         self.response.failures.sort_unstable_by_key(|failure| failure.index);
         Ok(self.response)
@@ -116,7 +120,10 @@ impl Upload {
 
     fn begin(&self, header: &EntryHeader) -> Result<Pending> {
         if header.mode() > PERMISSION_BITS {
-            return Err(Fault::invalid("mode", "a mode has only permission bits, such as 0o644"));
+            return Err(PathError::invalid(
+                "mode",
+                "a mode has only permission bits, such as 0o644",
+            ));
         }
         match FileKind::try_from(header.kind) {
             Ok(FileKind::Unspecified | FileKind::File) => {
@@ -124,26 +131,31 @@ impl Upload {
                 let resent = !header.relative_path.is_empty()
                     && header.mode.is_some_and(|mode| mode & OWNER_WRITE == 0);
                 let read_only = if resent { ReadOnlyFile::Replace } else { ReadOnlyFile::Refuse };
-                Draft::begin(self.place(header)?, read_only).map(Pending::File)
+                StagedFile::begin(self.dir_entry(header)?, read_only).map(Pending::File)
             }
             Ok(FileKind::Directory) => Ok(Pending::Directory),
             Ok(FileKind::Symlink) => {
                 if header.link_target.is_empty() || header.link_target.contains(&0) {
-                    return Err(Fault::invalid("link_target", "a link needs a target without NUL"));
+                    return Err(PathError::invalid(
+                        "link_target",
+                        "a link needs a target without NUL",
+                    ));
                 }
                 Ok(Pending::Link)
             }
-            _ => Err(Fault::invalid("kind", "only files, directories and links can be written")),
+            _ => {
+                Err(PathError::invalid("kind", "only files, directories and links can be written"))
+            }
         }
     }
 
     async fn complete(&mut self, header: &EntryHeader, pending: Pending) -> Result<()> {
         match pending {
-            Pending::File(draft) => draft.publish(header.mode, &self.shared.writing.lock().await),
+            Pending::File(staged) => staged.publish(header.mode, &self.shared.writing.lock().await),
             Pending::Directory => self.put_directory(header),
             Pending::Link => {
-                let _turn = self.shared.writing.lock().await;
-                publish_link(&self.place(header)?, &header.link_target)?;
+                let _lock = self.shared.writing.lock().await;
+                publish_link(&self.dir_entry(header)?, &header.link_target)?;
                 if header.relative_path.is_empty() {
                     self.top_link = Some(self.top(header)?);
                 }
@@ -165,12 +177,12 @@ impl Upload {
         }
         if read_only && self.read_only_directories.len() == MAX_READ_ONLY_DIRECTORIES {
             let problem = format!("more than {MAX_READ_ONLY_DIRECTORIES} read-only directories");
-            return Err(Fault::new(ErrorReason::LimitExceeded, problem));
+            return Err(PathError::new(ErrorReason::LimitExceeded, problem));
         }
-        let place = self.place(header)?;
-        let old_mode = place.ensure_directory()?.map(|old| old.st_mode & PERMISSION_BITS);
+        let entry = self.dir_entry(header)?;
+        let old_mode = entry.ensure_directory()?.map(|old| old.st_mode & PERMISSION_BITS);
         if header.mode.is_some() && old_mode != Some(mode | OWNER_ALL) {
-            place.set_mode(mode | OWNER_ALL)?;
+            entry.set_mode(mode | OWNER_ALL)?;
         }
         if read_only {
             // Copied, since a slice would keep its whole message in memory.
@@ -185,28 +197,28 @@ impl Upload {
         resolve(&self.shared.working_dir, &header.path)
     }
 
-    fn place(&self, header: &EntryHeader) -> Result<Place> {
+    fn dir_entry(&self, header: &EntryHeader) -> Result<DirEntryRef> {
         let top = self.top(header)?;
         if !header.relative_path.is_empty() {
             if self.top_link.as_ref() == Some(&top) {
                 return Err(Errno::NOTDIR.into());
             }
-            return Place::below(&top, &header.relative_path);
+            return DirEntryRef::below(&top, &header.relative_path);
         }
         match header.kind() {
-            FileKind::Symlink => Place::of(&top),
-            FileKind::Directory => Place::of(top.components().as_path())?.follow_links(),
-            _ => Place::of(&top)?.follow_links(),
+            FileKind::Symlink => DirEntryRef::of(&top),
+            FileKind::Directory => DirEntryRef::of(top.components().as_path())?.follow_links(),
+            _ => DirEntryRef::of(&top)?.follow_links(),
         }
     }
 
-    fn record(
+    fn add_failure(
         &mut self,
         index: u64,
         header: &EntryHeader,
-        fault: Fault,
+        error: PathError,
     ) -> std::result::Result<(), Failure> {
-        let error = fault.of_entry(&join(&header.path, &header.relative_path));
+        let error = error.of_entry(&join(&header.path, &header.relative_path));
         if self.response.failures.len() == MAX_PUT_FAILURES {
             let problem =
                 format!("more than {MAX_PUT_FAILURES} entries failed, last {}", error.message);
@@ -219,9 +231,9 @@ impl Upload {
 
 fn append(pending: Pending, data: &[u8]) -> Result<Pending> {
     match &pending {
-        Pending::File(draft) => draft.file().write_all(data)?,
+        Pending::File(staged) => staged.file().write_all(data)?,
         _ if data.is_empty() => {}
-        _ => return Err(Fault::invalid("data", "a directory or a link has no data")),
+        _ => return Err(PathError::invalid("data", "a directory or a link has no data")),
     }
     Ok(pending)
 }

@@ -8,7 +8,7 @@ use std::{
 use sandgate_proto::v1::{ErrorReason, ReadTextRequest, TextPage, read_text_response::Content};
 
 use super::{
-    fault::{Fault, Result},
+    error::{PathError, Result},
     limits::{
         DEFAULT_PAGE_LINES, MAX_COUNTED_BYTES, MAX_CUT_NOTICE_BYTES, MAX_PAGE_BYTES,
         TEXT_PROBE_BYTES,
@@ -27,7 +27,7 @@ const MEDIA_SUFFIXES: [&str; 26] = [
 pub async fn read_text(path: &Path, request: &ReadTextRequest) -> Result<Content> {
     if request.cut_notice.len() > MAX_CUT_NOTICE_BYTES {
         let problem = format!("`cut_notice` is longer than {MAX_CUT_NOTICE_BYTES} bytes");
-        return Err(Fault::invalid("cut_notice", problem));
+        return Err(PathError::invalid("cut_notice", problem));
     }
     let (file, status) = open_regular(path)?;
     let mut window = Window::new(WINDOW_BYTES);
@@ -56,7 +56,10 @@ async fn whole(file: BorrowedFd<'_>, mut window: Window) -> Result<Content> {
     loop {
         content.extend_from_slice(window.bytes());
         if content.len() > MAX_PAGE_BYTES {
-            return Err(Fault::too_large(MAX_PAGE_BYTES as u64, "download a binary file instead"));
+            return Err(PathError::too_large(
+                MAX_PAGE_BYTES as u64,
+                "download a binary file instead",
+            ));
         }
         if window.at_end() {
             return Ok(Content::Binary(content.into()));
@@ -77,7 +80,7 @@ async fn page(
     let limit = request.limit.unwrap_or(DEFAULT_PAGE_LINES);
     let room = MAX_PAGE_BYTES - request.cut_notice.len();
     let (mut text, mut given, mut cut) = (String::new(), 0, false);
-    // A character more than fits shows that a line does not.
+    // Reading one character past the room shows whether the line fits.
     while given < limit && lines.next(&mut line, room - text.len() + size_of::<char>()).await? {
         if given > 0 {
             text.push('\n');
@@ -86,7 +89,7 @@ async fn page(
         if text.len() > room {
             text.truncate(text.floor_char_boundary(room));
             text.push_str(&request.cut_notice);
-            // A line that fills a page alone counts, or paging would never get past it.
+            // A line that is longer than a page counts as read, or paging would never get past it.
             (given, cut) = (given.max(1), true);
             break;
         }
@@ -96,7 +99,7 @@ async fn page(
         let problem =
             format!("Line offset {} exceeds file length ({} lines)", request.offset, lines.count);
         return Err(
-            Fault::new(ErrorReason::OffsetOutOfRange, problem).with("total_lines", lines.count)
+            PathError::new(ErrorReason::OffsetOutOfRange, problem).with("total_lines", lines.count)
         );
     }
 

@@ -12,24 +12,24 @@ use sandgate_proto::{
 };
 
 use super::{
-    fault::{Fault, Result},
+    error::{PathError, Result},
     paths::{join, kind_of},
-    turns::pause,
+    time_slices::yield_if_due,
     walk::{Step, Walk},
 };
 
 pub async fn remove(path: &Path, request: &RemovePathRequest) -> std::result::Result<(), Failure> {
-    let at_top = |fault: Fault| fault.at(&request.path);
+    let at_top = |error: PathError| error.at(&request.path);
     let last_name = request.path.trim_end_matches('/').rsplit('/').next();
     if matches!(last_name, Some("" | "." | "..")) {
-        return Err(at_top(Fault::invalid("path", "`/`, `.` and `..` are never removed")));
+        return Err(at_top(PathError::invalid("path", "`/`, `.` and `..` are never removed")));
     }
     // Without its trailing slash, which would make a link stand for its target.
     let path = path.components().as_path();
     if remove_if_leaf(path, request).map_err(at_top)? {
         return Ok(());
     }
-    empty(Walk::open(path).map_err(at_top)?, &request.path).await?;
+    remove_content(Walk::open(path).map_err(at_top)?, &request.path).await?;
     fs::rmdir(path).map_err(|errno| at_top(errno.into()))
 }
 
@@ -39,7 +39,7 @@ fn remove_if_leaf(path: &Path, request: &RemovePathRequest) -> Result<bool> {
         FileType::Directory => match fs::rmdir(path) {
             Ok(()) => Ok(true),
             Err(_) if request.recursive => Ok(false),
-            Err(Errno::NOTEMPTY | Errno::EXIST) => Err(Fault::new(
+            Err(Errno::NOTEMPTY | Errno::EXIST) => Err(PathError::new(
                 ErrorReason::IsDirectory,
                 "is a directory that is not empty; set `recursive` to remove it",
             )),
@@ -51,11 +51,11 @@ fn remove_if_leaf(path: &Path, request: &RemovePathRequest) -> Result<bool> {
 }
 
 /// Removes all that it can, and reports the first entry that stays.
-async fn empty(mut walk: Walk, shown: &str) -> std::result::Result<(), Failure> {
+async fn remove_content(mut walk: Walk, shown: &str) -> std::result::Result<(), Failure> {
     let mut outcome = Ok(());
     while let Some(step) = walk.step() {
         let removed = match step {
-            // One that cannot be entered may be empty.
+            // A directory that cannot be entered can still be removed if it is empty.
             Step::Entry(FileType::Directory) => walk
                 .enter()
                 .or_else(|cause| unlink(&walk, AtFlags::REMOVEDIR).map_err(|_| cause.into())),
@@ -64,9 +64,9 @@ async fn empty(mut walk: Walk, shown: &str) -> std::result::Result<(), Failure> 
             Step::Failed(errno) => Err(errno.into()),
         };
         if outcome.is_ok() {
-            outcome = removed.map_err(|fault| fault.at(&join(shown, walk.path())));
+            outcome = removed.map_err(|error| error.at(&join(shown, walk.path())));
         }
-        pause().await;
+        yield_if_due().await;
     }
     outcome
 }

@@ -9,9 +9,9 @@ use rustix::fs::{self, FileType};
 use sandgate_proto::v1::Truncation;
 
 use super::{
-    fault::Result,
-    pattern::{Pattern, Places},
-    turns::pause,
+    error::Result,
+    pattern::{Pattern, Positions},
+    time_slices::yield_if_due,
     walk::{Step, Walk},
 };
 
@@ -20,8 +20,8 @@ const KERNEL_TREES: [&[u8]; 3] = [b"dev", b"proc", b"sys"];
 
 pub struct Search {
     pub walk: Walk,
-    /// With its places in each directory that the walk is in.
-    pattern: Option<(Pattern, Vec<Places>)>,
+    /// With its positions in each directory that the walk is in.
+    pattern: Option<(Pattern, Vec<Positions>)>,
     skipped_name: Option<&'static [u8]>,
     from_root: bool,
     pub deadline: Instant,
@@ -35,8 +35,8 @@ impl Search {
         Ok(Self {
             walk,
             pattern: pattern.map(|pattern| {
-                let places = vec![pattern.at_top()];
-                (pattern, places)
+                let positions = vec![pattern.at_top()];
+                (pattern, positions)
             }),
             skipped_name: None,
             from_root: (top.st_dev, top.st_ino) == (root.st_dev, root.st_ino),
@@ -57,7 +57,7 @@ impl Search {
     /// Moves the walk to the next selected entry that is no directory, and gives its kind.
     pub async fn next(&mut self) -> Option<FileType> {
         loop {
-            pause().await;
+            yield_if_due().await;
             let step = self.walk.step()?;
             if Instant::now() >= self.deadline {
                 self.note(Truncation::Budget);
@@ -75,8 +75,9 @@ impl Search {
     }
 
     fn is_selected(&self) -> bool {
-        self.pattern.as_ref().is_none_or(|(pattern, places)| {
-            pattern.matches(&places[self.walk.depth()], &String::from_utf8_lossy(self.walk.name()))
+        self.pattern.as_ref().is_none_or(|(pattern, positions)| {
+            pattern
+                .matches(&positions[self.walk.depth()], &String::from_utf8_lossy(self.walk.name()))
         })
     }
 
@@ -87,12 +88,13 @@ impl Search {
         {
             return;
         }
-        if let Some((pattern, places)) = &mut self.pattern {
-            let Some(below) = pattern.enter(&places[depth], &String::from_utf8_lossy(name)) else {
+        if let Some((pattern, positions)) = &mut self.pattern {
+            let Some(below) = pattern.enter(&positions[depth], &String::from_utf8_lossy(name))
+            else {
                 return;
             };
-            places.truncate(depth + 1);
-            places.push(below);
+            positions.truncate(depth + 1);
+            positions.push(below);
         }
         if let Err(cause) = self.walk.enter() {
             self.note(cause.truncation());

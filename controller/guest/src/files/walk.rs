@@ -10,14 +10,14 @@ use rustix::{
 use sandgate_proto::v1::{ErrorReason, Truncation};
 
 use super::{
-    fault::{Fault, Result},
+    error::{PathError, Result},
     limits::MAX_DEPTH,
     paths::kind_of,
 };
 
 const AS_DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
-/// What the walk now stands on. [`Walk::path`] names it.
+/// The walk's current entry. [`Walk::path`] names it.
 pub enum Step {
     Entry(FileType),
     /// A directory that was entered, after its content.
@@ -66,7 +66,7 @@ impl Walk {
             }
             self.path.extend_from_slice(name);
             return Some(Step::Entry(match entry.file_type() {
-                // Some filesystems do not say.
+                // Some filesystems give no type in a listing.
                 FileType::Unknown => fs::statat(self.dir(), name, AtFlags::SYMLINK_NOFOLLOW)
                     .map_or(FileType::Unknown, |status| kind_of(&status)),
                 known => known,
@@ -74,7 +74,7 @@ impl Walk {
         }
     }
 
-    /// Goes on inside the directory that the walk stands on.
+    /// Descends into the current entry, a directory.
     pub fn enter(&mut self) -> std::result::Result<(), NotEntered> {
         if self.entered.len() >= MAX_DEPTH {
             return Err(NotEntered::TooDeep);
@@ -92,7 +92,7 @@ impl Walk {
         self.entered.last().unwrap_or(&self.top).dir.fd().expect("a directory has a descriptor")
     }
 
-    /// Below the top.
+    /// The current entry's path, relative to the top.
     pub fn path(&self) -> &[u8] {
         &self.path
     }
@@ -107,7 +107,7 @@ impl Walk {
 }
 
 impl NotEntered {
-    /// What it means for a search.
+    /// Why a search that meets this is incomplete.
     pub fn truncation(self) -> Truncation {
         match self {
             Self::TooDeep => Truncation::Budget,
@@ -117,7 +117,7 @@ impl NotEntered {
     }
 }
 
-impl From<NotEntered> for Fault {
+impl From<NotEntered> for PathError {
     fn from(cause: NotEntered) -> Self {
         match cause {
             NotEntered::Refused(errno) => errno.into(),

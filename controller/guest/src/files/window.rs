@@ -7,7 +7,7 @@ use rustix::{
     io::{Errno, Result, pread},
 };
 
-use super::turns::pause;
+use super::time_slices::yield_if_due;
 
 pub const WINDOW_BYTES: usize = 64 << 10;
 
@@ -26,7 +26,7 @@ impl Window {
 
     /// Reads on until the window is full or holds the file's end.
     pub async fn fill(&mut self, file: BorrowedFd<'_>) -> Result<()> {
-        pause().await;
+        yield_if_due().await;
         if !self.at_end {
             self.buffer.drain(..self.consumed);
             self.consumed = 0;

@@ -35,10 +35,12 @@ pub fn run(socket_name: &str) -> io::Result<()> {
     for descriptor in [stdio::stdin(), stdio::stdout(), socket.as_fd()] {
         ioctl_fionbio(descriptor, true)?;
     }
-    let mut ways =
-        [Way::new(stdio::stdin(), socket.as_fd()), Way::new(socket.as_fd(), stdio::stdout())];
+    let mut ways = [
+        Direction::new(stdio::stdin(), socket.as_fd()),
+        Direction::new(socket.as_fd(), stdio::stdout()),
+    ];
     loop {
-        let mut waits = ways.each_ref().map(Way::waits_for);
+        let mut waits = ways.each_ref().map(Direction::waits_for);
         rustix::io::retry_on_intr(|| poll(&mut waits, None))?;
         for (way, wait) in ways.iter_mut().zip(waits) {
             if !wait.revents().is_empty() && !way.advance() {
@@ -61,14 +63,14 @@ fn connect(socket_name: &str) -> io::Result<UnixStream> {
     }
 }
 
-struct Way<'a> {
+struct Direction<'a> {
     from: BorrowedFd<'a>,
     to: BorrowedFd<'a>,
     buffer: Vec<u8>,
     unwritten: Range<usize>,
 }
 
-impl<'a> Way<'a> {
+impl<'a> Direction<'a> {
     fn new(from: BorrowedFd<'a>, to: BorrowedFd<'a>) -> Self {
         Self { from, to, buffer: vec![0; BUFFER_BYTES], unwritten: 0..0 }
     }
@@ -81,7 +83,7 @@ impl<'a> Way<'a> {
         }
     }
 
-    /// False once this way has ended.
+    /// False once this direction has ended.
     fn advance(&mut self) -> bool {
         if self.unwritten.is_empty() {
             match read(self.from, &mut self.buffer[..]) {

@@ -1,4 +1,4 @@
-//! Puts the proxy's connections to the controller, and matches its answers to them.
+//! Asks the controller about each of the proxy's connections, and matches the answers to them.
 
 use std::{
     collections::HashMap,
@@ -19,7 +19,7 @@ use tokio::{
 };
 use tonic::{Result, Streaming};
 
-use super::tunnel::Pieces;
+use super::tunnel::Chunks;
 use crate::limits::{EGRESS_ANSWER_TIMEOUT, EGRESS_WATCHER_TIMEOUT};
 
 type Watcher = mpsc::UnboundedSender<WatchEgressResponse>;
@@ -36,7 +36,7 @@ pub struct Egress {
 pub struct Answer {
     pub first: AnswerEgressRequest,
     pub rest: Streaming<AnswerEgressRequest>,
-    pub respond: oneshot::Sender<Pieces>,
+    pub respond: oneshot::Sender<Chunks>,
 }
 
 impl Egress {
@@ -49,7 +49,7 @@ impl Egress {
         stream::poll_fn(move |context| questions.poll_recv(context))
     }
 
-    pub async fn answer(&self, mut rest: Streaming<AnswerEgressRequest>) -> Result<Pieces> {
+    pub async fn answer(&self, mut rest: Streaming<AnswerEgressRequest>) -> Result<Chunks> {
         let first = rest.message().await?.unwrap_or_default();
         let asker = self.unanswered.lock().unwrap().remove(&first.connection_id);
         let asker = asker
@@ -72,7 +72,7 @@ impl Egress {
             let outcome = tokio::select! {
                 biased;
                 answer = timeout(EGRESS_ANSWER_TIMEOUT, answer) => Some(answer),
-                // Its link broke. Nothing was sent to the host yet, so the next can be asked.
+                // The watcher's link broke. Nothing was sent to the host yet, so another can be asked.
                 () = watcher.closed() => None,
             };
             self.unanswered.lock().unwrap().remove(&connection_id);

@@ -19,7 +19,7 @@ use tonic::Status;
 
 use super::{
     egress::{Answer, Egress},
-    request::{ProxyRequest, Refusal},
+    request::{ProxyError, ProxyRequest},
     tunnel,
 };
 use crate::limits::{MAX_PROXY_CONNECTIONS, PROXY_HEAD_TIMEOUT};
@@ -36,9 +36,9 @@ pub fn start(egress: Arc<Egress>) -> io::Result<SocketAddr> {
     let address = listener.local_addr()?;
     tokio::spawn(async move {
         let places = Arc::new(Semaphore::new(MAX_PROXY_CONNECTIONS));
-        while let Ok(place) = places.clone().acquire_owned().await {
+        while let Ok(permit) = places.clone().acquire_owned().await {
             match listener.accept().await {
-                Ok((client, _)) => drop(tokio::spawn(serve(client, egress.clone(), place))),
+                Ok((client, _)) => drop(tokio::spawn(serve(client, egress.clone(), permit))),
                 Err(_) => sleep(ACCEPT_RETRY).await,
             }
         }
@@ -46,7 +46,7 @@ pub fn start(egress: Arc<Egress>) -> io::Result<SocketAddr> {
     Ok(address)
 }
 
-async fn serve(mut client: TcpStream, egress: Arc<Egress>, place: OwnedSemaphorePermit) {
+async fn serve(mut client: TcpStream, egress: Arc<Egress>, permit: OwnedSemaphorePermit) {
     let (request, answer) = match negotiate(&mut client, &egress).await {
         Ok(allowed) => allowed,
         Err(refusal) => return refuse(client, &refusal).await,
@@ -54,42 +54,45 @@ async fn serve(mut client: TcpStream, egress: Arc<Egress>, place: OwnedSemaphore
     if request.is_tunnel && client.write_all(ESTABLISHED).await.is_err() {
         return;
     }
-    let incoming = stream::iter([Ok(answer.first)]).chain(answer.rest).map(|piece| match piece? {
-        piece if piece.reset => Err(Status::aborted("the host reset the connection")),
-        piece => Ok(piece.data),
+    let incoming = stream::iter([Ok(answer.first)]).chain(answer.rest).map(|chunk| match chunk? {
+        chunk if chunk.reset => Err(Status::aborted("the host reset the connection")),
+        chunk => Ok(chunk.data),
     });
     let first = Some(Bytes::from(request.first_bytes)).filter(|bytes| !bytes.is_empty());
-    let pieces = stream::iter(first.map(Ok)).chain(tunnel::carry(client, incoming));
-    let pieces = pieces.inspect(move |_| {
-        let _ = &place;
+    let chunks = stream::iter(first.map(Ok)).chain(tunnel::carry(client, incoming));
+    let chunks = chunks.inspect(move |_| {
+        let _ = &permit;
     });
-    let _ = answer.respond.send(pieces.boxed());
+    let _ = answer.respond.send(chunks.boxed());
 }
 
 async fn negotiate(
     client: &mut TcpStream,
     egress: &Egress,
-) -> Result<(ProxyRequest, Answer), Refusal> {
+) -> Result<(ProxyRequest, Answer), ProxyError> {
     let request = timeout(PROXY_HEAD_TIMEOUT, read_request(client))
         .await
-        .map_err(|_| Refusal::new(408, "the request did not arrive in time"))??;
+        .map_err(|_| ProxyError::new(408, "the request did not arrive in time"))??;
     let (host, port) = (&request.host, request.port);
     let answer = egress.ask(host, port).await.ok_or_else(|| {
-        Refusal::new(503, format!("no Sandgate controller answered for {host}:{port}; try again"))
+        ProxyError::new(
+            503,
+            format!("no Sandgate controller answered for {host}:{port}; try again"),
+        )
     })?;
     match (answer.first.unreachable, answer.first.refusal.as_str()) {
         (false, "") => Ok((request, answer)),
-        (false, text) => Err(Refusal::new(403, text)),
-        (true, "") => Err(Refusal::new(502, format!("{host}:{port} did not answer"))),
-        (true, text) => Err(Refusal::new(502, text)),
+        (false, text) => Err(ProxyError::new(403, text)),
+        (true, "") => Err(ProxyError::new(502, format!("{host}:{port} did not answer"))),
+        (true, text) => Err(ProxyError::new(502, text)),
     }
 }
 
-async fn read_request(client: &mut TcpStream) -> Result<ProxyRequest, Refusal> {
+async fn read_request(client: &mut TcpStream) -> Result<ProxyRequest, ProxyError> {
     let mut received = Vec::with_capacity(1024);
     loop {
         if !matches!(client.read_buf(&mut received).await, Ok(1..)) {
-            return Err(Refusal::new(400, "the request ended early"));
+            return Err(ProxyError::new(400, "the request ended early"));
         }
         if let Some(request) = ProxyRequest::parse(&received)? {
             return Ok(request);
@@ -97,7 +100,7 @@ async fn read_request(client: &mut TcpStream) -> Result<ProxyRequest, Refusal> {
     }
 }
 
-async fn refuse(mut client: TcpStream, refusal: &Refusal) {
+async fn refuse(mut client: TcpStream, refusal: &ProxyError) {
     let _ = timeout(LINGER, async {
         client.write_all(refusal.response().as_bytes()).await?;
         client.shutdown().await?;

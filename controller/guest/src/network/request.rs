@@ -18,26 +18,26 @@ pub struct ProxyRequest {
 }
 
 #[derive(Debug)]
-pub struct Refusal {
+pub struct ProxyError {
     status: u16,
     text: String,
 }
 
 impl ProxyRequest {
     /// None until the whole head has been received.
-    pub fn parse(received: &[u8]) -> Result<Option<Self>, Refusal> {
-        let too_large = || Refusal::new(431, "the request's headers are too many or too long");
+    pub fn parse(received: &[u8]) -> Result<Option<Self>, ProxyError> {
+        let too_large = || ProxyError::new(431, "the request's headers are too many or too long");
         let mut headers = [httparse::EMPTY_HEADER; MAX_PROXY_HEADERS];
         let mut head = httparse::Request::new(&mut headers);
         let head_bytes = match head.parse(&received[..received.len().min(MAX_PROXY_HEAD_BYTES)]) {
             Ok(httparse::Status::Complete(length)) => length,
             Ok(_) if received.len() < MAX_PROXY_HEAD_BYTES => return Ok(None),
             Ok(_) | Err(httparse::Error::TooManyHeaders) => return Err(too_large()),
-            Err(_) => return Err(Refusal::new(400, "this proxy speaks plain HTTP/1.1")),
+            Err(_) => return Err(ProxyError::new(400, "this proxy speaks plain HTTP/1.1")),
         };
         let is_tunnel = head.method == Some("CONNECT");
         let target = Target::parse(head.path.unwrap_or_default(), is_tunnel).ok_or_else(|| {
-            Refusal::new(400, "this is a proxy: ask for http://HOST/PATH, or CONNECT HOST:PORT")
+            ProxyError::new(400, "this is a proxy: ask for http://HOST/PATH, or CONNECT HOST:PORT")
         })?;
         let mut first_bytes = if is_tunnel { Vec::new() } else { head_for_host(&head, &target) };
         first_bytes.extend_from_slice(&received[head_bytes..]);
@@ -100,7 +100,7 @@ fn head_for_host(head: &httparse::Request<'_, '_>, target: &Target<'_>) -> Vec<u
     bytes
 }
 
-impl Refusal {
+impl ProxyError {
     pub fn new(status: u16, text: impl Into<String>) -> Self {
         Self { status, text: text.into() }
     }
@@ -203,7 +203,7 @@ mod tests {
 
         #[test]
         fn prop_a_refusals_text_stays_text(text in "(?s).{0,40}|x\r\nSet-Cookie: a") {
-            let response = Refusal::new(403, &text).response();
+            let response = ProxyError::new(403, &text).response();
             let mut headers = [httparse::EMPTY_HEADER; 3];
             let mut head = httparse::Response::new(&mut headers);
             let length = head.parse(response.as_bytes()).unwrap().unwrap();

@@ -22,8 +22,8 @@ use tonic::{Result, Status};
 /// Allocated only when there is something to read, so an idle connection holds none.
 const READ_BYTES: usize = 128 << 10;
 
-/// What the connection reads, then one empty piece for its end.
-pub type Pieces = BoxStream<'static, Result<Bytes>>;
+/// What the connection reads, then one empty chunk for its end.
+pub type Chunks = BoxStream<'static, Result<Bytes>>;
 
 /// The task that writes to the connection. Its result can be awaited more than once.
 type Writing = Shared<BoxFuture<'static, Result<()>>>;
@@ -37,7 +37,7 @@ enum State {
 pub fn carry(
     connection: TcpStream,
     incoming: impl Stream<Item = Result<Bytes>> + Send + 'static,
-) -> Pieces {
+) -> Chunks {
     let _ = connection.set_nodelay(true);
     let (reader, writer) = connection.into_split();
     let writing = AbortOnDropHandle::new(tokio::spawn(write_all(incoming, writer)));

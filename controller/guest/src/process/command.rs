@@ -24,14 +24,14 @@ use crate::limits::{
 #[derive(Debug)]
 pub struct Command {
     pub id: String,
-    pub line: Line,
+    pub line: CommandLine,
     pub cwd: String,
     pub env: BTreeMap<String, String>,
     pub timeout: Option<Duration>,
     pub stdin: Bytes,
     pub keep_stdin_open: bool,
-    pub wiring: Wiring,
-    pub delivery: Delivery,
+    pub output_mode: OutputMode,
+    pub output_limit: OutputLimit,
     /// How long the command lives with no stream attached. None if it is detached.
     pub grace: Option<Duration>,
     pub boot_id: String,
@@ -39,21 +39,21 @@ pub struct Command {
 }
 
 #[derive(Debug, Hash)]
-pub enum Line {
+pub enum CommandLine {
     Shell(String),
     Argv(Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Wiring {
+pub enum OutputMode {
     Split,
     Merged,
     Terminal(Winsize),
 }
 
 #[derive(Debug)]
-pub enum Delivery {
-    Whole,
+pub enum OutputLimit {
+    Unlimited,
     Capped(u64),
     Captured(Capture),
 }
@@ -86,21 +86,21 @@ impl Command {
             let problem = "is at most ten minutes; set `detach` to let the command run on";
             return Err(Failure::invalid("disconnect_grace", problem));
         }
-        let wiring = match request.terminal {
-            Some(size) => Wiring::Terminal(window("terminal", size)?),
-            None if request.merge_output || request.capture.is_some() => Wiring::Merged,
-            None => Wiring::Split,
+        let output_mode = match request.terminal {
+            Some(size) => OutputMode::Terminal(window("terminal", size)?),
+            None if request.merge_output || request.capture.is_some() => OutputMode::Merged,
+            None => OutputMode::Split,
         };
         Ok(Self {
-            wiring,
-            delivery: delivery(&request)?,
+            output_mode,
+            output_limit: output_limit(&request)?,
             id: match request.process_id {
                 id if id.is_empty() => generate_id()?,
                 id => check_id(&id).map(|()| id)?,
             },
             line: match (request.command.is_empty(), request.argv.is_empty()) {
-                (false, true) => Line::Shell(request.command),
-                (true, false) => Line::Argv(request.argv),
+                (false, true) => CommandLine::Shell(request.command),
+                (true, false) => CommandLine::Argv(request.argv),
                 _ => return Err(Failure::invalid("command", "set either this or `argv`")),
             },
             cwd: request.cwd,
@@ -124,9 +124,9 @@ impl Command {
         if self.boot_id.is_empty() || self.grace.is_none_or(|grace| grace.is_zero()) {
             return Retention::Share;
         }
-        match &self.delivery {
-            Delivery::Capped(bytes)
-            | Delivery::Captured(Capture { max_inline_bytes: bytes, .. })
+        match &self.output_limit {
+            OutputLimit::Capped(bytes)
+            | OutputLimit::Captured(Capture { max_inline_bytes: bytes, .. })
                 if *bytes <= MAX_UNARY_DATA_BYTES as u64 =>
             {
                 Retention::All
@@ -139,15 +139,15 @@ impl Command {
     pub fn summary(&self) -> String {
         let start = |text: &str| text[..text.floor_char_boundary(LISTED_COMMAND_BYTES)].to_owned();
         match &self.line {
-            Line::Shell(text) => start(text),
-            Line::Argv(argv) => start(&argv.join(" ")),
+            CommandLine::Shell(text) => start(text),
+            CommandLine::Argv(argv) => start(&argv.join(" ")),
         }
     }
 }
 
-fn delivery(request: &ExecRequest) -> Result<Delivery, Failure> {
+fn output_limit(request: &ExecRequest) -> Result<OutputLimit, Failure> {
     let Some(capture) = &request.capture else {
-        return Ok(request.max_output_bytes.map_or(Delivery::Whole, Delivery::Capped));
+        return Ok(request.max_output_bytes.map_or(OutputLimit::Unlimited, OutputLimit::Capped));
     };
     if request.max_output_bytes.is_some() || request.terminal.is_some() {
         return Err(Failure::invalid("capture", "excludes `max_output_bytes` and `terminal`"));
@@ -160,7 +160,7 @@ fn delivery(request: &ExecRequest) -> Result<Delivery, Failure> {
         let problem = format!("is at most {MAX_INLINE_BYTES}");
         return Err(Failure::invalid("capture.max_inline_bytes", problem));
     }
-    Ok(Delivery::Captured(capture.clone()))
+    Ok(OutputLimit::Captured(capture.clone()))
 }
 
 pub fn check_id(id: &str) -> Result<(), Failure> {

@@ -1,5 +1,5 @@
 //! A command's stdin. Nothing is queued here: a write holds the lock until the command has
-//! taken its bytes, and each writer's count of those makes a retry exact.
+//! taken its bytes, and a byte count for each writer lets a retry skip what has arrived.
 
 use std::{collections::VecDeque, io};
 
@@ -16,7 +16,7 @@ pub struct Input {
     /// The latest writer, and how much the command has had from it.
     writer: u64,
     written: u64,
-    /// The same of those before it, oldest first.
+    /// The same pair for each earlier writer, oldest first.
     earlier: VecDeque<(u64, u64)>,
     /// The last byte written was not a newline.
     mid_line: bool,
@@ -36,7 +36,7 @@ impl Input {
         close: bool,
         exited: impl Future<Output = ()>,
     ) -> Result<u64, Failure> {
-        self.turn_to(writer, offset);
+        self.switch_writer(writer, offset);
         let Some(known) = self.written.checked_sub(offset.unwrap_or(self.written)) else {
             return Err(if self.end.is_some() { self.out_of_range() } else { closed() });
         };
@@ -66,17 +66,17 @@ impl Input {
         self.end = None;
     }
 
-    fn turn_to(&mut self, writer: u64, offset: Option<u64>) {
+    fn switch_writer(&mut self, writer: u64, offset: Option<u64>) {
         if writer == self.writer {
             return;
         }
         self.earlier.push_back((self.writer, self.written));
-        let place = self.earlier.iter().position(|&(earlier, _)| earlier == writer);
+        let index = self.earlier.iter().position(|&(earlier, _)| earlier == writer);
         self.writer = writer;
-        self.written = match place.and_then(|place| self.earlier.remove(place)) {
+        self.written = match index.and_then(|index| self.earlier.remove(index)) {
             Some((_, written)) => written,
             None if self.earlier.len() < MAX_REMEMBERED_WRITERS => 0,
-            // It may be one that was forgotten, so its own count stands.
+            // This writer may have been forgotten, so its own offset is trusted.
             None => {
                 // Writer 0 stays, since a repeated Exec sends its input again from the start.
                 self.earlier.remove(usize::from(self.earlier[0].0 == 0));

@@ -19,7 +19,7 @@ use rustix::{
 use sandgate_proto::{Failure, guest::GuestConfig, v1::ErrorReason};
 
 use super::{
-    command::{Command, Line, Wiring},
+    command::{Command, CommandLine, OutputMode},
     environment::Environment,
     stdio::{self, GuestEnds},
 };
@@ -73,19 +73,19 @@ impl Launcher {
     /// `tag` becomes the process's `RLIMIT_RSS`.
     pub fn launch(&self, command: &Command, tag: u64) -> Result<Launched, Failure> {
         let (argv, script) = match &command.line {
-            Line::Argv(argv) => (argv.clone(), None),
-            Line::Shell(text) => self.shell_line(text).map_err(cannot_start)?,
+            CommandLine::Argv(argv) => (argv.clone(), None),
+            CommandLine::Shell(text) => self.shell_line(text).map_err(cannot_start)?,
         };
         let environment = self.environment_of(command);
         let cwd = match command.cwd.as_str() {
             "" => self.working_dir.clone(),
             cwd => self.working_dir.join(cwd),
         };
-        let (ours, theirs) = stdio::open(command).map_err(cannot_start)?;
+        let (guest_ends, command_ends) = stdio::open(command).map_err(cannot_start)?;
         let mut descriptors = vec![
-            theirs.stdin.as_ref().map_or(self.null.as_fd(), AsFd::as_fd),
-            theirs.stdout.as_fd(),
-            theirs.stderr.as_ref().unwrap_or(&theirs.stdout).as_fd(),
+            command_ends.stdin.as_ref().map_or(self.null.as_fd(), AsFd::as_fd),
+            command_ends.stdout.as_fd(),
+            command_ends.stderr.as_ref().unwrap_or(&command_ends.stdout).as_fd(),
         ];
         descriptors.extend(script.as_ref().map(AsFd::as_fd));
         let name = argv[0].clone();
@@ -95,7 +95,7 @@ impl Launcher {
             env: &environment.entries(),
             cwd: &c_string(cwd.clone().into_os_string().into_vec()),
             descriptors: &descriptors,
-            terminal: ours.terminal.is_some(),
+            terminal: guest_ends.terminal.is_some(),
             limits: &[
                 (Resource::Rss, Rlimit { current: Some(tag), maximum: Some(tag) }),
                 (Resource::Nofile, self.descriptor_limit),
@@ -114,7 +114,7 @@ impl Launcher {
                 if !spawned.oom_score_raised {
                     offer_to_oom_killer(spawned.pid.as_raw_pid());
                 }
-                Ok(Launched::Running(spawned.pid, ours))
+                Ok(Launched::Running(spawned.pid, guest_ends))
             }
             Err(error) => explain(error, &command.line, &name, &cwd),
         }
@@ -122,7 +122,9 @@ impl Launcher {
 
     fn environment_of(&self, command: &Command) -> Cow<'_, Environment> {
         let mut environment = Cow::Borrowed(&self.environment);
-        if matches!(command.wiring, Wiring::Terminal(_)) && environment.get("TERM").is_none() {
+        if matches!(command.output_mode, OutputMode::Terminal(_))
+            && environment.get("TERM").is_none()
+        {
             environment.to_mut().set("TERM", "xterm");
         }
         if !command.env.is_empty() {
@@ -188,12 +190,17 @@ fn offer_to_oom_killer(pid: i32) {
     children.unwrap_or_default().split(' ').flat_map(str::parse).for_each(offer_to_oom_killer);
 }
 
-fn explain(error: SpawnError, line: &Line, name: &str, cwd: &Path) -> Result<Launched, Failure> {
+fn explain(
+    error: SpawnError,
+    line: &CommandLine,
+    name: &str,
+    cwd: &Path,
+) -> Result<Launched, Failure> {
     match error {
         SpawnError::Exec(Errno::NOENT) => {
             let message = match line {
-                Line::Argv(_) => format!("{name}: command not found\n"),
-                Line::Shell(_) => format!(
+                CommandLine::Argv(_) => format!("{name}: command not found\n"),
+                CommandLine::Shell(_) => format!(
                     "{name}: shell not found; give the command as argv, or set the spec's `shell`\n"
                 ),
             };

@@ -24,9 +24,9 @@ use super::{
 };
 use crate::limits::{READ_AHEAD_BYTES, REPLAY_BYTES};
 
-pub struct Record {
+pub struct ProcessRecord {
     pub id: String,
-    /// Its place in the order of starts.
+    /// Counts up with each command that starts.
     pub number: u64,
     pub command_digest: u64,
     pub input: Arc<tokio::sync::Mutex<Input>>,
@@ -45,10 +45,10 @@ pub struct State {
     pub terminal: Option<End>,
     pub cancelled: bool,
     /// With no stream attached, output is kept for one that comes back.
-    pub awaits_return: bool,
+    pub expects_reconnect: bool,
     /// A stream has been handed the exit.
     pub delivered: bool,
-    /// Its output has lost its place in the budget, and stays only for the streams attached.
+    /// The output no longer fits the budget, and is kept only for the attached streams.
     pub evicted: bool,
     retention: Retention,
     /// The caller has received the output up to here.
@@ -58,7 +58,7 @@ pub struct State {
     followers: BTreeMap<u64, Position>,
     last_follower: u64,
     /// Where the last stream was when it left, and when that was.
-    left: (u64, Instant),
+    last_detach: (u64, Instant),
 }
 
 /// Where an attached stream is.
@@ -70,21 +70,22 @@ pub struct Position {
 }
 
 impl State {
-    pub fn unattended_since(&self) -> Option<Instant> {
-        self.followers.is_empty().then_some(self.left.1)
+    pub fn no_stream_since(&self) -> Option<Instant> {
+        self.followers.is_empty().then_some(self.last_detach.1)
     }
 
     /// Output from here on has yet to be sent, and is never dropped.
     fn unsent_from(&self) -> u64 {
-        let unattended = if self.awaits_return { self.left.0 } else { self.log.end() };
-        self.followers.values().map(|position| position.offset).min().unwrap_or(unattended)
+        let with_no_stream =
+            if self.expects_reconnect { self.last_detach.0 } else { self.log.end() };
+        self.followers.values().map(|position| position.offset).min().unwrap_or(with_no_stream)
     }
 
     pub fn has_room(&self) -> bool {
         // Streams that cannot acknowledge must not be left waiting for a caller that has gone.
         let only_attached = !self.followers.is_empty()
             && self.followers.values().all(|position| !position.is_resent);
-        let is_held = self.needs_acknowledgement && self.awaits_return && !only_attached;
+        let is_held = self.needs_acknowledgement && self.expects_reconnect && !only_attached;
         !is_held && self.log.end() - self.unsent_from() < READ_AHEAD_BYTES
     }
 
@@ -92,7 +93,7 @@ impl State {
     pub fn fit_log(&mut self, allowance: usize) {
         match self.retention {
             Retention::All => {}
-            Retention::Unacknowledged if self.awaits_return && allowance < REPLAY_BYTES => {
+            Retention::Unacknowledged if self.expects_reconnect && allowance < REPLAY_BYTES => {
                 self.trim_log(REPLAY_BYTES);
                 self.log.trim(allowance, self.acknowledged.min(self.unsent_from()));
                 if self.log.held_bytes() > allowance {
@@ -122,7 +123,7 @@ impl State {
     }
 }
 
-impl Record {
+impl ProcessRecord {
     pub fn new(command: &Command, number: u64, pid: u32, input: Input) -> Arc<Self> {
         Arc::new(Self {
             id: command.id.clone(),
@@ -138,7 +139,7 @@ impl Record {
                 tree: None,
                 terminal: None,
                 cancelled: false,
-                awaits_return: command.grace.is_some(),
+                expects_reconnect: command.grace.is_some(),
                 delivered: false,
                 evicted: false,
                 retention: command.retention(),
@@ -146,7 +147,7 @@ impl Record {
                 needs_acknowledgement: false,
                 followers: BTreeMap::new(),
                 last_follower: 0,
-                left: (0, Instant::now()),
+                last_detach: (0, Instant::now()),
             }),
             changed: Notify::new(),
         })
@@ -222,7 +223,7 @@ impl Record {
 
 /// An attached stream. The slowest one sets the command's pace.
 pub struct Follower {
-    pub record: Arc<Record>,
+    pub record: Arc<ProcessRecord>,
     key: u64,
     position: Position,
 }
@@ -269,7 +270,7 @@ impl Drop for Follower {
     fn drop(&mut self) {
         self.record.update(|state| {
             state.followers.remove(&self.key);
-            state.left = (self.position.offset, Instant::now());
+            state.last_detach = (self.position.offset, Instant::now());
             if state.evicted {
                 state.trim_log(0);
             }

@@ -10,7 +10,7 @@ use tonic::{Request, Response, Result, Status};
 
 use super::{
     command::{self, Command},
-    record::{Follower, Position, Record},
+    record::{Follower, Position, ProcessRecord},
     supervisor::Supervisor,
 };
 use crate::request_log::RequestLog;
@@ -32,7 +32,7 @@ impl Service {
         Self { supervisor, requests }
     }
 
-    fn find(&self, id: &str) -> Result<Arc<Record>, Failure> {
+    fn find(&self, id: &str) -> Result<Arc<ProcessRecord>, Failure> {
         command::check_id(id)?;
         let table = self.supervisor.table();
         table.get(id).ok_or_else(|| table.not_found(id))

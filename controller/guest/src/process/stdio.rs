@@ -15,7 +15,7 @@ use rustix::{
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::command::{Command, Wiring};
+use super::command::{Command, OutputMode};
 use crate::sys;
 
 /// The guest's end of a pipe or a terminal.
@@ -37,13 +37,14 @@ pub struct CommandEnds {
 }
 
 pub fn open(command: &Command) -> io::Result<(GuestEnds, CommandEnds)> {
-    if let Wiring::Terminal(size) = command.wiring {
+    if let OutputMode::Terminal(size) = command.output_mode {
         return open_terminal(size);
     }
     let has_input = command.keep_stdin_open || !command.stdin.is_empty();
     let stdin = has_input.then(input_pipe).transpose()?.unzip();
     let stdout = output_pipe()?;
-    let stderr = matches!(command.wiring, Wiring::Split).then(output_pipe).transpose()?.unzip();
+    let stderr =
+        matches!(command.output_mode, OutputMode::Split).then(output_pipe).transpose()?.unzip();
     Ok((
         GuestEnds { stdin: stdin.0, stdout: stdout.0, stderr: stderr.0, terminal: None },
         CommandEnds { stdin: stdin.1, stdout: stdout.1, stderr: stderr.1 },

@@ -1,4 +1,4 @@
-//! Sees each command through, from its start until it is forgotten.
+//! Starts commands, waits for their end, and keeps their records until they expire.
 
 use std::{
     future::pending,
@@ -20,11 +20,11 @@ use tokio::{
 };
 
 use super::{
-    command::{Command, Retention, Wiring},
+    command::{Command, OutputMode, Retention},
     input::Input,
     launch::{Launched, Launcher},
-    output::{Channel, Piece, Pump, ReplayBudget, Shaper},
-    record::{Follower, Position, Record},
+    output::{Channel, Limiter, Piece, Pump, ReplayBudget},
+    record::{Follower, Position, ProcessRecord},
     table::Table,
     tree::{ProcessTree, Tags},
 };
@@ -128,7 +128,7 @@ impl Supervisor {
         self: &Arc<Self>,
         command: Command,
         table: &mut Table,
-    ) -> Result<Arc<Record>, Failure> {
+    ) -> Result<Arc<ProcessRecord>, Failure> {
         if table.live_count() >= MAX_RUNNING_COMMANDS {
             let message = format!("{MAX_RUNNING_COMMANDS} commands are running; end some first");
             return Err(Failure::new(ErrorReason::SpawnFailed, message));
@@ -142,7 +142,11 @@ impl Supervisor {
         self.start(command, number)
     }
 
-    fn start(self: &Arc<Self>, mut command: Command, number: u64) -> Result<Arc<Record>, Failure> {
+    fn start(
+        self: &Arc<Self>,
+        mut command: Command,
+        number: u64,
+    ) -> Result<Arc<ProcessRecord>, Failure> {
         // The dead count against the process limit until they are reaped.
         self.reaper.reap();
         let (events, started) = (self.cgroup.events(), Instant::now());
@@ -156,22 +160,22 @@ impl Supervisor {
         let status = self.reaper.status_of(pid);
         let tree = self.tags.tree(number, pid);
         let input = Input::new(ends.stdin);
-        let record = Record::new(&command, number, pid.as_raw_pid().cast_unsigned(), input);
+        let record = ProcessRecord::new(&command, number, pid.as_raw_pid().cast_unsigned(), input);
         record.update(|state| {
             (state.tree, state.terminal) = (Some(tree.clone()), ends.terminal);
         });
-        give_first_input(&record, &mut command);
+        write_first_input(&record, &mut command);
 
-        let Command { timeout, grace, delivery, .. } = command;
-        let shaper = Shaper::new(delivery, &self.launcher.working_dir);
-        let pump = Pump::new(ends.stdout, ends.stderr, shaper, self.replay.clone());
+        let Command { timeout, grace, output_limit, .. } = command;
+        let limiter = Limiter::new(output_limit, &self.launcher.working_dir);
+        let pump = Pump::new(ends.stdout, ends.stderr, limiter, self.replay.clone());
         let (busy, others_ran) = (self.activity.begin(), self.running.fetch_add(1, Relaxed) > 0);
         let (this, started_record) = (self.clone(), record.clone());
         tokio::spawn(async move {
             let mut pump = pump;
             let (status, cause) = tokio::select! {
                 biased;
-                outcome = outcome(&record, status, tree, timeout, grace) => outcome,
+                outcome = wait_for_end(&record, status, tree, timeout, grace) => outcome,
                 never = pump.run(&record) => match never {},
             };
             let (pieces, mut exit) = pump.finish(&record).await;
@@ -181,7 +185,7 @@ impl Supervisor {
             exit.cancelled = cause == Some(Cause::Cancel);
             exit.duration = started.elapsed().try_into().ok();
             if exit.code != 0 {
-                // The counts are the whole sandbox's. A kill is laid to this command only if
+                // The counts are the whole sandbox's. A kill is blamed on this command only if
                 // its code says so, or no other ran meanwhile.
                 let alone = !others_ran && this.starts.load(Relaxed) == number + 1;
                 let killed = exit.code == 128 + libc::SIGKILL && cause.is_none();
@@ -207,13 +211,13 @@ impl Supervisor {
         number: u64,
         message: String,
         exit: Exit,
-    ) -> Arc<Record> {
-        let record = Record::new(&command, number, 0, Input::default());
-        let is_split = matches!(command.wiring, Wiring::Split);
+    ) -> Arc<ProcessRecord> {
+        let record = ProcessRecord::new(&command, number, 0, Input::default());
+        let is_split = matches!(command.output_mode, OutputMode::Split);
         let channel = if is_split { Channel::Stderr } else { Channel::Stdout };
-        let mut shaper = Shaper::new(command.delivery, &self.launcher.working_dir);
-        let head = Piece::Data(channel, shaper.pass(channel, message.into()));
-        let (mut pieces, Exit { truncated, captured, .. }) = shaper.finish();
+        let mut limiter = Limiter::new(command.output_limit, &self.launcher.working_dir);
+        let head = Piece::Data(channel, limiter.pass(channel, message.into()));
+        let (mut pieces, Exit { truncated, captured, .. }) = limiter.finish();
         pieces.insert(0, head);
         let duration = Some(prost_types::Duration::default());
         record.finish(pieces, Exit { truncated, captured, duration, ..exit });
@@ -223,14 +227,14 @@ impl Supervisor {
     }
 
     /// A finished command keeps all its output while a stream reads it, or may come back.
-    async fn retire(&self, record: Arc<Record>, grace: Option<Duration>) {
-        let grace = grace.filter(|_| record.state().awaits_return);
+    async fn retire(&self, record: Arc<ProcessRecord>, grace: Option<Duration>) {
+        let grace = grace.filter(|_| record.state().expects_reconnect);
         tokio::select! {
             biased;
-            () = record.until(|state| state.delivered && state.unattended_since().is_some()) => {}
-            () = abandoned(&record, grace.unwrap_or_default()) => {}
+            () = record.until(|state| state.delivered && state.no_stream_since().is_some()) => {}
+            () = grace_expired(&record, grace.unwrap_or_default()) => {}
         }
-        record.update(|state| state.awaits_return = false);
+        record.update(|state| state.expects_reconnect = false);
         self.table().retire(record);
         self.retired.notify_one();
     }
@@ -250,9 +254,9 @@ impl Supervisor {
 }
 
 /// Locks stdin before the task is spawned, so that no WriteStdin can overtake the first input.
-fn give_first_input(record: &Arc<Record>, command: &mut Command) {
+fn write_first_input(record: &Arc<ProcessRecord>, command: &mut Command) {
     let (data, close) = (std::mem::take(&mut command.stdin), !command.keep_stdin_open);
-    if data.is_empty() && !matches!(command.wiring, Wiring::Terminal(_)) {
+    if data.is_empty() && !matches!(command.output_mode, OutputMode::Terminal(_)) {
         return;
     }
     let (record, input) = (record.clone(), record.input.clone().try_lock_owned());
@@ -263,9 +267,9 @@ fn give_first_input(record: &Arc<Record>, command: &mut Command) {
     });
 }
 
-/// Waits for the command's end, or brings it about. Then it waits for its whole process tree.
-async fn outcome(
-    record: &Record,
+/// Waits for the command's end, or ends its process tree at a timeout or a cancel.
+async fn wait_for_end(
+    record: &ProcessRecord,
     mut status: oneshot::Receiver<WaitStatus>,
     tree: ProcessTree,
     timeout: Option<Duration>,
@@ -275,24 +279,24 @@ async fn outcome(
         biased;
         status = &mut status => return (status.ok(), None),
         () = record.until(|state| state.cancelled) => Cause::Cancel,
-        () = or_never(grace.map(|grace| abandoned(record, grace))) => Cause::Cancel,
+        () = or_never(grace.map(|grace| grace_expired(record, grace))) => Cause::Cancel,
         () = or_never(timeout.map(sleep)) => Cause::Timeout,
     };
     if cause == Cause::Cancel {
         // Drop unread output from here on, so that a full pipe cannot delay the exit.
-        record.update(|state| state.awaits_return = false);
+        record.update(|state| state.expects_reconnect = false);
     }
     tree.end().await;
     (status.await.ok(), Some(cause))
 }
 
 /// Waits until no stream has been attached for `grace`.
-async fn abandoned(record: &Record, grace: Duration) {
+async fn grace_expired(record: &ProcessRecord, grace: Duration) {
     loop {
-        let since = record.wait(|state| state.unattended_since()).await;
+        let since = record.wait(|state| state.no_stream_since()).await;
         // A slow reader learns of a request for an acknowledgement only when it gets that far.
         let grace = if record.state().needs_acknowledgement { MAX_DISCONNECT_GRACE } else { grace };
-        let attached = record.until(|state| state.unattended_since() != Some(since));
+        let attached = record.until(|state| state.no_stream_since() != Some(since));
         if timeout_at(since + grace, attached).await.is_err() {
             return;
         }

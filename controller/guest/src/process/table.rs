@@ -9,20 +9,20 @@ use std::{
 use sandgate_proto::{Failure, v1::ErrorReason};
 use tokio::time::Instant;
 
-use super::record::Record;
+use super::record::ProcessRecord;
 use crate::limits::{
     EARLY_CANCEL_RETENTION, FINISHED_RETENTION, MAX_EARLY_CANCELS, MAX_FINISHED_COMMANDS,
     finished_replay_bytes,
 };
 
 pub struct Table {
-    records: HashMap<String, Arc<Record>>,
-    /// Every command that started later is among the records.
+    records: HashMap<String, Arc<ProcessRecord>>,
+    /// No command that started after this time has been forgotten.
     complete_since: Instant,
     /// Oldest first, as are the next two.
-    retired: VecDeque<(Instant, Arc<Record>)>,
-    /// The retired that still hold output, and their sum.
-    holders: VecDeque<Arc<Record>>,
+    retired: VecDeque<(Instant, Arc<ProcessRecord>)>,
+    /// The retired commands that still hold output. `held_bytes` is the sum.
+    with_output: VecDeque<Arc<ProcessRecord>>,
     held_bytes: usize,
     max_held_bytes: usize,
     early_cancels: VecDeque<(Instant, String)>,
@@ -34,18 +34,18 @@ impl Table {
             records: HashMap::new(),
             complete_since: Instant::now(),
             retired: VecDeque::new(),
-            holders: VecDeque::new(),
+            with_output: VecDeque::new(),
             held_bytes: 0,
             max_held_bytes: finished_replay_bytes(sandbox_memory_bytes),
             early_cancels: VecDeque::new(),
         }
     }
 
-    pub fn get(&self, id: &str) -> Option<Arc<Record>> {
+    pub fn get(&self, id: &str) -> Option<Arc<ProcessRecord>> {
         self.records.get(id).cloned()
     }
 
-    /// For how long back an id that is missing here cannot have been started.
+    /// The table has every command that started within this time.
     fn remembered(&self) -> Duration {
         self.complete_since.elapsed()
     }
@@ -59,37 +59,37 @@ impl Table {
             .with("remembered_ms", self.remembered().as_millis())
     }
 
-    pub fn insert(&mut self, record: Arc<Record>) {
+    pub fn insert(&mut self, record: Arc<ProcessRecord>) {
         self.records.insert(record.id.clone(), record);
     }
 
     /// Oldest first.
-    pub fn all(&self) -> Vec<Arc<Record>> {
+    pub fn all(&self) -> Vec<Arc<ProcessRecord>> {
         let mut records: Vec<_> = self.records.values().cloned().collect();
         records.sort_unstable_by_key(|record| record.number);
         records
     }
 
-    /// Those that run, or still owe a stream their exit.
+    /// Counts the commands that run, or whose exit a stream has yet to read.
     pub fn live_count(&self) -> usize {
         self.records.len() - self.retired.len()
     }
 
-    /// Puts a finished command under the shared bounds, at the cost of the oldest.
-    pub fn retire(&mut self, record: Arc<Record>) {
+    /// Counts a finished command against the shared limits, and evicts the oldest to fit.
+    pub fn retire(&mut self, record: Arc<ProcessRecord>) {
         record.state().shrink();
         self.held_bytes += record.state().log.held_bytes();
         self.retired.push_back((Instant::now(), record.clone()));
-        self.holders.push_back(record);
+        self.with_output.push_back(record);
         if self.retired.len() > MAX_FINISHED_COMMANDS {
             self.forget_oldest();
         }
-        while self.held_bytes > self.max_held_bytes && self.holders.len() > 1 {
+        while self.held_bytes > self.max_held_bytes && self.with_output.len() > 1 {
             self.drop_oldest_output();
         }
     }
 
-    /// Forgets those whose time is up, and says when the next one's is.
+    /// Forgets the expired commands, and returns when the next one expires.
     pub fn expire(&mut self) -> Option<Instant> {
         loop {
             let expires_at = self.retired.front()?.0 + FINISHED_RETENTION;
@@ -101,7 +101,7 @@ impl Table {
     }
 
     fn forget_oldest(&mut self) {
-        if self.holders.len() == self.retired.len() {
+        if self.with_output.len() == self.retired.len() {
             self.drop_oldest_output();
         }
         if let Some((retired_at, record)) = self.retired.pop_front() {
@@ -111,7 +111,7 @@ impl Table {
     }
 
     fn drop_oldest_output(&mut self) {
-        if let Some(record) = self.holders.pop_front() {
+        if let Some(record) = self.with_output.pop_front() {
             let mut state = record.state();
             self.held_bytes -= state.log.held_bytes();
             state.evicted = true;
@@ -147,7 +147,8 @@ mod tests {
     fn finish(table: &mut Table, number: u64, output_bytes: usize) {
         let (process_id, command) = (number.to_string(), "true".to_owned());
         let request = ExecRequest { process_id, command, detach: true, ..Default::default() };
-        let record = Record::new(&Command::parse(request).unwrap(), number, 2, Input::default());
+        let record =
+            ProcessRecord::new(&Command::parse(request).unwrap(), number, 2, Input::default());
         let output = Piece::Data(Channel::Stdout, vec![0; output_bytes].into());
         record.finish(vec![output], Default::default());
         table.insert(record.clone());
@@ -180,7 +181,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn it_vouches_only_for_the_time_since_the_last_command_that_it_forgot() {
+    async fn it_remembers_only_the_time_since_the_last_command_that_it_forgot() {
         let (mut table, second) = (Table::new(usize::MAX), Duration::from_secs(1));
         advance(5 * second).await;
         for number in 0..MAX_FINISHED_COMMANDS as u64 {

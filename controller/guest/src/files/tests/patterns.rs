@@ -9,8 +9,8 @@ fn matches(pattern: &str, path: &str) -> bool {
     let file = names.pop().unwrap();
     names
         .into_iter()
-        .try_fold(pattern.at_top(), |places, name| pattern.enter(&places, name))
-        .is_some_and(|places| pattern.matches(&places, file))
+        .try_fold(pattern.at_top(), |positions, name| pattern.enter(&positions, name))
+        .is_some_and(|positions| pattern.matches(&positions, file))
 }
 
 #[test]

@@ -12,7 +12,7 @@ use sandgate_proto::v1::{
 use super::{
     super::{
         limits::{MAX_DEPTH, MAX_GREP_LINE_BYTES},
-        turns::{on_workers, pause},
+        time_slices::{on_workers, yield_if_due},
         window::WINDOW_BYTES,
     },
     Fixture, block_on, call, seeded,
@@ -149,7 +149,7 @@ fn endless_work_lets_other_calls_run_and_ends_with_its_own() {
             Box::pin(on_workers(async move {
                 let _alive = alive;
                 loop {
-                    pause().await;
+                    yield_if_due().await;
                 }
             }))
         })

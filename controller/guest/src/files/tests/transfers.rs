@@ -17,13 +17,13 @@ use sandgate_proto::{
 };
 
 use super::{
-    super::{limits::MAX_PUT_FAILURES, paths::from_bytes, put::Upload, turns::on_workers},
+    super::{limits::MAX_PUT_FAILURES, paths::from_bytes, put::Upload, time_slices::on_workers},
     Fixture, block_on, call, seeded,
 };
 
 impl Fixture {
     fn upload(&self, parts: Vec<EntryPart>) -> Result<Upload, ErrorReason> {
-        block_on(on_workers(Upload::new(self.service.0.clone()).take(parts)))
+        block_on(on_workers(Upload::new(self.service.0.clone()).write_parts(parts)))
             .map_err(|failure| failure.reason)
     }
 

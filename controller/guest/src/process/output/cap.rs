@@ -13,11 +13,11 @@ pub struct Cap {
     /// What the head may still take. None once it is closed.
     head_room: Option<u64>,
     sent: u64,
-    /// For each channel, the bytes that its last character in the head lacks. They have
-    /// their room already, and pass even after the head has closed.
+    /// For each channel, the bytes that its last character in the head lacks. Room is
+    /// reserved for those bytes, so they pass even after the head has closed.
     owed: [usize; 2],
     tail: VecDeque<u8>,
-    /// Whose the tail's bytes are.
+    /// Which channel each run of the tail's bytes came from.
     runs: VecDeque<(Channel, usize)>,
     /// For each channel.
     dropped: [u64; 2],

@@ -1,4 +1,4 @@
-//! A command's output, on its way: the pump reads it, a shaper caps or captures it, and the
+//! A command's output, on its way: the pump reads it, a limiter caps or captures it, and the
 //! log holds it for the streams.
 
 mod cap;
@@ -19,7 +19,7 @@ pub use self::{
     log::Log,
     pump::{Pump, ReplayBudget},
 };
-use super::command::Delivery;
+use super::command::OutputLimit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {
@@ -34,26 +34,26 @@ pub enum Piece {
 }
 
 #[derive(Default)]
-pub enum Shaper {
+pub enum Limiter {
     #[default]
-    Whole,
+    Unlimited,
     Capped(Cap),
     Captured(Capture),
 }
 
-impl Shaper {
-    pub fn new(delivery: Delivery, working_dir: &Path) -> Self {
-        match delivery {
-            Delivery::Whole => Self::Whole,
-            Delivery::Capped(max_bytes) => Self::Capped(Cap::new(max_bytes)),
-            Delivery::Captured(capture) => Self::Captured(Capture::new(&capture, working_dir)),
+impl Limiter {
+    pub fn new(output_limit: OutputLimit, working_dir: &Path) -> Self {
+        match output_limit {
+            OutputLimit::Unlimited => Self::Unlimited,
+            OutputLimit::Capped(max_bytes) => Self::Capped(Cap::new(max_bytes)),
+            OutputLimit::Captured(capture) => Self::Captured(Capture::new(&capture, working_dir)),
         }
     }
 
     /// Returns the part of `data` that is sent now.
     pub fn pass(&mut self, channel: Channel, mut data: Bytes) -> Bytes {
         match self {
-            Self::Whole => data,
+            Self::Unlimited => data,
             Self::Capped(cap) => match cap.pass(channel, &data) {
                 length if length == data.len() => data,
                 // A copy, so that a few bytes do not keep a whole chunk alive.
@@ -75,7 +75,7 @@ impl Shaper {
     /// What is sent at the end, and an exit that says `truncated` and `captured`.
     pub fn finish(self) -> (Vec<Piece>, Exit) {
         match self {
-            Self::Whole => Default::default(),
+            Self::Unlimited => Default::default(),
             Self::Capped(cap) => {
                 let pieces = cap.finish();
                 let truncated = matches!(pieces.first(), Some(Piece::Gap { .. }));

@@ -17,10 +17,10 @@ use rustix::{buffer::spare_capacity, io::Errno, pipe::fcntl_setpipe_size};
 use sandgate_proto::{limits::CHUNK_BYTES, v1::Exit};
 use tokio::task::{coop::consume_budget, yield_now};
 
-use super::{Channel, Piece, Shaper};
+use super::{Channel, Limiter, Piece};
 use crate::{
     limits::{REPLAY_BYTES, RUNNING_REPLAY_BYTES, finished_replay_bytes},
-    process::{record::Record, stdio::End},
+    process::{record::ProcessRecord, stdio::End},
     workers,
 };
 
@@ -49,7 +49,7 @@ impl ReplayBudget {
         }
     }
 
-    /// What the others leave, and never less than an equal share.
+    /// What the other commands leave free, and never less than an equal share.
     fn allowance(&self, own_bytes: usize) -> usize {
         let left = self.max_bytes.saturating_sub(self.held_bytes.load(Relaxed) - own_bytes);
         REPLAY_BYTES.min(left.max(self.max_bytes / self.commands.load(Relaxed)))
@@ -62,11 +62,11 @@ impl ReplayBudget {
 }
 
 pub struct Pump {
-    /// Those that have not ended, the one that was read last at the back.
+    /// The pipes that are still open. The one that was read last is at the back.
     sources: Vec<Source>,
-    shaper: Shaper,
-    /// A write to the capture's file, on a worker. It has the shaper until it is done.
-    file_write: Option<BoxFuture<'static, (Shaper, Piece)>>,
+    limiter: Limiter,
+    /// A write to the capture's file, on a worker. It has the limiter until it is done.
+    file_write: Option<BoxFuture<'static, (Limiter, Piece)>>,
     budget: Arc<ReplayBudget>,
     held_bytes: usize,
 }
@@ -81,7 +81,7 @@ impl Pump {
     pub fn new(
         stdout: End,
         stderr: Option<End>,
-        shaper: Shaper,
+        limiter: Limiter,
         budget: Arc<ReplayBudget>,
     ) -> Self {
         let sources = [(Channel::Stdout, Some(stdout)), (Channel::Stderr, stderr)]
@@ -89,11 +89,11 @@ impl Pump {
             .filter_map(|(channel, end)| Some(Source { channel, end: end?, enlarged: false }))
             .collect();
         budget.commands.fetch_add(1, Relaxed);
-        Self { sources, shaper, file_write: None, budget, held_bytes: 0 }
+        Self { sources, limiter, file_write: None, budget, held_bytes: 0 }
     }
 
     /// Loses nothing when it is dropped.
-    pub async fn run(&mut self, record: &Record) -> Infallible {
+    pub async fn run(&mut self, record: &ProcessRecord) -> Infallible {
         while !self.sources.is_empty() {
             record.until(|state| state.has_room()).await;
             let (index, data) = poll_fn(|context| {
@@ -111,7 +111,7 @@ impl Pump {
                 let channel = source.channel;
                 self.sources.push(source);
                 self.deliver(record, channel, data).await;
-                // Capped or unattended output never waits for room, and must let other calls in.
+                // Output that is capped, or that no stream reads, never waits for room, and must let other calls in.
                 if is_flood { yield_now().await } else { consume_budget().await }
             }
         }
@@ -120,7 +120,7 @@ impl Pump {
 
     /// Takes what the command wrote before it ended. A background child that still holds a
     /// pipe is read from then on, and ignored, so that its writes neither block nor kill it.
-    pub async fn finish(&mut self, record: &Record) -> (Vec<Piece>, Exit) {
+    pub async fn finish(&mut self, record: &ProcessRecord) -> (Vec<Piece>, Exit) {
         self.complete_file_write(record).await;
         'sources: for mut source in mem::take(&mut self.sources) {
             let mut drained = 0;
@@ -141,32 +141,32 @@ impl Pump {
         if self.budget.is_contended(self.held_bytes) {
             record.state().request_acknowledgement();
         }
-        mem::take(&mut self.shaper).finish()
+        mem::take(&mut self.limiter).finish()
     }
 
-    async fn deliver(&mut self, record: &Record, channel: Channel, data: Bytes) {
-        if matches!(&self.shaper, Shaper::Captured(capture) if capture.needs_file(&data)) {
-            let mut shaper = mem::take(&mut self.shaper);
+    async fn deliver(&mut self, record: &ProcessRecord, channel: Channel, data: Bytes) {
+        if matches!(&self.limiter, Limiter::Captured(capture) if capture.needs_file(&data)) {
+            let mut limiter = mem::take(&mut self.limiter);
             let write = workers::run(move || {
-                let data = shaper.pass(channel, data);
-                (shaper, Piece::Data(channel, data))
+                let data = limiter.pass(channel, data);
+                (limiter, Piece::Data(channel, data))
             });
             self.file_write = Some(write.boxed());
             return self.complete_file_write(record).await;
         }
-        let data = self.shaper.pass(channel, data);
+        let data = self.limiter.pass(channel, data);
         self.log(record, Piece::Data(channel, data));
     }
 
-    async fn complete_file_write(&mut self, record: &Record) {
+    async fn complete_file_write(&mut self, record: &ProcessRecord) {
         if let Some(write) = &mut self.file_write {
-            let (shaper, piece) = write.await;
-            (self.shaper, self.file_write) = (shaper, None);
+            let (limiter, piece) = write.await;
+            (self.limiter, self.file_write) = (limiter, None);
             self.log(record, piece);
         }
     }
 
-    fn log(&mut self, record: &Record, piece: Piece) {
+    fn log(&mut self, record: &ProcessRecord, piece: Piece) {
         if matches!(&piece, Piece::Data(_, data) if data.is_empty()) {
             return;
         }

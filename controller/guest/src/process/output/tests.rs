@@ -31,13 +31,17 @@ fn text_writes() -> impl Strategy<Value = Writes> {
 }
 
 /// What is sent at once, what is sent at the end, and the exit.
-fn shape(delivery: Delivery, writes: &Writes, directory: &Path) -> (Vec<Piece>, Vec<Piece>, Exit) {
-    let mut shaper = Shaper::new(delivery, directory);
+fn shape(
+    output_limit: OutputLimit,
+    writes: &Writes,
+    directory: &Path,
+) -> (Vec<Piece>, Vec<Piece>, Exit) {
+    let mut limiter = Limiter::new(output_limit, directory);
     let pass = |(channel, data): &(Channel, Vec<u8>)| {
-        Piece::Data(*channel, shaper.pass(*channel, data.clone().into()))
+        Piece::Data(*channel, limiter.pass(*channel, data.clone().into()))
     };
     let head = writes.iter().map(pass).collect();
-    let (tail, exit) = shaper.finish();
+    let (tail, exit) = limiter.finish();
     (head, tail, exit)
 }
 
@@ -59,7 +63,7 @@ fn gap_of(pieces: &[Piece]) -> (usize, u64) {
 
 /// Checks what holds for any bytes, and returns each channel's head and tail.
 fn check_cap(max_bytes: usize, writes: &Writes) -> Vec<Vec<u8>> {
-    let (head, tail, exit) = shape(Delivery::Capped(max_bytes as u64), writes, Path::new(""));
+    let (head, tail, exit) = shape(OutputLimit::Capped(max_bytes as u64), writes, Path::new(""));
     let mut parts = Vec::new();
     for channel in [Channel::Stdout, Channel::Stderr] {
         let own = writes.iter().filter(|write| write.0 == channel);
@@ -106,7 +110,7 @@ proptest! {
         let writes = chunks.map(|data| (Channel::Stdout, data.to_vec())).collect();
         let directory = tempfile::tempdir().unwrap();
         let capture = v1::Capture { path: "f".into(), ..Default::default() };
-        let (_, preview, _) = shape(Delivery::Captured(capture), &writes, directory.path());
+        let (_, preview, _) = shape(OutputLimit::Captured(capture), &writes, directory.path());
         prop_assert_eq!(&fs::read_to_string(directory.path().join("f")).unwrap(), &text);
 
         let lines: Vec<_> = text.split_inclusive('\n').collect();
@@ -166,7 +170,7 @@ proptest! {
 #[test]
 fn a_huge_cap_holds_back_a_bounded_tail() {
     let writes = vec![(Channel::Stdout, vec![b'x'; 1 << 20]); 24];
-    let (_, tail, _) = shape(Delivery::Capped(20 << 20), &writes, Path::new(""));
+    let (_, tail, _) = shape(OutputLimit::Capped(20 << 20), &writes, Path::new(""));
     assert_eq!(gap_of(&tail).0, 4 << 20);
     assert_eq!(bytes_of(&tail[1..2], Channel::Stdout).len() as u64, MAX_TAIL_BYTES);
 }

@@ -1,8 +1,8 @@
-//! Runs blocking work on the workers, in short turns.
+//! Runs blocking work on the workers, in short time slices.
 //!
 //! The work is written as a future that makes blocking system calls and is polled on a worker.
 //! At an `await` it gives the worker back, so a long search neither starves other calls nor
-//! outlives its own: a cancelled call drops the future at the end of the turn.
+//! outlives its own call: a cancelled call drops the future at the end of the slice.
 
 use std::{
     cell::Cell,
@@ -16,10 +16,10 @@ use tokio::sync::Notify;
 
 use crate::workers;
 
-const TURN: Duration = Duration::from_millis(10);
+const TIME_SLICE: Duration = Duration::from_millis(10);
 
 thread_local! {
-    static TURN_ENDS: Cell<Option<Instant>> = const { Cell::new(None) };
+    static SLICE_ENDS: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 #[derive(Default)]
@@ -36,14 +36,14 @@ pub async fn on_workers<T: Send + 'static>(work: impl Future<Output = T> + Send 
     let wakeup = Arc::new(Wakeup::default());
     loop {
         let waker = Waker::from(wakeup.clone());
-        let turn = workers::run(move || {
-            TURN_ENDS.set(Some(Instant::now() + TURN));
+        let slice = workers::run(move || {
+            SLICE_ENDS.set(Some(Instant::now() + TIME_SLICE));
             match work.as_mut().poll(&mut Context::from_waker(&waker)) {
                 Poll::Ready(output) => Ok(output),
                 Poll::Pending => Err(work),
             }
         });
-        match turn.await {
+        match slice.await {
             Ok(output) => return output,
             Err(unfinished) => work = unfinished,
         }
@@ -51,11 +51,11 @@ pub async fn on_workers<T: Send + 'static>(work: impl Future<Output = T> + Send 
     }
 }
 
-/// Gives the worker back if this turn is over. Every loop over a file or a tree calls it.
-pub async fn pause() {
+/// Gives the worker back if this time slice is over. Every loop over a file or a tree calls it.
+pub async fn yield_if_due() {
     poll_fn(|context| {
-        if TURN_ENDS.get().is_some_and(|end| Instant::now() >= end) {
-            TURN_ENDS.set(None);
+        if SLICE_ENDS.get().is_some_and(|end| Instant::now() >= end) {
+            SLICE_ENDS.set(None);
             context.waker().wake_by_ref();
             return Poll::Pending;
         }

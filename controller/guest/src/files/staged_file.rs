@@ -1,8 +1,8 @@
-//! A file's next content, kept aside until it is whole.
+//! A file's new content, kept in a temporary file until it is whole.
 //!
-//! It takes the old file's place by a rename. Where that would change what the file is (its
-//! owner, its other names, its attributes) or cannot be done (a mount, a directory that is not
-//! ours), it is copied over the old content instead.
+//! A rename then replaces the old file. If a rename would lose the file's owner, hard links or
+//! attributes, or cannot be done (at a mount, or in another user's directory), the content is
+//! copied into the old file instead.
 
 use std::{
     fs::File,
@@ -19,19 +19,19 @@ use rustix::{
 use tokio::sync::MutexGuard;
 
 use super::{
-    fault::{Result, require_regular},
-    paths::{CAREFULLY, PERMISSION_BITS, from_bytes, kind_of},
-    place::{Place, open_directory},
+    dir_entry::{DirEntryRef, open_directory},
+    error::{Result, require_regular},
+    paths::{PERMISSION_BITS, SAFE_OPEN, from_bytes, kind_of},
 };
 
 const NEW_FILE_MODE: u32 = 0o644;
 
-/// Where a draft waits if the file's own directory takes none.
-const SPOOLS: [&str; 2] = ["/tmp", "/dev/shm"];
+/// For the temporary file, if it cannot be created in the target's own directory.
+const TEMPORARY_DIRECTORIES: [&str; 2] = ["/tmp", "/dev/shm"];
 
 /// Held to publish a file, and for the whole of an edit. One for all files, since a file may have
 /// any number of names.
-pub type WriteTurn<'a> = MutexGuard<'a, ()>;
+pub type WriteLock<'a> = MutexGuard<'a, ()>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ReadOnlyFile {
@@ -39,26 +39,26 @@ pub enum ReadOnlyFile {
     Replace,
 }
 
-pub struct Draft {
-    place: Place,
+pub struct StagedFile {
+    entry: DirEntryRef,
     file: File,
-    /// Set while the draft has a name of its own, which must not outlast it.
+    /// Set while the temporary file has a name, which is removed on drop.
     temporary_name: Option<String>,
-    spooled: bool,
+    is_elsewhere: bool,
 }
 
-impl Draft {
-    pub fn begin(place: Place, read_only: ReadOnlyFile) -> Result<Self> {
-        let exists = replaced_file(&place)?.is_some();
+impl StagedFile {
+    pub fn begin(entry: DirEntryRef, read_only: ReadOnlyFile) -> Result<Self> {
+        let exists = replaced_file(&entry)?.is_some();
         if exists && read_only == ReadOnlyFile::Refuse {
-            fs::accessat(&place.dir, &place.name[..], Access::WRITE_OK, AtFlags::empty())?;
+            fs::accessat(&entry.dir, &entry.name[..], Access::WRITE_OK, AtFlags::empty())?;
         }
-        let ((file, temporary_name), spooled) = match create(place.dir.as_fd()) {
+        let ((file, temporary_name), is_elsewhere) = match create(entry.dir.as_fd()) {
             Ok(created) => (created, false),
-            Err(errno) if exists => ((spool().ok_or(errno)?, None), true),
+            Err(errno) if exists => ((create_elsewhere().ok_or(errno)?, None), true),
             Err(errno) => return Err(errno.into()),
         };
-        Ok(Self { place, file: file.into(), temporary_name, spooled })
+        Ok(Self { entry, file: file.into(), temporary_name, is_elsewhere })
     }
 
     pub fn file(&self) -> &File {
@@ -66,19 +66,19 @@ impl Draft {
     }
 
     /// Never pauses, so a cancelled call cannot leave half a file.
-    pub fn publish(mut self, mode: Option<u32>, _turn: &WriteTurn) -> Result<()> {
-        let Some(old) = replaced_file(&self.place)? else {
-            return self.take_place(mode.unwrap_or(NEW_FILE_MODE), None);
+    pub fn publish(mut self, mode: Option<u32>, _lock: &WriteLock) -> Result<()> {
+        let Some(old) = replaced_file(&self.entry)? else {
+            return self.rename_over(mode.unwrap_or(NEW_FILE_MODE), None);
         };
         let old_mode = old.st_mode & PERMISSION_BITS;
-        let can_rename = !self.spooled && old.st_nlink == 1 && !has_attributes(&self.place);
-        if can_rename && self.take_place(mode.unwrap_or(old_mode), Some(&old)).is_ok() {
+        let can_rename = !self.is_elsewhere && old.st_nlink == 1 && !has_attributes(&self.entry);
+        if can_rename && self.rename_over(mode.unwrap_or(old_mode), Some(&old)).is_ok() {
             return Ok(());
         }
         self.copy_over(mode.filter(|&mode| mode != old_mode), &old)
     }
 
-    fn take_place(&mut self, mode: u32, old: Option<&Stat>) -> Result<()> {
+    fn rename_over(&mut self, mode: u32, old: Option<&Stat>) -> Result<()> {
         let name = match self.temporary_name.clone() {
             Some(name) => name,
             None => self.give_name()?,
@@ -91,13 +91,13 @@ impl Draft {
             )?;
         }
         fs::fchmod(&self.file, Mode::from_raw_mode(mode))?;
-        fs::renameat(&self.place.dir, name, &self.place.dir, &self.place.name[..])?;
+        fs::renameat(&self.entry.dir, name, &self.entry.dir, &self.entry.name[..])?;
         self.temporary_name = None;
         Ok(())
     }
 
     fn give_name(&mut self) -> Result<String> {
-        let (name, dir) = (temporary_name()?, &self.place.dir);
+        let (name, dir) = (temporary_name()?, &self.entry.dir);
         if fs::linkat(CWD, proc_path(&self.file), dir, &name, AtFlags::SYMLINK_FOLLOW).is_ok() {
             self.temporary_name = Some(name.clone());
             return Ok(name);
@@ -112,9 +112,9 @@ impl Draft {
     }
 
     fn copy_over(&mut self, new_mode: Option<u32>, old: &Stat) -> Result<()> {
-        let flags = OFlags::WRONLY | OFlags::NOFOLLOW | CAREFULLY;
+        let flags = OFlags::WRONLY | OFlags::NOFOLLOW | SAFE_OPEN;
         let mut target =
-            File::from(fs::openat(&self.place.dir, &self.place.name[..], flags, Mode::empty())?);
+            File::from(fs::openat(&self.entry.dir, &self.entry.name[..], flags, Mode::empty())?);
         // What can fail comes first, while the old content is still there.
         let size = self.file.metadata()?.len();
         if let Err(errno @ (Errno::NOSPC | Errno::DQUOT)) =
@@ -134,33 +134,33 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for StagedFile {
     fn drop(&mut self) {
         if let Some(name) = &self.temporary_name {
-            let _ = fs::unlinkat(&self.place.dir, name, AtFlags::empty());
+            let _ = fs::unlinkat(&self.entry.dir, name, AtFlags::empty());
         }
     }
 }
 
-/// Puts a link in the place of whatever is there, unless that is a directory.
-pub fn publish_link(place: &Place, target: &[u8]) -> Result<()> {
+/// Replaces the entry with a link, unless the entry is a directory.
+pub fn publish_link(entry: &DirEntryRef, target: &[u8]) -> Result<()> {
     let name = temporary_name()?;
-    fs::symlinkat(target, &place.dir, &name)?;
-    fs::renameat(&place.dir, &name, &place.dir, &place.name[..]).map_err(|errno| {
-        let _ = fs::unlinkat(&place.dir, &name, AtFlags::empty());
+    fs::symlinkat(target, &entry.dir, &name)?;
+    fs::renameat(&entry.dir, &name, &entry.dir, &entry.name[..]).map_err(|errno| {
+        let _ = fs::unlinkat(&entry.dir, &name, AtFlags::empty());
         errno.into()
     })
 }
 
-/// A link that is still at the place was not to be followed, and is replaced like nothing.
-fn replaced_file(place: &Place) -> Result<Option<Stat>> {
-    let old = place.status()?.filter(|status| kind_of(status) != FileType::Symlink);
+/// The file that is being replaced. A link here was not meant to be followed, and counts as no file.
+fn replaced_file(entry: &DirEntryRef) -> Result<Option<Stat>> {
+    let old = entry.status()?.filter(|status| kind_of(status) != FileType::Symlink);
     old.map(|status| require_regular(kind_of(&status)).map(|()| status)).transpose()
 }
 
 /// Whether the file has an access list or a user's extended attributes.
-fn has_attributes(place: &Place) -> bool {
-    let path = Path::new(&proc_path(&place.dir)).join(from_bytes(&place.name));
+fn has_attributes(entry: &DirEntryRef) -> bool {
+    let path = Path::new(&proc_path(&entry.dir)).join(from_bytes(&entry.name));
     let mut names = [0; 1024];
     match fs::llistxattr(path, &mut names[..]) {
         Ok(len) => names[..len]
@@ -170,7 +170,7 @@ fn has_attributes(place: &Place) -> bool {
     }
 }
 
-/// Without a name where the filesystem can, so that not even a killed guest leaves it behind.
+/// Creates a file with no name if the filesystem can, so that a killed guest leaves nothing behind.
 fn create(dir: BorrowedFd) -> rustix::io::Result<(OwnedFd, Option<String>)> {
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
     if let Ok(file) = fs::openat(dir, ".", flags, Mode::RUSR | Mode::WUSR) {
@@ -185,8 +185,8 @@ fn create_named(dir: BorrowedFd, name: &str) -> rustix::io::Result<OwnedFd> {
     fs::openat(dir, name, flags, Mode::RUSR | Mode::WUSR)
 }
 
-fn spool() -> Option<OwnedFd> {
-    SPOOLS.iter().find_map(|path| {
+fn create_elsewhere() -> Option<OwnedFd> {
+    TEMPORARY_DIRECTORIES.iter().find_map(|path| {
         let dir = open_directory(Path::new(path)).ok()?;
         let (file, name) = create(dir.as_fd()).ok()?;
         if let Some(name) = name {

@@ -15,7 +15,7 @@ use rustix::{
 use sandgate_proto::v1::ErrorReason;
 
 use super::{
-    fault::{Fault, Result},
+    error::{PathError, Result},
     limits::{MAX_DEPTH, MAX_LINK_HOPS, MAX_PATH_BYTES},
     paths::{from_bytes, kind_of},
 };
@@ -25,29 +25,29 @@ pub const NEW_DIRECTORY_MODE: u32 = 0o755;
 /// Enough to work in a directory, even one that cannot be listed.
 const AS_HANDLE: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
-pub struct Place {
+pub struct DirEntryRef {
     pub dir: OwnedFd,
     pub name: Vec<u8>,
 }
 
-impl Place {
+impl DirEntryRef {
     /// Makes the parents that are missing.
     pub fn of(path: &Path) -> Result<Self> {
         let (parent, name) = split(path.as_os_str().as_bytes())?;
         Ok(Self { dir: open_or_make_all(parent)?, name: name.to_vec() })
     }
 
-    /// The place of an entry of a tree, reached through neither `..` nor a link.
+    /// An entry of a tree, reached through neither `..` nor a link.
     pub fn below(top: &Path, relative: &[u8]) -> Result<Self> {
         let names: Vec<_> = relative.split(|&byte| byte == b'/').collect();
         if names.iter().any(|name| matches!(*name, b"" | b"." | b"..") || name.contains(&0)) {
             let problem = "an entry of a tree needs plain names: not empty, `.` or `..`";
-            return Err(Fault::invalid("relative_path", problem));
+            return Err(PathError::invalid("relative_path", problem));
         }
         let (name, parents) = names.split_last().expect("a split gives at least one part");
         if parents.len() > MAX_DEPTH || relative.len() > MAX_PATH_BYTES {
             let problem = format!("deeper than {MAX_DEPTH} directories or {MAX_PATH_BYTES} bytes");
-            return Err(Fault::new(ErrorReason::LimitExceeded, problem));
+            return Err(PathError::new(ErrorReason::LimitExceeded, problem));
         }
         let mut dir = open_or_make_all(top)?;
         for parent in parents {
@@ -56,7 +56,7 @@ impl Place {
         Ok(Self { dir, name: name.to_vec() })
     }
 
-    /// Where the links at this place lead, whether or not something is there.
+    /// The entry that this entry's chain of links ends at, which need not exist.
     pub fn follow_links(mut self) -> Result<Self> {
         for _ in 0..MAX_LINK_HOPS {
             let target = match fs::readlinkat(&self.dir, &self.name[..], Vec::new()) {
@@ -79,7 +79,7 @@ impl Place {
         }
     }
 
-    /// The status of the directory that is here. None if it had to be made.
+    /// Makes the directory if it is missing. Returns its status if it existed.
     pub fn ensure_directory(&self) -> Result<Option<Stat>> {
         match self.status()? {
             Some(status) if kind_of(&status) == FileType::Directory => Ok(Some(status)),

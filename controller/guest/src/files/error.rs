@@ -1,4 +1,4 @@
-//! A failure whose path is not yet known, and the reason for each error of the filesystem.
+//! An error that does not yet name its path, and the API's reason for each errno.
 
 use std::io;
 
@@ -8,15 +8,15 @@ use sandgate_proto::{
     v1::{ErrorReason, FileError},
 };
 
-/// Of a path in a message, so that the most failures of an upload fit in one response.
+/// A message shows only this much of a path, so that all of an upload's failures fit one response.
 const SHOWN_PATH_BYTES: usize = 200;
 
-pub type Result<T> = std::result::Result<T, Fault>;
+pub type Result<T> = std::result::Result<T, PathError>;
 
 #[derive(Debug)]
-pub struct Fault(Failure);
+pub struct PathError(Failure);
 
-impl Fault {
+impl PathError {
     pub fn new(reason: ErrorReason, problem: impl Into<String>) -> Self {
         Self(Failure::new(reason, problem))
     }
@@ -47,7 +47,7 @@ impl Fault {
     }
 }
 
-impl From<Errno> for Fault {
+impl From<Errno> for PathError {
     fn from(errno: Errno) -> Self {
         use ErrorReason::*;
         let (reason, problem) = match errno {
@@ -61,7 +61,7 @@ impl From<Errno> for Fault {
             Errno::ISDIR => (IsDirectory, "is a directory"),
             Errno::NOTDIR => (NotADirectory, "it, or a part of it, is not a directory"),
             Errno::NOSPC | Errno::DQUOT => (NoSpace, "the disk is full; remove some files"),
-            Errno::LOOP => (FileIo, "its links lead in a circle"),
+            Errno::LOOP => (FileIo, "too many levels of symbolic links"),
             Errno::NAMETOOLONG => return Self::invalid("path", "a name in it is too long"),
             other => return Self::new(FileIo, other.to_string()),
         };
@@ -69,7 +69,7 @@ impl From<Errno> for Fault {
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for PathError {
     fn from(error: io::Error) -> Self {
         match Errno::from_io_error(&error) {
             Some(errno) => errno.into(),
@@ -82,6 +82,6 @@ pub fn require_regular(kind: FileType) -> Result<()> {
     match kind {
         FileType::RegularFile => Ok(()),
         FileType::Directory => Err(Errno::ISDIR.into()),
-        _ => Err(Fault::new(ErrorReason::NotAFile, "is a device, pipe or socket, not a file")),
+        _ => Err(PathError::new(ErrorReason::NotAFile, "is a device, pipe or socket, not a file")),
     }
 }
