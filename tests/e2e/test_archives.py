@@ -83,9 +83,8 @@ def test_an_archive_that_is_cut_short_fails_and_leaves_no_partial_file(box, raw,
 def test_an_entry_that_cannot_be_packed_is_named_and_the_rest_arrives(box, raw, unique):
     output(box, f"mkdir {unique}; cd {unique}; mkfifo pipe; echo x >file")
     archive, failures = get(raw, box, unique)
-    assert (tarfile.open(fileobj=io.BytesIO(archive)).getnames(), failures) == (
-        [".", "file"],
-        [b"pipe"],
-    )
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tree:
+        assert (tree.getnames(), failures) == ([".", "file"], [b"pipe"])
     alone, _ = get(raw, box, f"{unique}/file")
-    assert tarfile.open(fileobj=io.BytesIO(alone)).extractfile("file").read() == b"x\n"
+    with tarfile.open(fileobj=io.BytesIO(alone)) as tree:
+        assert tree.extractfile("file").read() == b"x\n"

@@ -120,7 +120,7 @@ class SandboxesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def PullImage(self, request, context):
-        """Pulls an image if it is missing, with progress. CreateSandbox does the same in silence.
+        """Pulls an image if it is missing, with progress. CreateSandbox pulls too, without progress.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -149,7 +149,7 @@ class SandboxesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetSandboxStats(self, request, context):
-        """Gives what a running sandbox uses.
+        """Gives the memory, CPU time and processes that a running sandbox uses.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
