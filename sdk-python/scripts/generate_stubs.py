@@ -1,6 +1,6 @@
 # /// script
 # requires-python = ">=3.11,<3.14"
-# dependencies = ["grpcio-tools==1.68.1", "protobuf==5.28.1"]
+# dependencies = ["grpcio-tools==1.68.1", "mypy-protobuf==3.6.0", "protobuf==5.28.1"]
 # ///
 """Generates `sandgate.v1` from the proto files: `uv run scripts/generate_stubs.py [--check]`.
 
@@ -19,6 +19,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parents[1]
 PROTO = PACKAGE.parent / "proto"
 STUBS = PACKAGE / "src/sandgate/v1"
+MYPY_PLUGIN = Path(sys.executable).with_name("protoc-gen-mypy_grpc")
 
 
 def read_stubs(directory: Path) -> dict[str, bytes]:
@@ -31,7 +32,9 @@ def generate() -> dict[str, bytes]:
     protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{PROTO}"]
     with tempfile.TemporaryDirectory() as out:
         subprocess.run([*protoc, f"--python_out={out}", f"--pyi_out={out}", *sources], check=True)
-        subprocess.run([*protoc, f"--grpc_python_out={out}", *services], check=True)
+        # mypy-protobuf's types tie each RPC to its request and its response.
+        typed = [f"--plugin={MYPY_PLUGIN}", f"--mypy_grpc_out=quiet:{out}"]
+        subprocess.run([*protoc, f"--grpc_python_out={out}", *typed, *services], check=True)
         return read_stubs(Path(out, "sandgate/v1"))
 
 

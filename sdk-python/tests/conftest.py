@@ -1,10 +1,13 @@
 """A scripted controller on real gRPC and TLS, for what the real one never does."""
 
+import asyncio
 import contextlib
 import datetime
+import inspect
 import ipaddress
 import os
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -13,9 +16,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from google.protobuf import descriptor_pool, message_factory
-from google.protobuf.duration_pb2 import Duration
+from google.rpc.error_details_pb2 import ErrorInfo, RetryInfo
+from google.rpc.status_pb2 import Status
 
-from sandgate import Client
+from sandgate import AsyncProcess, AsyncSandbox, Client
 from sandgate.v1 import processes_pb2, sandboxes_pb2
 
 PEM = serialization.Encoding.PEM
@@ -50,12 +54,6 @@ class Authority:
         )
 
 
-def delimited(number, data):
-    data = data.encode() if isinstance(data, str) else data
-    assert len(data) < 1 << 14
-    return bytes([number << 3 | 2, len(data) & 0x7F | 0x80, len(data) >> 7]) + data
-
-
 def serialize(response):
     return response if isinstance(response, bytes) else response.SerializeToString()
 
@@ -74,7 +72,9 @@ class Scripted(grpc.GenericRpcHandler):
         self.headers = {}
         self._handlers = {}
         self._opened = contextlib.ExitStack()
-        found = sandboxes_pb2.Sandbox(id="box", name="named", working_dir="/workspace")
+        found = sandboxes_pb2.Sandbox(
+            id="box", name="named", working_dir="/workspace", boot_id="b1"
+        )
         self.on("GetSandbox", [sandboxes_pb2.GetSandboxResponse(sandbox=found)])
         self.on("Signal", [processes_pb2.SignalResponse()])
         self.write_identity(self.authority.issue())
@@ -108,27 +108,36 @@ class Scripted(grpc.GenericRpcHandler):
     @staticmethod
     def failing(reason, after=(), retry_ms=None, **metadata):
         """A handler that sends `after`, and then fails as the controller does."""
-        info = delimited(1, reason) + delimited(2, "sandgate")
-        for key, value in metadata.items():
-            info += delimited(3, delimited(1, key) + delimited(2, value))
-        details = {"ErrorInfo": info}
-        if retry_ms:
-            details["RetryInfo"] = delimited(
-                1, Duration(nanos=retry_ms * 10**6).SerializeToString()
-            )
-        status = b"".join(
-            delimited(
-                3, delimited(1, f"type.googleapis.com/google.rpc.{name}") + delimited(2, data)
-            )
-            for name, data in details.items()
-        )
+        status = Status()
+        status.details.add().Pack(ErrorInfo(reason=reason, domain="sandgate", metadata=metadata))
+        if retry_ms is not None:
+            status.details.add().Pack(RetryInfo(retry_delay={"nanos": retry_ms * 10**6}))
 
         def handle(_, context):
             yield from after
             context.set_trailing_metadata(
-                [("grpc-status-details-bin", status), ("x-request-id", "r-1")]
+                [("grpc-status-details-bin", status.SerializeToString()), ("x-request-id", "r-1")]
             )
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"cause of {reason}")
+
+        return handle
+
+    @classmethod
+    def unreachable(cls, after=()):
+        """A handler that fails in a way that may pass."""
+        return cls.failing("GUEST_UNREACHABLE", after, retry_ms=1)
+
+    @staticmethod
+    def silent_after(*responses, reached=None):
+        """A handler that sends `responses`, and then nothing until the call ends."""
+
+        def handle(_, context):
+            ended = threading.Event()
+            context.add_callback(ended.set)
+            yield from responses
+            if reached:
+                reached.set()
+            ended.wait()
 
         return handle
 
@@ -157,9 +166,37 @@ def server(tmp_path_factory):
         yield scripted
 
 
+class Awaited:
+    """Lets a plain test use an async object, by running each of its calls to the end."""
+
+    def __init__(self, runner, target):
+        self._runner, self._target = runner, target
+
+    def __getattr__(self, name):
+        member = getattr(self._target, name)
+        if not inspect.iscoroutinefunction(member):
+            return member
+
+        def call(*args, **options):
+            result = self._runner.run(member(*args, **options))
+            return Awaited(self._runner, result) if isinstance(result, AsyncProcess) else result
+
+        return call
+
+
 @pytest.fixture
-def box(server):
+def blocking_box(server):
     return server.client().get("box")
+
+
+@pytest.fixture(params=["blocking", "async"])
+def box(request, blocking_box):
+    """A sandbox of each kind in turn."""
+    if request.param == "blocking":
+        yield blocking_box
+        return
+    with asyncio.Runner() as runner:
+        yield Awaited(runner, AsyncSandbox.from_handle(blocking_box))
 
 
 @pytest.fixture

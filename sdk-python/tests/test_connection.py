@@ -15,6 +15,7 @@ from sandgate import AuthenticationError, SandboxError, SandboxSpec, Unavailable
 from sandgate.v1 import errors_pb2, files_pb2, network_pb2, processes_pb2, sandboxes_pb2
 
 CREATED = [sandboxes_pb2.CreateSandboxResponse(sandbox={"id": "box"})]
+STARTED = processes_pb2.ProcessEvent(started={"pid": 7})
 YESTERDAY = -datetime.timedelta(days=1)
 
 
@@ -66,7 +67,7 @@ def test_prop_garbage_in_the_details_is_still_a_typed_error(server, box, cases):
 
 
 def test_a_retried_create_keeps_its_key(server):
-    server.on("CreateSandbox", server.failing("ENGINE_UNAVAILABLE"), CREATED)
+    server.on("CreateSandbox", server.failing("ENGINE_UNAVAILABLE", retry_ms=1), CREATED)
     client = server.client()
     client.create(SandboxSpec(image="i"))
     client.create(SandboxSpec(image="i"))
@@ -82,21 +83,102 @@ def test_an_overloaded_controller_is_given_the_delay_that_it_asks_for(server):
 
 
 def test_a_guests_metadata_sets_no_delay(server, box):
-    busy = server.failing("OVERLOADED", retry_after_ms="never")
+    busy = server.failing("OVERLOADED", retry_ms=1, retry_after_ms="never")
     server.on("Stat", busy, [files_pb2.StatResponse(info={"size": 3})])
     assert box.stat("x").size == 3
 
 
-def test_an_edit_is_repeated_only_if_it_cannot_have_happened(server, box):
-    done = [files_pb2.EditFileResponse(occurrences=1)]
-    server.on("EditFile", server.failing("OVERLOADED"), server.failing("GUEST_UNREACHABLE"), done)
-    with pytest.raises(UnavailableError, match="GUEST_UNREACHABLE"):
-        box.edit_file("f", "a", "aa")
-    assert len(server.requests("EditFile")) == 2
+def test_the_controller_decides_what_is_retried_and_no_table_of_reasons(server, box):
+    found = [files_pb2.StatResponse(info={"size": 3})]
+    server.on("Stat", server.failing("BRAND_NEW", retry_ms=1), found)
+    assert box.stat("x").size == 3
+    server.on("Stat", server.failing("GUEST_UNREACHABLE"), found)
+    with pytest.raises(UnavailableError):
+        box.stat("x")
+
+
+CHANGES = {
+    "EditFile": (lambda box: box.edit_file("f", "a", "aa"), [files_pb2.EditFileResponse()]),
+    "RemovePath": (lambda box: box.remove("f"), [files_pb2.RemovePathResponse()]),
+    "Signal": (lambda box: box.attach("p").signal(10), [processes_pb2.SignalResponse()]),
+    "Exec": (lambda box: box.exec("x"), [STARTED, processes_pb2.ProcessEvent(exit={})]),
+    "Run": (lambda box: box.exec_annotated("x", timeout=60), [processes_pb2.RunResponse(exit={})]),
+}
+
+
+@pytest.fixture(params=CHANGES)
+def change(request, server):
+    """An RPC that must not take effect twice, a call of it, and its answer."""
+    server.on("Attach", [STARTED])
+    return request.param, *CHANGES[request.param]
+
+
+def test_a_change_is_sent_again_unaltered(server, box, change):
+    rpc, call, done = change
+    server.on(rpc, server.unreachable(), done)
+    call(box)
+    call(box)
+    first, again, other = server.requests(rpc)
+    assert first == again != other and first.boot_id == "b1"
+
+
+def test_a_change_that_cannot_have_arrived_takes_the_new_boot_id(server, box, change):
+    rpc, call, done = change
+    restarted = server.failing("OUTCOME_UNKNOWN", boot_id="b2")
+    server.on(rpc, server.failing("OVERLOADED", retry_ms=1), restarted, done)
+    call(box)
+    call(box)
+    assert [request.boot_id for request in server.requests(rpc)] == ["b1", "b1", "b2", "b2"]
+
+
+@pytest.mark.parametrize(("reason", "retry_ms"), [("SHUTTING_DOWN", 1), ("OVERLOADED", 0)])
+def test_a_change_that_may_have_arrived_never_does(server, box, change, reason, retry_ms):
+    rpc, call, done = change
+    restarted = server.failing("OUTCOME_UNKNOWN", boot_id="b2")
+    server.on(rpc, server.failing(reason, retry_ms=retry_ms), restarted, done)
+    with pytest.raises(SandboxError, match="OUTCOME_UNKNOWN"):
+        call(box)
+    call(box)
+    assert [request.boot_id for request in server.requests(rpc)] == ["b1", "b1", "b2"]
+
+
+def test_the_last_error_does_not_hide_that_a_change_may_have_run(server, box, change):
+    rpc, call, _ = change
+    server.on(rpc, server.unreachable(), server.failing("SANDBOX_NOT_RUNNING"))
+    with pytest.raises(sandgate.NotRunningError, match="may have run") as raised:
+        call(box)
+    assert raised.value.metadata["may_have_run"] == "true"
+
+
+def test_a_handle_without_a_boot_id_learns_it_even_after_a_lost_attempt(server):
+    server.on("GetSandbox", [sandboxes_pb2.GetSandboxResponse(sandbox={"id": "box"})])
+    refusal = server.failing("OUTCOME_UNKNOWN", boot_id="b1")
+    server.on("RemovePath", server.unreachable(), refusal, [files_pb2.RemovePathResponse()])
+    server.client().get("box").remove("f")
+    assert [r.boot_id for r in server.requests("RemovePath")] == ["unknown", "unknown", "b1"]
+
+
+def test_a_sandbox_that_keeps_changing_its_boot_id_gives_an_error(server, box):
+    def refuse(request, context):
+        return server.failing("OUTCOME_UNKNOWN", boot_id=request.boot_id + "x")(request, context)
+
+    server.on("RemovePath", refuse)
+    with pytest.raises(SandboxError, match="OUTCOME_UNKNOWN"):
+        box.remove("f")
+
+
+def test_file_work_is_given_all_the_time_that_the_controller_allows(server, box):
+    def remove(_, context):
+        assert context.time_remaining() > 300
+        yield files_pb2.RemovePathResponse()
+
+    server.on("RemovePath", remove)
+    box.remove("tree", recursive=True)
+    assert len(server.requests("RemovePath")) == 1
 
 
 def test_retries_end(server):
-    server.on("Stat", server.failing("GUEST_UNREACHABLE"))
+    server.on("Stat", server.unreachable())
     with pytest.raises(UnavailableError, match="GUEST_UNREACHABLE"):
         server.client(retry_timeout=0.2).get("box").stat("x")
     assert len(server.requests("Stat")) > 1
@@ -106,12 +188,6 @@ def test_an_absent_controller_gets_a_remedy(server):
     server.stop()
     with pytest.raises(UnavailableError, match="cannot reach the controller.*sandgate doctor"):
         server.client(retry_timeout=0).get("box")
-
-
-def test_a_request_past_the_limit_is_refused_here(server, box):
-    with pytest.raises(sandgate.InvalidArgumentError, match="16777216 bytes; send less") as raised:
-        box.edit_file("f", "a" * (17 << 20), "b")
-    assert (raised.value.code, server.requests("EditFile")) == ("LIMIT_EXCEEDED", [])
 
 
 @pytest.mark.parametrize(
@@ -172,20 +248,6 @@ def test_a_closed_client_says_so(server):
             call()
 
 
-def test_failed_and_abandoned_calls_are_freed(server, box):
-    server.on("GetFiles", server.failing("FILE_NOT_FOUND"))
-    chatter = [processes_pb2.ProcessEvent(stdout={"offset": i, "data": b"x"}) for i in range(9)]
-    server.on("Exec", [processes_pb2.ProcessEvent(started={"pid": 1}), *chatter])
-    calls = []
-    begin = box._connection._begin
-    box._connection._begin = lambda *args: calls.append(begin(*args)) or calls[-1]
-    with pytest.raises(sandgate.FileError):
-        box.read_file("x")
-    next(box.stream("chatter"))
-    failed, abandoned, _cancellation = calls
-    assert failed._state.due == abandoned._state.due == set()
-
-
 FORKING = """
 import os, sys
 from sandgate import Client
@@ -216,7 +278,7 @@ def test_a_fork_can_use_an_unused_client_and_is_refused_a_used_one(server):
     assert "forked" in used and "spawn" in used
 
 
-def test_a_forwarded_port_outlasts_a_lack_of_descriptors(server, box, monkeypatch):
+def test_a_forwarded_port_outlasts_a_lack_of_descriptors(server, blocking_box, monkeypatch):
     def accept_none(_):
         monkeypatch.undo()
         raise OSError(errno.EMFILE, "Too many open files")
@@ -224,7 +286,7 @@ def test_a_forwarded_port_outlasts_a_lack_of_descriptors(server, box, monkeypatc
     monkeypatch.setattr(socket.socket, "accept", accept_none)
     server.on("ForwardPort", [network_pb2.ForwardPortResponse(data=b"hi", eof=True)])
     with (
-        box.forward_port(80) as forward,
+        blocking_box.forward_port(80) as forward,
         socket.create_connection(("127.0.0.1", forward.port), 60) as peer,
     ):
         peer.shutdown(socket.SHUT_WR)

@@ -1,4 +1,4 @@
-"""Commands and watches over streams that break, repeat themselves or lie."""
+"""Commands and watches over streams that break or fall silent."""
 
 import asyncio
 import inspect
@@ -9,7 +9,7 @@ import pytest
 
 import sandgate
 from sandgate import AsyncClient, SandboxError, SandboxSpec, _events, _retry
-from sandgate.deepagents import SandgateBackend, _commands
+from sandgate.deepagents import SandgateBackend, _results
 from sandgate.v1 import processes_pb2 as pb
 from sandgate.v1 import sandboxes_pb2
 
@@ -21,18 +21,6 @@ def out(offset, data):
     return pb.ProcessEvent(stdout={"offset": offset, "data": data})
 
 
-def silent_after(*events, reached=None):
-    def handle(_, context):
-        ended = threading.Event()
-        context.add_callback(ended.set)
-        yield from events
-        if reached:
-            reached.set()
-        ended.wait()
-
-    return handle
-
-
 def test_prop_output_arrives_once_however_the_stream_breaks(server, box, cases, monkeypatch):
     monkeypatch.setattr(_retry, "_FIRST_DELAY_SECONDS", 0)
     for rng in cases:
@@ -40,7 +28,7 @@ def test_prop_output_arrives_once_however_the_stream_breaks(server, box, cases, 
 
         def serve(request, context, rng=rng, whole=whole):
             yield STARTED
-            at = max(getattr(request, "offset", 0) - rng.randrange(9), 0)
+            at = request.output_offset
             while rng.random() < 0.8:
                 if at >= len(whole):
                     yield EXITED
@@ -49,59 +37,27 @@ def test_prop_output_arrives_once_however_the_stream_breaks(server, box, cases, 
                 yield out(at, whole[at : at + size])
                 at += size
             if rng.random() < 0.5:
-                yield from server.failing("GUEST_UNREACHABLE")(request, context)
+                yield from server.failing("GUEST_UNREACHABLE", retry_ms=0)(request, context)
 
         server.calls.clear()
         server.on("Exec", serve)
-        server.on("Attach", serve)
         result = box.exec("x")
         assert (result.stdout, result.exit_code) == (whole, 3)
         assert len({request.process_id for _, request in server.calls}) == 1
 
 
 def test_a_started_command_is_never_run_again(server, box):
-    server.on("Exec", [STARTED, out(0, b"a")])
-    server.on("Attach", server.failing("PROCESS_NOT_FOUND"))
+    server.on("Exec", [STARTED], server.failing("PROCESS_NOT_FOUND", boot_id="b2"))
     with pytest.raises(SandboxError, match="PROCESS_NOT_FOUND"):
         box.exec("x")
-    assert len(server.requests("Exec")) == 1
-    assert server.requests("Exec")[0].disconnect_grace.seconds == 60
-    assert server.requests("Attach")[0].offset == 1
+    first, again = server.requests("Exec")
+    assert first == again and first.disconnect_grace.seconds == 60
 
 
-@pytest.mark.parametrize("remembered_ms", ["0", "", "-1", "inf", "²"])
-def test_a_command_that_may_have_run_needs_the_sandboxs_word(server, box, remembered_ms):
-    server.on("Exec", server.failing("SHUTTING_DOWN"), [STARTED, EXITED])
-    server.on("Attach", server.failing("PROCESS_NOT_FOUND", remembered_ms=remembered_ms))
-    with pytest.raises(SandboxError, match="may have run"):
-        box.exec("x")
-    assert len(server.requests("Exec")) == 1
-
-
-def test_the_last_error_does_not_hide_that_a_command_may_have_run(server, box):
-    server.on("Exec", server.failing("GUEST_UNREACHABLE"))
-    server.on("Attach", server.failing("SANDBOX_NOT_RUNNING"))
-    with pytest.raises(sandgate.NotRunningError, match="may have run") as raised:
-        box.exec("x")
-    assert raised.value.metadata["may_have_run"] == "true"
-
-
-def test_a_command_that_was_turned_away_is_sent_again_unasked(server, box):
-    server.on("Exec", server.failing("OVERLOADED"), [STARTED, EXITED])
-    assert (box.exec("x").exit_code, server.requests("Attach")) == (3, [])
-
-
-def test_missing_output_without_a_gap_is_an_error(server, box):
-    server.on("Exec", [STARTED, out(0, b"a"), out(5, b"b"), EXITED])
-    with pytest.raises(SandboxError) as raised:
-        box.exec("x")
-    assert raised.value.code == "GUEST_PROTOCOL"
-
-
-def test_a_message_that_cannot_be_decoded_hangs_nothing(server, box):
-    server.on("Exec", silent_after(STARTED, b"\xff"))
-    server.on("Attach", [STARTED, EXITED])
-    assert box.exec("x").exit_code == 3
+def test_an_attached_command_resumes_at_its_offset(server, box):
+    server.on("Attach", [STARTED, out(5, b"ab")], [STARTED, out(7, b"c"), EXITED])
+    assert box.attach("p", offset=5).wait().stdout == b"abc"
+    assert [request.offset for request in server.requests("Attach")] == [5, 7]
 
 
 def test_dropped_output_makes_the_result_truncated(server, box):
@@ -112,7 +68,7 @@ def test_dropped_output_makes_the_result_truncated(server, box):
     assert result.gaps == (sandgate.Gap(1, 4, "dropped"),)
 
 
-def test_endless_output_is_not_gathered_without_bound(server, box, monkeypatch):
+def test_endless_output_is_not_gathered_without_bound(server, box, blocking_box, monkeypatch):
     monkeypatch.setattr(_events, "MAX_IN_MEMORY_BYTES", 1 << 20)
     flood = [out(i << 16, b"x" * (1 << 16)) for i in range(32)]
     server.on("Exec", [STARTED, *flood, EXITED])
@@ -120,7 +76,7 @@ def test_endless_output_is_not_gathered_without_bound(server, box, monkeypatch):
         box.exec("x")
     assert server.requests("Signal")[0].cancel
 
-    with box.spawn("x") as process:
+    with blocking_box.spawn("x") as process:
         with pytest.raises(SandboxError, match="max_output_bytes"):
             process.wait()
         assert [event.offset for event in list(process)[:-1]] == [i << 16 for i in range(32)]
@@ -134,8 +90,8 @@ def test_a_misspelt_option_runs_nothing(server, box):
 
 async def test_a_command_is_cancelled_even_before_it_is_known_to_have_started(server):
     reached = threading.Event()
-    server.on("Exec", silent_after(reached=reached))
-    server.on("Signal", server.failing("GUEST_UNREACHABLE"), [pb.SignalResponse()])
+    server.on("Exec", server.silent_after(reached=reached))
+    server.on("Signal", server.unreachable(), [pb.SignalResponse()])
     async with AsyncClient(server.config) as client:
         task = asyncio.create_task((await client.get("box")).exec("x"))
         await asyncio.to_thread(reached.wait)
@@ -145,20 +101,44 @@ async def test_a_command_is_cancelled_even_before_it_is_known_to_have_started(se
     assert [request.cancel for request in server.requests("Signal")] == [True, True]
 
 
-async def test_a_create_that_succeeds_as_its_task_is_cancelled_is_undone(server):
-    server.on("CreateSandbox", [sandboxes_pb2.CreateSandboxResponse(sandbox={"id": "late"})])
+@pytest.mark.parametrize("how", ["create", "managed", "own key", "get_or_create"])
+async def test_a_cancelled_create_is_undone_only_if_nobody_else_can_have_it(server, how):
+    reached, spec = threading.Event(), SandboxSpec(image="i", name="n")
+    server.on("CreateSandbox", server.silent_after(reached=reached))
     server.on("Destroy", [sandboxes_pb2.DestroyResponse()])
     async with AsyncClient(server.config) as client:
-        created = threading.Event()
-        create = client._blocking.create
-        client._blocking.create = lambda *a, **k: (create(*a, **k), created.set())[0]
-        task = asyncio.create_task(client.create(SandboxSpec(image="i")))
-        await asyncio.sleep(0)
-        created.wait()  # Blocks the loop, so that the task cannot take the result.
+        calls = {
+            "create": lambda: client.create(spec),
+            "managed": lambda: client.managed(spec).__aenter__(),
+            "own key": lambda: client.create(spec, idempotency_key="mine"),
+            "get_or_create": lambda: client.get_or_create(spec),
+        }
+        task = asyncio.create_task(calls[how]())
+        await asyncio.to_thread(reached.wait)
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task
-    assert [request.sandbox_id for request in server.requests("Destroy")] == ["late"]
+    (create,) = server.requests("CreateSandbox")
+    undo = sandboxes_pb2.DestroyRequest(idempotency_key=create.idempotency_key, name="n")
+    assert server.requests("Destroy") == ([undo] if how in ("create", "managed") else [])
+
+
+@pytest.mark.parametrize("kind", ["blocking", "async"])
+async def test_closing_a_client_from_another_thread_ends_its_calls(server, kind):
+    reached = threading.Event()
+    server.on("Exec", server.silent_after(STARTED, reached=reached))
+    client = server.client()
+    sandbox = client.get("box")
+    if kind == "async":
+        task = asyncio.create_task(sandgate.AsyncSandbox.from_handle(sandbox).exec("x"))
+    else:
+        task = asyncio.create_task(asyncio.to_thread(sandbox.exec, "x"))
+    await asyncio.to_thread(reached.wait)
+    await asyncio.to_thread(client.close)
+    with pytest.raises(SandboxError) as raised:
+        await task
+    assert raised.value.code == "CLIENT_CLOSED"
+    assert [request.cancel for request in server.requests("Signal")] == [True]
 
 
 @pytest.mark.parametrize("name", ["Client", "Sandbox", "Process"])
@@ -182,7 +162,9 @@ def test_a_watch_gives_only_what_changed_while_it_was_cut(server):
 
     synced = [sandboxes_pb2.WatchSandboxesResponse(synced=True)]
     later = changed("same") + changed("moved", status=4) + synced + changed("new")
-    server.on("WatchSandboxes", changed("same", "moved", "gone") + synced, silent_after(*later))
+    server.on(
+        "WatchSandboxes", changed("same", "moved", "gone") + synced, server.silent_after(*later)
+    )
     events = itertools.islice(server.client().watch(), 3, 7)
     assert [(event.kind, event.state and event.state.id) for event in events] == [
         ("synced", None),
@@ -192,43 +174,28 @@ def test_a_watch_gives_only_what_changed_while_it_was_cut(server):
     ]
 
 
-def test_the_model_hears_of_the_disk_and_the_allowed_hosts(server):
-    limits = {
-        "disk_bytes": 1536 << 20,
-        "disk_enforcement": sandboxes_pb2.DISK_ENFORCEMENT_WATCHED,
-        "network_mode": "none",
-        "allow_hosts": ["example.org"],
-        "read_only_root": True,
-    }
-    server.on("GetSandbox", [sandboxes_pb2.GetSandboxResponse(sandbox={"limits": limits})])
-    server.on("Exec", [STARTED, pb.ProcessEvent(exit={"code": 1, "disk_full": True})])
-    backend = SandgateBackend(server.client().get("box"))
-    for fact in ("1.5 GiB of disk", "stopped if it writes", "only example.org", "read-only"):
-        assert fact in backend.describe()
-    assert "memory" not in backend.describe()
-    assert "disk is full at its limit of 1.5 GiB" in backend.execute("x").output
-
-
-def test_the_backend_stops_reading_endless_output(server, box):
-    flood = (out(i << 16, b"x" * (1 << 16)) for i in itertools.count())
-    server.on("Exec", lambda *_: itertools.chain([STARTED], flood))
-    response = SandgateBackend(box, max_output_size=100_000).execute("x")
-    assert response.output.startswith("Sandbox error: the sandbox sent more output")
-    assert len(response.output) < 200_000
-
-
-def test_the_backend_gives_up_on_silence_and_keeps_the_output(server, box, monkeypatch):
-    monkeypatch.setattr(_commands, "TIMEOUT_SLACK_SECONDS", 4)
-    server.on("Exec", silent_after(STARTED, out(0, b"begun")))
-    response = SandgateBackend(box).execute("x", timeout=0.1)
+def test_the_backend_gives_up_on_silence_and_keeps_the_streamed_output(
+    server, blocking_box, monkeypatch
+):
+    monkeypatch.setattr(_results, "ANSWER_TIMEOUT_SECONDS", 4)
+    server.on("Exec", server.silent_after(STARTED, out(0, b"begun")))
+    response = SandgateBackend(blocking_box, max_output_size=4 << 20).execute("x", timeout=0.1)
     assert response.exit_code == 124
-    assert response.output.startswith("begun\n") and "state is unknown" in response.output
+    assert response.output.startswith("begun\n[") and "state is unknown" in response.output
 
 
-def test_the_backend_calls_a_command_that_never_left_a_sandbox_error(server, box, monkeypatch):
-    monkeypatch.setattr(_commands, "TIMEOUT_SLACK_SECONDS", 1)
-    # One attempt, and then a wait that reaches the deadline.
-    monkeypatch.setattr(_retry, "_FIRST_DELAY_SECONDS", 60)
+@pytest.mark.parametrize("cap", [1 << 20, 4 << 20], ids=["run", "stream"])
+def test_the_backend_keeps_the_output_of_a_sandbox_that_fails(server, blocking_box, cap):
+    server.on("Run", [pb.RunResponse(stdout=b"begun", error="cause of SANDBOX_NOT_FOUND")])
+    fail = server.failing("SANDBOX_NOT_FOUND")
+    server.on("Exec", [STARTED, out(0, b"begun")], fail)
+    response = SandgateBackend(blocking_box, max_output_size=cap).execute("x")
+    assert response.output.startswith("Sandbox error: cause of SANDBOX_NOT_FOUND")
+    assert response.output.endswith("\n\nOutput so far:\nbegun") and response.exit_code == 1
+
+
+def test_the_backend_calls_an_absent_controller_a_sandbox_error(server):
+    backend = SandgateBackend(server.client(retry_timeout=0).get("box"))
     server.stop()
-    response = SandgateBackend(box).execute("x", timeout=2)
+    response = backend.execute("x")
     assert response.exit_code == 1 and response.output.startswith("Sandbox error:")

@@ -8,6 +8,7 @@ from deepagents.middleware.filesystem import FilesystemMiddleware
 from langchain.agents import create_agent
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, ToolMessage
+from raw_calls import audit_lines
 from workloads import PROMPTLY, sleeping
 
 from harness import eventually
@@ -190,16 +191,14 @@ def tool_results(make_agent, backend, *calls, asynchronous=False):
 @pytest.mark.parametrize("asynchronous", [False, True])
 @pytest.mark.parametrize("make_agent", [create_deep_agent, under_the_middleware])
 def test_an_agent_uses_every_tool_in_one_call_each(
-    shared_sandbox, unique, make_agent, asynchronous, monkeypatch
+    controller, create, unique, make_agent, asynchronous
 ):
-    methods, connection = [], shared_sandbox._connection
-    begin = connection._begin
-    monkeypatch.setattr(connection, "_begin", lambda *a: methods.append(a[1]) or begin(*a))
+    sandbox = create()
     folder = f"/workspace/{unique}"
     file = f"{folder}/a.py"
     _, _, read, listed, globbed, grepped, ran, large, _, gone = tool_results(
         make_agent,
-        SandgateBackend(shared_sandbox),
+        SandgateBackend(sandbox),
         ("write_file", {"file_path": file, "content": "print(6 * 9)\n"}),
         ("edit_file", {"file_path": file, "old_string": "9", "new_string": "7"}),
         ("read_file", {"file_path": file}),
@@ -212,14 +211,16 @@ def test_an_agent_uses_every_tool_in_one_call_each(
         ("ls", {"path": folder}),
         asynchronous=asynchronous,
     )
-    assert [method.split("/")[1] for method in methods] == [
-        *("PutFiles", "EditFile", "ReadText", "ListDir", "Glob", "Grep"),
-        *("Exec", "Exec", "RemovePath", "ListDir"),
+    sandbox.stats()
+    eventually(lambda: audit_lines(controller, sandbox=sandbox.id, verb="GetSandboxStats"))
+    assert [line["verb"] for line in audit_lines(controller, sandbox=sandbox.id)] == [
+        *("CreateSandbox", "WriteFile", "EditFile", "ReadText", "ListDir", "Glob", "Grep"),
+        *("Run", "Run", "RemovePath", "ListDir", "GetSandboxStats"),
     ]
     assert "print(6 * 7)" in read and ran.startswith("42\n") and "path_not_found" in gone
     assert file in listed and file in globbed and file in grepped
     assert "5\n... [99990 lines truncated] ...\n99996\n" in large
-    assert shared_sandbox.read_file("/large_tool_results/c7").endswith(b"\n99999\n100000\n")
+    assert sandbox.read_file("/large_tool_results/c7").endswith(b"\n99999\n100000\n")
 
 
 def test_a_subclass_that_overrides_execute_sees_every_command(shared_sandbox):

@@ -1,7 +1,12 @@
 """Hardened containers for AI agents. Start with `Client` or `AsyncClient`."""
 
-from sandgate._async import AsyncClient, AsyncProcess, AsyncSandbox
-from sandgate._client import Client
+from sandgate._async.client import AsyncClient
+from sandgate._async.process import AsyncProcess
+from sandgate._async.sandbox import AsyncSandbox
+from sandgate._blocking.client import Client
+from sandgate._blocking.process import Process
+from sandgate._blocking.sandbox import Sandbox
+from sandgate._command import Capture, CommandOptions
 from sandgate._errors import (
     AuthenticationError,
     ConfigError,
@@ -19,11 +24,18 @@ from sandgate._errors import (
     TransferError,
     UnavailableError,
 )
-from sandgate._events import Event, ExecResult, Exit, Gap, ProcessInfo, Stderr, Stdout
+from sandgate._events import (
+    AnnotatedResult,
+    Event,
+    ExecResult,
+    Exit,
+    Gap,
+    ProcessInfo,
+    Stderr,
+    Stdout,
+)
 from sandgate._file_info import FileInfo, GlobResult, GrepMatch, GrepResult, TextPage
 from sandgate._forward import PortForward
-from sandgate._process import CommandOptions, Process
-from sandgate._sandbox import Sandbox
 from sandgate._spec import SandboxSpec
 from sandgate._state import (
     Caller,
@@ -37,11 +49,13 @@ from sandgate._state import (
 )
 
 __all__ = [
+    "AnnotatedResult",
     "AsyncClient",
     "AsyncProcess",
     "AsyncSandbox",
     "AuthenticationError",
     "Caller",
+    "Capture",
     "Client",
     "CommandOptions",
     "ConfigError",

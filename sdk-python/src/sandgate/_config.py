@@ -54,9 +54,11 @@ class Config:
         try:
             pem = _read(path).removeprefix(b"\xef\xbb\xbf")
         except (OSError, ValueError) as error:
-            raise _wrong(self.path, f"cannot read `{key}`: {error}") from error
+            raise _config_error(self.path, f"cannot read `{key}`: {error}") from error
         if label + b"-----" not in pem:
-            raise _wrong(self.path, f"`{key}` must name a PEM {label.decode()}; {path} is not one")
+            raise _config_error(
+                self.path, f"`{key}` must name a PEM {label.decode()}; {path} is not one"
+            )
         return pem
 
 
@@ -66,31 +68,37 @@ def load_config(given: str | os.PathLike[str] | None) -> Config:
     try:
         table = tomllib.loads(_read(path).decode("utf-8-sig"))
     except FileNotFoundError:
-        raise _wrong(
+        raise _config_error(
             path,
             "no such file. Start `sandgate-controller serve`, which writes it, point "
             "SANDGATE_CONFIG at a client.toml, or use `Client.local()`",
         ) from None
     except (OSError, ValueError, RecursionError) as error:
-        raise _wrong(path, f"not a readable TOML file: {error}") from error
+        raise _config_error(path, f"not a readable TOML file: {error}") from error
 
     version = table.pop("version", 1)
     if type(version) is not int:
-        raise _wrong(path, f"`version` must be a whole number with no quotes, not {version!r}")
+        raise _config_error(
+            path, f"`version` must be a whole number with no quotes, not {version!r}"
+        )
     if version != 1:
-        raise _wrong(path, f"version {version!r} is unknown; upgrade the sandgate package")
+        raise _config_error(path, f"version {version!r} is unknown; upgrade the sandgate package")
     for key, value in table.items():
         if key not in _KEYS:
-            raise _wrong(path, f"unknown key {key!r}; the keys are {', '.join(_KEYS)}")
+            raise _config_error(path, f"unknown key {key!r}; the keys are {', '.join(_KEYS)}")
         if not isinstance(value, str) or not value:
-            raise _wrong(path, f"`{key}` must be a string that is not empty")
+            raise _config_error(path, f"`{key}` must be a string that is not empty")
     for key in _REQUIRED:
         if key not in table:
-            raise _wrong(path, f"`{key}` is missing; `sandgate-controller issue` writes all keys")
+            raise _config_error(
+                path, f"`{key}` is missing; `sandgate-controller issue` writes all keys"
+            )
 
     endpoint = _ENDPOINT.fullmatch(table["endpoint"].strip())
     if not endpoint or not 0 < int(endpoint[3]) < 65536:
-        raise _wrong(path, f"`endpoint` must be HOST:PORT (always TLS), not {table['endpoint']!r}")
+        raise _config_error(
+            path, f"`endpoint` must be HOST:PORT (always TLS), not {table['endpoint']!r}"
+        )
     ca, cert, key_file = (path.parent / table[key] for key in ("ca", "cert", "key"))
     host = endpoint[1] or endpoint[2]
     return Config(path, host, int(endpoint[3]), ca, cert, key_file, table.get("server_name"))
@@ -111,5 +119,5 @@ def _read(path: Path) -> bytes:
     return content
 
 
-def _wrong(path: Path, problem: str) -> SandboxError:
+def _config_error(path: Path, problem: str) -> SandboxError:
     return error_for("INVALID_CONFIG", f"{path}: {problem}", {"path": str(path)})

@@ -1,15 +1,10 @@
 """What the package raises. docs/errors.md explains each `code`."""
 
-from __future__ import annotations
-
+import contextlib
 import errno
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from sandgate._async import AsyncSandbox
-    from sandgate._sandbox import Sandbox
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 
 class SandboxError(Exception):
@@ -45,7 +40,7 @@ class UnavailableError(SandboxError):
 
 
 class AuthenticationError(SandboxError):
-    """A certificate or a token was turned away."""
+    """A certificate or a token was refused."""
 
 
 class PermissionDeniedError(SandboxError):
@@ -83,11 +78,12 @@ class NameInUseError(SandboxError):
 class ReuseError(SandboxError):
     """A sandbox exists, and cannot be used as it is.
 
-    From `get_or_create`, `sandbox` is its handle, to start or destroy it. It is None if
-    Sandgate did not create the container or the caller may not inspect it, and after pickling.
+    From `get_or_create`, `sandbox` is the `Sandbox` or `AsyncSandbox`, to start or destroy. That
+    is None if Sandgate did not create the container, if the caller may not inspect it, and after
+    pickling.
     """
 
-    sandbox: Sandbox | AsyncSandbox | None = None
+    sandbox: Any = None
 
     @property
     def name(self) -> str:
@@ -172,7 +168,7 @@ def error_for(
     request_id: str | None = None,
 ) -> SandboxError:
     if code == "NO_SPACE" and "disk" in (metadata or {}):
-        # The engine's or the controller's, so no path is at fault.
+        # The full disk is the engine's or the controller's, so no path is at fault.
         return SandboxError(message, code, metadata, request_id)
     return _CLASSES.get(code, SandboxError)(message, code, metadata, request_id)
 
@@ -181,14 +177,15 @@ def invalid(field: str, problem: str) -> SandboxError:
     return error_for("INVALID_ARGUMENT", f"{field}: {problem}", {"field": field})
 
 
-def protocol_error(what: str) -> SandboxError:
-    return error_for("GUEST_PROTOCOL", f"the sandbox sent {what}; destroy it and use a new one")
-
-
-def local_error(error: OSError, path: str | bytes | os.PathLike[str]) -> FileError:
-    name = os.fsdecode(path)
-    code = _ERRNO_CODES.get(error.errno or 0, "FILE_IO")
-    return FileError(f"{name!r} on this machine: {error.strerror or error}", code, {"path": name})
+@contextlib.contextmanager
+def local_errors(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turns an OSError on this machine into a FileError for `path`."""
+    try:
+        yield
+    except OSError as error:
+        name, code = os.fspath(path), _ERRNO_CODES.get(error.errno or 0, "FILE_IO")
+        message = f"{name!r} on this machine: {error.strerror or error}"
+        raise FileError(message, code, {"path": name}) from error
 
 
 def raise_failures(failures: list[FileError]) -> None:

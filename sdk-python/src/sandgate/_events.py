@@ -1,16 +1,15 @@
 """What a command gives back."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from sandgate._errors import error_for
+from sandgate._errors import SandboxError, error_for
 from sandgate._limits import MAX_IN_MEMORY_BYTES
-from sandgate._wire import moment
+from sandgate._wire import enum_name, timestamp
 from sandgate.v1 import processes_pb2 as pb
 
-# So that a flood of gaps or of single bytes counts too.
+# Counted for each gathered event, so that a flood of gaps or single bytes reaches the limit too.
 _EVENT_OVERHEAD_BYTES = 64
 
 
@@ -38,6 +37,8 @@ class Gap:
     """`output_cap`, `dropped` (it has left the replay buffer) or `captured`."""
     lines: int = 0
     """For `captured`: how many whole lines."""
+    note: str = field(default="", compare=False, repr=False)
+    """A line that tells a model how much is left out."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +56,10 @@ class Exit:
     truncated: bool
     duration: float
     """In seconds."""
+    captured: bool = field(default=False, repr=False)
+    """The output is in the file of a `Capture`, and only a preview was sent."""
+    note: str = field(default="", compare=False, repr=False)
+    """Lines that tell a model which limits the command hit. Empty if it hit none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +77,19 @@ class ExecResult(Exit):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AnnotatedResult:
+    """A command's outcome, for a model to read."""
+
+    text: str
+    """Stdout and stderr in the order written, with notes on gaps and on the limits it hit."""
+    gaps: tuple[Gap, ...]
+    exit: Exit | None
+    """None only if `error` is set."""
+    error: SandboxError | None
+    """The sandbox failed after the command had written `text`."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ProcessInfo:
     id: str
     pid: int
@@ -85,7 +103,11 @@ class ProcessInfo:
 Event: TypeAlias = Stdout | Stderr | Gap | Exit
 
 
-def read_exit(ended: pb.Exit) -> Exit:
+def read_gap(gap: pb.Gap, note: str = "") -> Gap:
+    return Gap(gap.offset, gap.length, enum_name(pb.GapCause, gap.cause), gap.lines, note)
+
+
+def read_exit(ended: pb.Exit, note: str = "") -> Exit:
     return Exit(
         exit_code=ended.code,
         signal=ended.signal or None,
@@ -96,6 +118,8 @@ def read_exit(ended: pb.Exit) -> Exit:
         disk_full=ended.disk_full,
         truncated=ended.truncated,
         duration=ended.duration.seconds + ended.duration.nanos / 1e9,
+        captured=ended.captured,
+        note=note,
     )
 
 
@@ -104,37 +128,73 @@ def read_process(info: pb.ProcessInfo) -> ProcessInfo:
         id=info.process_id,
         pid=info.pid,
         command=info.command,
-        started_at=moment(info, "started_at"),
+        started_at=timestamp(info, "started_at"),
         exit=read_exit(info.exit) if info.HasField("exit") else None,
         output_bytes=info.output_bytes,
     )
 
 
-def within_memory(events: Iterable[Event]) -> Iterator[Event]:
-    """For events that are gathered, so that a command such as `yes` cannot fill this machine."""
-    held = 0
-    for event in events:
-        yield event
-        held += _EVENT_OVERHEAD_BYTES + len(getattr(event, "data", b""))
-        if held > MAX_IN_MEMORY_BYTES and not isinstance(event, Exit):
+def read_event(message: pb.ProcessEvent) -> Event | None:
+    """None for `started`, and for an event of a later release."""
+    match message.WhichOneof("event"):
+        case "stdout":
+            return Stdout(message.stdout.data, message.stdout.offset)
+        case "stderr":
+            return Stderr(message.stderr.data, message.stderr.offset)
+        case "gap":
+            return read_gap(message.gap, message.note)
+        case "exit":
+            return read_exit(message.exit, message.note)
+    return None
+
+
+def read_annotated(reply: pb.RunResponse) -> AnnotatedResult:
+    return AnnotatedResult(
+        text=reply.stdout.decode(errors="replace"),
+        gaps=tuple(map(read_gap, reply.gaps)),
+        exit=read_exit(reply.exit) if reply.HasField("exit") else None,
+        error=SandboxError(reply.error) if reply.error else None,
+    )
+
+
+class EventBuffer:
+    """Gathers events within a limit, so that a command such as `yes` cannot fill this machine."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self._bytes = 0
+
+    def add(self, event: Event) -> None:
+        self.events.append(event)
+        self._bytes += _EVENT_OVERHEAD_BYTES + len(getattr(event, "data", b""))
+        if self._bytes > MAX_IN_MEMORY_BYTES and not isinstance(event, Exit):
             message = (
                 f"the output takes more than {MAX_IN_MEMORY_BYTES} bytes of memory; set "
                 "`max_output_bytes`, or read the events as a stream"
             )
             raise error_for("LIMIT_EXCEEDED", message)
 
+    def result(self, ended: Exit) -> ExecResult:
+        gaps = self._gaps()
+        fields: dict[str, Any] = {**vars(ended), "truncated": ended.truncated or bool(gaps)}
+        return ExecResult(
+            stdout=b"".join(event.data for event in self.events if isinstance(event, Stdout)),
+            stderr=b"".join(event.data for event in self.events if isinstance(event, Stderr)),
+            gaps=gaps,
+            **fields,
+        )
 
-def collect(events: Iterable[Event]) -> ExecResult:
-    stdout, stderr, gaps = [], [], []
-    for event in events:
-        if isinstance(event, Stdout):
-            stdout.append(event.data)
-        elif isinstance(event, Stderr):
-            stderr.append(event.data)
-        elif isinstance(event, Gap):
-            gaps.append(event)
-        else:
-            ended = vars(event) | {"truncated": event.truncated or bool(gaps)}
-            out, err = b"".join(stdout), b"".join(stderr)
-            return ExecResult(stdout=out, stderr=err, gaps=tuple(gaps), **ended)
-    raise RuntimeError("the events must end with an exit")
+    def annotated(self, ended: Exit | None, error: SandboxError | None) -> AnnotatedResult:
+        """What Run's `annotate` gives: the output, with each note on lines of its own."""
+        text = bytearray()
+        for event in self.events:
+            if isinstance(event, Stdout | Stderr):
+                text += event.data
+            elif event.note:
+                text += b"\n" if text and not text.endswith(b"\n") else b""
+                text += event.note.encode()
+        output = text.decode(errors="replace")
+        return AnnotatedResult(text=output, gaps=self._gaps(), exit=ended, error=error)
+
+    def _gaps(self) -> tuple[Gap, ...]:
+        return tuple(event for event in self.events if isinstance(event, Gap))

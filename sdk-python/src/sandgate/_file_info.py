@@ -1,10 +1,11 @@
 """What the file calls give back."""
 
+import posixpath
 from dataclasses import dataclass
 from datetime import datetime
 
 from sandgate._errors import FileError
-from sandgate._wire import enum_name, moment, optional
+from sandgate._wire import enum_name, optional, timestamp
 from sandgate.v1 import errors_pb2
 from sandgate.v1 import files_pb2 as pb
 
@@ -24,10 +25,12 @@ class FileInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class TextPage:
-    """Lines joined with LF, with none at the end. They count from 1; both are 0 if none."""
+    """Some lines of a text file."""
 
     text: str
+    """The lines joined with LF, with no LF at the end."""
     start_line: int
+    """Lines count from 1. In an empty page, this and `end_line` are 0."""
     end_line: int
     next_offset: int | None
     """None at the end of the file."""
@@ -60,6 +63,9 @@ class GrepResult:
     """None if the result is whole, else `budget` or `unreadable`."""
 
 
+EMPTY_FILE = TextPage(text="", start_line=0, end_line=0, next_offset=None, total_lines=0, cut=False)
+
+
 def read_info(info: pb.FileInfo) -> FileInfo:
     return FileInfo(
         path=info.path,
@@ -68,19 +74,18 @@ def read_info(info: pb.FileInfo) -> FileInfo:
         mode=info.mode,
         uid=info.uid,
         gid=info.gid,
-        modified_at=moment(info, "modified_at"),
+        modified_at=timestamp(info, "modified_at"),
         link_target=info.link_target or None,
     )
 
 
-def read_page(reply: pb.ReadTextResponse) -> TextPage:
-    page = reply.text
+def read_page(page: pb.TextPage) -> TextPage:
     return TextPage(
         text=page.text,
         start_line=page.start_line,
         end_line=page.end_line,
         next_offset=optional(page, "next_offset"),
-        total_lines=0 if reply.empty else optional(page, "total_lines"),
+        total_lines=optional(page, "total_lines"),
         cut=page.cut,
     )
 
@@ -95,6 +100,6 @@ def entry_error(error: pb.FileError, path: str) -> FileError:
     )
 
 
-def entry_path(header: pb.EntryHeader) -> str:
-    below = header.relative_path.decode(errors="replace")
-    return f"{header.path.rstrip('/')}/{below}" if below else header.path
+def archive_error(failure: pb.ArchiveFailure, root: str) -> FileError:
+    name = posixpath.normpath(failure.name.decode(errors="replace"))
+    return entry_error(failure.error, root if name == "." else f"{root.rstrip('/')}/{name}")

@@ -1,4 +1,4 @@
-"""A port on this machine's loopback that leads to one in a sandbox."""
+"""Forwards a port on this machine's loopback to a port in a sandbox."""
 
 import contextlib
 import logging
@@ -12,9 +12,11 @@ from typing import Any, Self
 
 import grpc
 
+from sandgate._blocking.calls import Attempt
 from sandgate._connection import Connection
 from sandgate._errors import SandboxError, error_for, invalid
 from sandgate._limits import CHUNK_BYTES
+from sandgate._retry import Retry
 from sandgate.v1 import network_pb2 as pb
 
 logger = logging.getLogger("sandgate")
@@ -22,10 +24,24 @@ logger = logging.getLogger("sandgate")
 _ACCEPT_RETRY_SECONDS = 0.5
 
 
+def try_connecting(connection: Connection, sandbox_id: str, port: int) -> None:
+    """Opens and ends one connection, and raises the controller's refusal if there is one."""
+    requests = iter([pb.ForwardPortRequest(sandbox_id=sandbox_id, port=port)])
+    with Attempt(Retry(connection)) as attempt:
+        call = attempt.start(lambda api: api.network.ForwardPort, requests)
+        try:
+            next(call, None)
+        except grpc.RpcError as error:
+            raise attempt.translate(error) from None
+        finally:
+            call.cancel()
+
+
 class PortForward:
     """Listens on `127.0.0.1:port` until it is closed.
 
     A connection that cannot be forwarded is reset; the cause is logged, and kept in `last_error`.
+    Threads serve the connections, so that a coroutine may use the port with a blocking library.
     """
 
     def __init__(self, connection: Connection, sandbox_id: str, port: int, local_port: int) -> None:
@@ -81,12 +97,13 @@ class PortForward:
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         requests = self._requests(peer)
         try:
-            call = self._connection.duplex("Network/ForwardPort", requests, pb.ForwardPortResponse)
+            attempt = Attempt(Retry(self._connection))
+            call = attempt.start(lambda api: api.network.ForwardPort, requests)
         except RuntimeError:
             peer.close()  # The client is closed.
             return
         self._open[peer] = call
-        threading.Thread(target=self._relay, args=(peer, call), daemon=True).start()
+        threading.Thread(target=self._relay, args=(peer, attempt, call), daemon=True).start()
 
     def _requests(self, peer: socket.socket) -> Iterator[pb.ForwardPortRequest]:
         yield self._opening
@@ -98,15 +115,16 @@ class PortForward:
             if call := self._open.get(peer):
                 call.cancel()
 
-    def _relay(self, peer: socket.socket, call: Any) -> None:
+    def _relay(self, peer: socket.socket, attempt: Attempt, call: Any) -> None:
         try:
             for response in call:
                 peer.sendall(response.data)
                 if response.eof:
                     peer.shutdown(socket.SHUT_WR)
-        except grpc.RpcError:
+        except grpc.RpcError as error:
             if not call.cancelled():
-                self.last_error = self._connection.failure(call)
+                self.last_error = attempt.translate(error)
+                self._connection.reload_credentials()
                 logger.warning("forwarding port %d failed: %s", self._opening.port, self.last_error)
             with contextlib.suppress(OSError):
                 peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -114,6 +132,7 @@ class PortForward:
             pass  # The local peer has left.
         finally:
             call.cancel()
+            attempt.close()
             del self._open[peer]
             # This wakes the thread that reads the peer.
             with contextlib.suppress(OSError), peer:

@@ -9,8 +9,7 @@ import threading
 import weakref
 from pathlib import Path
 
-from sandgate import _cancel
-from sandgate._errors import SandboxError, error_for
+from sandgate._errors import error_for
 from sandgate._limits import LOCAL_START_SECONDS, LOCAL_STOP_SECONDS
 
 _PROGRAM = "sandgate-controller"
@@ -44,30 +43,22 @@ class LocalController:
             shutil.rmtree(directory)
             raise error_for("INVALID_CONFIG", f"cannot run {command[0]}: {error}") from error
         self._finalizer = weakref.finalize(self, _stop, process, directory, os.getpid())
-        try:
-            self._wait_until_ready(process)
-        except BaseException:
-            self.close()
-            raise
+        self._process = process
 
     def close(self) -> None:
         self._finalizer()
 
-    def _wait_until_ready(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdout is not None
-        timer = threading.Timer(LOCAL_START_SECONDS, process.kill)
+    def wait_until_ready(self) -> None:
+        assert self._process.stdout is not None
+        timer = threading.Timer(LOCAL_START_SECONDS, self._process.kill)
         timer.start()
         try:
-            line = _cancel.abortable(process.kill, process.stdout.readline)
+            line = self._process.stdout.readline()
         finally:
             timer.cancel()
-        _cancel.raise_if_cancelled()
         if not line.startswith(b"listening on "):
-            raise self._failure()
-
-    def _failure(self) -> SandboxError:
-        tail = self._log.read_bytes()[-_LOG_TAIL_BYTES:].decode(errors="replace").strip()
-        return error_for("UNAVAILABLE", f"{_PROGRAM} did not start: {tail or 'it said nothing'}")
+            tail = self._log.read_bytes()[-_LOG_TAIL_BYTES:].decode(errors="replace").strip()
+            raise error_for("UNAVAILABLE", f"{_PROGRAM} did not start: {tail or 'no output'}")
 
 
 def _find_program() -> str:
@@ -86,10 +77,10 @@ def _stop(process: subprocess.Popen[bytes], directory: Path, owner: int) -> None
     if os.getpid() != owner:
         return
     # Closing its input would not do: a forked child may hold that pipe too.
-    process.terminate()
-    try:
-        process.communicate(timeout=LOCAL_STOP_SECONDS)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.communicate()
+    with process:
+        process.terminate()
+        try:
+            process.wait(LOCAL_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
     shutil.rmtree(directory, ignore_errors=True)

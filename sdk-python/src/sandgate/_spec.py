@@ -14,7 +14,8 @@ V = TypeVar("V")
 class _Default:
     """Marks a value that shows the controller's default, and so is not sent.
 
-    A mark on the value, unlike a record of the arguments, survives `dataclasses.replace`.
+    The value must equal the plain default, yet differ from the same value given by a caller, even
+    after `dataclasses.replace` or pickling. Only a subclass of the value's type does all that.
     """
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from sandgate._wire import enum_name, moment, optional
+from sandgate._wire import enum_name, optional, timestamp
 from sandgate.v1 import access_pb2, capability_pb2
 from sandgate.v1 import sandboxes_pb2 as pb
 
@@ -54,6 +54,8 @@ class SandboxState:
     """An adopted container is not hardened: it runs as its creator set it up."""
     unenforced: tuple[str, ...]
     """The spec's fields that the platform does not enforce, as its operator accepted."""
+    description: str = ""
+    """A few sentences on the limits in force, for a model's system prompt."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +81,7 @@ class Snapshot:
 
 @dataclass(frozen=True, kw_only=True)
 class PullProgress:
-    """Over the layers that are known so far."""
+    """A pull's progress, summed over the layers that are known so far."""
 
     status: str
     downloaded_bytes: int
@@ -103,7 +105,7 @@ class TokenScope:
 
 @dataclass(frozen=True, kw_only=True)
 class Caller:
-    """Who the controller takes the client for."""
+    """The identity and the rights that the controller sees in the client's calls."""
 
     identity: str
     administrator: bool
@@ -129,12 +131,13 @@ def read_state(sandbox: pb.Sandbox) -> SandboxState:
         fingerprint=sandbox.fingerprint,
         working_dir=sandbox.working_dir,
         limits=_read_limits(sandbox.limits),
-        created_at=moment(sandbox, "created_at"),
-        started_at=moment(sandbox, "started_at"),
-        expires_at=moment(sandbox, "expires_at"),
-        stopped_at=moment(sandbox, "stopped_at"),
+        created_at=timestamp(sandbox, "created_at"),
+        started_at=timestamp(sandbox, "started_at"),
+        expires_at=timestamp(sandbox, "expires_at"),
+        stopped_at=timestamp(sandbox, "stopped_at"),
         adopted=sandbox.adopted,
         unenforced=tuple(sandbox.unenforced),
+        description=sandbox.description,
     )
 
 
@@ -170,7 +173,13 @@ def read_snapshot(snapshot: pb.Snapshot) -> Snapshot:
         image=snapshot.image,
         owner=snapshot.owner,
         size_bytes=snapshot.size_bytes,
-        created_at=moment(snapshot, "created_at"),
+        created_at=timestamp(snapshot, "created_at"),
+    )
+
+
+def read_pull_progress(step: pb.PullImageResponse) -> PullProgress:
+    return PullProgress(
+        status=step.status, downloaded_bytes=step.downloaded_bytes, total_bytes=step.total_bytes
     )
 
 
@@ -182,13 +191,13 @@ def read_caller(reply: access_pb2.WhoAmIResponse) -> Caller:
     scope = TokenScope(
         issuer=reply.token.issuer,
         sandbox_id=reply.token.sandbox_id,
-        expires_at=moment(reply.token, "expires_at"),
+        expires_at=timestamp(reply.token, "expires_at"),
     )
     return Caller(
         identity=reply.identity,
         administrator=reply.administrator,
         capabilities=tuple(map(capability_name, reply.capabilities)),
-        certificate_expires_at=moment(reply, "certificate_expires_at"),
+        certificate_expires_at=timestamp(reply, "certificate_expires_at"),
         controller_version=reply.controller_version,
         token=scope if reply.HasField("token") else None,
     )

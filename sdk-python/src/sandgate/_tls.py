@@ -1,4 +1,4 @@
-"""Finds out why TLS failed. gRPC reports it in words that few can read.
+"""Finds out why TLS failed. gRPC's own message names neither the cause nor a remedy.
 
 The controller explains a refused client certificate itself; this covers the client's own checks.
 """
@@ -17,7 +17,7 @@ _WRONG_NAME = (62, 64)
 
 
 def diagnose(config: Config) -> SandboxError | None:
-    """Shakes hands once more, and gives the cause if it lies with TLS."""
+    """Repeats the TLS handshake, and gives its error if it fails."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_alpn_protocols(["h2"])
     try:
@@ -32,13 +32,13 @@ def diagnose(config: Config) -> SandboxError | None:
         with socket.create_connection((config.host, config.port), _PROBE_SECONDS) as plain:
             context.wrap_socket(plain, server_hostname=name).close()
     except ssl.SSLCertVerificationError as error:
-        return error_for("UNAUTHENTICATED", _distrust(config, name, error))
+        return error_for("UNAUTHENTICATED", _explain_rejection(config, name, error))
     except OSError:
-        pass  # The fault lies elsewhere, and gRPC's own words name it.
+        pass  # The fault is not in TLS, and gRPC's message names it.
     return None
 
 
-def _distrust(config: Config, name: str, error: ssl.SSLCertVerificationError) -> str:
+def _explain_rejection(config: Config, name: str, error: ssl.SSLCertVerificationError) -> str:
     subject = f"the certificate of the controller at {config.endpoint}"
     if error.verify_code in _OUTSIDE_VALIDITY:
         return f"{subject} has expired or is not valid yet. Renew it, and check both clocks"

@@ -1,6 +1,7 @@
-"""Protobuf's scalars as Python's."""
+"""Converts between protobuf's values and Python's."""
 
 import math
+import os
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -13,11 +14,16 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _MAX_DURATION_SECONDS = 315_576_000_000
 
 
+def new_id() -> str:
+    """For a process id, a request id or an idempotency key."""
+    return os.urandom(16).hex()
+
+
 def optional(message: Message, field: str) -> Any:
     return getattr(message, field) if message.HasField(field) else None
 
 
-def moment(message: Message, field: str) -> datetime | None:
+def timestamp(message: Message, field: str) -> datetime | None:
     """None if unset, or beyond Python's calendar, as a file's time can be."""
     if (stamp := optional(message, field)) is None:
         return None

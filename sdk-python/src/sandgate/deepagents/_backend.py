@@ -1,43 +1,35 @@
 """The backend that Deep Agents calls."""
 
-import dataclasses
 import functools
 import posixpath
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from deepagents.backends import protocol as tools
 from deepagents.backends.sandbox import BaseSandbox
 
-from sandgate._async import AsyncSandbox
-from sandgate._limits import MIB
-from sandgate._sandbox import Sandbox
-from sandgate._threads import run
-from sandgate.deepagents import _bounds, _commands
-from sandgate.deepagents._file_tools import FileTools
-from sandgate.v1 import processes_pb2
+from sandgate import AsyncSandbox, Capture, Sandbox
+from sandgate.deepagents._async_tools import AsyncTools
+from sandgate.deepagents._blocking_tools import Tools
+from sandgate.deepagents._overrides import AsyncCaller, async_caller
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-# Older releases of Deep Agents lack this field.
-_MARKER_FIELD = {"preview_has_truncation_marker"} & {
-    field.name for field in dataclasses.fields(tools.ExecuteOffloadResult)
-}
+AsyncMethod: TypeAlias = Callable[Concatenate["SandgateBackend", P], Coroutine[Any, Any, T]]
 
 
-def _awaitable(
-    method: Callable[Concatenate[Any, P], T],
-) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    """The inherited twins would run shell helpers, or could not be cancelled."""
+def _honours_override(method: AsyncMethod[P, T]) -> AsyncMethod[P, T]:
+    """If a subclass overrides the blocking twin of this method, async calls go there too."""
+    name = method.__name__.removeprefix("a")
 
     @functools.wraps(method)
-    async def twin(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        # By name, so that a subclass's override counts for both.
-        result: T = await run(lambda: getattr(self, method.__name__)(*args, **kwargs))
-        return result
+    async def dispatch(self: "SandgateBackend", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if self._is_overridden(name):
+            override: Callable[[], T] = functools.partial(getattr(self, name), *args, **kwargs)
+            return await AsyncCaller().run_override(override)
+        return await method(self, *args, **kwargs)
 
-    return twin
+    return dispatch
 
 
 class SandgateBackend(BaseSandbox):
@@ -57,17 +49,18 @@ class SandgateBackend(BaseSandbox):
         *,
         working_dir: str | None = None,
         command_timeout: float = 150,
-        max_output_size: int = MIB,
+        max_output_size: int = 1 << 20,
     ) -> None:
         if not command_timeout > 0:
             raise ValueError(f"command_timeout must be positive, not {command_timeout}")
         if not max_output_size > 0:
             raise ValueError(f"max_output_size must be positive, not {max_output_size}")
-        self._sandbox = sandbox._blocking if isinstance(sandbox, AsyncSandbox) else sandbox
+        self._sandbox = sandbox
         self._cwd = posixpath.join(sandbox.state.working_dir, working_dir) if working_dir else None
         self._timeout = command_timeout
         self._max_output = max_output_size
-        self._files = FileTools(self._sandbox, self._cwd)
+        self._tools = Tools(Sandbox.from_handle(sandbox), self._cwd)
+        self._async_tools = AsyncTools(AsyncSandbox.from_handle(sandbox), self._cwd)
 
     @property
     def id(self) -> str:
@@ -79,13 +72,20 @@ class SandgateBackend(BaseSandbox):
 
     def describe(self) -> str:
         """A few sentences on the limits in force, for a system prompt."""
-        state = self._sandbox.state
-        return _bounds.describe(state, self.working_dir, self._timeout, self._max_output)
+        start = f" Your commands start in {self._cwd}." if self._cwd else ""
+        return (
+            f"{self._sandbox.state.description}{start} By default a command is ended after "
+            f"{self._timeout:g} seconds. Output over {self._max_output:,} bytes loses its middle."
+        )
 
     def execute(self, command: str, *, timeout: float | None = None) -> tools.ExecuteResponse:
-        timeout = self._timeout if timeout is None else timeout
-        outcome = _commands.execute(self._sandbox, command, self._cwd, timeout, self._max_output)
-        return outcome.response
+        return self._execute(command, timeout, self._max_output, None).response
+
+    @_honours_override
+    async def aexecute(
+        self, command: str, *, timeout: float | None = None
+    ) -> tools.ExecuteResponse:
+        return (await self._aexecute(command, timeout, self._max_output, None)).response
 
     def execute_with_offload(
         self,
@@ -97,39 +97,73 @@ class SandgateBackend(BaseSandbox):
         timeout: float | None = None,
     ) -> tools.ExecuteOffloadResult:
         # A subclass that guards or logs `execute` must see every command.
-        if not self.enable_capture_offload or type(self).execute is not SandgateBackend.execute:
-            response = self.execute(command, timeout=timeout)
-            return tools.ExecuteOffloadResult(offloaded=False, response=response)
-        inline = min(max_inline_bytes, self._max_output)
-        capture = processes_pb2.Capture(
-            path=self._files.resolve(capture_path),
-            max_inline_bytes=inline,
-            max_capture_bytes=max_capture_bytes,
-        )
-        timeout = self._timeout if timeout is None else timeout
-        outcome = _commands.execute(self._sandbox, command, self._cwd, timeout, inline, capture)
-        marker = dict.fromkeys(_MARKER_FIELD, outcome.lines_omitted)
-        return tools.ExecuteOffloadResult(outcome.captured, outcome.response, **marker)
+        if not self.enable_capture_offload or self._is_overridden("execute"):
+            return tools.ExecuteOffloadResult(False, self.execute(command, timeout=timeout))
+        capture = Capture(self._tools.resolve(capture_path), max_capture_bytes)
+        return self._execute(command, timeout, min(max_inline_bytes, self._max_output), capture)
+
+    @_honours_override
+    async def aexecute_with_offload(
+        self,
+        command: str,
+        capture_path: str,
+        *,
+        max_inline_bytes: int,
+        max_capture_bytes: int | None = None,
+        timeout: float | None = None,
+    ) -> tools.ExecuteOffloadResult:
+        guarded = self._is_overridden("execute") or self._is_overridden("aexecute")
+        if not self.enable_capture_offload or guarded:
+            return tools.ExecuteOffloadResult(False, await self.aexecute(command, timeout=timeout))
+        capture = Capture(self._tools.resolve(capture_path), max_capture_bytes)
+        inline_bytes = min(max_inline_bytes, self._max_output)
+        return await self._aexecute(command, timeout, inline_bytes, capture)
 
     def ls(self, path: str) -> tools.LsResult:
-        return self._files.ls(path)
+        return self._tools.ls(path)
+
+    @_honours_override
+    async def als(self, path: str) -> tools.LsResult:
+        return await self._async_tools.ls(path)
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> tools.ReadResult:
-        return self._files.read(file_path, offset, limit)
+        return self._tools.read(file_path, offset, limit)
+
+    @_honours_override
+    async def aread(self, file_path: str, offset: int = 0, limit: int = 2000) -> tools.ReadResult:
+        return await self._async_tools.read(file_path, offset, limit)
 
     def write(self, file_path: str, content: str) -> tools.WriteResult:
-        return self._files.write(file_path, content)
+        return self._tools.write(file_path, content)
+
+    @_honours_override
+    async def awrite(self, file_path: str, content: str) -> tools.WriteResult:
+        return await self._async_tools.write(file_path, content)
 
     def edit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> tools.EditResult:
-        return self._files.edit(file_path, old_string, new_string, replace_all)
+        return self._tools.edit(file_path, old_string, new_string, replace_all)
+
+    @_honours_override
+    async def aedit(
+        self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
+    ) -> tools.EditResult:
+        return await self._async_tools.edit(file_path, old_string, new_string, replace_all)
 
     def delete(self, file_path: str) -> tools.DeleteResult:
-        return self._files.delete(file_path)
+        return self._tools.delete(file_path)
+
+    @_honours_override
+    async def adelete(self, file_path: str) -> tools.DeleteResult:
+        return await self._async_tools.delete(file_path)
 
     def glob(self, pattern: str, path: str | None = None) -> tools.GlobResult:
-        return self._files.glob(pattern, path)
+        return self._tools.glob(pattern, path)
+
+    @_honours_override
+    async def aglob(self, pattern: str, path: str | None = None) -> tools.GlobResult:
+        return await self._async_tools.glob(pattern, path)
 
     def grep(
         self,
@@ -139,22 +173,50 @@ class SandgateBackend(BaseSandbox):
         *,
         max_count: int | None = None,
     ) -> tools.GrepResult:
-        return self._files.grep(pattern, path, glob, max_count)
+        return self._tools.grep(pattern, path, glob, max_count)
+
+    @_honours_override
+    async def agrep(
+        self,
+        pattern: str,
+        path: str | None = None,
+        glob: str | None = None,
+        *,
+        max_count: int | None = None,
+    ) -> tools.GrepResult:
+        return await self._async_tools.grep(pattern, path, glob, max_count)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[tools.FileUploadResponse]:
-        return self._files.upload(files)
+        return self._tools.upload(files)
+
+    @_honours_override
+    async def aupload_files(self, files: list[tuple[str, bytes]]) -> list[tools.FileUploadResponse]:
+        return await self._async_tools.upload(files)
 
     def download_files(self, paths: list[str]) -> list[tools.FileDownloadResponse]:
-        return self._files.download(paths)
+        return self._tools.download(paths)
 
-    aexecute = _awaitable(execute)
-    aexecute_with_offload = _awaitable(execute_with_offload)
-    als = _awaitable(ls)
-    aread = _awaitable(read)
-    awrite = _awaitable(write)
-    aedit = _awaitable(edit)
-    adelete = _awaitable(delete)
-    aglob = _awaitable(glob)
-    agrep = _awaitable(grep)
-    aupload_files = _awaitable(upload_files)
-    adownload_files = _awaitable(download_files)
+    @_honours_override
+    async def adownload_files(self, paths: list[str]) -> list[tools.FileDownloadResponse]:
+        return await self._async_tools.download(paths)
+
+    def _is_overridden(self, name: str) -> bool:
+        """By a subclass, or by an assignment to this instance or this class."""
+        return getattr(getattr(self, name), "__func__", None) is not _OWN_METHODS[name]
+
+    def _execute(
+        self, command: str, timeout: float | None, max_bytes: int, capture: Capture | None
+    ) -> tools.ExecuteOffloadResult:
+        if caller := async_caller.get():
+            return caller.wait_for(lambda: self._aexecute(command, timeout, max_bytes, capture))
+        timeout = self._timeout if timeout is None else timeout
+        return self._tools.execute(command, timeout, max_bytes, capture)
+
+    async def _aexecute(
+        self, command: str, timeout: float | None, max_bytes: int, capture: Capture | None
+    ) -> tools.ExecuteOffloadResult:
+        timeout = self._timeout if timeout is None else timeout
+        return await self._async_tools.execute(command, timeout, max_bytes, capture)
+
+
+_OWN_METHODS = dict(vars(SandgateBackend))

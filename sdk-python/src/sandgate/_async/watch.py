@@ -1,27 +1,26 @@
-"""Follows sandboxes' changes across lost links."""
+"""Follows changes to sandboxes across lost connections."""
 
-import contextlib
-from collections.abc import Generator
+from collections.abc import AsyncGenerator
 
+from sandgate._async import calls
 from sandgate._connection import Connection
 from sandgate._errors import SandboxError, error_for
-from sandgate._retry import Backoff
+from sandgate._retry import Retry
 from sandgate._state import SandboxState, WatchEvent, read_state
 from sandgate.v1 import sandboxes_pb2 as pb
 
 
-def watch(connection: Connection, labels: dict[str, str]) -> Generator[WatchEvent, None, None]:
-    """After a lost link, gives only what changed meanwhile."""
+async def watch(connection: Connection, labels: dict[str, str]) -> AsyncGenerator[WatchEvent, None]:
+    """A new stream sends every sandbox again, and only the differences are passed on."""
     request = pb.WatchSandboxesRequest(labels=labels)
+    retry = Retry(connection, resumes=True)
     known: dict[str, SandboxState] = {}
     synced = False
-    backoff = None
     while True:
         unconfirmed = set(known)
-        stream = connection.stream("Sandboxes/WatchSandboxes", request, pb.WatchSandboxesResponse)
         try:
-            with contextlib.closing(stream):
-                for message in stream:
+            with calls.Stream(retry, lambda api: api.sandboxes.WatchSandboxes, request) as stream:
+                async for message in stream:
                     if message.HasField("changed"):
                         state = read_state(message.changed)
                         unconfirmed.discard(state.id)
@@ -33,7 +32,6 @@ def watch(connection: Connection, labels: dict[str, str]) -> Generator[WatchEven
                         known.pop(message.removed.id, None)
                         yield WatchEvent("removed", read_state(message.removed))
                     elif message.HasField("synced"):
-                        backoff = None
                         while unconfirmed:
                             yield WatchEvent("removed", known.pop(unconfirmed.pop()))
                         if not synced:
@@ -41,5 +39,4 @@ def watch(connection: Connection, labels: dict[str, str]) -> Generator[WatchEven
                             yield WatchEvent("synced", None)
             raise error_for("UNAVAILABLE", "the controller ended the watch")
         except SandboxError as error:
-            backoff = backoff or Backoff(connection.patience)
-            connection.recover(error, backoff)
+            await calls.recover(retry, error)

@@ -1,0 +1,243 @@
+"""The entry point: a client of one controller."""
+
+import builtins
+import contextlib
+import functools
+import math
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from typing import Protocol, Self, TypeAlias
+
+from sandgate import _state
+from sandgate._async import calls, concurrency, watch
+from sandgate._async.cleanup import Cleanup, close_connection
+from sandgate._async.files import LocalPath
+from sandgate._async.sandbox import AsyncSandbox, fetch
+from sandgate._config import load_config
+from sandgate._connection import Connection
+from sandgate._errors import ReuseError, SandboxError, SandboxNotFoundError, invalid
+from sandgate._handle import SandboxRef
+from sandgate._limits import RETRY_SECONDS
+from sandgate._local import LocalController
+from sandgate._retry import Retry
+from sandgate._spec import SandboxSpec, to_message
+from sandgate._state import Caller, PullProgress, Snapshot, WatchEvent
+from sandgate._wire import new_id
+from sandgate.v1 import access_pb2
+from sandgate.v1 import sandboxes_pb2 as pb
+
+Progress: TypeAlias = Callable[[PullProgress], object]
+
+
+class HasId(Protocol):
+    """Such as docker-py's `Container`."""
+
+    @property
+    def id(self) -> str | None: ...
+
+
+class AsyncClient:
+    """A client of one controller. Safe to share between threads, and between event loops.
+
+    `config` is the path of a client.toml; by default SANDGATE_CONFIG, else the file in the
+    default state directory. With a `token`, calls have that token's rights alone. A call whose
+    failure may pass is sent again for `retry_timeout` seconds. Proxy variables count only with
+    `use_proxy`, and never for loopback. The client connects on first use.
+    """
+
+    def __init__(
+        self,
+        config: LocalPath | None = None,
+        *,
+        token: str | None = None,
+        retry_timeout: float = RETRY_SECONDS,
+        use_proxy: bool = False,
+    ) -> None:
+        self._connection = Connection(load_config(config), token, retry_timeout, use_proxy)
+
+    @classmethod
+    async def local(
+        cls, *, state_dir: LocalPath | None = None, controller_config: LocalPath | None = None
+    ) -> Self:
+        """Starts a private controller that ends with this client, and is its administrator.
+
+        With the same `state_dir`, a later run finds the same sandboxes.
+        """
+        controller = LocalController(state_dir, controller_config)
+        try:
+            await concurrency.run_blocking(controller.wait_until_ready)
+            client = cls(controller.client_config)
+        except BaseException:
+            await concurrency.run_blocking(controller.close)
+            raise
+        # The connection owns the controller, since a sandbox's handle may outlive the client.
+        client._connection.stop_controller = controller.close
+        return client
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._connection.config.endpoint}>"
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Closes the connection. Sandboxes live on, except those of open `managed` blocks."""
+        await close_connection(self._connection)
+
+    async def create(
+        self,
+        spec: SandboxSpec,
+        *,
+        idempotency_key: str | None = None,
+        progress: Progress | None = None,
+    ) -> AsyncSandbox:
+        """Creates a sandbox, and returns once it takes commands.
+
+        Calls with one `idempotency_key` and one spec give one sandbox. Without a key, an
+        interrupted call leaves nothing. `progress` is called while a missing image is pulled.
+        """
+        if idempotency_key:
+            # The sandbox may be an earlier call's, and the caller can find it again.
+            return await self._create(spec, progress, idempotency_key)
+        key = new_id()
+        async with Cleanup(self._connection, _undo_create(spec, key)):
+            return await self._create(spec, progress, key)
+
+    async def get_or_create(
+        self, spec: SandboxSpec, *, progress: Progress | None = None
+    ) -> AsyncSandbox:
+        """Gives the running sandbox of the spec's name, or creates it.
+
+        Raises a ReuseError, and touches nothing, if the existing sandbox differs or is stopped.
+        """
+        try:
+            return await self._create(spec, progress, new_id(), get_or_create=True)
+        except ReuseError as error:
+            if sandbox_id := error.metadata.get("sandbox_id"):
+                with contextlib.suppress(SandboxError):
+                    error.sandbox = await self.get(sandbox_id)
+            raise
+
+    def managed(
+        self, spec: SandboxSpec, *, progress: Progress | None = None
+    ) -> contextlib.AbstractAsyncContextManager[AsyncSandbox, None]:
+        """A sandbox for one block, destroyed however the block ends."""
+        key = new_id()
+        create = functools.partial(self.create, spec, idempotency_key=key, progress=progress)
+        return _Managed(self._connection, create, _undo_create(spec, key))
+
+    async def get(self, sandbox_id: str) -> AsyncSandbox:
+        """Gives a sandbox by its id, or raises SandboxNotFoundError."""
+        return self._handle(await fetch(self._connection, sandbox_id))
+
+    async def find(self, name: str) -> AsyncSandbox | None:
+        """Gives the caller's sandbox of exactly this name, running or not."""
+        request = pb.GetSandboxRequest(name=name)
+        try:
+            reply = await calls.unary(
+                self._connection, lambda api: api.sandboxes.GetSandbox, request
+            )
+        except SandboxNotFoundError:
+            return None
+        return self._handle(reply.sandbox)
+
+    async def list(self, labels: Mapping[str, str] | None = None) -> builtins.list[AsyncSandbox]:
+        """The sandboxes that have all these labels. An empty value matches any value."""
+        request = pb.ListSandboxesRequest(labels=dict(labels or {}))
+        found: list[AsyncSandbox] = []
+        while True:
+            page = await calls.unary(
+                self._connection, lambda api: api.sandboxes.ListSandboxes, request
+            )
+            found += map(self._handle, page.sandboxes)
+            if not page.next_page_token:
+                return found
+            request.page_token = page.next_page_token
+
+    def watch(self, labels: Mapping[str, str] | None = None) -> AsyncGenerator[WatchEvent, None]:
+        """Each matching sandbox as it is when iteration begins, then `synced`, then each change."""
+        return watch.watch(self._connection, dict(labels or {}))
+
+    async def adopt(self, container: str | HasId) -> AsyncSandbox:
+        """Works in a running container as it is: not hardened, and never stopped or removed."""
+        name = container if isinstance(container, str) else getattr(container, "id", None)
+        if not isinstance(name, str):
+            raise invalid("container", "must be an id, a name or a docker-py container")
+        request = pb.AdoptSandboxRequest(container=name)
+        reply = await calls.unary(self._connection, lambda api: api.sandboxes.AdoptSandbox, request)
+        return self._handle(reply.sandbox)
+
+    async def snapshots(self) -> builtins.list[Snapshot]:
+        """The caller's snapshots."""
+        reply = await calls.unary(
+            self._connection, lambda api: api.sandboxes.ListSnapshots, pb.ListSnapshotsRequest()
+        )
+        return [_state.read_snapshot(snapshot) for snapshot in reply.snapshots]
+
+    async def delete_snapshot(self, name: str, *, owner: str | None = None) -> None:
+        """Deletes a snapshot, if it exists. An administrator may name another `owner`."""
+        request = pb.DeleteSnapshotRequest(name=name, owner=owner)
+        await calls.unary(self._connection, lambda api: api.sandboxes.DeleteSnapshot, request)
+
+    async def who_am_i(self) -> Caller:
+        """This client's identity, and what it may do."""
+        request = access_pb2.WhoAmIRequest()
+        reply = await calls.unary(self._connection, lambda api: api.access.WhoAmI, request)
+        return _state.read_caller(reply)
+
+    def _handle(self, sandbox: pb.Sandbox) -> AsyncSandbox:
+        return AsyncSandbox(SandboxRef(self._connection, sandbox))
+
+    async def _create(
+        self, spec: SandboxSpec, progress: Progress | None, key: str, *, get_or_create: bool = False
+    ) -> AsyncSandbox:
+        request = pb.CreateSandboxRequest(
+            spec=to_message(spec), get_or_create=get_or_create, idempotency_key=key
+        )
+        if progress is not None and not spec.image.startswith("snapshot://"):
+            retry = Retry(self._connection)
+            await calls.retrying(retry, lambda: _pull(retry, spec, progress))
+        reply = await calls.unary(
+            self._connection, lambda api: api.sandboxes.CreateSandbox, request, timeout=math.inf
+        )
+        return self._handle(reply.sandbox)
+
+
+async def _pull(retry: Retry, spec: SandboxSpec, progress: Progress) -> None:
+    request = pb.PullImageRequest(image=spec.image, platform=spec.platform)
+    with calls.Stream(retry, lambda api: api.sandboxes.PullImage, request) as steps:
+        async for step in steps:
+            await concurrency.run_callers_code(
+                functools.partial(progress, _state.read_pull_progress(step))
+            )
+
+
+def _undo_create(spec: SandboxSpec, key: str) -> pb.DestroyRequest:
+    return pb.DestroyRequest(idempotency_key=key, name=spec.name)
+
+
+class _Managed:
+    def __init__(
+        self,
+        connection: Connection,
+        create: Callable[[], Awaitable[AsyncSandbox]],
+        undo: pb.DestroyRequest,
+    ) -> None:
+        self._connection = connection
+        self._create = create
+        self._undo = undo
+        self._entered = False
+
+    async def __aenter__(self) -> AsyncSandbox:
+        if self._entered:
+            raise RuntimeError("a managed sandbox can be entered once; call `managed` again")
+        self._entered = True
+        async with Cleanup(self._connection, self._undo):
+            sandbox = await self._create()
+            self._cleanup = Cleanup(self._connection, pb.DestroyRequest(sandbox_id=sandbox.id))
+        return sandbox
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.run()

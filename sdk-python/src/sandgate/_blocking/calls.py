@@ -1,0 +1,197 @@
+# Generated from _async/calls.py by scripts/generate_blocking.py. Do not edit.
+"""Makes calls on the generated stubs, with typed errors and retries.
+
+An RPC is named by a function that picks it from the stubs, as in `lambda api: api.files.Stat`.
+So each attempt can take another channel, and mypy checks the request against the RPC.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, Self, TypeVar
+
+import grpc
+
+from sandgate import _status, _tls
+from sandgate._blocking import concurrency, transport
+from sandgate._channel import Stubs
+from sandgate._connection import Connection
+from sandgate._errors import SandboxError, error_for
+from sandgate._limits import CALL_SECONDS
+from sandgate._retry import Retry
+
+Request = TypeVar("Request")
+Response = TypeVar("Response")
+T = TypeVar("T")
+
+
+def unary(
+    over: Connection | Retry,
+    rpc: Callable[[Stubs], grpc.UnaryUnaryMultiCallable[Request, Response]],
+    request: Request,
+    *,
+    timeout: float = CALL_SECONDS,
+) -> Response:
+    """Gives the response. `over` is the connection, or a `Retry` with settings of its own."""
+    retry = over if isinstance(over, Retry) else Retry(over)
+    return retrying(retry, lambda: unary_once(retry, rpc, request, timeout=timeout))
+
+
+def unary_once(
+    retry: Retry,
+    rpc: Callable[[Stubs], grpc.UnaryUnaryMultiCallable[Request, Response]],
+    request: Request,
+    *,
+    timeout: float = math.inf,
+) -> Response:
+    with Attempt(retry, timeout) as attempt:
+        response: Response = attempt.answer(rpc, request)
+        return response
+
+
+def upload(
+    connection: Connection,
+    rpc: Callable[[Stubs], grpc.StreamUnaryMultiCallable[Request, Response]],
+    messages: Callable[[], Iterable[Request]],
+    *,
+    from_disk: bool,
+) -> Response:
+    """Streams requests. Each attempt sends `messages()` from the start."""
+    retry = Retry(connection)
+
+    def send() -> Response:
+        failures: list[Exception] = []
+
+        def until_failure() -> Iterator[Request]:
+            # gRPC would only log the exception. A stream that ends early leaves no partial file.
+            try:
+                for message in messages():
+                    yield message
+                    retry.note_progress()
+            except Exception as error:
+                failures.append(error)
+
+        requests = transport.request_stream(until_failure(), from_disk=from_disk)
+        try:
+            with Attempt(retry) as attempt:
+                response: Response = attempt.answer(rpc, requests)
+        except SandboxError:
+            if not failures:
+                raise
+        if failures:
+            raise failures[0]
+        return response
+
+    return retrying(retry, send)
+
+
+def retrying(retry: Retry, attempt: Callable[[], T]) -> T:
+    while True:
+        try:
+            return attempt()
+        except SandboxError as error:
+            recover(retry, error)
+
+
+def recover(retry: Retry, error: SandboxError) -> None:
+    """Returns when the next attempt is due, or raises the error that ends the call."""
+    connection = retry.connection
+    if (delay := retry.delay_after(error)) is not None:
+        concurrency.sleep(delay)
+        if connection.closed:
+            raise retry.explain(_closed()) from None
+        if time.monotonic() < retry.deadline:
+            return
+    elif error.code == "UNAVAILABLE" and not connection.use_proxy:
+        tls_error = concurrency.run_blocking(_tls.diagnose, connection.config)
+        error = tls_error or error
+    raise retry.explain(error)
+
+
+class Attempt:
+    """One gRPC call. Its channel stays open for it, even after the certificate is renewed."""
+
+    def __init__(self, retry: Retry, timeout: float = math.inf) -> None:
+        retry.begin_attempt()
+        self._retry = retry
+        self._connection = retry.connection
+        self._deadline = min(retry.deadline, time.monotonic() + timeout)
+        self._channel = self._connection.channel_for(self, transport.Channel)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.calls.discard(self)
+
+    def start(self, rpc: Callable[[Stubs], Any], request: object) -> Any:
+        timeout = None if self._deadline == math.inf else max(self._deadline - time.monotonic(), 0)
+        headers = self._connection.headers()
+        try:
+            return rpc(self._channel.stubs)(request, timeout=timeout, metadata=headers)
+        except (ValueError, grpc.aio.UsageError):
+            # Another thread may have closed the channel a moment ago.
+            self._connection.require_open()
+            raise
+
+    def answer(self, rpc: Callable[[Stubs], Any], request: object) -> Any:
+        try:
+            response = self._channel.answer(self.start(rpc, request))
+        except grpc.RpcError as error:
+            raise self.translate(error) from None
+        self._connection.has_answered = True
+        return response
+
+    def translate(self, failure: grpc.RpcError) -> SandboxError:
+        if self._connection.closed:
+            return _closed()
+        endpoint = self._connection.config.endpoint
+        error = _status.translate(failure, endpoint)
+        if error.request_id:
+            self._connection.has_answered = True
+        # The controller knows the deadline too, and may end the call first.
+        late = error.code == "UNAVAILABLE" and time.monotonic() >= self._deadline
+        if late or failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+            message = f"no answer in time from the controller at {endpoint}"
+            return error_for("DEADLINE_EXCEEDED", message, request_id=error.request_id)
+        return error
+
+
+class Stream(Attempt, Generic[Response]):
+    """One attempt at a call that streams responses. Each response counts as progress."""
+
+    def __init__(
+        self,
+        retry: Retry,
+        rpc: Callable[[Stubs], grpc.UnaryStreamMultiCallable[Request, Response]],
+        request: Request,
+    ) -> None:
+        super().__init__(retry)
+        self._call = self.start(rpc, request)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Response:
+        try:
+            response: Response | None = self._channel.read(self._call)
+        except grpc.RpcError as error:
+            raise self.translate(error) from None
+        if response is None:
+            raise StopIteration
+        self._connection.has_answered = True
+        self._retry.note_progress()
+        return response
+
+    def close(self) -> None:
+        self._channel.cancel(self._call)
+        super().close()
+
+
+def _closed() -> SandboxError:
+    return error_for("CLIENT_CLOSED", "the client was closed during the call")
