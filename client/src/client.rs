@@ -5,10 +5,11 @@ use sandgate_proto::v1::{self, ErrorReason};
 use crate::{
     Config, Result, Sandbox, SandboxSpec,
     error::required,
-    transport::{Repeat, Replies, Transport, call, unique_id},
+    limits::RETRY_WINDOW,
+    transport::{ResponseStream, Retry, Transport, call, unique_id},
 };
 
-/// The way to one controller. Clones are cheap and share a connection.
+/// A client of one controller. Clones are cheap and share a connection.
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) transport: Transport,
@@ -34,16 +35,34 @@ impl Client {
         Ok(self)
     }
 
-    /// How long a call is retried, from its first failure. Default: 60 s. Zero turns retries off.
+    /// How long a call is retried without progress. Default: 60 s. Zero turns retries off.
     #[must_use]
     pub fn with_retry_window(mut self, window: Duration) -> Self {
         self.transport.retry_window = window;
         self
     }
 
-    /// Creates and starts a sandbox. A retry never makes a second one.
+    /// Creates and starts a sandbox. A retry never makes a second sandbox. If this future is
+    /// dropped, or gives up without an answer, a background task removes what it created.
     pub async fn create(&self, spec: SandboxSpec) -> Result<Sandbox> {
-        self.create_with_key(spec, unique_id()).await
+        let (spec, key) = (v1::SandboxSpec::from(spec), unique_id());
+        let undo = v1::DestroyRequest {
+            idempotency_key: key.clone(),
+            name: spec.name.clone(),
+            ..Default::default()
+        };
+        // The outage that ended the create may outlast a short retry window.
+        let window = self.transport.retry_window.max(RETRY_WINDOW);
+        let transport = self.clone().with_retry_window(window).transport;
+        let destroy = async move { call!(transport, sandboxes.destroy, undo).map(drop) };
+        let mut guard = self.transport.on_drop(destroy);
+
+        let mut retry = self.transport.retry();
+        let created = self.send_create(spec.into(), false, key, &mut retry).await;
+        if created.is_ok() || !retry.may_have_acted {
+            guard.disarm();
+        }
+        created
     }
 
     /// Calls with one key and one spec give one sandbox, even from different processes.
@@ -52,13 +71,13 @@ impl Client {
         spec: SandboxSpec,
         idempotency_key: impl Into<String>,
     ) -> Result<Sandbox> {
-        self.send_create(spec, false, idempotency_key.into()).await
+        self.send_create(spec, false, idempotency_key.into(), &mut self.transport.retry()).await
     }
 
-    /// Gives the running sandbox of the spec's name if it was made from the same spec, and
-    /// creates it if there is none. Otherwise fails and touches nothing.
+    /// Returns the running sandbox with the spec's name, or creates it if there is none. Fails, and
+    /// changes nothing, if that sandbox is stopped or was made from another spec.
     pub async fn get_or_create(&self, spec: SandboxSpec) -> Result<Sandbox> {
-        self.send_create(spec, true, unique_id()).await
+        self.send_create(spec, true, unique_id(), &mut self.transport.retry()).await
     }
 
     async fn send_create(
@@ -66,14 +85,15 @@ impl Client {
         spec: SandboxSpec,
         get_or_create: bool,
         idempotency_key: String,
+        retry: &mut Retry,
     ) -> Result<Sandbox> {
         let request =
             v1::CreateSandboxRequest { spec: Some(spec.into()), get_or_create, idempotency_key };
-        self.handle(call!(self.transport, sandboxes.create_sandbox, Freely, request)?.sandbox)
+        self.handle(call!(self.transport, sandboxes.create_sandbox, request, retry)?.sandbox)
     }
 
-    /// Creates a sandbox, runs `work` in it, and destroys it. The work's error wins over a
-    /// failed clean-up. If the future is dropped or panics, a background task destroys it.
+    /// Creates a sandbox, runs `work` in it, and destroys it. If both the work and the destroy
+    /// fail, the work's error is returned. After a drop or a panic, a background task destroys it.
     pub async fn managed<T, E, F>(
         &self,
         spec: SandboxSpec,
@@ -84,14 +104,21 @@ impl Client {
         F: Future<Output = Result<T, E>>,
     {
         let sandbox = self.create(spec).await?;
-        let mut guard = DestroyOnDrop(Some(sandbox.clone()));
+        let handle = sandbox.clone();
+        let mut guard = self.transport.on_drop(async move { handle.destroy().await });
         let outcome = work(sandbox.clone()).await;
         let destroyed = sandbox.destroy().await;
-        guard.0 = None;
+        guard.disarm();
         outcome.and_then(|value| Ok(destroyed.map(|()| value)?))
     }
 
-    /// Pulls an image if it is missing. An empty `platform` is the engine's.
+    /// Waits for the background tasks that cancel the commands, and destroy the sandboxes, of
+    /// dropped handles and futures. Those tasks end with the runtime, so call this before exiting.
+    pub async fn wait_for_cleanup(&self) {
+        self.transport.wait_for_cleanup().await;
+    }
+
+    /// Pulls an image if it is missing. An empty `platform` means the engine's own.
     pub async fn pull(
         &self,
         image: &str,
@@ -101,16 +128,16 @@ impl Client {
         let request = v1::PullImageRequest { image: image.into(), platform: platform.into() };
         let pull = || async {
             let response = self.transport.sandboxes().pull_image(request.clone()).await?;
-            let mut replies = Replies::from(response);
-            while let Some(progress) = replies.next().await? {
+            let mut messages = ResponseStream::from(response);
+            while let Some(progress) = messages.next().await? {
                 on_progress(progress);
             }
             Ok(())
         };
-        self.transport.attempt(Repeat::Freely, pull).await
+        self.transport.retry().run(pull).await
     }
 
-    /// Gives a sandbox by its id. A token's own sandbox needs no `inspect`.
+    /// Returns a sandbox by its id. A token's own sandbox needs no `inspect` capability.
     pub async fn get(&self, id: &str) -> Result<Sandbox> {
         if let Some(own) = self.token_sandbox().await?.filter(|own| own.id() == id) {
             return Ok(own);
@@ -118,7 +145,7 @@ impl Client {
         self.fetch(v1::GetSandboxRequest { sandbox_id: id.into(), name: String::new() }).await
     }
 
-    /// Gives the caller's sandbox of exactly this name, if there is one.
+    /// Returns the caller's sandbox of exactly this name, if there is one.
     pub async fn find(&self, name: &str) -> Result<Option<Sandbox>> {
         let request = v1::GetSandboxRequest { sandbox_id: String::new(), name: name.into() };
         match self.fetch(request).await {
@@ -128,10 +155,10 @@ impl Client {
     }
 
     async fn fetch(&self, request: v1::GetSandboxRequest) -> Result<Sandbox> {
-        self.handle(call!(self.transport, sandboxes.get_sandbox, Freely, request)?.sandbox)
+        self.handle(call!(self.transport, sandboxes.get_sandbox, request)?.sandbox)
     }
 
-    /// The sandbox that this client's token is for. None without a token, or if it is gone.
+    /// The sandbox that this client's token is for. None if there is no token or sandbox.
     pub async fn token_sandbox(&self) -> Result<Option<Sandbox>> {
         if !self.transport.has_token() {
             return Ok(None);
@@ -154,7 +181,7 @@ impl Client {
         };
         let mut found = Vec::new();
         loop {
-            let page = call!(self.transport, sandboxes.list_sandboxes, Freely, request.clone())?;
+            let page = call!(self.transport, sandboxes.list_sandboxes, request)?;
             found.extend(page.sandboxes.into_iter().map(|state| Sandbox::new(self.clone(), state)));
             if page.next_page_token.is_empty() {
                 return Ok(found);
@@ -166,15 +193,15 @@ impl Client {
     /// Works in a running container that Sandgate did not create. It is not hardened.
     pub async fn adopt(&self, container: &str) -> Result<Sandbox> {
         let request = v1::AdoptSandboxRequest { container: container.into() };
-        self.handle(call!(self.transport, sandboxes.adopt_sandbox, Freely, request)?.sandbox)
+        self.handle(call!(self.transport, sandboxes.adopt_sandbox, request)?.sandbox)
     }
 
     pub async fn snapshots(&self) -> Result<Vec<v1::Snapshot>> {
         let request = v1::ListSnapshotsRequest {};
-        Ok(call!(self.transport, sandboxes.list_snapshots, Freely, request)?.snapshots)
+        Ok(call!(self.transport, sandboxes.list_snapshots, request)?.snapshots)
     }
 
-    /// Succeeds if it is absent.
+    /// Succeeds if there is no such snapshot.
     pub async fn delete_snapshot(&self, name: &str) -> Result<()> {
         self.delete_snapshot_of("", name).await
     }
@@ -182,16 +209,16 @@ impl Client {
     /// For an administrator: deletes another owner's snapshot. An empty owner is the caller.
     pub async fn delete_snapshot_of(&self, owner: &str, name: &str) -> Result<()> {
         let request = v1::DeleteSnapshotRequest { name: name.into(), owner: owner.into() };
-        call!(self.transport, sandboxes.delete_snapshot, Freely, request).map(drop)
+        call!(self.transport, sandboxes.delete_snapshot, request).map(drop)
     }
 
     pub async fn who_am_i(&self) -> Result<v1::WhoAmIResponse> {
-        call!(self.transport, access.who_am_i, Freely, v1::WhoAmIRequest {})
+        call!(self.transport, access.who_am_i, v1::WhoAmIRequest {})
     }
 
     /// Checks the engine, and says which limits its host enforces.
     pub async fn check_host(&self) -> Result<Vec<v1::HostCheck>> {
-        Ok(call!(self.transport, sandboxes.check_host, Freely, v1::CheckHostRequest {})?.checks)
+        Ok(call!(self.transport, sandboxes.check_host, v1::CheckHostRequest {})?.checks)
     }
 
     fn handle(&self, state: Option<v1::Sandbox>) -> Result<Sandbox> {
@@ -201,16 +228,4 @@ impl Client {
 
 pub(crate) fn label_map(labels: &[(&str, &str)]) -> BTreeMap<String, String> {
     labels.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
-}
-
-struct DestroyOnDrop(Option<Sandbox>);
-
-impl Drop for DestroyOnDrop {
-    fn drop(&mut self) {
-        // If this cannot run or fails, the sandbox's lifetime still ends it.
-        if let (Some(sandbox), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
-        {
-            runtime.spawn(async move { sandbox.destroy().await });
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! `client.toml`: where the controller is, and the certificate to show it.
+//! `client.toml`: where the controller is, and the certificate to connect with.
 
 use std::{
     env,
@@ -29,7 +29,7 @@ pub struct Config {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Document {
+struct ConfigFile {
     #[serde(rename = "version")]
     _version: Option<u32>,
     endpoint: String,
@@ -41,7 +41,7 @@ struct Document {
 
 /// Read first, so that a later format is refused for its version and not for a new key.
 #[derive(Deserialize)]
-struct Versioned {
+struct VersionOnly {
     version: Option<u32>,
 }
 
@@ -61,43 +61,43 @@ impl Config {
     /// Reads a `client.toml`. Its paths are relative to the file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let refuse = |problem| Error::Config { path: path.to_owned(), problem };
+        let config_error = |problem| Error::Config { path: path.to_owned(), problem };
         let text = read_text(path).map_err(|error| {
-            refuse(format!(
+            config_error(format!(
                 "{error}. `sandgate-controller serve` writes a client.toml when it starts; set \
                  SANDGATE_CONFIG to use another"
             ))
         })?;
-        // The files are read again for each connection, maybe from another working directory.
-        // Links stay unresolved, since a mounted secret is renewed by switching one.
+        // The certificates are read again later, maybe from another working directory.
+        // Links stay unresolved, since Kubernetes renews a mounted secret by replacing a link.
         let resolved = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        Self::parse(&text, resolved.parent().unwrap_or(&resolved)).map_err(refuse)
+        Self::parse(&text, resolved.parent().unwrap_or(&resolved)).map_err(config_error)
     }
 
     fn parse(text: &str, directory: &Path) -> Result<Self, String> {
-        let locate = |error: toml::de::Error| match error.span().filter(|span| span.end > 0) {
+        let with_line = |error: toml::de::Error| match error.span().filter(|span| span.end > 0) {
             Some(span) => {
                 let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
                 format!("line {}: {}", line + 1, error.message())
             }
             None => error.message().to_owned(),
         };
-        let version = toml::from_str::<Versioned>(text).map_err(locate)?.version;
+        let version = toml::from_str::<VersionOnly>(text).map_err(with_line)?.version;
         if let Some(version) = version.filter(|&version| version != VERSION) {
             return Err(format!(
                 "it has version {version}, and this client reads version {VERSION}; upgrade the \
                  client"
             ));
         }
-        let document: Document = toml::from_str(text).map_err(locate)?;
-        let authority = parse_endpoint(&document.endpoint)?;
+        let file: ConfigFile = toml::from_str(text).map_err(with_line)?;
+        let authority = parse_endpoint(&file.endpoint)?;
         let host = authority.host().trim_matches(['[', ']']);
         Ok(Self {
             endpoint: authority.to_string(),
-            server_name: document.server_name.unwrap_or_else(|| host.to_owned()),
-            ca: directory.join(document.ca),
-            cert: directory.join(document.cert),
-            key: directory.join(document.key),
+            server_name: file.server_name.unwrap_or_else(|| host.to_owned()),
+            ca: directory.join(file.ca),
+            cert: directory.join(file.cert),
+            key: directory.join(file.key),
         })
     }
 }
@@ -120,7 +120,7 @@ fn parse_endpoint(text: &str) -> Result<Authority, String> {
         .ok_or_else(|| format!("endpoint: {text:?} is not HOST:PORT, such as \"127.0.0.1:7464\""))
 }
 
-/// Reads a small file that a person may have edited.
+/// Reads a small text file, without the byte order mark that an editor may have added.
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     let mut text = String::new();
     File::open(path)?.take(MAX_CONFIG_FILE_BYTES + 1).read_to_string(&mut text)?;

@@ -8,7 +8,7 @@ use sandgate_proto::{
     v1::{ErrorReason, FileError},
 };
 
-use crate::{limits::MAX_GATHERED_BYTES, transport::TlsFault};
+use crate::{limits::MAX_RESULT_BYTES, transport::TlsFault};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -42,7 +42,7 @@ pub enum Error {
     #[error(transparent)]
     Api(Box<ApiError>),
 
-    /// The other side sent something that the API does not allow.
+    /// The server sent something that the API does not allow.
     #[error("unexpected answer: {0}")]
     Protocol(String),
 
@@ -52,7 +52,7 @@ pub enum Error {
     Local { action: &'static str, path: PathBuf, cause: io::Error },
 
     /// These entries of a tree failed. The others were copied.
-    #[error("{}", list_entries(.0))]
+    #[error("{}", summarize_failures(.0))]
     Incomplete(Vec<Error>),
 }
 
@@ -61,7 +61,7 @@ pub enum Error {
 #[non_exhaustive]
 pub struct ApiError {
     pub failure: Failure,
-    /// Names the call in the controller's logs.
+    /// Identifies the call in the controller's logs.
     pub request_id: Option<String>,
 }
 
@@ -91,21 +91,22 @@ impl Error {
         Self::Local { action, path: path.to_owned(), cause: cause.into() }
     }
 
-    pub(crate) fn of_entry(path: impl ToString, error: FileError) -> Self {
+    pub(crate) fn of_entry(path: impl ToString, error: Option<FileError>) -> Self {
+        let error = error.unwrap_or_default();
         Failure::new(error.reason(), error.message).with("path", path).into()
     }
 }
 
-/// Unwraps a field that the API promises.
+/// Unwraps a part of an answer that the API promises.
 pub(crate) fn required<T>(field: Option<T>, name: &str) -> Result<T> {
     field.ok_or_else(|| Error::Protocol(format!("it has no {name}")))
 }
 
-pub(crate) fn check_gathered(bytes: usize, remedy: &str) -> Result<()> {
-    if bytes <= MAX_GATHERED_BYTES {
+pub(crate) fn check_result_size(bytes: usize, remedy: &str) -> Result<()> {
+    if bytes <= MAX_RESULT_BYTES {
         return Ok(());
     }
-    let message = format!("the result has more than {MAX_GATHERED_BYTES} bytes; {remedy}");
+    let message = format!("the result has more than {MAX_RESULT_BYTES} bytes; {remedy}");
     Err(Failure::new(ErrorReason::LimitExceeded, message).into())
 }
 
@@ -124,7 +125,7 @@ impl fmt::Display for ApiError {
     }
 }
 
-fn list_entries(failures: &[Error]) -> String {
+fn summarize_failures(failures: &[Error]) -> String {
     match failures {
         [] => "an entry was not copied".to_owned(),
         [only] => format!("one entry was not copied: {only}"),

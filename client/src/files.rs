@@ -1,15 +1,15 @@
-//! The file calls that take one round trip. A relative path resolves against the sandbox's
+//! Calls that work on files where they are. A relative path resolves against the sandbox's
 //! working directory.
 
 use sandgate_proto::v1::{self, read_text_response::Content};
 
 use crate::{
     Result, Sandbox,
-    error::{check_gathered, required},
-    transport::call,
+    error::{check_result_size, required},
+    transport::{call, call_once},
 };
 
-/// What narrows a [`Sandbox::grep`].
+/// Limits the search of [`Sandbox::grep`].
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct GrepOptions<'a> {
@@ -29,7 +29,7 @@ impl<'a> GrepOptions<'a> {
         Self { glob: Some(pattern), ..self }
     }
 
-    /// Over all files.
+    /// The most matches to return, over all files.
     pub fn max_count(self, count: u64) -> Self {
         Self { max_count: Some(count), ..self }
     }
@@ -38,21 +38,21 @@ impl<'a> GrepOptions<'a> {
 impl Sandbox {
     /// Describes a path, or what it points to if it is a link.
     pub async fn stat(&self, path: &str) -> Result<v1::FileInfo> {
-        self.describe_path(path, true).await
+        self.file_info(path, true).await
     }
 
     /// Describes a path itself, even if it is a link.
     pub async fn lstat(&self, path: &str) -> Result<v1::FileInfo> {
-        self.describe_path(path, false).await
+        self.file_info(path, false).await
     }
 
-    async fn describe_path(&self, path: &str, follow_links: bool) -> Result<v1::FileInfo> {
+    async fn file_info(&self, path: &str, follow_links: bool) -> Result<v1::FileInfo> {
         let request =
             v1::StatRequest { sandbox_id: self.id().into(), path: path.into(), follow_links };
-        required(call!(self.transport(), files.stat, Freely, request)?.info, "file")
+        required(call!(self.transport(), files.stat, request)?.info, "file")
     }
 
-    /// All of one directory, sorted by name.
+    /// Lists a whole directory, sorted by name.
     pub async fn list_dir(&self, path: &str) -> Result<Vec<v1::FileInfo>> {
         let mut request = v1::ListDirRequest {
             sandbox_id: self.id().into(),
@@ -61,13 +61,13 @@ impl Sandbox {
         };
         let (mut entries, mut bytes) = (Vec::new(), 0);
         loop {
-            let page = call!(self.transport(), files.list_dir, Freely, request.clone())?;
+            let page = call!(self.transport(), files.list_dir, request)?;
             let is_empty = page.entries.is_empty();
             for entry in page.entries {
                 bytes += size_of_val(&entry) + entry.path.len() + entry.link_target.len();
                 entries.push(entry);
             }
-            check_gathered(bytes, "list a part of it with `glob`")?;
+            check_result_size(bytes, "list a part of it with `glob`")?;
             if page.next_page_token.is_empty() {
                 return Ok(entries);
             }
@@ -78,7 +78,8 @@ impl Sandbox {
         }
     }
 
-    /// `limit` lines (default 2000) after the first `offset`, or a small binary file whole.
+    /// Reads `limit` lines (default 2000) after skipping `offset` lines. A small binary file is
+    /// returned whole.
     pub async fn read_text(&self, path: &str, offset: u64, limit: Option<u64>) -> Result<Content> {
         self.read_page(path, offset, limit, "").await
     }
@@ -97,7 +98,7 @@ impl Sandbox {
             limit,
             cut_notice: cut_notice.into(),
         };
-        required(call!(self.transport(), files.read_text, Freely, request)?.content, "content")
+        required(call!(self.transport(), files.read_text, request)?.content, "content")
     }
 
     /// The regular files below `path` (default: the working directory) that match a pattern.
@@ -107,7 +108,7 @@ impl Sandbox {
             pattern: pattern.into(),
             path: path.unwrap_or_default().into(),
         };
-        call!(self.transport(), files.glob, Freely, request)
+        call!(self.transport(), files.glob, request)
     }
 
     /// The lines that hold a literal string.
@@ -119,11 +120,11 @@ impl Sandbox {
             glob: options.glob.unwrap_or_default().into(),
             max_count: options.max_count,
         };
-        call!(self.transport(), files.grep, Freely, request)
+        call!(self.transport(), files.grep, request)
     }
 
-    /// Replaces literal text, and gives the number of places. Without `replace_all`, several
-    /// are an error.
+    /// Replaces literal text, and returns the number of replacements. Without `replace_all`, the
+    /// text must occur exactly once.
     pub async fn edit_file(
         &self,
         path: &str,
@@ -139,7 +140,7 @@ impl Sandbox {
             replace_all,
             ..Default::default()
         };
-        Ok(call!(self.transport(), files.edit_file, IfUntouched, request)?.occurrences)
+        Ok(call_once!(self, files.edit_file, request)?.occurrences)
     }
 
     /// Removes a file, a link or an empty directory.
@@ -159,6 +160,6 @@ impl Sandbox {
             recursive,
             ..Default::default()
         };
-        call!(self.transport(), files.remove_path, IfUntouched, request).map(drop)
+        call_once!(self, files.remove_path, request).map(drop)
     }
 }

@@ -4,12 +4,20 @@ use std::{
     convert::Infallible,
     io,
     pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
-use sandgate_proto::{limits::CHUNK_BYTES, v1};
+use http_body_util::BodyExt;
+use sandgate_proto::{
+    limits::CHUNK_BYTES,
+    v1::{self, network_client::NetworkClient},
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf, copy_bidirectional_with_sizes},
     net::{TcpListener, TcpStream},
@@ -18,11 +26,10 @@ use tokio::{
 };
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::{io::StreamReader, sync::PollSender};
+use tonic::{Status, body::Body};
+use tower::ServiceExt;
 
-use crate::{
-    Result, Sandbox,
-    transport::{Repeat, Replies, Reset},
-};
+use crate::{Result, Sandbox, transport::ResponseStream};
 
 const RELAY_BUFFER_BYTES: usize = 64 << 10;
 
@@ -31,12 +38,13 @@ const RELAY_BUFFER_BYTES: usize = 64 << 10;
 pub struct PortStream {
     incoming: StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>,
     outgoing: PollSender<v1::ForwardPortRequest>,
-    reset: Reset,
+    /// While this is set, dropping the stream resets the connection instead of closing it.
+    reset_on_drop: Arc<AtomicBool>,
 }
 
 impl Sandbox {
     pub async fn connect(&self, port: u16) -> Result<PortStream> {
-        let reset = Reset::default();
+        let reset_on_drop = Arc::new(AtomicBool::new(false));
         let open = || async {
             let first = v1::ForwardPortRequest {
                 sandbox_id: self.id().into(),
@@ -45,34 +53,39 @@ impl Sandbox {
             };
             let (sender, receiver) = mpsc::channel(1);
             let requests = tokio_stream::once(first).chain(ReceiverStream::new(receiver));
-            let response = self.transport().network(reset.clone()).forward_port(requests).await?;
-            let mut replies = Replies::from(response);
-            replies.expect().await?;
-            Ok((sender, replies))
+            let reset = reset_on_drop.clone();
+            let service = self.transport().service();
+            let service =
+                service.map_request(move |request| reset_at_end_if(request, reset.clone()));
+            let response = NetworkClient::new(service).forward_port(requests).await?;
+            let mut messages = ResponseStream::from(response);
+            messages.next_required().await?;
+            Ok((sender, messages))
         };
-        let (sender, replies) = self.transport().attempt(Repeat::Freely, open).await?;
+        let (sender, messages) = self.transport().retry().run(open).await?;
 
-        let incoming = futures_util::stream::try_unfold(Some(replies), |replies| async {
-            let Some(mut replies) = replies else { return Ok(None) };
-            let Some(reply) = replies.next().await.map_err(io::Error::other)? else {
+        let incoming = futures_util::stream::try_unfold(Some(messages), |messages| async {
+            let Some(mut messages) = messages else { return Ok(None) };
+            let Some(message) = messages.next().await.map_err(io::Error::other)? else {
                 return Ok(None);
             };
-            if reply.eof {
-                // The server may still read, so the call is kept until it ends.
-                tokio::spawn(async move { while let Ok(Some(_)) = replies.next().await {} });
-                return Ok(Some((reply.data, None)));
+            if message.eof {
+                // The server may still be reading, so keep the call open until it ends.
+                tokio::spawn(async move { while let Ok(Some(_)) = messages.next().await {} });
+                return Ok(Some((message.data, None)));
             }
-            Ok(Some((reply.data, Some(replies))))
+            Ok(Some((message.data, Some(messages))))
         });
         Ok(PortStream {
             incoming: StreamReader::new(incoming.fuse().boxed()),
             outgoing: PollSender::new(sender),
-            reset,
+            reset_on_drop,
         })
     }
 
-    /// Joins each connection that the listener accepts to a port in the sandbox, until this
-    /// future is dropped or the listener fails. One that fails is reset and given to `on_error`.
+    /// Forwards each connection that the listener accepts to a port in the sandbox, until this
+    /// future is dropped or the listener fails. A connection that fails is reset, and its error is
+    /// passed to `on_error`.
     pub async fn forward_port(
         &self,
         listener: TcpListener,
@@ -85,7 +98,7 @@ impl Sandbox {
                 accepted = listener.accept() => match accepted {
                     Ok((local, _)) => drop(connections.spawn(self.clone().relay(local, port))),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                    // Out of descriptors, most likely: the next connection to end frees one.
+                    // Most likely no file descriptor is left, so wait until a connection ends.
                     Err(error) if !connections.is_empty() => {
                         on_error(error);
                         connections.join_next().await;
@@ -105,18 +118,26 @@ impl Sandbox {
         let outcome = async {
             local.set_nodelay(true)?;
             let mut remote = self.connect(port).await.map_err(io::Error::other)?;
-            // Until the local program ends its side well, what the server has is not whole.
-            remote.reset.set_armed(true);
+            // Unless the local program closes its side normally, the server must see a reset.
+            remote.reset_on_drop.store(true, Ordering::Release);
             let size = RELAY_BUFFER_BYTES;
             copy_bidirectional_with_sizes(&mut local, &mut remote, size, size).await.map(drop)
         }
         .await;
         if outcome.is_err() {
-            // A reset tells the local program that what it has is not whole.
+            // A reset tells the local program that the data it received is incomplete.
             let _ = local.set_zero_linger();
         }
         outcome
     }
+}
+
+/// tonic's clients can only end a request stream normally. An error from the body resets it.
+fn reset_at_end_if(request: http::Request<Body>, reset: Arc<AtomicBool>) -> http::Request<Body> {
+    let end = async move {
+        reset.load(Ordering::Acquire).then(|| Err(Status::aborted("the connection was reset")))
+    };
+    request.map(|body| Body::new(body.with_trailers(end)))
 }
 
 impl AsyncRead for PortStream {
@@ -148,7 +169,7 @@ impl AsyncWrite for PortStream {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.reset.set_armed(false);
+        self.reset_on_drop.store(false, Ordering::Release);
         self.outgoing.abort_send();
         self.outgoing.close();
         Poll::Ready(Ok(()))

@@ -5,7 +5,7 @@ use sandgate_proto::v1::{self, Capability};
 use crate::{
     Client, Result,
     error::required,
-    transport::{Transport, call, wire_duration},
+    transport::{AtMostOnce, BootId, Retry, Transport, call, proto_duration, unique_id},
 };
 
 /// A handle on one sandbox. Clones are cheap, and dropping one does nothing to the sandbox.
@@ -13,11 +13,23 @@ use crate::{
 pub struct Sandbox {
     client: Client,
     state: Arc<v1::Sandbox>,
+    boot_id: BootId,
 }
 
 impl Sandbox {
     pub(crate) fn new(client: Client, state: v1::Sandbox) -> Self {
-        Self { client, state: Arc::new(state) }
+        let boot_id = BootId::default();
+        boot_id.set(&state.boot_id);
+        Self { client, state: Arc::new(state), boot_id }
+    }
+
+    fn set_state(&mut self, state: Arc<v1::Sandbox>) {
+        self.boot_id.set(&state.boot_id);
+        self.state = state;
+    }
+
+    pub(crate) fn at_most_once(&self, retry: Retry) -> AtMostOnce {
+        AtMostOnce::new(retry, self.boot_id.clone())
     }
 
     pub(crate) fn transport(&self) -> &Transport {
@@ -28,53 +40,56 @@ impl Sandbox {
         &self.state.id
     }
 
-    /// As this handle last saw it.
+    /// The sandbox's state when this handle last fetched it.
     pub fn state(&self) -> &v1::Sandbox {
         &self.state
     }
 
     pub async fn refresh(&mut self) -> Result<&v1::Sandbox> {
-        self.state = self.client.get(self.id()).await?.state;
+        self.set_state(self.client.get(self.id()).await?.state);
         Ok(&self.state)
     }
 
     /// Starts a stopped sandbox, with its files and a whole new lifetime.
     pub async fn start(&mut self) -> Result<()> {
         let request = v1::StartSandboxRequest { sandbox_id: self.id().into() };
-        let response = call!(self.transport(), sandboxes.start_sandbox, Freely, request)?;
-        self.state = Arc::new(required(response.sandbox, "sandbox")?);
+        let response = call!(self.transport(), sandboxes.start_sandbox, request)?;
+        self.set_state(Arc::new(required(response.sandbox, "sandbox")?));
         Ok(())
     }
 
-    /// Ends all its processes and keeps its files.
+    /// Ends all the sandbox's processes and keeps its files.
     pub async fn stop(&mut self) -> Result<()> {
         let request = v1::StopSandboxRequest { sandbox_id: self.id().into() };
-        let response = call!(self.transport(), sandboxes.stop_sandbox, Freely, request)?;
-        self.state = Arc::new(required(response.sandbox, "sandbox")?);
+        let response = call!(self.transport(), sandboxes.stop_sandbox, request)?;
+        self.set_state(Arc::new(required(response.sandbox, "sandbox")?));
         Ok(())
     }
 
-    /// Removes it with its files. Succeeds if it is gone. An adopted container is only released.
+    /// Removes the sandbox with its files, and succeeds if it is already gone. An adopted
+    /// container is only released.
     pub async fn destroy(&self) -> Result<()> {
         let request = v1::DestroyRequest { sandbox_id: self.id().into(), ..Default::default() };
-        call!(self.transport(), sandboxes.destroy, Freely, request).map(drop)
+        call!(self.transport(), sandboxes.destroy, request).map(drop)
     }
 
     pub async fn stats(&self) -> Result<v1::GetSandboxStatsResponse> {
         let request = v1::GetSandboxStatsRequest { sandbox_id: self.id().into() };
-        call!(self.transport(), sandboxes.get_sandbox_stats, Freely, request)
+        call!(self.transport(), sandboxes.get_sandbox_stats, request)
     }
 
-    /// Saves its files as an image to create sandboxes from. Without a name one is generated.
+    /// Saves the sandbox's files as an image to create sandboxes from. The default name is random.
     pub async fn snapshot(&self, name: Option<&str>) -> Result<v1::Snapshot> {
-        let name = name.unwrap_or_default().into();
-        let request =
-            v1::SnapshotSandboxRequest { sandbox_id: self.id().into(), name, ..Default::default() };
-        let response = call!(self.transport(), sandboxes.snapshot_sandbox, IfUntouched, request)?;
+        let request = v1::SnapshotSandboxRequest {
+            sandbox_id: self.id().into(),
+            name: name.unwrap_or_default().into(),
+            request_id: unique_id(),
+        };
+        let response = call!(self.transport(), sandboxes.snapshot_sandbox, request)?;
         required(response.snapshot, "snapshot")
     }
 
-    /// Gives a token for this sandbox alone, for [`Client::with_token`].
+    /// Returns a token for this sandbox alone, for [`Client::with_token`].
     pub async fn delegate(
         &self,
         capabilities: &[Capability],
@@ -83,8 +98,8 @@ impl Sandbox {
         let request = v1::DelegateRequest {
             sandbox_id: self.id().into(),
             capabilities: capabilities.iter().map(|&capability| capability.into()).collect(),
-            ttl: Some(wire_duration(ttl)),
+            ttl: Some(proto_duration(ttl)),
         };
-        call!(self.transport(), access.delegate, Freely, request)
+        call!(self.transport(), access.delegate, request)
     }
 }

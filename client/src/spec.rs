@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use sandgate_proto::v1;
 
-/// What is wanted of a sandbox. A field that is not set is not sent, and takes the controller's
+/// The settings of a new sandbox. A field that is not set is not sent, and takes the controller's
 /// hardened default. The controller checks the values.
 #[derive(Clone, PartialEq)]
 #[must_use]
@@ -14,7 +14,7 @@ impl SandboxSpec {
         Self(v1::SandboxSpec { image: image.into(), ..Default::default() })
     }
 
-    /// Unique per owner; the key of `find` and `get_or_create`.
+    /// Unique per owner. `find` and `get_or_create` look a sandbox up by its name.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.0.name = name.into();
         self
@@ -73,7 +73,7 @@ impl SandboxSpec {
         self
     }
 
-    /// A size: how much the sandbox may write.
+    /// How much the sandbox may write, as a size such as `"2g"`.
     pub fn disk_limit(mut self, size: impl ToString) -> Self {
         self.0.disk_limit = size.to_string();
         self
@@ -203,7 +203,7 @@ mod tests {
     }
 
     #[test]
-    fn the_last_word_on_a_limit_holds() {
+    fn the_last_setting_of_a_limit_wins() {
         let spec =
             SandboxSpec::new("a").unlimited_cpus().cpus(1.0).pids_limit(9).unlimited_pids().0;
         assert_eq!((spec.cpus, spec.unlimited_cpus), (Some(1.0), false));

@@ -1,24 +1,20 @@
-//! A watch that outlives its connection.
+//! A watch of sandboxes that continues after a lost connection.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream::BoxStream};
 use sandgate_proto::v1::{self, watch_sandboxes_response::Event};
 
-use crate::{
-    Client, Result,
-    client::label_map,
-    transport::{Repeat, Replies},
-};
+use crate::{Client, Result, client::label_map, transport::ResponseStream};
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Change {
-    /// It appeared or changed.
+    /// The sandbox appeared or changed.
     Changed(v1::Sandbox),
-    /// It is gone; this is its last known state.
+    /// The sandbox is gone; this is its last known state.
     Removed(v1::Sandbox),
-    /// All that existed when the watch began has been sent. Comes once.
+    /// Every sandbox that existed when the watch began has been sent. This comes once.
     Synced,
 }
 
@@ -29,45 +25,47 @@ impl Client {
         let transport = self.transport.clone();
         let request = v1::WatchSandboxesRequest { labels: label_map(labels) };
         async_stream::try_stream! {
-            let mut known = Known::default();
-            let mut retry = transport.retry(Repeat::Freely);
+            let mut reported = Reported::default();
+            let mut retry = transport.retry();
             loop {
-                known.begin_again();
+                reported.start_stream();
                 let error = match transport.sandboxes().watch_sandboxes(request.clone()).await {
                     Err(status) => status.into(),
                     Ok(response) => {
-                        let mut replies = Replies::from(response);
+                        let mut messages = ResponseStream::from(response);
                         loop {
-                            let event = match replies.expect().await {
-                                Ok(reply) => reply.event,
+                            let event = match messages.next_required().await {
+                                Ok(message) => message.event,
                                 Err(error) => break error,
                             };
                             if matches!(event, Some(Event::Synced(_))) {
-                                retry = transport.retry(Repeat::ToResume);
+                                retry.reset();
                             }
-                            for change in event.map(|event| known.apply(event)).unwrap_or_default() {
+                            for change in event.map(|event| reported.apply(event)).unwrap_or_default() {
                                 yield change;
                             }
                         }
                     }
                 };
-                transport.recover(&mut retry, error).await?;
+                retry.wait(error).await?;
             }
         }
         .boxed()
     }
 }
 
-/// What the caller has been told, so that a new stream's listing becomes a difference.
+/// What the caller has been told. A new stream lists every sandbox again, and only the differences
+/// from this are passed on.
 #[derive(Default)]
-struct Known {
+struct Reported {
     sandboxes: BTreeMap<String, v1::Sandbox>,
+    /// The ids that the current stream has not listed yet.
     unconfirmed: BTreeSet<String>,
     synced: bool,
 }
 
-impl Known {
-    fn begin_again(&mut self) {
+impl Reported {
+    fn start_stream(&mut self) {
         self.unconfirmed = self.sandboxes.keys().cloned().collect();
     }
 
@@ -102,17 +100,17 @@ mod tests {
     #[test]
     fn a_new_stream_gives_only_what_was_missed() {
         let state = |id: &str, status| v1::Sandbox { id: id.into(), status, ..Default::default() };
-        let mut known = Known::default();
+        let mut reported = Reported::default();
         for id in ["same", "stopped", "gone"] {
-            known.apply(Event::Changed(state(id, 3)));
+            reported.apply(Event::Changed(state(id, 3)));
         }
-        assert_eq!(known.apply(Event::Synced(true)), [Change::Synced]);
+        assert_eq!(reported.apply(Event::Synced(true)), [Change::Synced]);
 
-        known.begin_again();
+        reported.start_stream();
         let listing = [state("same", 3), state("stopped", 4)].map(Event::Changed);
         let events = listing.into_iter().chain([Event::Synced(true)]);
         assert_eq!(
-            events.flat_map(|event| known.apply(event)).collect::<Vec<_>>(),
+            events.flat_map(|event| reported.apply(event)).collect::<Vec<_>>(),
             [Change::Changed(state("stopped", 4)), Change::Removed(state("gone", 3))]
         );
     }

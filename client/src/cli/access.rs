@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::{
     Context,
-    fault::Outcome,
+    error::CliResult,
     json,
-    output::{self, relative, system_time},
+    output::{self, relative_time, system_time},
     resolve, values,
 };
 use crate::Capability;
@@ -26,7 +26,7 @@ pub struct DelegateArgs {
     ttl: Duration,
 }
 
-pub async fn delegate(context: &Context, args: DelegateArgs) -> Outcome {
+pub async fn delegate(context: &Context, args: DelegateArgs) -> CliResult {
     let sandbox = resolve::sandbox(&context.client, &args.sandbox).await?;
     let grant = sandbox.delegate(&args.allow, args.ttl).await?;
     if !context.json {
@@ -38,7 +38,7 @@ pub async fn delegate(context: &Context, args: DelegateArgs) -> Outcome {
     )
 }
 
-pub async fn whoami(context: &Context) -> Outcome {
+pub async fn whoami(context: &Context) -> CliResult {
     let me = context.client.who_am_i().await?;
     let capabilities: Vec<String> = me.capabilities().map(Capability::name).collect();
     if context.json {
@@ -61,12 +61,12 @@ pub async fn whoami(context: &Context) -> Outcome {
     let mut lines = vec![
         format!("Identity:      {}{role}", me.identity),
         format!("Capabilities:  {capabilities}"),
-        format!("Certificate:   expires {}", relative(system_time(me.certificate_expires_at))),
+        format!("Certificate:   expires {}", relative_time(system_time(me.certificate_expires_at))),
         format!("Controller:    version {}", me.controller_version),
     ];
     lines.extend(me.token.map(|token| {
         let gone = if token.sandbox.is_none() { " (gone)" } else { "" };
-        let expiry = relative(system_time(token.expires_at));
+        let expiry = relative_time(system_time(token.expires_at));
         format!(
             "Token:         for {}{gone}, from {}, expires {expiry}",
             token.sandbox_id, token.issuer

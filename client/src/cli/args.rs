@@ -1,4 +1,4 @@
-//! The verbs and their help. Each verb's flags stand beside its code.
+//! The verbs and their help. Each verb's flags are declared beside its code.
 
 use std::path::PathBuf;
 
@@ -54,8 +54,14 @@ Examples:
   job=$(sandgate exec -d box make)
   sandgate attach box \"$job\"")]
     Attach(exec::AttachArgs),
+    /// Create and start a sandbox, and print its id
+    #[command(after_help = "\
+Examples:
+  sandgate create --name box python:3.13-slim
+  sandgate create --name box --reuse --allow-host example.org python:3.13-slim")]
+    Create(Box<lifecycle::CreateArgs>),
     #[command(flatten)]
-    Plain(PlainVerb),
+    Simple(SimpleVerb),
     /// Check the configuration, the certificates, the controller and its host
     #[command(after_help = "Example:\n  sandgate doctor --config laptop/client.toml")]
     Doctor,
@@ -70,14 +76,9 @@ impl Verb {
     }
 }
 
+// The verbs that a signal can end at once, with nothing to clean up.
 #[derive(Subcommand)]
-pub enum PlainVerb {
-    /// Create and start a sandbox, and print its id
-    #[command(after_help = "\
-Examples:
-  sandgate create --name box python:3.13-slim
-  sandgate create --name box --reuse --allow-host example.org python:3.13-slim")]
-    Create(Box<lifecycle::CreateArgs>),
+pub enum SimpleVerb {
     /// List sandboxes, stopped ones too
     #[command(visible_alias = "list", after_help = "Example:\n  sandgate ls -l run=nightly")]
     Ls(overview::LsArgs),
@@ -185,11 +186,11 @@ pub struct LabelFilter {
 
 impl LabelFilter {
     /// One key with two values is refused, since the API could carry only one of them.
-    pub fn pairs(&self) -> super::Outcome<Vec<(&str, &str)>> {
+    pub fn pairs(&self) -> super::CliResult<Vec<(&str, &str)>> {
         let mut pairs: Vec<(&str, &str)> = Vec::new();
         for (key, value) in &self.labels {
             if pairs.iter().any(|pair| pair.0 == key && pair.1 != value) {
-                return Err(super::Fault::Message(format!(
+                return Err(super::CliError::Message(format!(
                     "--label {key} is given twice; keep one"
                 )));
             }

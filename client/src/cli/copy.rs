@@ -12,9 +12,9 @@ use walkdir::WalkDir;
 
 use super::{
     Context,
-    fault::{Fault, Outcome, Tally},
+    error::{CliError, CliResult, ErrorReporter},
     output,
-    progress::Meter,
+    progress::ProgressDisplay,
     resolve,
 };
 use crate::{ErrorReason, Progress, Sandbox, Transfer, v1::FileKind};
@@ -30,21 +30,21 @@ pub struct CpArgs {
     /// A local path, or SANDBOX:PATH. DIR/. means what DIR holds
     #[arg(value_name = "SOURCE", required = true)]
     sources: Vec<OsString>,
-    /// The same. A copy goes into it if it is a directory or ends in a slash
+    /// As SOURCE. A copy goes into it if it is a directory or ends in a slash
     destination: OsString,
 }
 
 #[derive(Debug, PartialEq)]
-enum Place {
+enum Location {
     Local(PathBuf),
     Remote { sandbox: String, path: String },
 }
 
-impl Place {
+impl Location {
     /// As in scp, a colon before any slash marks a remote path.
-    fn parse(text: &OsStr) -> Outcome<Self> {
+    fn parse(text: &OsStr) -> CliResult<Self> {
         let bytes = text.as_bytes();
-        let refuse = |problem: &str| Fault::Message(format!("{text:?}: {problem}"));
+        let refuse = |problem: &str| CliError::Message(format!("{text:?}: {problem}"));
         match bytes.iter().find(|byte| b":/".contains(byte)) {
             Some(b':') if !bytes.starts_with(b".") => {
                 let parts = text.to_str().and_then(|text| text.split_once(':'));
@@ -62,91 +62,97 @@ impl Place {
     }
 }
 
-/// The name that a source takes inside a directory. None if its content is meant.
-fn own_name(source: &Path) -> Option<&OsStr> {
+/// The name that a source takes inside a directory. None for `DIR/.`, which means its content.
+fn name_in_directory(source: &Path) -> Option<&OsStr> {
     let bytes = source.as_os_str().as_bytes();
     source.file_name().filter(|_| !bytes.ends_with(b"/.") && !bytes.ends_with(b"/./"))
 }
 
-struct Copy<'a> {
+struct Copier<'a> {
     context: &'a Context,
     args: &'a CpArgs,
 }
 
-pub async fn cp(context: &Context, args: CpArgs) -> Outcome {
-    let (copy, destination) = (Copy { context, args: &args }, Place::parse(&args.destination)?);
-    let (mut tally, mut total) = (Tally::new(context.json), Progress::default());
+pub async fn cp(context: &Context, args: CpArgs) -> CliResult {
+    let (copier, destination) =
+        (Copier { context, args: &args }, Location::parse(&args.destination)?);
+    let (mut errors, mut total) = (ErrorReporter::new(context.json), Progress::default());
     for source in &args.sources {
-        let moved = match (Place::parse(source)?, &destination) {
-            (Place::Local(local), Place::Remote { sandbox, path }) => {
-                copy.upload(&local, &resolve::sandbox(&context.client, sandbox).await?, path).await
+        let copied = match (Location::parse(source)?, &destination) {
+            (Location::Local(local), Location::Remote { sandbox, path }) => {
+                copier
+                    .upload(&local, &resolve::sandbox(&context.client, sandbox).await?, path)
+                    .await
             }
-            (Place::Remote { sandbox, path }, Place::Local(local)) => {
-                copy.download(&resolve::sandbox(&context.client, &sandbox).await?, &path, local)
+            (Location::Remote { sandbox, path }, Location::Local(local)) => {
+                copier
+                    .download(&resolve::sandbox(&context.client, &sandbox).await?, &path, local)
                     .await
             }
             _ => {
                 let rule = "one side must be SANDBOX:PATH and the other local; write a local name \
                             that has a colon as ./NAME";
-                return Err(Fault::Message(rule.to_owned()));
+                return Err(CliError::Message(rule.to_owned()));
             }
         };
-        if let Some(moved) = tally.keep(moved) {
-            total.entries += moved.entries;
-            total.bytes += moved.bytes;
+        if let Some(copied) = errors.check(copied) {
+            total.entries += copied.entries;
+            total.bytes += copied.bytes;
         }
     }
-    tally.finish()?;
+    errors.finish()?;
     if context.json {
         output::json(&json!({ "entries": total.entries, "bytes": total.bytes }))?;
     }
     Ok(())
 }
 
-impl Copy<'_> {
-    async fn upload(&self, local: &Path, sandbox: &Sandbox, remote: &str) -> Outcome<Progress> {
+impl Copier<'_> {
+    async fn upload(&self, local: &Path, sandbox: &Sandbox, remote: &str) -> CliResult<Progress> {
         self.check_recursive(local, local.is_dir())?;
         let is_directory = match sandbox.stat(remote).await {
             Ok(found) => found.kind() == FileKind::Directory,
             // The upload itself will say what is wrong, if anything is.
-            Err(error) if error.reason().is_some_and(is_about_the_path) => false,
+            Err(error) if error.reason().is_some_and(is_path_error) => false,
             Err(error) => return Err(error.into()),
         };
         let target = self.target(local, Path::new(remote), is_directory)?;
         let target = target.to_str().ok_or_else(|| {
-            Fault::Message(format!("{local:?} is not UTF-8; give the copy a name of its own"))
+            CliError::Message(format!("{local:?} is not UTF-8; give the copy a name of its own"))
         })?;
         let total = self.is_visible().then(|| local_bytes(local));
-        self.metered(sandbox, local, total, async |transfer| transfer.upload(local, target).await)
-            .await
+        self.with_progress(sandbox, local, total, async |transfer| {
+            transfer.upload(local, target).await
+        })
+        .await
     }
 
-    async fn download(&self, sandbox: &Sandbox, remote: &str, local: &Path) -> Outcome<Progress> {
+    async fn download(&self, sandbox: &Sandbox, remote: &str, local: &Path) -> CliResult<Progress> {
         let (found, source) = (sandbox.stat(remote).await?, Path::new(remote));
         let is_tree = found.kind() == FileKind::Directory;
         self.check_recursive(source, is_tree)?;
         let target = self.target(source, local, local.is_dir())?;
         let total = (!is_tree).then_some(found.size);
-        // A sandbox that said "file" must not then send a tree.
+        // If the sandbox reported a file, it must not then send a tree.
         let run =
             async |transfer: Transfer| transfer.recursive(is_tree).download(remote, target).await;
-        self.metered(sandbox, source, total, run).await
+        self.with_progress(sandbox, source, total, run).await
     }
 
-    fn check_recursive(&self, source: &Path, is_directory: bool) -> Outcome {
+    fn check_recursive(&self, source: &Path, is_directory: bool) -> CliResult {
         if is_directory && !self.args.recursive {
-            return Err(Fault::Message(format!("{} is a directory; add -r", source.display())));
+            return Err(CliError::Message(format!("{} is a directory; add -r", source.display())));
         }
         Ok(())
     }
 
-    fn target(&self, source: &Path, destination: &Path, is_directory: bool) -> Outcome<PathBuf> {
+    fn target(&self, source: &Path, destination: &Path, is_directory: bool) -> CliResult<PathBuf> {
         if is_directory || destination.as_os_str().as_bytes().ends_with(b"/") {
-            return Ok(destination.join(own_name(source).unwrap_or_default()));
+            return Ok(destination.join(name_in_directory(source).unwrap_or_default()));
         }
         if self.args.sources.len() > 1 {
             let destination = destination.display();
-            return Err(Fault::Message(format!(
+            return Err(CliError::Message(format!(
                 "{destination} is no directory; end it with a slash to make one"
             )));
         }
@@ -157,24 +163,24 @@ impl Copy<'_> {
         !self.args.quiet && self.context.shows_progress()
     }
 
-    async fn metered(
+    async fn with_progress(
         &self,
         sandbox: &Sandbox,
         source: &Path,
         total: Option<u64>,
         run: impl AsyncFnOnce(Transfer) -> crate::Result<Progress>,
-    ) -> Outcome<Progress> {
+    ) -> CliResult<Progress> {
         let title =
             format!("Copying {}", source.file_name().unwrap_or(source.as_os_str()).display());
-        let work = |meter: Meter| {
+        let work = |display: ProgressDisplay| {
             let transfer = sandbox.transfer().recursive(self.args.recursive);
-            run(transfer.on_progress(move |progress| meter.set_bytes(progress.bytes, total)))
+            run(transfer.on_progress(move |progress| display.set_bytes(progress.bytes, total)))
         };
-        Ok(Meter::during(self.is_visible(), &title, work).await?)
+        Ok(ProgressDisplay::during(self.is_visible(), &title, work).await?)
     }
 }
 
-fn is_about_the_path(reason: ErrorReason) -> bool {
+fn is_path_error(reason: ErrorReason) -> bool {
     use ErrorReason::*;
     matches!(
         reason,
@@ -194,17 +200,17 @@ mod tests {
 
     use super::*;
 
-    fn place(text: &str) -> Place {
-        Place::parse(text.as_ref()).unwrap()
+    fn location(text: &str) -> Location {
+        Location::parse(text.as_ref()).unwrap()
     }
 
     #[test]
     fn a_colon_before_any_slash_marks_a_sandbox() {
-        let remote = |path: &str| Place::Remote { sandbox: "box".into(), path: path.into() };
-        assert_eq!(place("box:t:12:z.log"), remote("t:12:z.log"));
-        assert_eq!(place("box:"), remote("."));
+        let remote = |path: &str| Location::Remote { sandbox: "box".into(), path: path.into() };
+        assert_eq!(location("box:t:12:z.log"), remote("t:12:z.log"));
+        assert_eq!(location("box:"), remote("."));
         for local in ["./a:b", "/a:b", "dir/a:b", ".a:b", "plain"] {
-            assert_eq!(place(local), Place::Local(local.into()));
+            assert_eq!(location(local), Location::Local(local.into()));
         }
     }
 
@@ -213,7 +219,7 @@ mod tests {
         for (source, name) in
             [("a/b", Some("b")), ("a/b/", Some("b")), ("a/.", None), ("..", None), ("/", None)]
         {
-            assert_eq!(own_name(Path::new(source)), name.map(OsStr::new), "{source}");
+            assert_eq!(name_in_directory(Path::new(source)), name.map(OsStr::new), "{source}");
         }
     }
 
@@ -226,8 +232,8 @@ mod tests {
             path in "([-.:/ ]|\\PC){1,12}",
         ) {
             let local = format!("./{path}");
-            prop_assert_eq!(place(&local), Place::Local(local.into()));
-            prop_assert_eq!(place(&format!("{sandbox}:{path}")), Place::Remote { sandbox, path });
+            prop_assert_eq!(location(&local), Location::Local(local.into()));
+            prop_assert_eq!(location(&format!("{sandbox}:{path}")), Location::Remote { sandbox, path });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `doctor`: each step from the configuration to the host's limits, with a remedy for each fault.
+//! `doctor`: checks each step from the configuration to the host's limits, and gives remedies.
 
 use std::{
     os::unix::fs::PermissionsExt,
@@ -10,13 +10,13 @@ use serde_json::json;
 use x509_parser::prelude::{ASN1Time, FromDer, X509Certificate};
 
 use super::{
-    fault::{Fault, Outcome, code},
-    output::{self, escape, relative},
+    error::{CliError, CliResult, code},
+    output::{self, escape, relative_time},
 };
 use crate::{
     Config, Error, ErrorReason,
-    transport::tls::read_certificates,
-    v1::{HostCheck, HostCheckResult as Verdict},
+    transport::tls::{parse_certificates, read_pem},
+    v1::{HostCheck, HostCheckResult},
 };
 
 const EXPIRY_WARNING: Duration = Duration::from_secs(14 * 24 * 3600);
@@ -25,12 +25,12 @@ const REISSUE: &str = "Get new files with `sandgate-controller issue`";
 #[derive(Default)]
 struct Report(Vec<HostCheck>);
 
-pub async fn run(config: &Path, as_json: bool) -> Outcome {
+pub async fn run(config: &Path, as_json: bool) -> CliResult {
     let mut report = Report::default();
-    report.examine(config).await;
+    report.run_checks(config).await;
     let word = |check: &HostCheck| match check.result() {
-        Verdict::Passed => "ok",
-        Verdict::Failed => "failed",
+        HostCheckResult::Passed => "ok",
+        HostCheckResult::Failed => "failed",
         _ => "warning",
     };
     if as_json {
@@ -53,60 +53,68 @@ pub async fn run(config: &Path, as_json: bool) -> Outcome {
             }
         }
     }
-    if report.0.iter().any(|check| check.result() == Verdict::Failed) {
-        return Err(Fault::Exit(code::FAILED));
+    if report.0.iter().any(|check| check.result() == HostCheckResult::Failed) {
+        return Err(CliError::Exit(code::FAILED));
     }
     Ok(())
 }
 
 impl Report {
-    fn add(&mut self, name: &str, verdict: Verdict, detail: impl Into<String>, remedy: &str) {
+    fn add(
+        &mut self,
+        name: &str,
+        result: HostCheckResult,
+        detail: impl Into<String>,
+        remedy: &str,
+    ) {
         let (name, detail, remedy) = (name.to_owned(), detail.into(), remedy.to_owned());
-        self.0.push(HostCheck { name, result: verdict.into(), detail, remedy });
+        self.0.push(HostCheck { name, result: result.into(), detail, remedy });
     }
 
-    /// Gives the value, or notes the failure. Of several sentences, the last is the remedy.
+    /// Returns the value, or records the failure. An error's last sentence is taken as its remedy.
     fn step<T>(&mut self, name: &str, outcome: Result<T, Error>) -> Option<T> {
-        let note = |error: Error| {
-            // Without the request's id, which would pass for the last sentence.
+        let record = |error: Error| {
+            // Leave out the request id, which would be taken as part of the remedy.
             let message = error.api().map_or(error.to_string(), |api| api.failure.to_string());
-            let otherwise = match error {
+            let default_remedy = match error {
                 Error::Config { .. } => {
-                    "Correct the file, or replace it by `sandgate-controller issue`"
+                    "Correct the file, or get a new one with `sandgate-controller issue`"
                 }
-                _ => "Do as it says; the controller's log may tell more",
+                _ => "Follow the message; the controller's log may have details",
             };
-            let (detail, remedy) = message.rsplit_once(". ").unwrap_or((&message, otherwise));
-            self.add(name, Verdict::Failed, detail, remedy);
+            let (detail, remedy) = message.rsplit_once(". ").unwrap_or((&message, default_remedy));
+            self.add(name, HostCheckResult::Failed, detail, remedy);
         };
-        outcome.map_err(note).ok()
+        outcome.map_err(record).ok()
     }
 
     /// Stops at a failure that the later steps would only repeat.
-    async fn examine(&mut self, path: &Path) -> Option<()> {
+    async fn run_checks(&mut self, path: &Path) -> Option<()> {
         let config = self.step("config", Config::load(path))?;
-        self.add("config", Verdict::Passed, path.display().to_string(), "");
-        let (ca, cert) =
-            (self.certificate("ca", &config.ca), self.certificate("cert", &config.cert));
+        self.add("config", HostCheckResult::Passed, path.display().to_string(), "");
+        let (ca, cert) = (
+            self.check_certificate("ca", &config.ca),
+            self.check_certificate("cert", &config.cert),
+        );
         ca.and(cert)?;
         let client = match super::client(path) {
             Err(error) if error.reason().is_some() => self.step("token", Err(error)),
             outcome => self.step("key", outcome),
         };
         let client = client?.with_retry_window(Duration::ZERO);
-        self.key_mode(&config.key);
+        self.check_key_mode(&config.key);
 
         let me = self.step("controller", client.who_am_i().await)?;
         let detail =
             format!("version {} at {}, as {}", me.controller_version, config.endpoint, me.identity);
-        self.add("controller", Verdict::Passed, detail, "");
+        self.add("controller", HostCheckResult::Passed, detail, "");
         match client.check_host().await {
             Err(error) if error.reason() == Some(ErrorReason::CapabilityMissing) => {
                 let remedy = "Run this as the administrator, or with the `inspect` capability";
                 self.add(
                     "engine",
-                    Verdict::Warning,
-                    "not checked: this caller may not ask",
+                    HostCheckResult::Warning,
+                    "not checked: this identity lacks the capability",
                     remedy,
                 );
             }
@@ -118,33 +126,40 @@ impl Report {
         Some(())
     }
 
-    fn certificate(&mut self, name: &str, path: &Path) -> Option<()> {
-        let chain = self.step(name, read_certificates(path))?;
+    fn check_certificate(&mut self, name: &str, path: &Path) -> Option<()> {
+        let chain = read_pem(path).and_then(|pem| parse_certificates(path, &pem));
+        let chain = self.step(name, chain)?;
         let parsed: Result<Vec<_>, _> =
             chain.iter().map(|der| X509Certificate::from_der(der)).collect();
         let Ok(parsed) = parsed else {
-            self.add(name, Verdict::Failed, format!("{} is damaged", path.display()), REISSUE);
+            self.add(
+                name,
+                HostCheckResult::Failed,
+                format!("{} is damaged", path.display()),
+                REISSUE,
+            );
             return None;
         };
-        // Of a bundle of CAs one good one is enough; of a chain the first is ours.
+        // In a bundle of CAs, one valid CA is enough. In a chain, the first is the client's own.
         let (_, certificate) = match name {
-            "ca" => parsed.iter().max_by_key(|(_, one)| one.validity().not_after.timestamp())?,
+            "ca" => parsed.iter().max_by_key(|(_, ca)| ca.validity().not_after.timestamp())?,
             _ => parsed.first()?,
         };
         let validity = certificate.validity();
         let (start, end) = (system_time(validity.not_before), system_time(validity.not_after));
-        let (verdict, finding, remedy) = judge(start, end, SystemTime::now());
-        self.add(name, verdict, format!("{} {finding}", certificate.subject()), remedy);
-        (verdict != Verdict::Failed).then_some(())
+        let (result, finding, remedy) = check_dates(start, end, SystemTime::now());
+        self.add(name, result, format!("{} {finding}", certificate.subject()), remedy);
+        (result != HostCheckResult::Failed).then_some(())
     }
 
-    fn key_mode(&mut self, path: &Path) {
-        let is_open = path.metadata().is_ok_and(|found| found.permissions().mode() & 0o004 != 0);
-        if is_open {
+    fn check_key_mode(&mut self, path: &Path) {
+        let is_world_readable =
+            path.metadata().is_ok_and(|found| found.permissions().mode() & 0o004 != 0);
+        if is_world_readable {
             let remedy = format!("Run `chmod 600 {}`", path.display());
-            self.add("key", Verdict::Warning, "other users can read it", &remedy);
+            self.add("key", HostCheckResult::Warning, "other users can read it", &remedy);
         } else {
-            self.add("key", Verdict::Passed, "matches the certificate", "");
+            self.add("key", HostCheckResult::Passed, "matches the certificate", "");
         }
     }
 }
@@ -153,16 +168,20 @@ fn system_time(time: ASN1Time) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(time.timestamp().try_into().unwrap_or(0))
 }
 
-fn judge(start: SystemTime, end: SystemTime, now: SystemTime) -> (Verdict, String, &'static str) {
-    let (starts, ends) = (relative(Some(start)), relative(Some(end)));
+fn check_dates(
+    start: SystemTime,
+    end: SystemTime,
+    now: SystemTime,
+) -> (HostCheckResult, String, &'static str) {
+    let (starts, ends) = (relative_time(Some(start)), relative_time(Some(end)));
     if now < start {
-        (Verdict::Failed, format!("becomes valid {starts}"), "Check this machine's clock")
+        (HostCheckResult::Failed, format!("becomes valid {starts}"), "Check this machine's clock")
     } else if end < now {
-        (Verdict::Failed, format!("expired {ends}"), REISSUE)
+        (HostCheckResult::Failed, format!("expired {ends}"), REISSUE)
     } else if end < now + EXPIRY_WARNING {
-        (Verdict::Warning, format!("expires {ends}"), REISSUE)
+        (HostCheckResult::Warning, format!("expires {ends}"), REISSUE)
     } else {
-        (Verdict::Passed, format!("expires {ends}"), "")
+        (HostCheckResult::Passed, format!("expires {ends}"), "")
     }
 }
 
@@ -171,9 +190,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_certificate_is_judged_by_its_dates() {
+    fn a_certificate_is_checked_by_its_dates() {
         let day = |number: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(number * 86_400);
-        let verdicts = [5, 20, 90, 101].map(|now| judge(day(10), day(100), day(now)).0);
-        assert_eq!(verdicts, [Verdict::Failed, Verdict::Passed, Verdict::Warning, Verdict::Failed]);
+        let results = [5, 20, 90, 101].map(|now| check_dates(day(10), day(100), day(now)).0);
+        assert_eq!(
+            results,
+            [
+                HostCheckResult::Failed,
+                HostCheckResult::Passed,
+                HostCheckResult::Warning,
+                HostCheckResult::Failed
+            ]
+        );
     }
 }

@@ -7,8 +7,8 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::{
-    Context,
-    fault::{Fault, Outcome, code},
+    CLEANUP_TIMEOUT, Context,
+    error::{CliError, CliResult, code},
     lifecycle, output, resolve,
     session::Session,
     signals::Signals,
@@ -16,10 +16,6 @@ use super::{
     terminal, values,
 };
 use crate::{Command, Process, ProcessControl, Sandbox, transport::unique_id};
-
-/// How long leaving may take once the user has asked for it. The command's disconnect grace ends
-/// what this does not.
-const CANCEL_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 struct StreamFlags {
@@ -70,7 +66,7 @@ pub struct ExecArgs {
     /// Where to run it [default: the sandbox's working directory]
     #[arg(short, long, value_name = "DIR")]
     workdir: Option<String>,
-    /// The command's id; if the sandbox knows it, that command is followed and none is run
+    /// The command's id; if the sandbox has this command already, it is followed and not run again
     #[arg(long, value_name = "ID")]
     process_id: Option<String>,
     /// The sandbox, then the command and its arguments
@@ -95,9 +91,9 @@ pub struct AttachArgs {
 }
 
 impl StreamFlags {
-    fn session(&self, context: &Context) -> Outcome<Session> {
+    fn session(&self, context: &Context) -> CliResult<Session> {
         let Self { interactive, tty, .. } = *self;
-        let session = Session { interactive, tty, json: context.json, can_leave: false };
+        let session = Session { interactive, tty, json: context.json, can_detach: false };
         if !self.detach {
             session.check()?;
         }
@@ -110,8 +106,8 @@ impl StreamFlags {
             command = command.keep_stdin_open();
         }
         if self.tty {
-            let (rows, columns) = terminal::size().unwrap_or(terminal::USUAL_SIZE);
-            // As docker does: every image knows this type, and few know the user's own.
+            let (rows, columns) = terminal::size().unwrap_or(terminal::DEFAULT_SIZE);
+            // As in docker: every image knows this terminal type, and few know the user's.
             command = command.terminal(rows, columns).env("TERM", "xterm");
         }
         if self.detach {
@@ -125,7 +121,7 @@ impl StreamFlags {
     }
 }
 
-/// Parts the sandbox or image from the command, and allows a `--` between them.
+/// Splits the sandbox or image from the command, and allows a `--` between them.
 fn split(mut words: Vec<String>) -> (String, Vec<String>) {
     let first = words.remove(0);
     if words.first().is_some_and(|word| word == "--") {
@@ -134,21 +130,23 @@ fn split(mut words: Vec<String>) -> (String, Vec<String>) {
     (first, words)
 }
 
-pub async fn exec(context: &Context, args: ExecArgs, signals: &mut Signals) -> Outcome {
+pub async fn exec(context: &Context, args: ExecArgs, signals: &mut Signals) -> CliResult {
     let session = args.streams.session(context)?;
     let (target, argv) = split(args.words);
     if argv.is_empty() {
-        return Err(Fault::Message(format!("give a command, as in `sandgate exec {target} ls`")));
+        return Err(CliError::Message(format!(
+            "give a command, as in `sandgate exec {target} ls`"
+        )));
     }
-    let variables = values::variables(&args.env_file, &args.env).map_err(Fault::Message)?;
+    let variables = values::variables(&args.env_file, &args.env).map_err(CliError::Message)?;
     let command = args.streams.command(argv).cwd(args.workdir.unwrap_or_default());
     let command = variables.into_iter().fold(command, |all, (name, value)| all.env(name, value));
     let id = args.process_id.filter(|id| !id.is_empty()).unwrap_or_else(unique_id);
 
     let sandbox = signals.or_interrupted(resolve::sandbox(&context.client, &target)).await?;
     if args.streams.detach {
-        signals.or_interrupted(launch(&sandbox, command, &id)).await?;
-        return announce(context, &sandbox, Some(&id), &id);
+        signals.or_interrupted(start_detached(&sandbox, command, &id)).await?;
+        return print_ids(context, &sandbox, Some(&id), &id);
     }
     let mut process = None;
     let work = async {
@@ -156,47 +154,53 @@ pub async fn exec(context: &Context, args: ExecArgs, signals: &mut Signals) -> O
         session.follow(&sandbox, process).await
     };
     let outcome = signals.or_interrupted(work).await;
-    // An exit code with no process means a signal came while it was being started.
+    // An exit code with no process means that a signal came while the command was being started.
     let may_run = match &process {
         Some(process) => !process.has_exited(),
-        None => matches!(outcome, Err(Fault::Exit(_))),
+        None => matches!(outcome, Err(CliError::Exit(_))),
     };
     if may_run {
-        let _ = signals.or_interrupted(end(sandbox.process(&id), process)).await;
+        let _ = signals.or_interrupted(cancel_and_wait(sandbox.process(&id), process)).await;
     }
     outcome
 }
 
-async fn launch(sandbox: &Sandbox, command: Command, id: &str) -> Outcome {
+async fn start_detached(sandbox: &Sandbox, command: Command, id: &str) -> CliResult {
     let mut process = sandbox.spawn(command.process_id(id)).await?;
     if process.pid() != 0 {
         return Ok(());
     }
-    // It could not be run, and no one else would see why.
+    // The program could not be run. Show why, since nobody follows a detached command.
     let all = process.output().await?;
-    output::remark(String::from_utf8_lossy(&[all.stdout, all.stderr].concat()).trim_end());
-    Err(Fault::Exit(all.exit.code.try_into().unwrap_or(code::CANNOT_RUN)))
+    output::message(String::from_utf8_lossy(&[all.stdout, all.stderr].concat()).trim_end());
+    Err(CliError::Exit(all.exit.code.try_into().unwrap_or(code::CANNOT_RUN)))
 }
 
-/// Waits for the end, so that the caller's next step finds the command gone.
-async fn end(control: ProcessControl, process: Option<Process>) -> Outcome {
+/// Waits for the exit, so that the user's next step finds the command gone. If that takes too
+/// long, the command still ends after its disconnect grace.
+async fn cancel_and_wait(control: ProcessControl, process: Option<Process>) -> CliResult {
     let exit = async {
         if let Some(mut process) = process {
             let _ = process.wait().await;
         }
     };
-    let _ = timeout(CANCEL_WAIT, async { tokio::join!(control.cancel(), exit) }).await;
+    let _ = timeout(CLEANUP_TIMEOUT, async { tokio::join!(control.cancel(), exit) }).await;
     Ok(())
 }
 
-fn announce(context: &Context, sandbox: &Sandbox, process: Option<&str>, plain: &str) -> Outcome {
+fn print_ids(
+    context: &Context,
+    sandbox: &Sandbox,
+    process: Option<&str>,
+    plain: &str,
+) -> CliResult {
     if context.json {
         return output::json(&json!({ "sandbox_id": sandbox.id(), "process_id": process }));
     }
     output::line(plain)
 }
 
-pub async fn run(context: &Context, args: RunArgs, signals: &mut Signals) -> Outcome {
+pub async fn run(context: &Context, args: RunArgs, signals: &mut Signals) -> CliResult {
     let RunArgs { streams, rm, words, spec } = args;
     let session = streams.session(context)?;
     let (image, mut argv) = split(words);
@@ -205,17 +209,16 @@ pub async fn run(context: &Context, args: RunArgs, signals: &mut Signals) -> Out
     }
     if argv.is_empty() && !streams.detach {
         let message = "give a command after the image; the image's own is never run";
-        return Err(Fault::Message(message.to_owned()));
+        return Err(CliError::Message(message.to_owned()));
     }
     let spec = spec.into_spec(image)?;
-    let mut sandbox =
-        signals.or_interrupted(lifecycle::pull_and_create(context, spec, false)).await?;
+    let mut sandbox = lifecycle::create_or_undo(context, spec, false, signals).await?;
 
     let id = (!argv.is_empty()).then(unique_id);
     let mut process = None;
     let work = async {
         match (&id, streams.detach) {
-            (Some(id), true) => launch(&sandbox, streams.command(argv), id).await,
+            (Some(id), true) => start_detached(&sandbox, streams.command(argv), id).await,
             (None, _) => Ok(()),
             (Some(_), false) => {
                 let process = process.insert(sandbox.spawn(streams.command(argv)).await?);
@@ -225,19 +228,19 @@ pub async fn run(context: &Context, args: RunArgs, signals: &mut Signals) -> Out
     };
     let outcome = signals.or_interrupted(work).await;
     if streams.detach && outcome.is_ok() {
-        return announce(context, &sandbox, id.as_deref(), sandbox.id());
+        return print_ids(context, &sandbox, id.as_deref(), sandbox.id());
     }
 
-    let tidy_up = async {
+    let clean_up = async {
         if let Some(process) = process.filter(|process| !process.has_exited()) {
-            end(process.control(), Some(process)).await?;
+            cancel_and_wait(process.control(), Some(process)).await?;
         }
-        // After a failed `run -d` no id was printed, so nothing may stay.
+        // After a failed `run -d` no id was printed, so the sandbox must not remain.
         Ok(if rm || streams.detach { sandbox.destroy().await } else { sandbox.stop().await }?)
     };
-    if let Err(fault) = signals.or_interrupted(tidy_up).await {
-        fault.report(context.json, code::OWN_FAULT);
-        output::remark(&format!(
+    if let Err(error) = signals.or_interrupted(clean_up).await {
+        error.report(context.json, code::SANDGATE_FAILED);
+        output::message(&format!(
             "the sandbox may still run; `sandgate rm {}` removes it",
             sandbox.id()
         ));
@@ -245,9 +248,9 @@ pub async fn run(context: &Context, args: RunArgs, signals: &mut Signals) -> Out
     outcome
 }
 
-pub async fn attach(context: &Context, args: AttachArgs, signals: &mut Signals) -> Outcome {
+pub async fn attach(context: &Context, args: AttachArgs, signals: &mut Signals) -> CliResult {
     let AttachArgs { interactive, tty, .. } = args;
-    let session = Session { interactive, tty, json: context.json, can_leave: true };
+    let session = Session { interactive, tty, json: context.json, can_detach: true };
     session.check()?;
     let work = async {
         let sandbox = resolve::sandbox(&context.client, &args.sandbox).await?;

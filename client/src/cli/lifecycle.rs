@@ -5,22 +5,24 @@ use std::time::Duration;
 use clap::Args;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::{
-    Context,
+    CLEANUP_TIMEOUT, Context,
     args::{LabelFilter, Targets},
-    fault::{Fault, Outcome, Tally},
+    error::{CliError, CliResult, ErrorReporter},
     json, output,
-    progress::Meter,
+    progress::ProgressDisplay,
     resolve,
+    signals::Signals,
     spec_flags::SpecFlags,
 };
 use crate::{ErrorReason, Sandbox, SandboxSpec, v1};
 
 /// How many sandboxes one verb works on at a time.
-pub const AT_ONCE: usize = 8;
+pub const MAX_CONCURRENCY: usize = 8;
 
-/// A create that is refused, or finds its image, is over by then.
+/// A create that is refused, or needs no pull, has usually ended after this time.
 const PULL_WATCH_DELAY: Duration = Duration::from_millis(700);
 
 #[derive(Args)]
@@ -45,53 +47,79 @@ pub struct RmArgs {
     force: bool,
 }
 
-pub async fn create(context: &Context, args: CreateArgs) -> Outcome {
-    let sandbox = pull_and_create(context, args.spec.into_spec(args.image)?, args.reuse).await?;
-    announce(context, &sandbox)
+pub async fn create(context: &Context, args: CreateArgs, signals: &mut Signals) -> CliResult {
+    let spec = args.spec.into_spec(args.image)?;
+    print_sandbox(context, &create_or_undo(context, spec, args.reuse, signals).await?)
 }
 
-pub async fn pull_and_create(
+/// After a signal or a lost answer, waits while the client removes what the create made.
+pub async fn create_or_undo(
     context: &Context,
     spec: SandboxSpec,
     reuse: bool,
-) -> Outcome<Sandbox> {
+    signals: &mut Signals,
+) -> CliResult<Sandbox> {
+    let created = signals.or_interrupted(create_with_progress(context, spec, reuse)).await;
+    if created.is_err() {
+        let undo = async { Ok(timeout(CLEANUP_TIMEOUT, context.client.wait_for_cleanup()).await) };
+        if !matches!(signals.or_interrupted(undo).await, Ok(Ok(()))) && !context.json {
+            output::message("the sandbox may have been created; look for it with `sandgate ls`");
+        }
+    }
+    created
+}
+
+async fn create_with_progress(
+    context: &Context,
+    spec: SandboxSpec,
+    reuse: bool,
+) -> CliResult<Sandbox> {
     let v1::SandboxSpec { image, platform, .. } = spec.clone().into();
     let client = &context.client;
-    Meter::during(context.shows_progress(), "Creating the sandbox", |meter| async move {
-        let create = async {
-            if reuse { client.get_or_create(spec).await } else { client.create(spec).await }
-        };
-        // Creates and pulls of one image share one pull, so this one only watches it. The create
-        // alone decides the outcome.
-        let watch_pull = async {
-            tokio::time::sleep(PULL_WATCH_DELAY).await;
-            if context.shows_progress() {
-                let _ =
-                    client.pull(&image, &platform, |step| show_pull(&meter, &image, &step)).await;
-                meter.set_title("Creating the sandbox");
+    ProgressDisplay::during(
+        context.shows_progress(),
+        "Creating the sandbox",
+        |display| async move {
+            let create = async {
+                if reuse { client.get_or_create(spec).await } else { client.create(spec).await }
+            };
+            // The controller joins this call to the pull that the create started, so it only reports
+            // progress. The create alone decides the outcome.
+            let watch_pull = async {
+                tokio::time::sleep(PULL_WATCH_DELAY).await;
+                if context.shows_progress() {
+                    let _ = client
+                        .pull(&image, &platform, |step| show_pull(&display, &image, &step))
+                        .await;
+                    display.set_title("Creating the sandbox");
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                created = create => Ok(created?),
+                never = watch_pull => never,
             }
-            std::future::pending().await
-        };
-        tokio::select! {
-            created = create => Ok(created?),
-            never = watch_pull => never,
-        }
-    })
+        },
+    )
     .await
 }
 
-fn show_pull(meter: &Meter, image: &str, step: &v1::PullImageResponse) {
-    meter.set_title(&format!("Pulling {image}"));
+fn show_pull(display: &ProgressDisplay, image: &str, step: &v1::PullImageResponse) {
+    display.set_title(&format!("Pulling {image}"));
     if step.total_bytes > 0 {
-        meter.set_bytes(step.downloaded_bytes, Some(step.total_bytes));
+        display.set_bytes(step.downloaded_bytes, Some(step.total_bytes));
     }
 }
 
-pub async fn pull(context: &Context, image: &str, platform: Option<String>) -> Outcome {
-    Meter::during(context.shows_progress(), &format!("Pulling {image}"), |meter| async move {
-        let platform = platform.unwrap_or_default();
-        context.client.pull(image, &platform, |step| show_pull(&meter, image, &step)).await
-    })
+pub async fn pull(context: &Context, image: &str, platform: Option<String>) -> CliResult {
+    ProgressDisplay::during(
+        context.shows_progress(),
+        &format!("Pulling {image}"),
+        |display| async move {
+            let platform = platform.unwrap_or_default();
+            context.client.pull(image, &platform, |step| show_pull(&display, image, &step)).await
+        },
+    )
     .await?;
     if context.json {
         output::json(&json!({ "image": image }))
@@ -100,26 +128,29 @@ pub async fn pull(context: &Context, image: &str, platform: Option<String>) -> O
     }
 }
 
-pub async fn adopt(context: &Context, container: &str) -> Outcome {
+pub async fn adopt(context: &Context, container: &str) -> CliResult {
     let sandbox = context.client.adopt(container).await?;
     if !context.json {
-        output::remark("an adopted container is not hardened: it runs as its creator set it up");
+        output::message("an adopted container is not hardened: it runs as its creator set it up");
     }
-    announce(context, &sandbox)
+    print_sandbox(context, &sandbox)
 }
 
-fn announce(context: &Context, sandbox: &Sandbox) -> Outcome {
+fn print_sandbox(context: &Context, sandbox: &Sandbox) -> CliResult {
     let state = sandbox.state();
     if context.json {
         return output::json(&json::sandbox(state));
     }
     if !state.unenforced.is_empty() {
-        output::remark(&format!("this platform does not enforce: {}", state.unenforced.join(", ")));
+        output::message(&format!(
+            "this platform does not enforce: {}",
+            state.unenforced.join(", ")
+        ));
     }
     output::line(sandbox.id())
 }
 
-pub async fn start(context: &Context, targets: Targets) -> Outcome {
+pub async fn start(context: &Context, targets: Targets) -> CliResult {
     for_each(context, &targets.sandboxes, async |target| {
         let mut sandbox = resolve::sandbox(&context.client, target).await?;
         sandbox.start().await?;
@@ -128,7 +159,7 @@ pub async fn start(context: &Context, targets: Targets) -> Outcome {
     .await
 }
 
-pub async fn stop(context: &Context, targets: Targets) -> Outcome {
+pub async fn stop(context: &Context, targets: Targets) -> CliResult {
     for_each(context, &targets.sandboxes, async |target| {
         let mut sandbox = resolve::sandbox(&context.client, target).await?;
         sandbox.stop().await?;
@@ -137,7 +168,7 @@ pub async fn stop(context: &Context, targets: Targets) -> Outcome {
     .await
 }
 
-pub async fn rm(context: &Context, args: RmArgs) -> Outcome {
+pub async fn rm(context: &Context, args: RmArgs) -> CliResult {
     let (client, labels) = (&context.client, args.filter.pairs()?);
     let remove = async |sandbox: Sandbox| {
         sandbox.destroy().await?;
@@ -145,12 +176,12 @@ pub async fn rm(context: &Context, args: RmArgs) -> Outcome {
     };
     if !labels.is_empty() {
         let ids: Vec<_> =
-            client.list(&labels).await?.iter().map(|one| one.id().to_owned()).collect();
+            client.list(&labels).await?.iter().map(|found| found.id().to_owned()).collect();
         return for_each(context, &ids, async |id| remove(client.sandbox(id)).await).await;
     }
     for_each(context, &args.sandboxes, async |target| {
-        match resolve::sandbox_surely(client, target).await {
-            Err(Fault::Client(error))
+        match resolve::sandbox_to_remove(client, target).await {
+            Err(CliError::Client(error))
                 if args.force && error.reason() == Some(ErrorReason::SandboxNotFound) =>
             {
                 Ok(None)
@@ -161,19 +192,21 @@ pub async fn rm(context: &Context, args: RmArgs) -> Outcome {
     .await
 }
 
-/// Prints each target that was done, as docker does, or an array of what `act` gave for them.
+/// Runs `act` on each target, and prints those that succeed, as docker does. With `--json`, prints
+/// an array of the values that `act` returned.
 pub async fn for_each(
     context: &Context,
     targets: &[String],
-    act: impl AsyncFn(&str) -> Outcome<Option<Value>>,
-) -> Outcome {
-    let (mut tally, mut done) = (Tally::new(context.json), Vec::new());
-    let mut outcomes =
-        stream::iter(targets).map(async |target| (target, act(target).await)).buffered(AT_ONCE);
+    act: impl AsyncFn(&str) -> CliResult<Option<Value>>,
+) -> CliResult {
+    let (mut errors, mut done) = (ErrorReporter::new(context.json), Vec::new());
+    let mut outcomes = stream::iter(targets)
+        .map(async |target| (target, act(target).await))
+        .buffered(MAX_CONCURRENCY);
     // A closed pipe must not leave the later targets undone.
     let mut printed = Ok(());
     while let Some((target, outcome)) = outcomes.next().await {
-        match tally.keep(outcome).flatten() {
+        match errors.check(outcome).flatten() {
             Some(value) if context.json => done.push(value),
             Some(_) => printed = printed.and_then(|()| output::line(&output::escape(target))),
             None => {}
@@ -182,5 +215,5 @@ pub async fn for_each(
     if context.json {
         output::json(&done.into())?;
     }
-    tally.finish().and(printed)
+    errors.finish().and(printed)
 }

@@ -4,8 +4,8 @@ mod access;
 mod args;
 mod copy;
 mod doctor;
+mod error;
 mod exec;
-mod fault;
 mod json;
 mod lifecycle;
 mod output;
@@ -27,13 +27,16 @@ use clap::{CommandFactory, Parser};
 
 use self::{
     args::{Cli, Verb},
-    fault::{Fault, Outcome, code},
+    error::{CliError, CliResult, code},
     signals::Signals,
 };
 use crate::{Client, Config};
 
-/// Long enough for a cut download to remove its half-written file.
-const SHUTDOWN_WAIT: Duration = Duration::from_millis(500);
+/// How long the program waits, as it exits, for a command to end or a create to be undone.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Long enough for an interrupted download to remove its partial file.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
@@ -41,19 +44,19 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
-            return ExitCode::from(if error.use_stderr() { code::OWN_FAULT } else { 0 });
+            return ExitCode::from(if error.use_stderr() { code::SANDGATE_FAILED } else { 0 });
         }
     };
-    // Where the exit code is the command's, Sandgate's own failure needs one of its own.
-    let on_failure = if cli.verb.runs_a_command() { code::OWN_FAULT } else { code::FAILED };
+    // A verb that passes on a command's exit code needs a distinct code for its own failure.
+    let on_failure = if cli.verb.runs_a_command() { code::SANDGATE_FAILED } else { code::FAILED };
     let json = cli.json;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Fault::from).and_then(|runtime| {
+    let outcome = runtime.map_err(CliError::from).and_then(|runtime| {
         let outcome = runtime.block_on(run(cli));
-        runtime.shutdown_timeout(SHUTDOWN_WAIT);
+        runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
         outcome
     });
-    ExitCode::from(outcome.map_or_else(|fault| fault.report(json, on_failure), |()| 0))
+    ExitCode::from(outcome.map_or_else(|error| error.report(json, on_failure), |()| 0))
 }
 
 /// What every verb works with.
@@ -68,9 +71,9 @@ impl Context {
     }
 }
 
-async fn run(cli: Cli) -> Outcome {
+async fn run(cli: Cli) -> CliResult {
     let config = cli.config.unwrap_or_else(Config::default_path);
-    let connect = || Ok::<_, Fault>(Context { client: client(&config)?, json: cli.json });
+    let connect = || Ok::<_, CliError>(Context { client: client(&config)?, json: cli.json });
     match cli.verb {
         Verb::Completions { shell } => {
             let mut script = Vec::new();
@@ -78,18 +81,20 @@ async fn run(cli: Cli) -> Outcome {
             output::line(String::from_utf8_lossy(&script).trim_end())
         }
         Verb::Doctor => doctor::run(&config, cli.json).await,
-        // These have a command to end before they leave.
+        // These handle signals themselves, since they must clean up before they exit.
+        Verb::Create(args) => lifecycle::create(&connect()?, *args, &mut Signals::listen()?).await,
         Verb::Run(args) => exec::run(&connect()?, *args, &mut Signals::listen()?).await,
         Verb::Exec(args) => exec::exec(&connect()?, args, &mut Signals::listen()?).await,
         Verb::Attach(args) => exec::attach(&connect()?, args, &mut Signals::listen()?).await,
-        Verb::Plain(verb) => Signals::listen()?.or_interrupted(plain(&connect()?, verb)).await,
+        Verb::Simple(verb) => {
+            Signals::listen()?.or_interrupted(run_simple(&connect()?, verb)).await
+        }
     }
 }
 
-async fn plain(context: &Context, verb: args::PlainVerb) -> Outcome {
-    use args::PlainVerb::*;
+async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
+    use args::SimpleVerb::*;
     match verb {
-        Create(args) => lifecycle::create(context, *args).await,
         Ls(args) => overview::ls(context, args).await,
         Inspect(targets) => overview::inspect(context, targets).await,
         Ps { sandbox, all } => processes::ps(context, &sandbox, all).await,
@@ -109,11 +114,11 @@ async fn plain(context: &Context, verb: args::PlainVerb) -> Outcome {
     }
 }
 
-/// The token comes from a variable and not from a flag, which other users could read.
+/// The token comes from a variable, since other users could read a flag.
 fn client(config: &Path) -> crate::Result<Client> {
     let client = Client::new(Config::load(config)?)?;
     match env::var_os("SANDGATE_TOKEN") {
-        // An empty one is refused, so that a failed `delegate` cannot leave full rights behind.
+        // An empty token is refused, so that a failed `delegate` does not lead to full rights.
         Some(token) => client.with_token(&token.to_string_lossy()),
         None => Ok(client),
     }

@@ -1,4 +1,4 @@
-//! Printing. Names, labels and messages may come from a sandbox, so none may steer the terminal.
+//! Printing. Names, labels and messages may come from a sandbox, so control characters are escaped.
 
 use std::{
     io::{self, Write},
@@ -9,23 +9,24 @@ use comfy_table::{Table, presets};
 use prost_types::Timestamp;
 use serde_json::Value;
 
-use super::fault::Outcome;
+use super::error::CliResult;
 
-pub fn line(text: &str) -> Outcome {
+pub fn line(text: &str) -> CliResult {
     Ok(writeln!(io::stdout().lock(), "{text}")?)
 }
 
-/// A message for people, on stderr. Its later lines are indented, so none passes for a new one.
-pub fn remark(text: &str) {
+/// A message for people, on stderr. Later lines are indented, so that they cannot pose as another
+/// message.
+pub fn message(text: &str) {
     let lines: Vec<String> = text.lines().map(escape).collect();
     let _ = writeln!(io::stderr().lock(), "sandgate: {}", lines.join("\n  "));
 }
 
-pub fn json(value: &Value) -> Outcome {
+pub fn json(value: &Value) -> CliResult {
     line(&escape_json(&format!("{value:#}")))
 }
 
-pub fn json_line(value: &Value) -> Outcome {
+pub fn json_line(value: &Value) -> CliResult {
     line(&escape_json(&value.to_string()))
 }
 
@@ -36,7 +37,7 @@ pub fn json_diagnostic(value: &Value) {
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
-) -> Outcome {
+) -> CliResult {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell))));
@@ -50,7 +51,7 @@ pub fn escape(text: &str) -> String {
     replace_unsafe(text, |character| character.escape_default().to_string())
 }
 
-/// JSON itself escapes only the controls below a space, and its own line ends must stay.
+/// JSON escapes only the control characters below U+0020. The line breaks of its layout must stay.
 fn escape_json(text: &str) -> String {
     replace_unsafe(text, |character| match character {
         '\n' => "\n".to_owned(),
@@ -76,15 +77,15 @@ pub fn system_time(stamp: Option<Timestamp>) -> Option<SystemTime> {
 }
 
 /// Such as `3m ago` or `in 2h`.
-pub fn relative(time: Option<SystemTime>) -> String {
+pub fn relative_time(time: Option<SystemTime>) -> String {
     match time.map(|time| time.elapsed()) {
         None => "-".to_owned(),
-        Some(Ok(past)) => format!("{} ago", rough(past)),
-        Some(Err(future)) => format!("in {}", rough(future.duration())),
+        Some(Ok(past)) => format!("{} ago", rounded(past)),
+        Some(Err(future)) => format!("in {}", rounded(future.duration())),
     }
 }
 
-fn rough(duration: Duration) -> String {
+fn rounded(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7_200 => format!("{}m", seconds / 60),

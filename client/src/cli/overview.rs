@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use super::{
     Context,
     args::{LabelFilter, Targets},
-    fault::{Outcome, Tally},
+    error::{CliResult, ErrorReporter},
     json,
-    lifecycle::AT_ONCE,
-    output::{self, relative, system_time},
+    lifecycle::MAX_CONCURRENCY,
+    output::{self, relative_time, system_time},
     resolve,
 };
 use crate::{
@@ -28,12 +28,12 @@ pub struct LsArgs {
     /// Print only the ids
     #[arg(short, long)]
     quiet: bool,
-    /// Accepted from docker's habit: all are always listed
+    /// Accepted as in docker, although all sandboxes are always listed
     #[arg(short = 'a', long = "all", hide = true)]
     _all: bool,
 }
 
-pub async fn ls(context: &Context, args: LsArgs) -> Outcome {
+pub async fn ls(context: &Context, args: LsArgs) -> CliResult {
     let sandboxes = context.client.list(&args.filter.pairs()?).await?;
     let mut states: Vec<_> = sandboxes.iter().map(Sandbox::state).collect();
     states.sort_by_key(|state| std::cmp::Reverse(system_time(state.created_at)));
@@ -49,8 +49,8 @@ pub async fn ls(context: &Context, args: LsArgs) -> Outcome {
             state.name.clone(),
             state.spec.as_ref().map(|spec| spec.image.clone()).unwrap_or_default(),
             status(state),
-            relative(system_time(state.created_at)),
-            relative(system_time(state.expires_at)),
+            relative_time(system_time(state.created_at)),
+            relative_time(system_time(state.expires_at)),
             state.owner.clone(),
         ]
     });
@@ -64,42 +64,42 @@ fn status(state: &v1::Sandbox) -> String {
     }
 }
 
-pub async fn inspect(context: &Context, targets: Targets) -> Outcome {
-    let (mut tally, mut states) = (Tally::new(context.json), Vec::new());
+pub async fn inspect(context: &Context, targets: Targets) -> CliResult {
+    let (mut errors, mut states) = (ErrorReporter::new(context.json), Vec::new());
     for target in &targets.sandboxes {
         let state = async {
             let mut sandbox = resolve::sandbox(&context.client, target).await?;
-            // A handle that was made without the right to look holds no state.
+            // Without the `inspect` capability the handle has no state, and this reports why.
             if sandbox.state().status() == SandboxStatus::Unspecified {
                 sandbox.refresh().await?;
             }
             Ok(json::sandbox(sandbox.state()))
         };
-        states.extend(tally.keep(state.await));
+        states.extend(errors.check(state.await));
     }
     output::json(&states.into())?;
-    tally.finish()
+    errors.finish()
 }
 
-pub async fn stats(context: &Context, targets: &[String]) -> Outcome {
-    let (mut tally, mut sandboxes) = (Tally::new(context.json), Vec::new());
+pub async fn stats(context: &Context, targets: &[String]) -> CliResult {
+    let (mut errors, mut sandboxes) = (ErrorReporter::new(context.json), Vec::new());
     if targets.is_empty() {
         sandboxes = context.client.list(&[]).await?;
         sandboxes.retain(|sandbox| sandbox.state().status() == SandboxStatus::Running);
     }
     for target in targets {
-        sandboxes.extend(tally.keep(resolve::sandbox(&context.client, target).await));
+        sandboxes.extend(errors.check(resolve::sandbox(&context.client, target).await));
     }
     let mut readings = Vec::new();
     let mut outcomes = stream::iter(&sandboxes)
-        .map(async |one| (one.state(), one.stats().await))
-        .buffered(AT_ONCE);
+        .map(async |sandbox| (sandbox.state(), sandbox.stats().await))
+        .buffered(MAX_CONCURRENCY);
     while let Some((state, outcome)) = outcomes.next().await {
         let reason = outcome.as_ref().err().and_then(crate::Error::reason);
         let has_ended =
             matches!(reason, Some(ErrorReason::SandboxNotFound | ErrorReason::SandboxNotRunning));
         if !(has_ended && targets.is_empty()) {
-            readings.extend(tally.keep(outcome.map_err(Into::into)).map(|used| (state, used)));
+            readings.extend(errors.check(outcome.map_err(Into::into)).map(|used| (state, used)));
         }
     }
     if context.json {
@@ -108,7 +108,7 @@ pub async fn stats(context: &Context, targets: &[String]) -> Outcome {
         let rows = readings.iter().map(|(state, used)| stats_row(state, used));
         output::table(["ID", "NAME", "MEMORY", "CPU TIME", "PIDS", "DISK"], rows)?;
     }
-    tally.finish()
+    errors.finish()
 }
 
 fn stats_json(state: &v1::Sandbox, used: &v1::GetSandboxStatsResponse) -> Value {
@@ -138,7 +138,7 @@ fn stats_row(state: &v1::Sandbox, used: &v1::GetSandboxStatsResponse) -> [String
     ]
 }
 
-pub async fn watch(context: &Context, filter: LabelFilter) -> Outcome {
+pub async fn watch(context: &Context, filter: LabelFilter) -> CliResult {
     let mut changes = context.client.watch(&filter.pairs()?);
     while let Some(change) = changes.next().await.transpose()? {
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();

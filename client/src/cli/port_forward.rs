@@ -7,7 +7,7 @@ use tokio::net::TcpListener;
 
 use super::{
     Context,
-    fault::{Fault, Outcome},
+    error::{CliError, CliResult},
     output, resolve, values,
 };
 use crate::v1::SandboxStatus;
@@ -24,9 +24,9 @@ pub struct PortForwardArgs {
 }
 
 /// Runs until it is interrupted.
-pub async fn run(context: &Context, args: PortForwardArgs) -> Outcome {
+pub async fn run(context: &Context, args: PortForwardArgs) -> CliResult {
     let sandbox = resolve::sandbox(&context.client, &args.sandbox).await?;
-    // Unspecified if the caller may not inspect it.
+    // The status is unspecified if the caller may not inspect the sandbox.
     if !matches!(sandbox.state().status(), SandboxStatus::Running | SandboxStatus::Unspecified) {
         // The controller's refusal gives the cause and the remedy.
         sandbox.connect(args.ports[0].1).await?;
@@ -34,7 +34,7 @@ pub async fn run(context: &Context, args: PortForwardArgs) -> Outcome {
     let mut forwards = Vec::new();
     for (local, port) in args.ports {
         let listener = TcpListener::bind((args.address, local)).await.map_err(|error| {
-            Fault::Message(format!(
+            CliError::Message(format!(
                 "cannot listen on port {local}: {error}; `:{port}` takes a free one"
             ))
         })?;
@@ -46,7 +46,7 @@ pub async fn run(context: &Context, args: PortForwardArgs) -> Outcome {
         } else {
             output::line(&format!("Forwarding {address} -> {port}"))?;
         }
-        let report = move |error| output::remark(&format!("port {port}: {error}"));
+        let report = move |error| output::message(&format!("port {port}: {error}"));
         forwards.push(sandbox.forward_port(listener, port, report));
     }
     try_join_all(forwards).await?;

@@ -5,10 +5,10 @@ use serde_json::json;
 
 use super::{
     Context,
-    fault::Outcome,
+    error::CliResult,
     json,
     lifecycle::for_each,
-    output::{self, relative, system_time},
+    output::{self, relative_time, system_time},
     resolve, values,
 };
 use crate::{Error, ErrorReason, Failure, size::format_size, v1};
@@ -24,7 +24,7 @@ pub struct KillArgs {
     processes: Vec<String>,
 }
 
-pub async fn ps(context: &Context, target: &str, all: bool) -> Outcome {
+pub async fn ps(context: &Context, target: &str, all: bool) -> CliResult {
     let mut processes = resolve::sandbox(&context.client, target).await?.processes().await?;
     processes.retain(|process| all || process.exit.is_none());
     if context.json {
@@ -35,7 +35,7 @@ pub async fn ps(context: &Context, target: &str, all: bool) -> Outcome {
             process.process_id,
             process.pid.to_string(),
             status(process.exit),
-            relative(system_time(process.started_at)),
+            relative_time(system_time(process.started_at)),
             format_size(process.output_bytes),
             process.command,
         ]
@@ -52,9 +52,10 @@ fn status(exit: Option<v1::Exit>) -> String {
     }
 }
 
-pub async fn kill(context: &Context, args: KillArgs) -> Outcome {
+pub async fn kill(context: &Context, args: KillArgs) -> CliResult {
     let sandbox = resolve::sandbox(&context.client, &args.sandbox).await?;
-    // The API lets a cancel overtake its command, so it accepts any id. A typo must show.
+    // The API accepts a cancel for any id, since a cancel may arrive before its command. So check
+    // the ids here, to report a typo.
     let known = sandbox.processes().await?;
     for_each(context, &args.processes, async |id| {
         if !known.iter().any(|process| process.process_id == id) {

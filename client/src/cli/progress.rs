@@ -6,17 +6,21 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::output::escape;
 
-const QUIET_START: Duration = Duration::from_millis(150);
+const SHOW_AFTER: Duration = Duration::from_millis(150);
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
-pub struct Meter {
+pub struct ProgressDisplay {
     bar: ProgressBar,
 }
 
-impl Meter {
+impl ProgressDisplay {
     /// Shows a spinner while `work` runs, and a bar once it reports a total.
-    pub async fn during<T, F>(visible: bool, title: &str, work: impl FnOnce(Meter) -> F) -> T
+    pub async fn during<T, F>(
+        visible: bool,
+        title: &str,
+        work: impl FnOnce(ProgressDisplay) -> F,
+    ) -> T
     where
         F: Future<Output = T>,
     {
@@ -25,7 +29,7 @@ impl Meter {
             .with_message(escape(title));
         let _cleared = ClearOnDrop(bar.clone());
         let animate = async {
-            tokio::time::sleep(QUIET_START).await;
+            tokio::time::sleep(SHOW_AFTER).await;
             if visible {
                 bar.set_draw_target(ProgressDrawTarget::stderr());
             }

@@ -1,28 +1,28 @@
-//! From what a person typed to a sandbox.
+//! Finds the sandbox that an argument names.
 
-use super::fault::{Fault, Outcome};
+use super::error::{CliError, CliResult};
 use crate::{Client, ErrorReason, Failure, Sandbox};
 
 const ID_DIGITS: usize = 24;
-const SURE_PREFIX_DIGITS: usize = 4;
+const MIN_REMOVAL_PREFIX_DIGITS: usize = 4;
 
 /// Tries the token's sandbox, an id, a name, and then the start of an id.
-pub async fn sandbox(client: &Client, text: &str) -> Outcome<Sandbox> {
+pub async fn sandbox(client: &Client, text: &str) -> CliResult<Sandbox> {
     if text.is_empty() {
-        return Err(absent(text, "give a name or an id"));
+        return Err(not_found(text, "give a name or an id"));
     }
     if client.transport.has_token() {
         let own = client.token_sandbox().await?;
         return own
             .filter(|own| own.state().name == text || own.id().starts_with(text))
             .ok_or_else(|| {
-                absent(text, "`sandgate whoami` shows the one that SANDGATE_TOKEN is for")
+                not_found(text, "`sandgate whoami` shows the one that SANDGATE_TOKEN is for")
             });
     }
     if text.len() == ID_DIGITS && is_hex(text) {
         match client.get(text).await {
             Err(error) if error.reason() == Some(ErrorReason::SandboxNotFound) => {}
-            // A caller that may not look can still act on a whole id.
+            // A caller without the `inspect` capability can still act on a whole id.
             Err(error) if error.reason() == Some(ErrorReason::CapabilityMissing) => {
                 return Ok(client.sandbox(text));
             }
@@ -39,24 +39,29 @@ pub async fn sandbox(client: &Client, text: &str) -> Outcome<Sandbox> {
     let mut matches = if is_hex(text) { client.list(&[]).await? } else { Vec::new() };
     matches.retain(|sandbox| sandbox.id().starts_with(text));
     match matches.len() {
-        0 => Err(absent(text, "`sandgate ls` lists yours")),
+        0 => Err(not_found(text, "`sandgate ls` lists yours")),
         1 => Ok(matches.swap_remove(0)),
-        count => Err(Fault::Message(format!("{count} ids start with {text:?}; give more of it"))),
+        count => {
+            Err(CliError::Message(format!("{count} ids start with {text:?}; give more of it")))
+        }
     }
 }
 
-/// For a removal. A short name such as `db`, once it is gone, must not hit an id by chance.
-pub async fn sandbox_surely(client: &Client, text: &str) -> Outcome<Sandbox> {
+/// Refuses a short prefix, so that a name such as `db`, once removed, cannot match an id by chance.
+pub async fn sandbox_to_remove(client: &Client, text: &str) -> CliResult<Sandbox> {
     let found = sandbox(client, text).await?;
-    if found.state().name != text && text.len() < SURE_PREFIX_DIGITS {
-        return Err(absent(text, &format!("give at least {SURE_PREFIX_DIGITS} digits of an id")));
+    if found.state().name != text && text.len() < MIN_REMOVAL_PREFIX_DIGITS {
+        return Err(not_found(
+            text,
+            &format!("give at least {MIN_REMOVAL_PREFIX_DIGITS} digits of an id"),
+        ));
     }
     Ok(found)
 }
 
-fn absent(text: &str, remedy: &str) -> Fault {
+fn not_found(text: &str, remedy: &str) -> CliError {
     let message = format!("no such sandbox: {text:?}; {remedy}");
-    Fault::Client(Failure::new(ErrorReason::SandboxNotFound, message).into())
+    CliError::Client(Failure::new(ErrorReason::SandboxNotFound, message).into())
 }
 
 fn is_hex(text: &str) -> bool {

@@ -1,4 +1,4 @@
-//! Joins a command to this process's standard streams, until it ends.
+//! Connects a command to this process's standard streams, until the command ends.
 
 use std::{convert::Infallible, future::pending, io::IsTerminal};
 
@@ -9,33 +9,32 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
-    fault::{Fault, Outcome},
+    error::{CliError, CliResult},
     json, output,
     terminal::{self, RawMode},
 };
 use crate::{
-    ErrorReason, Event, Process, ProcessControl, Sandbox,
-    backend::{TIMED_OUT, notes::exit_notes},
+    ErrorReason, Event, Process, ProcessControl, Sandbox, backend::exit_code, process::StdinWriter,
     v1,
 };
 
 /// Ctrl-P, Ctrl-Q, as in docker.
-const LEAVE_KEYS: [u8; 2] = [0x10, 0x11];
+const DETACH_KEYS: [u8; 2] = [0x10, 0x11];
 
 #[derive(Clone, Copy)]
 pub struct Session {
     pub interactive: bool,
     pub tty: bool,
     pub json: bool,
-    /// The command runs on without us, so the keys for leaving work.
-    pub can_leave: bool,
+    /// The command keeps running without this session, so the detach keys work.
+    pub can_detach: bool,
 }
 
 impl Session {
-    /// To be called before anything is started.
-    pub fn check(&self) -> Outcome {
+    /// Call this before anything is started.
+    pub fn check(&self) -> CliResult {
         if self.is_raw() && !std::io::stdin().is_terminal() {
-            return Err(Fault::Message("stdin is not a terminal; use -i without -t".to_owned()));
+            return Err(CliError::Message("stdin is not a terminal; use -i without -t".to_owned()));
         }
         Ok(())
     }
@@ -45,31 +44,26 @@ impl Session {
     }
 
     /// Ends with the command's exit code.
-    pub async fn follow(&self, sandbox: &Sandbox, process: &mut Process) -> Outcome {
+    pub async fn follow(&self, sandbox: &Sandbox, process: &mut Process) -> CliResult {
         let control = process.control();
         let exit = {
             let _raw_mode = self.is_raw().then(RawMode::enter).transpose()?;
             tokio::select! {
                 exit = self.show_output(sandbox, process) => exit?,
-                left = self.send_input(&control) => return left,
-                Err(fault) = self.follow_size(&control) => return Err(fault),
+                outcome = self.send_input(&control) => return outcome,
+                Err(error) = self.follow_size(&control) => return Err(error),
             }
         };
         if !self.json {
-            exit_notes(&exit, sandbox.state().limits.as_ref())
-                .iter()
-                .for_each(|note| output::remark(note));
-            if exit.timed_out {
-                output::remark("the command timed out");
-            }
+            show_note(process.note());
         }
-        match if exit.timed_out { TIMED_OUT } else { exit.code } {
+        match exit_code(&exit) {
             0 => Ok(()),
-            code => Err(Fault::Exit(code.try_into().unwrap_or(u8::MAX))),
+            code => Err(CliError::Exit(code.try_into().unwrap_or(u8::MAX))),
         }
     }
 
-    async fn show_output(&self, sandbox: &Sandbox, process: &mut Process) -> Outcome<v1::Exit> {
+    async fn show_output(&self, sandbox: &Sandbox, process: &mut Process) -> CliResult<v1::Exit> {
         if self.json {
             let all = process.output().await?;
             output::json(&json!({
@@ -86,39 +80,40 @@ impl Session {
             match event? {
                 Event::Stdout(out) => terminal::write(stdio::stdout(), out.data).await?,
                 Event::Stderr(out) => terminal::write(stdio::stderr(), out.data).await?,
-                Event::Gap(gap) => {
-                    output::remark(&format!("{} bytes of output are left out", gap.length))
-                }
+                Event::Gap(_) => show_note(process.note()),
                 Event::Exit(_) => {}
             }
         }
         Ok(process.wait().await?)
     }
 
-    /// Returns only if the user leaves, or the input cannot be delivered.
-    async fn send_input(&self, control: &ProcessControl) -> Outcome {
+    /// Returns only if the user detaches, or the input cannot be delivered.
+    async fn send_input(&self, control: &ProcessControl) -> CliResult {
         if !self.interactive {
             return pending().await;
         }
         let mut chunks = terminal::read_stdin();
-        let mut keys = (self.can_leave && self.is_raw()).then(LeaveKeys::default);
-        // A pipe into `exec` or `run` is the command's own input, which a repeated `--process-id`
-        // must not double. What other sessions send is added to it.
-        let adds = self.can_leave || std::io::stdin().is_terminal();
+        let mut keys = (self.can_detach && self.is_raw()).then(DetachKeys::default);
+        // A pipe into `exec` or `run` is the command's own input, which a second run with the same
+        // `--process-id` must not repeat. Any other input is appended.
+        let is_own_input = !self.can_detach && !std::io::stdin().is_terminal();
+        let mut own_writer = is_own_input.then(|| StdinWriter::of_exec_request(0));
         let sent = loop {
             let data = match chunks.recv().await {
                 Some(Ok(data)) => data,
                 Some(Err(error)) => {
-                    return Err(Fault::Message(format!("cannot read stdin: {error}")));
+                    return Err(CliError::Message(format!("cannot read stdin: {error}")));
                 }
                 None => break control.close_stdin().await,
             };
-            let (data, leaves) =
+            let (data, detaches) =
                 keys.as_mut().map_or((data.clone(), false), |keys| keys.filter(&data));
-            let written =
-                if adds { control.write(data).await } else { control.write_on(data).await };
+            let written = match &mut own_writer {
+                Some(writer) => control.write_as(writer, data, false).await,
+                None => control.write(data).await,
+            };
             match written {
-                Ok(()) if leaves => return Ok(()),
+                Ok(()) if detaches => return Ok(()),
                 Ok(()) => {}
                 failed => break failed,
             }
@@ -129,7 +124,7 @@ impl Session {
         }
     }
 
-    async fn follow_size(&self, control: &ProcessControl) -> Outcome<Infallible> {
+    async fn follow_size(&self, control: &ProcessControl) -> CliResult<Infallible> {
         if !self.tty {
             return pending().await;
         }
@@ -144,23 +139,30 @@ impl Session {
     }
 }
 
-#[derive(Default)]
-struct LeaveKeys {
-    holds_first: bool,
+/// Prints the controller's note, without the marks that set it off within a command's output.
+fn show_note(note: &str) {
+    for line in note.lines() {
+        output::message(line.trim_matches(['.', ' ']).trim_matches(['[', ']']));
+    }
 }
 
-impl LeaveKeys {
-    /// Gives what to send on, and whether the keys were typed.
+#[derive(Default)]
+struct DetachKeys {
+    saw_first_key: bool,
+}
+
+impl DetachKeys {
+    /// Returns the input to send to the command, and whether the detach keys were typed.
     fn filter(&mut self, typed: &[u8]) -> (Bytes, bool) {
         let mut passed = Vec::with_capacity(typed.len() + 1);
         for &key in typed {
-            if std::mem::replace(&mut self.holds_first, key == LEAVE_KEYS[0]) {
-                if key == LEAVE_KEYS[1] {
+            if std::mem::replace(&mut self.saw_first_key, key == DETACH_KEYS[0]) {
+                if key == DETACH_KEYS[1] {
                     return (passed.into(), true);
                 }
-                passed.push(LEAVE_KEYS[0]);
+                passed.push(DETACH_KEYS[0]);
             }
-            if !self.holds_first {
+            if !self.saw_first_key {
                 passed.push(key);
             }
         }
@@ -173,8 +175,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_both_keys_in_a_row_leave() {
-        let mut keys = LeaveKeys::default();
+    fn only_both_keys_in_a_row_detach() {
+        let mut keys = DetachKeys::default();
         assert_eq!(keys.filter(b"a\x10"), (Bytes::from("a"), false));
         assert_eq!(keys.filter(b"b\x11\x10\x10"), (Bytes::from("\x10b\x11\x10"), false));
         assert_eq!(keys.filter(b"\x11c"), (Bytes::new(), true));

@@ -2,15 +2,15 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::fault::{Fault, Outcome};
+use super::error::{CliError, CliResult};
 
-/// The signals that ask this program to end. They are caught, so that it can tidy up first.
+/// The signals that ask this program to end. They are caught, so that it can clean up first.
 pub struct Signals(Vec<(Signal, u8)>);
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
         let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate(), SignalKind::quit()];
-        // With no terminal there is none to hang up, and `nohup` must keep its meaning.
+        // SIGHUP is caught only on a terminal, since catching it would undo `nohup`.
         if super::terminal::size().is_some() {
             kinds.push(SignalKind::hangup());
         }
@@ -18,11 +18,11 @@ impl Signals {
         kinds.into_iter().map(listen).collect::<io::Result<_>>().map(Self)
     }
 
-    /// Runs the work, unless a signal comes first. The exit code is then a shell's for it.
+    /// Runs the work, unless a signal comes first. The exit code is then 128 plus the signal's number.
     pub async fn or_interrupted<T>(
         &mut self,
-        work: impl Future<Output = Outcome<T>>,
-    ) -> Outcome<T> {
+        work: impl Future<Output = CliResult<T>>,
+    ) -> CliResult<T> {
         let interruption = std::future::poll_fn(|context| {
             let mut signals = self.0.iter_mut();
             let code = signals
@@ -31,7 +31,7 @@ impl Signals {
         });
         tokio::select! {
             biased;
-            code = interruption => Err(Fault::Exit(code)),
+            code = interruption => Err(CliError::Exit(code)),
             outcome = work => outcome,
         }
     }

@@ -3,11 +3,11 @@ use serde_json::json;
 
 use super::{
     Context,
-    fault::Outcome,
+    error::CliResult,
     json,
     lifecycle::for_each,
-    output::{self, relative, system_time},
-    progress::Meter,
+    output::{self, relative_time, system_time},
+    progress::ProgressDisplay,
     resolve,
 };
 use crate::size::format_size;
@@ -33,13 +33,13 @@ pub enum SnapshotVerb {
     },
 }
 
-pub async fn run(context: &Context, verb: SnapshotVerb) -> Outcome {
+pub async fn run(context: &Context, verb: SnapshotVerb) -> CliResult {
     match verb {
         SnapshotVerb::Create { sandbox, name } => {
             let sandbox = resolve::sandbox(&context.client, &sandbox).await?;
             let save = |_| sandbox.snapshot(name.as_deref());
             let snapshot =
-                Meter::during(context.shows_progress(), "Saving the files", save).await?;
+                ProgressDisplay::during(context.shows_progress(), "Saving the files", save).await?;
             if context.json {
                 output::json(&json::snapshot(&snapshot))
             } else {
@@ -52,7 +52,7 @@ pub async fn run(context: &Context, verb: SnapshotVerb) -> Outcome {
                 return output::json(&snapshots.iter().map(json::snapshot).collect());
             }
             let rows = snapshots.into_iter().map(|snapshot| {
-                let created = relative(system_time(snapshot.created_at));
+                let created = relative_time(system_time(snapshot.created_at));
                 [
                     snapshot.name,
                     snapshot.image,

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::Args;
 
 use super::{
-    fault::{Fault, Outcome},
+    error::{CliError, CliResult},
     values::{self, Limit},
 };
 use crate::{SandboxSpec, v1};
@@ -91,8 +91,8 @@ pub struct SpecFlags {
 }
 
 impl SpecFlags {
-    pub fn into_spec(self, image: String) -> Outcome<SandboxSpec> {
-        let env = values::variables(&self.env_file, &self.env).map_err(Fault::Message)?;
+    pub fn into_spec(self, image: String) -> CliResult<SandboxSpec> {
+        let env = values::variables(&self.env_file, &self.env).map_err(CliError::Message)?;
         let shell = self.shell.unwrap_or_default();
         let mut spec = SandboxSpec::from(v1::SandboxSpec {
             image,

@@ -23,12 +23,16 @@ const WOULD_BLOCK_PAUSE: Duration = Duration::from_millis(2);
 pub fn size() -> Option<(u16, u16)> {
     let streams = [stdio::stdout(), stdio::stdin(), stdio::stderr()];
     let size = streams.into_iter().find_map(|stream| termios::tcgetwinsize(stream).ok())?;
-    Some(if size.ws_row == 0 || size.ws_col == 0 { USUAL_SIZE } else { (size.ws_row, size.ws_col) })
+    Some(if size.ws_row == 0 || size.ws_col == 0 {
+        DEFAULT_SIZE
+    } else {
+        (size.ws_row, size.ws_col)
+    })
 }
 
-pub const USUAL_SIZE: (u16, u16) = (24, 80);
+pub const DEFAULT_SIZE: (u16, u16) = (24, 80);
 
-/// While it lives, each key goes to the sandbox as it is typed, Ctrl-C too.
+/// Until this is dropped, each key goes to the sandbox as it is typed, Ctrl-C too.
 pub struct RawMode(Termios);
 
 impl RawMode {
@@ -47,7 +51,7 @@ impl Drop for RawMode {
     }
 }
 
-/// Stdin in chunks. A read cannot be cancelled, so it has a thread that no one waits for.
+/// Reads stdin in chunks. A read cannot be cancelled, so it runs on a thread that is never joined.
 pub fn read_stdin() -> mpsc::Receiver<io::Result<Bytes>> {
     let (sender, receiver) = mpsc::channel(4);
     thread::spawn(move || {
@@ -71,7 +75,7 @@ pub fn read_stdin() -> mpsc::Receiver<io::Result<Bytes>> {
     receiver
 }
 
-/// Unbuffered, and off the runtime's thread: a slow reader must not hold up pings or signals.
+/// Writes unbuffered on another thread, so that a slow reader cannot delay pings or signals.
 pub async fn write(stream: BorrowedFd<'static>, data: Bytes) -> io::Result<()> {
     let write_all = move || {
         let mut rest = &data[..];

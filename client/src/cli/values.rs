@@ -49,8 +49,8 @@ pub fn label_filter(text: &str) -> Parsed<(String, String)> {
     }
 }
 
-/// `NAME=VALUE`, or `NAME` for this process's value. As in docker, an unset one is left out.
-/// The problem never quotes the text, which may be a secret.
+/// `NAME=VALUE`, or `NAME` for this process's value. As in docker, an unset variable is left out.
+/// The error never quotes the text, which may be a secret.
 fn variable(text: &str) -> Parsed<Option<(String, String)>> {
     let (name, value) =
         text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
@@ -74,7 +74,7 @@ pub fn variables(files: &[path::PathBuf], flags: &[String]) -> Parsed<Pairs> {
         let found = found.map_err(|problem| format!("{}: {problem}", file.display()))?;
         for (name, _) in found.iter().filter(|(_, value)| looks_like_shell(value)) {
             let file = file.display();
-            super::output::remark(&format!(
+            super::output::message(&format!(
                 "{file}: as in docker, quotes and # stay in the value of {name}"
             ));
         }
@@ -90,7 +90,7 @@ fn looks_like_shell(value: &str) -> bool {
     value.starts_with(['"', '\'']) || value.contains(" #")
 }
 
-/// Docker's format: one variable a line, and a value is taken as it stands, quotes too.
+/// Docker's format: one variable a line, and a value is taken literally, quotes too.
 fn env_file(text: &str) -> Parsed<Pairs> {
     let mut pairs = Vec::new();
     for (index, line) in text.lines().map(str::trim_start).enumerate() {
@@ -144,7 +144,7 @@ pub fn signal(text: &str) -> Parsed<i32> {
         .ok_or_else(|| "give a name such as TERM or SIGINT, or a number from 1 to 64".to_owned())
 }
 
-/// `PORT`, `LOCAL:PORT`, or `:PORT` for any free local port. Gives the local port first.
+/// `PORT`, `LOCAL:PORT`, or `:PORT` for any free local port. Returns the local port first.
 pub fn port_pair(text: &str) -> Parsed<(u16, u16)> {
     let (local, remote) = text.split_once(':').unwrap_or((text, text));
     let local = if local.is_empty() { Some(0) } else { local.parse().ok() };

@@ -3,7 +3,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use sandgate_proto::v1;
 
-use crate::{limits::DISCONNECT_GRACE, transport::wire_duration};
+use crate::{limits::DISCONNECT_GRACE, transport::proto_duration};
 
 /// A command to run in a sandbox. A string converts to a shell command, and an array to an argv.
 #[derive(Clone)]
@@ -11,17 +11,17 @@ use crate::{limits::DISCONNECT_GRACE, transport::wire_duration};
 pub struct Command(pub(super) v1::ExecRequest);
 
 impl Command {
-    /// Run by the spec's `shell`.
+    /// A command line, which the spec's `shell` runs.
     pub fn shell(command: impl Into<String>) -> Self {
         let mut command = command.into();
-        // The API takes an empty string for no command at all; to a shell it is one that succeeds.
+        // To the API an empty string means no command, but a shell runs it and succeeds.
         if command.is_empty() {
             command.push(' ');
         }
         Self(v1::ExecRequest { command, ..Default::default() }).disconnect_grace(DISCONNECT_GRACE)
     }
 
-    /// Run with no shell.
+    /// A program and its arguments, run without a shell.
     pub fn argv(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let argv = argv.into_iter().map(Into::into).collect();
         Self(v1::ExecRequest { argv, ..Default::default() }).disconnect_grace(DISCONNECT_GRACE)
@@ -37,13 +37,13 @@ impl Command {
         self
     }
 
-    /// Then all that the command started gets TERM, and KILL 2 s later.
+    /// After this time, the command and all that it started get TERM, and KILL 2 s later.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.0.timeout = Some(wire_duration(timeout));
+        self.0.timeout = Some(proto_duration(timeout));
         self
     }
 
-    /// The command's input, of any size. It is then closed, unless it is kept open.
+    /// The command's input, of any size. Stdin is then closed, unless it is kept open.
     pub fn stdin(mut self, data: impl Into<Bytes>) -> Self {
         self.0.stdin = data.into();
         self
@@ -61,7 +61,7 @@ impl Command {
         self
     }
 
-    /// Runs it on a terminal, which merges its output.
+    /// Runs the command on a terminal, which merges its output.
     pub fn terminal(mut self, rows: u16, columns: u16) -> Self {
         self.0.terminal = Some(v1::TerminalSize { rows: rows.into(), columns: columns.into() });
         self
@@ -79,21 +79,22 @@ impl Command {
         self
     }
 
-    /// Default: generated. If the sandbox knows this id, that command is followed and none is run.
+    /// Default: generated. If the sandbox already has this command under this id, the existing
+    /// command is followed and nothing new is run.
     pub fn process_id(mut self, id: impl Into<String>) -> Self {
         self.0.process_id = id.into();
         self
     }
 
-    /// How long the command waits for a lost client to come back. Default: 60 s.
+    /// How long the command is kept alive while this client is disconnected. Default: 60 s.
     pub fn disconnect_grace(mut self, grace: Duration) -> Self {
-        self.0.disconnect_grace = Some(wire_duration(grace));
+        self.0.disconnect_grace = Some(proto_duration(grace));
         self
     }
 
-    /// The command runs on when its handle is dropped or this program ends. So `spawn` returns
-    /// only once it has taken any [`stdin`](Self::stdin) beyond the first MiB. Until the handle is
-    /// first read, the command runs at full speed and its oldest output is dropped.
+    /// The command keeps running when its handle is dropped or this program ends. With more than
+    /// 1 MiB of [`stdin`](Self::stdin), `spawn` waits until the command has read it. Until the
+    /// handle is first read, the command runs at full speed and its oldest output is dropped.
     pub fn detach(mut self) -> Self {
         self.0.detach = true;
         self

@@ -4,121 +4,119 @@ use bytes::Bytes;
 use sandgate_proto::{limits::CHUNK_BYTES, v1};
 use tokio::sync::Mutex;
 
-use crate::{Result, Sandbox, transport::call};
+use crate::{
+    Result, Sandbox,
+    transport::{CleanupGuard, call, call_once},
+};
 
 /// Writes to and signals a command, while another task reads its events. Clones are cheap.
 #[derive(Clone, Debug)]
 pub struct ProcessControl {
-    pub(super) sandbox: Sandbox,
+    sandbox: Sandbox,
     id: Arc<str>,
     /// The lock keeps writes in order.
-    writer: Arc<Mutex<Writer>>,
+    pub(super) writer: Arc<Mutex<StdinWriter>>,
 }
 
-/// One source of a command's input, and how much it has sent.
+/// One source of a command's input. The sandbox uses the offset to skip bytes that are sent again.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Writer {
+pub(crate) struct StdinWriter {
     id: u64,
     offset: u64,
 }
 
-impl Writer {
-    const FIRST_ID: u64 = 0;
-
-    /// The input that a command is started with, of which a repeated start doubles nothing.
-    pub fn first(offset: u64) -> Self {
-        Self { id: Self::FIRST_ID, offset }
+impl StdinWriter {
+    /// Continues the `stdin` of the Exec request, so a repeated command gets that input once.
+    pub fn of_exec_request(offset: u64) -> Self {
+        Self { id: 0, offset }
     }
 
-    pub fn fresh() -> Self {
+    fn random() -> Self {
         Self { id: rand::random(), offset: 0 }
     }
 }
 
 impl ProcessControl {
-    pub(super) fn new(sandbox: Sandbox, id: &str, writer: Writer) -> Self {
-        Self { sandbox, id: id.into(), writer: Arc::new(Mutex::new(writer)) }
+    pub(super) fn new(sandbox: Sandbox, id: &str) -> Self {
+        Self { sandbox, id: id.into(), writer: Arc::new(Mutex::new(StdinWriter::random())) }
     }
 
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// Returns once the command can read it all. A retry doubles nothing. Other handles may
-    /// write at the same time: as in a pipe, their bytes may then come between these.
+    /// Returns once the command can read all of `data`, which a retry never repeats. As with a
+    /// pipe, bytes that other handles write at the same time may come in between.
     pub async fn write(&self, data: impl Into<Bytes>) -> Result<()> {
-        let mut writer = self.writer.lock().await;
-        if writer.id == Writer::FIRST_ID {
-            *writer = Writer::fresh();
-        }
-        self.feed(&mut writer, data.into(), false).await
-    }
-
-    /// Goes on with the input that the command was started with.
-    #[cfg(feature = "cli")]
-    pub(crate) async fn write_on(&self, data: Bytes) -> Result<()> {
-        self.feed(&mut *self.writer.lock().await, data, false).await
+        self.write_in_order(data.into(), false).await
     }
 
     pub async fn close_stdin(&self) -> Result<()> {
-        self.feed(&mut *self.writer.lock().await, Bytes::new(), true).await
+        self.write_in_order(Bytes::new(), true).await
     }
 
-    /// Takes its turn now, so that the data comes before any later write.
-    pub(super) async fn queue(
+    async fn write_in_order(&self, data: Bytes, close: bool) -> Result<()> {
+        let mut next_writer = self.writer.lock().await;
+        // If this write fails or is dropped, its offset is unknown, so the next needs a new writer.
+        let mut writer = std::mem::replace(&mut *next_writer, StdinWriter::random());
+        self.write_as(&mut writer, data, close).await?;
+        *next_writer = writer;
+        Ok(())
+    }
+
+    pub(crate) async fn write_as(
         &self,
-        data: Bytes,
+        writer: &mut StdinWriter,
+        mut data: Bytes,
         close: bool,
-    ) -> impl Future<Output = Result<()>> + use<> {
-        let (control, mut writer) = (self.clone(), self.writer.clone().lock_owned().await);
-        async move { control.feed(&mut writer, data, close).await }
-    }
-
-    async fn feed(&self, next: &mut Writer, mut data: Bytes, close: bool) -> Result<()> {
-        // A write that fails or is dropped leaves its count unknown, so a new writer follows it.
-        let mut writer = std::mem::replace(next, Writer::fresh());
+    ) -> Result<()> {
+        let transport = self.sandbox.transport();
         loop {
-            let chunk = data.split_to(data.len().min(CHUNK_BYTES));
-            let length = chunk.len() as u64;
-            self.send(writer, chunk, close && data.is_empty()).await?;
-            writer.offset += length;
+            let request = v1::WriteStdinRequest {
+                sandbox_id: self.sandbox.id().into(),
+                process_id: self.id().into(),
+                writer: writer.id,
+                offset: Some(writer.offset),
+                data: data.split_to(data.len().min(CHUNK_BYTES)),
+                close: close && data.is_empty(),
+            };
+            let mut retry = transport.retry().waiting_for_command();
+            call!(transport, processes.write_stdin, request, retry)?;
+            writer.offset += request.data.len() as u64;
             if data.is_empty() {
-                *next = writer;
                 return Ok(());
             }
         }
     }
 
-    async fn send(&self, writer: Writer, data: Bytes, close: bool) -> Result<()> {
-        let (sandbox_id, process_id) = self.address();
-        let (writer, offset) = (writer.id, Some(writer.offset));
-        let request = v1::WriteStdinRequest { sandbox_id, process_id, writer, offset, data, close };
-        call!(self.sandbox.transport(), processes.write_stdin, ToResume, request).map(drop)
-    }
-
     /// Sends a signal, by Linux's number, to the command and all that it started.
     pub async fn signal(&self, signal: i32) -> Result<()> {
-        let (sandbox_id, process_id) = self.address();
-        let request = v1::SignalRequest { sandbox_id, process_id, signal, ..Default::default() };
-        call!(self.sandbox.transport(), processes.signal, IfUntouched, request).map(drop)
+        let request = v1::SignalRequest { signal, ..self.signal_request() };
+        call_once!(self.sandbox, processes.signal, request).map(drop)
     }
 
     /// Ends the command and all that it started: TERM, then KILL 2 s later.
     pub async fn cancel(&self) -> Result<()> {
-        let (sandbox_id, process_id) = self.address();
-        let request =
-            v1::SignalRequest { sandbox_id, process_id, cancel: true, ..Default::default() };
-        call!(self.sandbox.transport(), processes.signal, Freely, request).map(drop)
+        let request = v1::SignalRequest { cancel: true, ..self.signal_request() };
+        call!(self.sandbox.transport(), processes.signal, request).map(drop)
+    }
+
+    pub(super) fn cancel_on_drop(&self) -> CleanupGuard {
+        let control = self.clone();
+        self.sandbox.transport().on_drop(async move { control.cancel().await })
+    }
+
+    fn signal_request(&self) -> v1::SignalRequest {
+        let (sandbox_id, process_id) = (self.sandbox.id().into(), self.id().into());
+        v1::SignalRequest { sandbox_id, process_id, ..Default::default() }
     }
 
     pub async fn resize(&self, rows: u16, columns: u16) -> Result<()> {
-        let (sandbox_id, process_id) = self.address();
-        let size = Some(v1::TerminalSize { rows: rows.into(), columns: columns.into() });
-        let request = v1::ResizeRequest { sandbox_id, process_id, size };
-        call!(self.sandbox.transport(), processes.resize, Freely, request).map(drop)
-    }
-
-    pub(super) fn address(&self) -> (String, String) {
-        (self.sandbox.id().to_owned(), self.id().to_owned())
+        let request = v1::ResizeRequest {
+            sandbox_id: self.sandbox.id().into(),
+            process_id: self.id().into(),
+            size: Some(v1::TerminalSize { rows: rows.into(), columns: columns.into() }),
+        };
+        call!(self.sandbox.transport(), processes.resize, request).map(drop)
     }
 }

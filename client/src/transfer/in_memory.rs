@@ -1,19 +1,26 @@
-//! Transfers from and to memory.
+//! Reads and writes of files whose content is in memory.
 
 use bytes::Bytes;
-use sandgate_proto::{limits::CHUNK_BYTES, v1};
-
-use super::{broken, packer::Packer};
-use crate::{
-    Error, Result, Sandbox,
-    error::{check_gathered, required},
-    transport::{Repeat, Replies},
+use futures_util::{FutureExt, StreamExt, stream};
+use sandgate_proto::{
+    limits::{CHUNK_BYTES, MAX_UNARY_DATA_BYTES},
+    v1::{self, ErrorReason},
 };
 
+use super::ByteCounter;
+use crate::{
+    Error, Result, Sandbox,
+    error::{check_result_size, required},
+    transport::{ResponseStream, call},
+};
+
+/// An upper bound on what an `EntryPart` takes in a message, beside its path and data.
+const PART_OVERHEAD_BYTES: usize = 64;
+
 impl Sandbox {
-    /// Writes a file atomically and makes its parents. An existing one keeps its mode.
+    /// Creates or replaces a file, and makes its parents. An existing file keeps its mode.
     pub async fn write_file(&self, path: &str, data: impl Into<Bytes>) -> Result<()> {
-        self.put(vec![(path.into(), data.into())], None).await?.swap_remove(0)
+        self.write_one(path.into(), data.into(), None).await
     }
 
     /// As [`write_file`](Self::write_file), with permission bits such as `0o755`.
@@ -23,43 +30,71 @@ impl Sandbox {
         data: impl Into<Bytes>,
         mode: u32,
     ) -> Result<()> {
-        self.put(vec![(path.into(), data.into())], Some(mode)).await?.swap_remove(0)
+        self.write_one(path.into(), data.into(), Some(mode)).await
     }
 
-    /// Writes many files in one call, and answers for each, in order.
+    async fn write_one(&self, path: String, data: Bytes, mode: Option<u32>) -> Result<()> {
+        if data.len() > MAX_UNARY_DATA_BYTES {
+            return self.write_many(vec![(path, data)], mode).await?.swap_remove(0);
+        }
+        let request = v1::WriteFileRequest { sandbox_id: self.id().into(), path, data, mode };
+        call!(self.transport(), files.write_file, request).map(drop)
+    }
+
+    /// Writes many files in one call, and returns a result for each, in order.
     pub async fn put_files(
         &self,
         files: impl IntoIterator<Item = (impl Into<String>, impl Into<Bytes>)>,
     ) -> Result<Vec<Result<()>>> {
         let files = files.into_iter().map(|(path, data)| (path.into(), data.into())).collect();
-        self.put(files, None).await
+        self.write_many(files, None).await
     }
 
-    async fn put(&self, files: Vec<(String, Bytes)>, mode: Option<u32>) -> Result<Vec<Result<()>>> {
-        let messages = pack(self.id(), &files, mode);
-        let response = self
-            .transport()
-            .unary(Repeat::Freely, messages, |messages| async {
-                self.transport().files().put_files(tokio_stream::iter(messages)).await
-            })
-            .await?;
-        if response.written.saturating_add(response.failures.len() as u64) != files.len() as u64 {
-            return Err(broken("no answer for some of the files"));
+    async fn write_many(
+        &self,
+        files: Vec<(String, Bytes)>,
+        mode: Option<u32>,
+    ) -> Result<Vec<Result<()>>> {
+        let messages = put_files_messages(self.id(), &files, mode);
+        let put = |sent: ByteCounter| {
+            let messages = stream::iter(messages.clone()).map(move |message| {
+                sent.add(CHUNK_BYTES);
+                message
+            });
+            let mut files = self.transport().files();
+            // Unless it is boxed, the compiler cannot show that this future is `Send`.
+            async move { Ok(files.put_files(messages).await?.into_inner()) }.boxed()
+        };
+        let mut results: Vec<Result<()>> = files.iter().map(|_| Ok(())).collect();
+        for failure in self.retry_transfer(put).await?.failures {
+            let index = failure.index as usize;
+            let (path, _) = required(files.get(index), "file for a failure")?;
+            results[index] = Err(Error::of_entry(path, failure.error));
         }
-        let mut outcomes: Vec<Result<()>> = files.iter().map(|_| Ok(())).collect();
-        for failure in response.failures {
-            let index = usize::try_from(failure.index).unwrap_or(usize::MAX);
-            let (path, _) = files.get(index).ok_or_else(|| broken("a failure of no file"))?;
-            outcomes[index] = Err(Error::of_entry(path, required(failure.error, "error")?));
-        }
-        Ok(outcomes)
+        Ok(results)
     }
 
     pub async fn read_file(&self, path: &str) -> Result<Vec<u8>> {
-        self.get_files([path]).await?.swap_remove(0)
+        match self.read_small(path, 0, None).await {
+            Err(error) if error.reason() == Some(ErrorReason::FileTooLarge) => {
+                self.get_files([path]).await?.swap_remove(0)
+            }
+            outcome => outcome,
+        }
     }
 
-    /// Reads many files in one call, and answers for each, in order.
+    /// Reads `length` bytes, at most 3 MiB, from `offset`. Returns fewer at the end of the file.
+    pub async fn read_file_range(&self, path: &str, offset: u64, length: u64) -> Result<Vec<u8>> {
+        self.read_small(path, offset, Some(length)).await
+    }
+
+    async fn read_small(&self, path: &str, offset: u64, length: Option<u64>) -> Result<Vec<u8>> {
+        let request =
+            v1::ReadFileRequest { sandbox_id: self.id().into(), path: path.into(), offset, length };
+        Ok(call!(self.transport(), files.read_file, request)?.data.into())
+    }
+
+    /// Reads many files in one call, and returns a result for each, in order.
     pub async fn get_files(
         &self,
         paths: impl IntoIterator<Item = impl Into<String>>,
@@ -70,59 +105,56 @@ impl Sandbox {
         }
         let request =
             v1::GetFilesRequest { sandbox_id: self.id().into(), paths, ..Default::default() };
-        let get = || async {
-            let response = self.transport().files().get_files(request.clone()).await?;
-            gather(response.into(), &request.paths).await
-        };
-        self.transport().attempt(Repeat::Freely, get).await
+        self.retry_transfer(|received| self.get_files_once(&request, received)).await
+    }
+
+    async fn get_files_once(
+        &self,
+        request: &v1::GetFilesRequest,
+        received: ByteCounter,
+    ) -> Result<Vec<Result<Vec<u8>>>> {
+        let response = self.transport().files().get_files(request.clone()).await?;
+        let mut messages = ResponseStream::from(response);
+        let (mut files, mut content) = (Vec::new(), Vec::new());
+        while let Some(message) = messages.next().await? {
+            for part in message.parts {
+                received.add(part.data.len());
+                check_result_size(received.total(), "use `download`, which streams to disk")?;
+                content.extend_from_slice(&part.data);
+                if part.error.is_some() {
+                    let path = required(request.paths.get(files.len()), "path for a failure")?;
+                    files.push(Err(Error::of_entry(path, part.error)));
+                    content.clear();
+                } else if part.last {
+                    files.push(Ok(std::mem::take(&mut content)));
+                }
+            }
+        }
+        required((files.len() == request.paths.len()).then_some(files), "result for some files")
     }
 }
 
-fn pack(
+/// Splits large files, and joins small ones, into messages of about one chunk.
+fn put_files_messages(
     sandbox_id: &str,
     files: &[(String, Bytes)],
     mode: Option<u32>,
 ) -> Vec<v1::PutFilesRequest> {
-    let (mut packer, mut messages) = (Packer::new(sandbox_id), Vec::new());
+    let mut message = v1::PutFilesRequest { sandbox_id: sandbox_id.into(), parts: Vec::new() };
+    let (mut messages, mut message_bytes) = (Vec::new(), 0);
     for (path, data) in files {
         let mut header = Some(v1::EntryHeader { path: path.clone(), mode, ..Default::default() });
         let mut rest = data.clone();
         while header.is_some() || !rest.is_empty() {
-            let data = rest.split_to(rest.len().min(CHUNK_BYTES));
-            let part =
-                v1::EntryPart { header: header.take(), data, last: rest.is_empty(), error: None };
-            messages.extend(packer.push(part));
-        }
-    }
-    messages.push(packer.flush());
-    messages
-}
-
-async fn gather(
-    mut replies: Replies<v1::GetFilesResponse>,
-    paths: &[String],
-) -> Result<Vec<Result<Vec<u8>>>> {
-    let (mut files, mut current, mut bytes) = (Vec::new(), None::<Vec<u8>>, 0);
-    while let Some(reply) = replies.next().await? {
-        for part in reply.parts {
-            let path = paths.get(files.len()).ok_or_else(|| broken("a file too many"))?;
-            let mut content = match (part.header, current.take()) {
-                (Some(header), None) if header.index as usize == files.len() => Vec::new(),
-                (None, Some(content)) => content,
-                _ => return Err(broken("the parts of a file out of order")),
-            };
-            bytes += part.data.len();
-            check_gathered(bytes, "use `download`, which streams to disk")?;
-            content.extend_from_slice(&part.data);
-            match (part.last, part.error) {
-                (_, Some(error)) => files.push(Err(Error::of_entry(path, error))),
-                (true, None) => files.push(Ok(content)),
-                (false, None) => current = Some(content),
+            if message_bytes >= CHUNK_BYTES {
+                messages.push(std::mem::take(&mut message));
+                message_bytes = 0;
             }
+            let (data, last) = (rest.split_to(rest.len().min(CHUNK_BYTES)), rest.is_empty());
+            message_bytes += PART_OVERHEAD_BYTES + path.len() + data.len();
+            message.parts.push(v1::EntryPart { header: header.take(), data, last, error: None });
         }
     }
-    if files.len() < paths.len() {
-        return Err(broken("no answer for some of the files"));
-    }
-    Ok(files)
+    messages.push(message);
+    messages
 }

@@ -1,114 +1,117 @@
-//! A directory held by its descriptor. Each operation takes one name and follows no link, so
-//! nothing below it can lead elsewhere, not even if it changes meanwhile.
+//! The local directories that a download writes to. `cap-std` keeps each operation inside its
+//! directory, even if the directory changes meanwhile. This module also refuses to follow links.
 
-use std::{
-    ffi::{OsStr, OsString},
-    fs::File,
-    io,
-    os::fd::OwnedFd,
-    path::{Path, PathBuf},
-    sync::Arc,
+use std::{ffi::OsStr, fs, io, os::unix::ffi::OsStrExt, path::Path};
+
+use cap_std::{
+    ambient_authority,
+    fs::{
+        Dir, DirBuilder, DirBuilderExt, File, OpenOptions, OpenOptionsExt, Permissions,
+        PermissionsExt,
+    },
 };
 
-use rustix::{
-    fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawMode},
-    io::Errno,
-};
-
+use super::special_file_error;
 use crate::transport::unique_id;
 
-const DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+pub(super) struct LocalDir(Dir);
 
-#[derive(Clone)]
-pub(super) struct LocalDir(Arc<OwnedFd>);
+/// Makes the directory that a tree is unpacked into, and says whether it is new.
+pub(super) fn make_root(path: &Path) -> io::Result<(LocalDir, bool)> {
+    if let Some((parent, name)) = open_parent(path)? {
+        return parent.make_child(name);
+    }
+    let is_new = !path.try_exists()?;
+    Ok((LocalDir::make_all(path)?, is_new))
+}
 
-/// An entry under a temporary name. It is removed unless it is put in its place.
-pub(super) struct Staged {
-    directory: LocalDir,
-    name: Option<OsString>,
+/// Makes the directory that a single file is written to, and returns it with the file's name.
+pub(super) fn open_parent_of_file(path: &Path) -> io::Result<(LocalDir, &OsStr)> {
+    let (parent, name) = open_parent(path)?.ok_or(io::ErrorKind::IsADirectory)?;
+    parent.refuse_link(name)?;
+    Ok((parent, name))
+}
+
+/// Splits off the path's last name, which may be a link that an earlier download left. Returns
+/// None if the path ends in `/`, `.` or `..`, by which the caller asks to enter that directory.
+fn open_parent(path: &Path) -> io::Result<Option<(LocalDir, &OsStr)>> {
+    let bytes = path.as_os_str().as_bytes();
+    let name = path.file_name().filter(|_| !bytes.ends_with(b"/") && !bytes.ends_with(b"/."));
+    let (Some(parent), Some(name)) = (path.parent(), name) else { return Ok(None) };
+    Ok(Some((LocalDir::make_all(&Path::new(".").join(parent))?, name)))
 }
 
 impl LocalDir {
-    /// For a path that the caller named, whose links are the caller's own.
-    pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(Arc::new(fs::openat(CWD, path, DIRECTORY, Mode::empty())?)))
+    /// Only for a path that the caller chose, since this follows its links.
+    fn make_all(path: &Path) -> io::Result<Self> {
+        fs::create_dir_all(path.components().as_path())?;
+        Dir::open_ambient_dir(path, ambient_authority()).map(Self)
     }
 
-    pub fn child(&self, name: &OsStr) -> io::Result<Self> {
-        match fs::openat(&self.0, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty()) {
-            Ok(child) => Ok(Self(Arc::new(child))),
-            Err(_) if self.kind_of(name) == Some(FileType::Symlink) => Err(link_in_the_way()),
-            Err(error) => Err(error.into()),
-        }
+    fn child(&self, name: &OsStr) -> io::Result<Self> {
+        self.refuse_link(name)?;
+        self.0.open_dir(name).map(Self)
     }
 
-    /// Also says whether it is new.
+    /// Also says whether the directory is new.
     pub fn make_child(&self, name: &OsStr) -> io::Result<(Self, bool)> {
-        let is_new = match fs::mkdirat(&self.0, name, Mode::RWXU) {
+        let is_new = match self.0.create_dir_with(name, DirBuilder::new().mode(0o700)) {
             Ok(()) => true,
-            Err(Errno::EXIST) => false,
-            Err(error) => return Err(error.into()),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => false,
+            Err(error) => return Err(error),
         };
         Ok((self.child(name)?, is_new))
     }
 
     pub fn descend(&self, relative: &Path) -> io::Result<Self> {
-        relative.iter().try_fold(self.clone(), |directory, name| directory.child(name))
-    }
-
-    pub fn kind_of(&self, name: &OsStr) -> Option<FileType> {
-        let found = fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
-        Some(FileType::from_raw_mode(found.st_mode))
+        relative.iter().try_fold(Self(self.0.try_clone()?), |directory, name| directory.child(name))
     }
 
     pub fn set_mode(&self, mode: u32) -> io::Result<()> {
-        Ok(fs::fchmod(&self.0, Mode::from_raw_mode(mode as RawMode))?)
+        self.0.set_permissions(".", Permissions::from_mode(mode))
     }
 
-    pub fn stage_file(&self) -> io::Result<(Staged, File)> {
-        let name = temporary_name();
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = fs::openat(&self.0, &name, flags, Mode::RUSR | Mode::WUSR)?;
-        Ok((Staged { directory: self.clone(), name: Some(name) }, file.into()))
+    pub fn replace_with_file(
+        &self,
+        name: &OsStr,
+        mode: u32,
+        write: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.replace(name, |temporary| {
+            let mut options = OpenOptions::new();
+            let mut file =
+                self.0.open_with(temporary, options.write(true).create_new(true).mode(0o600))?;
+            write(&mut file)?;
+            file.set_permissions(Permissions::from_mode(mode))
+        })
     }
 
-    pub fn stage_link(&self, target: &OsStr) -> io::Result<Staged> {
-        let name = temporary_name();
-        fs::symlinkat(target, &self.0, &name)?;
-        Ok(Staged { directory: self.clone(), name: Some(name) })
+    pub fn replace_with_link(&self, name: &OsStr, target: &OsStr) -> io::Result<()> {
+        self.replace(name, |temporary| self.0.symlink_contents(target, temporary))
     }
-}
 
-impl Staged {
-    /// Replaces a file or a link of that name, and never a directory.
-    pub fn place(mut self, name: &OsStr) -> io::Result<()> {
-        if let Some(staged) = &self.name {
-            fs::renameat(&self.directory.0, staged, &self.directory.0, name)?;
+    /// Creates an entry under a temporary name, and renames it over any file or link at `name`.
+    fn replace(&self, name: &OsStr, create: impl FnOnce(&str) -> io::Result<()>) -> io::Result<()> {
+        match self.0.symlink_metadata(name) {
+            Ok(old) if old.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
+            Ok(old) if !old.is_file() && !old.is_symlink() => return Err(special_file_error()),
+            _ => {}
         }
-        self.name = None;
+        let temporary = format!(".sandgate-{}", unique_id());
+        let outcome = create(&temporary).and_then(|()| self.0.rename(&temporary, &self.0, name));
+        if outcome.is_err() {
+            let _ = self.0.remove_file(&temporary);
+        }
+        outcome
+    }
+
+    fn refuse_link(&self, name: &OsStr) -> io::Result<()> {
+        if self.0.symlink_metadata(name).is_ok_and(|found| found.is_symlink()) {
+            return Err(io::Error::other(
+                "a link is in the way, and a download never follows links; remove the link, or \
+                 download to its target",
+            ));
+        }
         Ok(())
     }
-}
-
-impl Drop for Staged {
-    fn drop(&mut self) {
-        if let Some(name) = &self.name {
-            let _ = fs::unlinkat(&self.directory.0, name, AtFlags::empty());
-        }
-    }
-}
-
-fn temporary_name() -> OsString {
-    format!(".sandgate-{}", unique_id()).into()
-}
-
-pub(super) fn link_in_the_way() -> io::Error {
-    io::Error::other(
-        "a link is in the way, and a download follows none; remove it or name its target",
-    )
-}
-
-/// `root.join(relative)`, without the slash that an empty `relative` would add.
-pub(super) fn below(root: &Path, relative: &Path) -> PathBuf {
-    if relative.as_os_str().is_empty() { root.to_owned() } else { root.join(relative) }
 }

@@ -1,33 +1,34 @@
-//! Files and trees, to and from a sandbox.
+//! Copies of files and trees, to and from a sandbox.
 
-mod destination;
-#[cfg(test)]
-mod destination_tests;
+mod download;
 mod in_memory;
 mod local_dir;
-mod packer;
-mod source;
+mod pack;
+mod unpack;
+#[cfg(test)]
+mod unpack_tests;
+mod upload;
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
-use sandgate_proto::{
-    Failure,
-    v1::{self, ErrorReason},
-};
-use tokio::{sync::mpsc, task::spawn_blocking};
-use tokio_stream::wrappers::ReceiverStream;
+use sandgate_proto::{Failure, v1::ErrorReason};
+use tokio::task::{JoinError, JoinHandle};
 
-use self::{destination::Destination, source::Source};
 use crate::{
     Error, Result, Sandbox,
-    limits::MAX_FAILED_ENTRIES,
-    transport::{Repeat, Replies},
+    limits::{MAX_FAILED_ENTRIES, MAX_TRANSFER_WINDOW_RENEWALS, MIN_TRANSFER_PROGRESS_BYTES},
 };
 
-/// What a transfer has moved. It starts again from zero if the connection breaks.
+/// Leaves out setuid, setgid and sticky.
+const PERMISSION_BITS: u32 = 0o777;
+
+/// How much a transfer has copied. It starts again from zero if the connection breaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
@@ -36,48 +37,15 @@ pub struct Progress {
     pub bytes: u64,
 }
 
-type Observer = Arc<dyn Fn(Progress) + Send + Sync>;
+type ProgressCallback = Arc<dyn Fn(Progress) + Send + Sync>;
 
 /// A copy between this machine's disk and a sandbox. It streams, keeps permission bits and links,
-/// and replaces each file only once that is whole.
+/// and replaces a file only when all of the new content has arrived.
 #[must_use]
 pub struct Transfer {
     sandbox: Sandbox,
     recursive: bool,
-    observer: Observer,
-}
-
-impl Sandbox {
-    /// A copy with options.
-    pub fn transfer(&self) -> Transfer {
-        Transfer { sandbox: self.clone(), recursive: false, observer: Arc::new(drop) }
-    }
-
-    /// Copies a local file to the path `remote`.
-    pub async fn upload(&self, local: impl AsRef<Path>, remote: &str) -> Result<Progress> {
-        self.transfer().upload(local, remote).await
-    }
-
-    /// Copies what a local directory holds into the directory `remote`.
-    pub async fn upload_dir(&self, local: impl AsRef<Path>, remote: &str) -> Result<Progress> {
-        self.transfer().recursive(true).upload(as_directory(local.as_ref()), remote).await
-    }
-
-    /// Copies a file to the path `local`.
-    pub async fn download(&self, remote: &str, local: impl AsRef<Path>) -> Result<Progress> {
-        self.transfer().download(remote, local).await
-    }
-
-    /// Copies what a directory holds into the directory `local`.
-    pub async fn download_dir(&self, remote: &str, local: impl AsRef<Path>) -> Result<Progress> {
-        let remote = as_directory(Path::new(remote));
-        self.transfer().recursive(true).download(&remote.to_string_lossy(), local).await
-    }
-}
-
-/// With a slash at its end, which the path of a file cannot have. An empty path stays empty.
-fn as_directory(path: &Path) -> PathBuf {
-    path.join("")
+    on_progress: ProgressCallback,
 }
 
 impl Transfer {
@@ -88,89 +56,97 @@ impl Transfer {
     }
 
     pub fn on_progress(mut self, observer: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        self.observer = Arc::new(observer);
+        self.on_progress = Arc::new(observer);
         self
     }
+}
 
-    /// Makes `remote` a copy of `local`, and makes its parents.
-    pub async fn upload(&self, local: impl AsRef<Path>, remote: &str) -> Result<Progress> {
-        let local = local.as_ref();
-        let found = tokio::fs::metadata(local).await;
-        let is_tree = found.map_err(|error| Error::local("read", local, error))?.is_dir();
-        if is_tree && !self.recursive {
-            return Err(Error::local("read", local, std::io::ErrorKind::IsADirectory));
-        }
-        let source = Source {
-            sandbox_id: self.sandbox.id().to_owned(),
-            local: local.to_owned(),
-            remote: remote.to_owned(),
-            observer: self.observer.clone(),
-        };
-        let transport = self.sandbox.transport();
-        let put = || async {
-            let (sender, receiver) = mpsc::channel(2);
-            let source = source.clone();
-            let reading = spawn_blocking(move || source.send(sender));
-            // A stream that ends early leaves the sandbox's file as it was.
-            let response = transport.files().put_files(ReceiverStream::new(receiver)).await?;
-            let sent = joined(reading).await?;
-            sent.conclude(response.into_inner(), remote)
-        };
-        let (progress, mut failures) = transport.attempt(Repeat::Freely, put).await?;
-        match failures.len() {
-            0 => Ok(progress),
-            _ if is_tree => Err(Error::Incomplete(failures)),
-            _ => Err(failures.swap_remove(0)),
-        }
+impl Sandbox {
+    /// A copy with options.
+    pub fn transfer(&self) -> Transfer {
+        Transfer { sandbox: self.clone(), recursive: false, on_progress: Arc::new(drop) }
     }
 
-    /// Makes `local` a copy of `remote`, and makes its parents. Whatever the sandbox sends,
-    /// nothing is written outside `local`, no link is followed, and no setuid bit is set.
+    /// Copies a local file to the path `remote`.
+    pub async fn upload(&self, local: impl AsRef<Path>, remote: &str) -> Result<Progress> {
+        self.transfer().upload(local, remote).await
+    }
+
+    /// Copies the content of a local directory into the directory `remote`.
+    pub async fn upload_dir(&self, local: impl AsRef<Path>, remote: &str) -> Result<Progress> {
+        self.transfer().recursive(true).upload(as_directory(local.as_ref()), remote).await
+    }
+
+    /// Copies a file to the path `local`.
     pub async fn download(&self, remote: &str, local: impl AsRef<Path>) -> Result<Progress> {
-        let request = v1::GetFilesRequest {
-            sandbox_id: self.sandbox.id().into(),
-            paths: vec![remote.into()],
-            recursive: self.recursive,
-            ..Default::default()
-        };
-        let transport = self.sandbox.transport();
-        let mut destination = Destination::new(local.as_ref(), remote, self.recursive);
-        let mut retry = transport.retry(Repeat::Freely);
+        self.transfer().download(remote, local).await
+    }
+
+    /// Copies the content of a directory into the directory `local`.
+    pub async fn download_dir(&self, remote: &str, local: impl AsRef<Path>) -> Result<Progress> {
+        let remote = as_directory(Path::new(remote));
+        self.transfer().recursive(true).download(&remote.to_string_lossy(), local).await
+    }
+
+    /// Retries a transfer from its start. An attempt that carried data renews the retry window.
+    async fn retry_transfer<T, F>(&self, mut attempt: impl FnMut(ByteCounter) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let (mut retry, mut renewals) = (self.transport().retry(), 0);
         loop {
-            let error = match transport.files().get_files(request.clone()).await {
-                Err(status) => status.into(),
-                Ok(response) => {
-                    let mut replies = Replies::from(response);
-                    loop {
-                        let parts = match replies.next().await {
-                            Ok(Some(reply)) => reply.parts,
-                            Ok(None) => {
-                                return joined(spawn_blocking(|| destination.finish())).await;
-                            }
-                            Err(error) => break error,
-                        };
-                        let write = move || destination.write(parts).map(|()| destination);
-                        destination = joined(spawn_blocking(write)).await?;
-                        (self.observer)(destination.progress());
-                    }
-                }
+            let carried = ByteCounter::default();
+            let error = match attempt(carried.clone()).await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
             };
-            destination.begin_again();
-            transport.recover(&mut retry, error).await?;
+            if carried.total() >= MIN_TRANSFER_PROGRESS_BYTES
+                && renewals < MAX_TRANSFER_WINDOW_RENEWALS
+            {
+                renewals += 1;
+                retry.reset();
+            }
+            retry.wait(error).await?;
         }
     }
 }
 
-async fn joined<T>(task: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
-    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+/// The bytes that one attempt has sent or received.
+#[derive(Clone, Default)]
+struct ByteCounter(Arc<AtomicUsize>);
+
+impl ByteCounter {
+    fn add(&self, bytes: usize) {
+        self.0.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    fn total(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Adds a final slash, so that a file at this path is an error. An empty path stays empty.
+fn as_directory(path: &Path) -> PathBuf {
+    path.join("")
+}
+
+/// The path of an entry of the tree at `root`, without any `.` or final slash of the entry's name.
+fn entry_path(root: &Path, name: &Path) -> PathBuf {
+    let mut path = root.to_owned();
+    path.extend(name.iter().filter(|part| *part != "."));
+    path
+}
+
+async fn join<T>(task: JoinHandle<Result<T>>) -> Result<T> {
+    match task.await.map_err(JoinError::try_into_panic) {
         Ok(outcome) => outcome,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         Err(Err(cancelled)) => Err(Error::Disconnected(cancelled.to_string())),
     }
 }
 
-/// Notes an entry's failure, and gives up once there are too many.
-fn note_failure(failures: &mut Vec<Error>, error: Error) -> Result<()> {
+/// Records an entry's failure, or fails if there are too many.
+fn record_failure(failures: &mut Vec<Error>, error: Error) -> Result<()> {
     if failures.len() == MAX_FAILED_ENTRIES {
         let message =
             format!("gave up after {MAX_FAILED_ENTRIES} failed entries, such as: {error}");
@@ -180,6 +156,10 @@ fn note_failure(failures: &mut Vec<Error>, error: Error) -> Result<()> {
     Ok(())
 }
 
-fn broken(problem: &str) -> Error {
-    Error::Protocol(format!("the sandbox sent {problem}"))
+fn finish_tree(progress: Progress, failures: Vec<Error>) -> Result<Progress> {
+    if failures.is_empty() { Ok(progress) } else { Err(Error::Incomplete(failures)) }
+}
+
+fn special_file_error() -> std::io::Error {
+    std::io::Error::other("it is a device, pipe or socket")
 }

@@ -1,114 +1,161 @@
-//! Which failures are tried again, and when.
+//! The one rule of recovery: if a failure may pass, wait and send the same request again.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use sandgate_proto::v1::ErrorReason;
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Result, limits::DOWNSTREAM_RETRY_WINDOW};
+use super::{PemFiles, Transport};
+use crate::{Error, ErrorReason, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// When a call may be made again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Repeat {
-    /// Twice does what once does.
-    Freely,
-    /// Only if it is certain that nothing was done.
-    IfUntouched,
-    /// It takes up a stream, whose command waits for the whole window.
-    ToResume,
+/// A call that waits for a command has made progress if it stayed open this long.
+const LONG_ATTEMPT: Duration = Duration::from_secs(5);
+
+/// The state of one call across its attempts.
+pub(crate) struct Retry {
+    transport: Transport,
+    /// The certificates that the current attempt was sent with.
+    certificates: Arc<PemFiles>,
+    backoff: Backoff,
+    attempt_start: Instant,
+    waits_for_command: bool,
+    /// An attempt failed in a way that leaves open whether it took effect.
+    pub may_have_acted: bool,
 }
 
-pub(crate) struct Retry {
-    repeat: Repeat,
-    window: Duration,
-    first_failure: Option<Instant>,
-    pause: Duration,
+impl Transport {
+    pub fn retry(&self) -> Retry {
+        Retry {
+            transport: self.clone(),
+            certificates: self.certificates(),
+            backoff: Backoff::new(self.retry_window),
+            attempt_start: Instant::now(),
+            waits_for_command: false,
+            may_have_acted: false,
+        }
+    }
 }
 
 impl Retry {
-    pub fn new(repeat: Repeat, window: Duration) -> Self {
-        Self { repeat, window, first_failure: None, pause: FIRST_PAUSE }
+    /// For a unary call that stays open as long as a command needs, and so shows no progress.
+    pub fn waiting_for_command(self) -> Self {
+        Self { waits_for_command: true, ..self }
     }
 
-    /// Waits until the next attempt is due, or gives the error back if there is to be none.
-    pub async fn after(&mut self, error: Error) -> Result<()> {
-        let Some(window) = self.window_for(&error) else { return Err(error) };
-        let asked = error.api().and_then(|error| error.failure.retry_after).unwrap_or_default();
-        // The jitter parts callers that were turned away together.
-        let pause = asked.saturating_add(self.pause.mul_f64(rand::random_range(0.5..=1.0)));
-        let elapsed = self.first_failure.get_or_insert_with(Instant::now).elapsed();
-        if elapsed.saturating_add(pause) > window {
-            return Err(error);
+    /// Starts the retry window again, after progress.
+    pub fn reset(&mut self) {
+        self.backoff = Backoff::new(self.transport.retry_window);
+    }
+
+    pub async fn run<T, F>(&mut self, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        loop {
+            match attempt().await {
+                Ok(value) => return Ok(value),
+                Err(error) => self.wait(error).await?,
+            }
         }
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
-        sleep(pause).await;
-        Ok(())
     }
 
-    fn window_for(&self, error: &Error) -> Option<Duration> {
-        use ErrorReason::{EngineUnavailable, GuestUnreachable, Overloaded, ShuttingDown};
-        match (error, error.reason(), self.repeat) {
-            (Error::Unreachable { .. }, ..) | (_, Some(Overloaded | ShuttingDown), _) => {
-                Some(self.window)
-            }
-            (.., Repeat::IfUntouched) => None,
-            (Error::Disconnected(_), ..)
-            | (_, Some(EngineUnavailable | GuestUnreachable), Repeat::ToResume) => {
-                Some(self.window)
-            }
-            (_, Some(EngineUnavailable | GuestUnreachable), _) => {
-                Some(self.window.min(DOWNSTREAM_RETRY_WINDOW))
-            }
+    /// Waits until the next attempt is due, or returns the error if there is to be none.
+    pub async fn wait(&mut self, error: Error) -> Result<()> {
+        self.transport.reload_certificates();
+        let sent_with = std::mem::replace(&mut self.certificates, self.transport.certificates());
+        let is_renewed = sent_with != self.certificates;
+
+        let delay = match &error {
+            // A controller that has never answered is more likely absent than restarting.
+            Error::Unreachable { .. } if !self.transport.has_connected() => None,
+            Error::Unreachable { .. } | Error::Disconnected(_) => Some(FIRST_PAUSE),
+            Error::Api(api) => api.failure.retry_after.or(is_renewed.then_some(Duration::ZERO)),
+            Error::Tls { .. } => is_renewed.then_some(Duration::ZERO),
             _ => None,
+        };
+        let Some(delay) = delay else { return Err(error) };
+        let was_not_sent = matches!(error, Error::Unreachable { .. } | Error::Tls { .. });
+        if !was_not_sent && error.reason() != Some(ErrorReason::Overloaded) {
+            self.may_have_acted = true;
+            if self.waits_for_command && self.attempt_start.elapsed() > LONG_ATTEMPT {
+                self.reset();
+            }
         }
+        self.pause(delay, error).await
+    }
+
+    /// Waits for at least `delay`, or returns the error if the retry window has no room for that.
+    pub(super) async fn pause(&mut self, delay: Duration, error: Error) -> Result<()> {
+        let pause = self.backoff.next_pause(delay).ok_or(error)?;
+        if !pause.is_zero() {
+            sleep(pause).await;
+        }
+        self.attempt_start = Instant::now();
+        Ok(())
     }
 }
 
+/// Pauses that grow, within a window that starts at the first failure.
+struct Backoff {
+    window: Duration,
+    first_failure: Option<Instant>,
+    extra_pause: Duration,
+}
+
+impl Backoff {
+    fn new(window: Duration) -> Self {
+        Self { window, first_failure: None, extra_pause: Duration::ZERO }
+    }
+
+    fn next_pause(&mut self, delay: Duration) -> Option<Duration> {
+        let now = Instant::now();
+        let elapsed = now - *self.first_failure.get_or_insert(now);
+        // The jitter spreads out callers that were refused together.
+        let pause = delay.saturating_add(self.extra_pause.mul_f64(rand::random_range(0.5..=1.0)));
+        self.extra_pause = (self.extra_pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        (elapsed.saturating_add(pause) <= self.window).then_some(pause)
+    }
+}
+
+/// One unary RPC with its retries: `call!(transport, files.stat, request)`. A fourth argument
+/// gives the [`Retry`] to use.
+macro_rules! call {
+    ($transport:expr, $service:ident . $method:ident, $request:expr) => {
+        call!($transport, $service.$method, $request, $transport.retry())
+    };
+    ($transport:expr, $service:ident . $method:ident, $request:expr, $retry:expr) => {{
+        let (transport, request) = (&$transport, &$request);
+        let attempt =
+            || async move { Ok(transport.$service().$method(request.clone()).await?.into_inner()) };
+        $retry.run(attempt).await
+    }};
+}
+pub(crate) use call;
+
 #[cfg(test)]
 mod tests {
-    use sandgate_proto::Failure;
-
     use super::*;
 
     const WINDOW: Duration = Duration::from_secs(60);
 
-    fn failed(reason: ErrorReason) -> Error {
-        Failure::new(reason, "failed").into()
-    }
-
-    async fn seconds_retried(repeat: Repeat, error: impl Fn() -> Error) -> u64 {
-        let (start, mut retry) = (Instant::now(), Retry::new(repeat, WINDOW));
-        while retry.after(error()).await.is_ok() {}
-        start.elapsed().as_secs_f64().ceil() as u64
-    }
-
     #[tokio::test(start_paused = true)]
-    async fn the_controllers_delay_is_honoured() {
-        let delay = Duration::from_secs(5);
-        let start = Instant::now();
-        let busy = Failure::new(ErrorReason::Overloaded, "busy").retry_after(delay);
-        Retry::new(Repeat::IfUntouched, WINDOW).after(busy.into()).await.unwrap();
-        assert!((delay..=delay + FIRST_PAUSE).contains(&start.elapsed()));
+    async fn pauses_are_as_long_as_asked_and_end_with_the_window() {
+        let (start, delay) = (Instant::now(), Duration::from_secs(5));
+        let mut backoff = Backoff::new(WINDOW);
+        while let Some(pause) = backoff.next_pause(delay) {
+            assert!((delay..=delay + LONGEST_PAUSE).contains(&pause));
+            sleep(pause).await;
+        }
+        assert!((WINDOW - delay - LONGEST_PAUSE..=WINDOW).contains(&start.elapsed()));
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn each_fault_has_its_window() {
-        let lost = || Error::Disconnected("reset".to_owned());
-        let silent = || failed(ErrorReason::GuestUnreachable);
-        assert_eq!(seconds_retried(Repeat::Freely, lost).await, 60);
-        assert_eq!(seconds_retried(Repeat::Freely, silent).await, 10);
-        assert_eq!(seconds_retried(Repeat::ToResume, silent).await, 60);
-        assert_eq!(seconds_retried(Repeat::Freely, || failed(ErrorReason::QuotaExceeded)).await, 0);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_call_that_may_have_acted_is_not_repeated() {
-        let lost = || Error::Disconnected("reset".to_owned());
-        assert_eq!(seconds_retried(Repeat::IfUntouched, lost).await, 0);
-        let silent = || failed(ErrorReason::GuestUnreachable);
-        assert_eq!(seconds_retried(Repeat::IfUntouched, silent).await, 0);
+    #[test]
+    fn a_window_of_zero_allows_only_one_immediate_repeat() {
+        assert_eq!(Backoff::new(Duration::ZERO).next_pause(FIRST_PAUSE), None);
+        let mut backoff = Backoff::new(Duration::ZERO);
+        assert_eq!(backoff.next_pause(Duration::ZERO), Some(Duration::ZERO));
+        assert_eq!(backoff.next_pause(Duration::ZERO), None);
     }
 }

@@ -1,4 +1,4 @@
-//! From gRPC's statuses and streams to this crate's errors.
+//! Converts gRPC statuses to this crate's errors.
 
 use std::{error::Error as _, iter};
 
@@ -14,16 +14,13 @@ impl From<Status> for Error {
             return Self::Api(Box::new(ApiError { failure, request_id }));
         }
         let causes = || iter::successors(status.source(), |&error| error.source());
-        // The connector's own error comes back inside the channel's.
+        // The connector's own error is among the causes of the channel's error.
         match causes().find_map(|error| error.downcast_ref::<Self>()) {
             Some(Self::Tls { endpoint, fault }) => {
                 return Self::Tls { endpoint: endpoint.clone(), fault: fault.clone() };
             }
             Some(Self::Unreachable { endpoint, cause }) => {
                 return Self::Unreachable { endpoint: endpoint.clone(), cause: cause.clone() };
-            }
-            Some(Self::Config { path, problem }) => {
-                return Self::Config { path: path.clone(), problem: problem.clone() };
             }
             _ => {}
         }
@@ -47,18 +44,18 @@ fn request_id(metadata: &MetadataMap) -> Option<String> {
 }
 
 /// A response stream whose errors carry the request id from its headers.
-pub(crate) struct Replies<T> {
+pub(crate) struct ResponseStream<T> {
     stream: Streaming<T>,
     request_id: Option<String>,
 }
 
-impl<T> From<Response<Streaming<T>>> for Replies<T> {
+impl<T> From<Response<Streaming<T>>> for ResponseStream<T> {
     fn from(response: Response<Streaming<T>>) -> Self {
         Self { request_id: request_id(response.metadata()), stream: response.into_inner() }
     }
 }
 
-impl<T> Replies<T> {
+impl<T> ResponseStream<T> {
     pub async fn next(&mut self) -> Result<Option<T>> {
         self.stream.message().await.map_err(|status| {
             let mut error = Error::from(status);
@@ -69,8 +66,8 @@ impl<T> Replies<T> {
         })
     }
 
-    /// For a stream that must not end here.
-    pub async fn expect(&mut self) -> Result<T> {
+    /// As `next`, where the end of the stream means that the connection broke.
+    pub async fn next_required(&mut self) -> Result<T> {
         self.next().await?.ok_or_else(|| Error::Disconnected("the stream ended early".to_owned()))
     }
 }

@@ -1,4 +1,4 @@
-//! Makes one mutually authenticated connection, and explains why it could not.
+//! Makes a connection with mutual TLS, and explains its failures.
 
 use std::{io, path::Path, sync::Arc};
 
@@ -17,7 +17,7 @@ use crate::{Config, Error, Result, config::read_text, limits::CONNECT_TIMEOUT};
 #[non_exhaustive]
 pub enum TlsFault {
     #[error(
-        "the server answers in plaintext, so it is no Sandgate controller. Check `endpoint` in \
+        "the server answers in plaintext, so it is not a Sandgate controller. Check `endpoint` in \
          client.toml"
     )]
     Plaintext,
@@ -40,36 +40,84 @@ pub enum TlsFault {
     Other(String),
 }
 
-pub(crate) fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let text = read_text(path).map_err(|error| unusable(path, error))?;
-    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
+/// The content of the three files that a [`Config`] names.
+#[derive(PartialEq)]
+pub(super) struct PemFiles {
+    ca: String,
+    cert: String,
+    key: String,
+}
+
+impl PemFiles {
+    pub fn read(config: &Config) -> Result<Self> {
+        let Config { ca, cert, key, .. } = config;
+        Ok(Self { ca: read_pem(ca)?, cert: read_pem(cert)?, key: read_pem(key)? })
+    }
+}
+
+/// Leaves out the key.
+impl std::fmt::Debug for PemFiles {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("PemFiles").finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn read_pem(path: &Path) -> Result<String> {
+    read_text(path).map_err(|error| unusable(path, error))
+}
+
+pub(crate) fn parse_certificates(path: &Path, pem: &str) -> Result<Vec<CertificateDer<'static>>> {
+    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
         _ => Err(unusable(path, "it holds no PEM certificate")),
     }
 }
 
-pub(super) fn client_config(config: &Config) -> Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    for certificate in read_certificates(&config.ca)? {
-        roots.add(certificate).map_err(|error| unusable(&config.ca, error))?;
+pub(super) struct Connector {
+    config: Config,
+    tls: TlsConnector,
+}
+
+impl Connector {
+    pub fn new(config: &Config, files: &PemFiles) -> Result<Self> {
+        let mut roots = RootCertStore::empty();
+        for certificate in parse_certificates(&config.ca, &files.ca)? {
+            roots.add(certificate).map_err(|error| unusable(&config.ca, error))?;
+        }
+        let chain = parse_certificates(&config.cert, &files.cert)?;
+        let key = PrivateKeyDer::from_pem_slice(files.key.as_bytes())
+            .map_err(|_| unusable(&config.key, "it holds no unencrypted PEM private key"))?;
+        #[allow(deprecated, reason = "the controller uses ring, which needs only a C compiler")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut tls = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .expect("ring supports the default versions")
+            .with_root_certificates(roots)
+            .with_client_auth_cert(chain, key)
+            .map_err(|error| {
+                let certificate = config.cert.display();
+                unusable(&config.key, format!("it is not the key of {certificate} ({error})"))
+            })?;
+        tls.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Self { config: config.clone(), tls: Arc::new(tls).into() })
     }
-    let chain = read_certificates(&config.cert)?;
-    let key = read_text(&config.key).map_err(|error| unusable(&config.key, error))?;
-    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
-        .map_err(|_| unusable(&config.key, "it holds no unencrypted PEM private key"))?;
-    #[allow(deprecated, reason = "the controller uses ring, which builds with no more than cc")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut tls = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .expect("ring supports the default versions")
-        .with_root_certificates(roots)
-        .with_client_auth_cert(chain, key)
-        .map_err(|error| {
-            let certificate = config.cert.display();
-            unusable(&config.key, format!("it is not the key of {certificate} ({error})"))
+
+    pub async fn connect(&self) -> Result<TlsStream<TcpStream>> {
+        let Config { endpoint, server_name, .. } = &self.config;
+        let name = ServerName::try_from(server_name.clone()).map_err(|_| Error::Tls {
+            endpoint: endpoint.clone(),
+            fault: TlsFault::Other(format!("{server_name:?} is not a host name or an address")),
         })?;
-    tls.alpn_protocols = vec![b"h2".to_vec()];
-    Ok(tls)
+        let handshake = async {
+            let tcp = TcpStream::connect(endpoint).await?;
+            tcp.set_nodelay(true)?;
+            self.tls.connect(name, tcp).await
+        };
+        let outcome = timeout(CONNECT_TIMEOUT, handshake).await.unwrap_or_else(|_| {
+            Err(io::Error::other(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs())))
+        });
+        outcome.map_err(|error| connect_error(&self.config, &error))
+    }
 }
 
 fn unusable(path: &Path, problem: impl std::fmt::Display) -> Error {
@@ -80,28 +128,10 @@ fn unusable(path: &Path, problem: impl std::fmt::Display) -> Error {
     Error::Config { path: path.to_owned(), problem }
 }
 
-/// Reads the certificates anew, so that a long-lived client picks up renewed ones.
-pub(super) async fn connect(config: &Config) -> Result<TlsStream<TcpStream>> {
-    let connector = TlsConnector::from(Arc::new(client_config(config)?));
-    let name = ServerName::try_from(config.server_name.clone()).map_err(|_| Error::Tls {
-        endpoint: config.endpoint.clone(),
-        fault: TlsFault::Other(format!("{:?} is no host name or address", config.server_name)),
-    })?;
-    let handshake = async {
-        let tcp = TcpStream::connect(&config.endpoint).await?;
-        tcp.set_nodelay(true)?;
-        connector.connect(name, tcp).await
-    };
-    let outcome = timeout(CONNECT_TIMEOUT, handshake).await.unwrap_or_else(|_| {
-        Err(io::Error::other(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs())))
-    });
-    outcome.map_err(|error| explain(config, &error))
-}
-
-fn explain(config: &Config, error: &io::Error) -> Error {
+fn connect_error(config: &Config, error: &io::Error) -> Error {
     let endpoint = config.endpoint.clone();
     if let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        return Error::Tls { endpoint, fault: fault_of(error, &config.server_name) };
+        return Error::Tls { endpoint, fault: tls_fault(error, &config.server_name) };
     }
     let cause = match error.kind() {
         io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => {
@@ -113,22 +143,17 @@ fn explain(config: &Config, error: &io::Error) -> Error {
     Error::Unreachable { endpoint, cause }
 }
 
-fn fault_of(error: &rustls::Error, server_name: &str) -> TlsFault {
-    use CertificateError as Bad;
+fn tls_fault(error: &rustls::Error, server_name: &str) -> TlsFault {
+    use CertificateError::*;
     match error {
         rustls::Error::InvalidMessage(_) => TlsFault::Plaintext,
-        rustls::Error::InvalidCertificate(Bad::UnknownIssuer | Bad::BadSignature) => {
-            TlsFault::ForeignServer
-        }
+        rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => TlsFault::ForeignServer,
         rustls::Error::InvalidCertificate(
-            Bad::Expired
-            | Bad::ExpiredContext { .. }
-            | Bad::NotValidYet
-            | Bad::NotValidYetContext { .. },
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
         ) => TlsFault::ExpiredServer,
-        rustls::Error::InvalidCertificate(
-            Bad::NotValidForName | Bad::NotValidForNameContext { .. },
-        ) => TlsFault::WrongName(server_name.to_owned()),
+        rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            TlsFault::WrongName(server_name.to_owned())
+        }
         other => TlsFault::Other(other.to_string()),
     }
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use sandgate_client::{Backend, ErrorReason, GrepOptions, v1::read_text_response::Content};
 
-use crate::{in_sandbox, in_sandbox_of, reason, spec};
+use crate::{eventually, in_sandbox, in_sandbox_of, reason, spec};
 
 #[tokio::test]
 async fn the_file_tools_work_in_the_backends_directory() {
@@ -44,16 +44,13 @@ async fn execute_answers_for_every_ending() {
         assert_eq!(backend.execute("", None).await.exit_code, 0);
 
         let long = backend.execute("echo first; yes € | head -n 99999; echo last", None).await;
-        assert!(
-            long.truncated && long.output.contains("left out") && !long.output.contains('\u{fffd}')
-        );
+        assert!(long.truncated && long.output.contains(" bytes truncated] ...\n"));
+        assert!(!long.output.contains('\u{fffd}'));
         assert!(long.output.starts_with("first\n") && long.output.ends_with("last\n"));
 
         let late = backend.execute("printf begun; sleep 600", Some(Duration::from_secs(2))).await;
-        assert_eq!(
-            (&*late.output, late.exit_code),
-            ("begun\n[The command timed out after 2 s.]\n", 124)
-        );
+        assert!(late.output.starts_with("begun\n[The command timed out after 2 s"), "{late:?}");
+        assert_eq!(late.exit_code, 124);
         let refused = backend.execute("touch ran", Some(Duration::ZERO)).await;
         assert!(refused.exit_code == 1 && sandbox.stat("ran").await.is_err());
 
@@ -62,6 +59,37 @@ async fn execute_answers_for_every_ending() {
 
         sandbox.destroy().await?;
         assert!(backend.execute("echo hi", None).await.output.starts_with("Sandbox error:"));
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_limit_beyond_one_response_gives_the_same_text() {
+    in_sandbox(async |sandbox| {
+        let backend = Backend::new(sandbox).with_max_output_bytes(4 << 20);
+        let command = "head -c 5M /dev/zero; sleep 600";
+        let result = backend.execute(command, Some(Duration::from_secs(5))).await;
+        assert_eq!((result.exit_code, result.truncated), (124, true));
+        let notes = result.output.replace('\0', "");
+        assert!(notes.starts_with("\n... [1048576 bytes truncated] ...\n\n[The command timed out"));
+        assert_eq!(result.output.len() - notes.len(), 4 << 20);
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_dropped_execute_cancels_its_command() {
+    in_sandbox(async |sandbox| {
+        let backend = Backend::new(sandbox.clone());
+        let task = tokio::spawn(async move { backend.execute("sleep 600", None).await });
+        eventually(async || Ok(!sandbox.processes().await?.is_empty())).await;
+        task.abort();
+        eventually(async || Ok(sandbox.processes().await?[0].exit.is_some())).await;
+        let exit = sandbox.processes().await?[0].exit.unwrap();
+        // The disconnect grace would have ended it only after 60 s.
+        assert!(exit.cancelled && exit.duration.unwrap().seconds < 60);
         Ok(())
     })
     .await;

@@ -138,3 +138,60 @@ async fn a_long_listing_is_whole() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn files_of_any_size_are_read_whole_or_by_range() {
+    in_sandbox(async |sandbox| {
+        for size in [0, 3 << 20, (3 << 20) + 1] {
+            sandbox.write_file_with_mode("file", noise(size), 0o751).await?;
+            assert!(sandbox.read_file("file").await? == noise(size));
+            assert_eq!(sandbox.stat("file").await?.mode, 0o751);
+        }
+        assert_eq!(sandbox.read_file_range("file", 4, 6).await?, noise(10)[4..]);
+        assert_eq!(sandbox.read_file_range("file", 3 << 20, 100).await?.len(), 1);
+        assert!(sandbox.read_file_range("file", 4 << 20, 100).await?.is_empty());
+        let too_long = sandbox.read_file_range("file", 0, 4 << 20).await;
+        assert_eq!(reason(too_long), ErrorReason::InvalidArgument);
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn long_names_and_link_targets_arrive_unchanged() {
+    let local = tempfile::tempdir().unwrap();
+    let (source, copy) = (local.path().join("source"), local.path().join("copy"));
+    let deep = source.join("é".repeat(100)).join("n".repeat(200));
+    fs::create_dir_all(&deep).unwrap();
+    for (name, target) in [("odd", "a//./b/".to_owned()), ("long", "/x//".repeat(100))] {
+        symlink(target, deep.join(name)).unwrap();
+    }
+    in_sandbox(async |sandbox| {
+        sandbox.upload_dir(&source, "tree").await?;
+        sandbox.download_dir("tree", &copy).await.map(drop)
+    })
+    .await;
+    // Paths compare equal after normalisation, and their debug forms do not.
+    assert_eq!(format!("{:?}", tree(&copy)), format!("{:?}", tree(&source)));
+}
+
+#[tokio::test]
+async fn a_file_that_shrinks_during_an_upload_fails_alone() {
+    let local = tempfile::tempdir().unwrap();
+    let large = fs::File::create(local.path().join("large")).unwrap();
+    large.set_len(16 << 20).unwrap();
+    fs::write(local.path().join("small"), "arrives").unwrap();
+    in_sandbox(async |sandbox| {
+        sandbox.write_file("tree/large", "old").await?;
+        // So little is missing that the archive's own padding could make up for it.
+        let shrink = move |_| large.set_len((16 << 20) - 1).unwrap();
+        let transfer = sandbox.transfer().recursive(true).on_progress(shrink);
+        let error = transfer.upload(local.path(), "tree").await.unwrap_err();
+        assert!(error.to_string().contains("large: its size changed"), "{error}");
+        assert!(matches!(error, Error::Incomplete(failures) if failures.len() == 1));
+        assert_eq!(sandbox.read_file("tree/large").await?, b"old");
+        assert_eq!(sandbox.read_file("tree/small").await?, b"arrives");
+        Ok(())
+    })
+    .await;
+}

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -15,12 +15,14 @@ use tokio::{
     sync::Notify,
 };
 
-use crate::{eventually, in_sandbox, noise, reason};
+use crate::{client, eventually, in_sandbox, noise, reason, spec, unique};
 
 #[derive(Default)]
 struct Link {
     connections: AtomicU32,
     stalled: AtomicBool,
+    /// The bytes of answers that were discarded while the link was stalled.
+    lost_bytes: AtomicUsize,
     cut: Notify,
 }
 
@@ -49,7 +51,9 @@ async fn proxy(cuts: u32, bytes: u64) -> (Client, Arc<Link>) {
                 let answers = async {
                     let mut buffer = vec![0; 1 << 16];
                     while let Ok(length @ 1..) = from_far.read(&mut buffer).await {
-                        if !link.stalled.load(Relaxed) {
+                        if link.stalled.load(Relaxed) {
+                            link.lost_bytes.fetch_add(length, Relaxed);
+                        } else {
                             let _ = to_near.write_all(&buffer[..length]).await;
                         }
                     }
@@ -132,6 +136,51 @@ async fn transfers_start_again_after_a_cut() {
             impatient.sandbox(sandbox.id()).download("file", local.path().join("half")).await;
         assert!(matches!(outcome, Err(Error::Disconnected(_))), "{outcome:?}");
         assert_eq!(std::fs::read_dir(local.path()).unwrap().count(), 2);
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_create_that_is_dropped_or_given_up_leaves_nothing() {
+    for is_dropped in [true, false] {
+        let ((proxied, link), name) = (proxy(0, 0).await, unique());
+        let proxied = proxied.with_retry_window(Duration::ZERO);
+        proxied.who_am_i().await.unwrap();
+        link.stalled.store(true, Relaxed);
+        let (creator, named) = (proxied.clone(), spec().name(&name));
+        let create = tokio::spawn(async move { creator.create(named).await });
+        // Only the create's answer is this large.
+        eventually(async || Ok(link.lost_bytes.load(Relaxed) > 300)).await;
+        assert!(client().find(&name).await.unwrap().is_some());
+        if is_dropped {
+            create.abort();
+        }
+        link.cut.notify_waiters();
+        link.stalled.store(false, Relaxed);
+        assert!(!matches!(create.await, Ok(Ok(_))));
+        proxied.wait_for_cleanup().await;
+        assert!(client().find(&name).await.unwrap().is_none());
+    }
+}
+
+#[tokio::test]
+async fn progress_renews_a_transfers_retry_window() {
+    let local = tempfile::tempdir().unwrap();
+    let (source, copy) = (local.path().join("source"), local.path().join("copy"));
+    std::fs::write(&source, noise(6 << 20)).unwrap();
+    in_sandbox(async |sandbox| {
+        // The pauses after four cuts would not fit in one such window.
+        let impatient = async || {
+            proxy(4, 4 << 20)
+                .await
+                .0
+                .with_retry_window(Duration::from_millis(100))
+                .sandbox(sandbox.id())
+        };
+        impatient().await.upload(&source, "file").await?;
+        impatient().await.download("file", &copy).await?;
+        assert!(std::fs::read(&copy).unwrap() == noise(6 << 20));
         Ok(())
     })
     .await;

@@ -6,12 +6,13 @@ mod link;
 mod manual;
 mod processes;
 mod sandboxes;
+mod spawnable;
 
 use std::{fmt::Debug, time::Duration};
 
 use sandgate_client::{Client, ErrorReason, Result, Sandbox, SandboxSpec};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 fn image() -> String {
     std::env::var("SANDGATE_TEST_IMAGE").expect("SANDGATE_TEST_IMAGE is unset; use ./tests/run")
@@ -37,7 +38,7 @@ async fn in_sandbox_of<F>(spec: SandboxSpec, test: impl FnOnce(Sandbox) -> F)
 where
     F: Future<Output = Result<()>>,
 {
-    let outcome = tokio::time::timeout(PATIENCE * 2, client().managed(spec, test)).await;
+    let outcome = tokio::time::timeout(TIMEOUT * 2, client().managed(spec, test)).await;
     outcome.expect("the test hangs").unwrap();
 }
 
@@ -47,7 +48,7 @@ async fn eventually(condition: impl AsyncFn() -> Result<bool>) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, poll).await.expect("the condition never held");
+    tokio::time::timeout(TIMEOUT, poll).await.expect("the condition never held");
 }
 
 #[track_caller]
@@ -56,7 +57,7 @@ fn reason<T: Debug>(outcome: Result<T>) -> ErrorReason {
     error.reason().unwrap_or_else(|| panic!("no reason: {error:?}"))
 }
 
-/// Bytes in which a lost, doubled or moved part shows.
+/// Bytes that never repeat, so that a lost, doubled or moved part changes them.
 fn noise(length: usize) -> Vec<u8> {
     (0u32..).flat_map(u32::to_le_bytes).take(length).collect()
 }

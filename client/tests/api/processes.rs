@@ -3,7 +3,7 @@ use std::{ops::Range, time::Duration};
 use futures_util::StreamExt;
 use sandgate_client::{Command, Error, ErrorReason, Event, ProcessControl};
 
-use crate::{eventually, in_sandbox, noise, reason};
+use crate::{client, eventually, in_sandbox, noise, reason};
 
 #[tokio::test]
 async fn a_command_gives_its_exact_output_and_exit() {
@@ -103,6 +103,7 @@ async fn an_unread_handle_does_not_hold_up_a_detached_command() {
         eventually(async || Ok(sandbox.processes().await?[0].exit.is_some())).await;
         let output = process.output().await?;
         assert_eq!(output.gaps[0].length + output.stdout.len() as u64, 32 << 20);
+        assert!(output.exit.truncated);
         Ok(())
     })
     .await;
@@ -131,6 +132,36 @@ async fn an_unread_stream_holds_up_no_other_call_and_ends_with_its_sandbox() {
         let error = flood.wait().await.unwrap_err();
         let ended = [ErrorReason::SandboxNotFound, ErrorReason::SandboxNotRunning].map(Some);
         assert!(ended.contains(&error.reason()) && error.request_id().is_some(), "{error:?}");
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_cancel_gets_through_with_1024_streams_open() {
+    in_sandbox(async |sandbox| {
+        let mut process = sandbox.spawn("sleep 600").await?;
+        let mut others = Vec::new();
+        for _ in 0..1024 {
+            others.push(sandbox.spawn(Command::shell("sleep 600").process_id(process.id())).await?);
+        }
+        process.control().cancel().await?;
+        assert!(process.wait().await?.cancelled);
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_handle_learns_the_boot_id_that_it_lacks_or_that_has_changed() {
+    in_sandbox(async |mut sandbox| {
+        let bare = client().sandbox(sandbox.id());
+        bare.exec("printf a >file").await?;
+        sandbox.stop().await?;
+        sandbox.start().await?;
+        assert_eq!(bare.edit_file("file", "a", "aa", false).await?, 1);
+        assert_eq!(sandbox.exec("cat file").await?.text(), "aa");
+        assert_eq!(reason(bare.process("absent").signal(15).await), ErrorReason::ProcessNotFound);
         Ok(())
     })
     .await;

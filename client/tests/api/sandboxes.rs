@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{os::unix::fs::PermissionsExt, time::Duration};
 
 use futures_util::StreamExt;
 use sandgate_client::{Capability, Change, Error, ErrorReason, SandboxSpec, v1::SandboxStatus};
@@ -39,6 +39,25 @@ async fn a_refusal_names_its_field_and_its_request() {
     let error = client().create(spec().mem_limit("lots")).await.unwrap_err();
     assert_eq!(error.metadata("field"), Some("mem_limit"));
     assert!(error.to_string().contains(error.request_id().unwrap()));
+}
+
+#[tokio::test]
+async fn memory_can_be_unlimited_and_a_volume_writable() {
+    let host = tempfile::tempdir().unwrap();
+    std::fs::set_permissions(host.path(), PermissionsExt::from_mode(0o777)).unwrap();
+    let source = host.path().to_str().unwrap();
+    let open = spec().unlimited_memory().writable_volume(source, "/rw").volume(source, "/ro");
+    in_sandbox_of(open, async |sandbox| {
+        assert_eq!(sandbox.state().limits.as_ref().unwrap().memory_bytes, None);
+        sandbox.write_file("/rw/file", "shared").await?;
+        assert_eq!(
+            reason(sandbox.write_file("/ro/new", "").await),
+            ErrorReason::FilePermissionDenied
+        );
+        Ok(())
+    })
+    .await;
+    assert_eq!(std::fs::read(host.path().join("file")).unwrap(), b"shared");
 }
 
 #[tokio::test]

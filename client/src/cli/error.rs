@@ -9,30 +9,30 @@ use crate::{Error, ErrorReason};
 
 pub mod code {
     pub const FAILED: u8 = 1;
-    /// As docker: the fault is Sandgate's or its caller's, not the command's.
-    pub const OWN_FAULT: u8 = 125;
+    /// As in docker: Sandgate failed or was called wrongly, and the command did not fail.
+    pub const SANDGATE_FAILED: u8 = 125;
     pub const CANNOT_RUN: u8 = 126;
     /// As a shell reports a death by SIGPIPE.
     pub const CLOSED_PIPE: u8 = 141;
 }
 
-pub type Outcome<T = ()> = Result<T, Fault>;
+pub type CliResult<T = ()> = Result<T, CliError>;
 
 #[derive(Debug)]
-pub enum Fault {
+pub enum CliError {
     Client(Error),
     Message(String),
-    /// All has been said; only the exit code is left.
+    /// Exit with this code, and print nothing more.
     Exit(u8),
 }
 
-impl From<Error> for Fault {
+impl From<Error> for CliError {
     fn from(error: Error) -> Self {
         Self::Client(error)
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for CliError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self::Exit(code::CLOSED_PIPE),
@@ -41,14 +41,14 @@ impl From<io::Error> for Fault {
     }
 }
 
-impl Fault {
-    /// Prints it on stderr, and gives the exit code.
-    pub fn report(self, as_json: bool, usual_code: u8) -> u8 {
+impl CliError {
+    /// Prints the error on stderr, and returns the exit code.
+    pub fn report(self, as_json: bool, default_code: u8) -> u8 {
         match self {
             Self::Exit(code) => return code,
             Self::Client(Error::Incomplete(failures)) => {
                 for failure in failures {
-                    Self::Client(failure).report(as_json, usual_code);
+                    Self::Client(failure).report(as_json, default_code);
                 }
             }
             Self::Client(error) => {
@@ -60,7 +60,7 @@ impl Fault {
                         "request_id": error.request_id(),
                     }}));
                 } else {
-                    output::remark(&error.to_string());
+                    output::message(&error.to_string());
                 }
                 if error.reason() == Some(ErrorReason::SpawnFailed) {
                     return code::CANNOT_RUN;
@@ -69,32 +69,32 @@ impl Fault {
             Self::Message(message) if as_json => output::json_diagnostic(&json!({ "error": {
                 "reason": null, "message": message, "metadata": null, "request_id": null,
             }})),
-            Self::Message(message) => output::remark(&message),
+            Self::Message(message) => output::message(&message),
         }
-        usual_code
+        default_code
     }
 }
 
-/// For a verb with several targets: each failure is told, and the others still get their turn.
-pub struct Tally {
+/// For a verb with several targets: prints each target's error, so that the verb can go on.
+pub struct ErrorReporter {
     json: bool,
     has_failed: bool,
 }
 
-impl Tally {
+impl ErrorReporter {
     pub fn new(json: bool) -> Self {
         Self { json, has_failed: false }
     }
 
-    pub fn keep<T>(&mut self, outcome: Outcome<T>) -> Option<T> {
-        let report = |fault: Fault| {
-            fault.report(self.json, code::FAILED);
+    pub fn check<T>(&mut self, outcome: CliResult<T>) -> Option<T> {
+        let report = |error: CliError| {
+            error.report(self.json, code::FAILED);
             self.has_failed = true;
         };
         outcome.map_err(report).ok()
     }
 
-    pub fn finish(self) -> Outcome {
-        if self.has_failed { Err(Fault::Exit(code::FAILED)) } else { Ok(()) }
+    pub fn finish(self) -> CliResult {
+        if self.has_failed { Err(CliError::Exit(code::FAILED)) } else { Ok(()) }
     }
 }

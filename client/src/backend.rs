@@ -1,24 +1,24 @@
 //! The eight tools of a coding agent, for any agent framework.
 
-pub(crate) mod notes;
-
 use std::{path::PathBuf, time::Duration};
 
 use futures_util::StreamExt;
-use sandgate_proto::v1::{self, read_text_response::Content};
+use sandgate_proto::{
+    limits::MAX_UNARY_DATA_BYTES,
+    v1::{self, read_text_response::Content},
+};
 
-use crate::{Command, Error, Event, GrepOptions, Result, Sandbox, limits::ANSWER_MARGIN};
+use crate::{
+    Command, Event, GrepOptions, Result, Sandbox, limits::TIMEOUT_MARGIN, size::format_size,
+};
 
 /// As timeout(1) reports it.
-pub(crate) const TIMED_OUT: i32 = 124;
+const TIMED_OUT: i32 = 124;
 const FAILED: i32 = 1;
 const CUT_NOTICE: &str = "\n\n[The page was cut at its size limit. Read on from the next offset.]";
 
-/// Room for the notes on gaps, beyond the output that was asked for.
-const NOTES_ALLOWANCE_BYTES: u64 = 4096;
-
-/// Runs an agent's commands and file tools in one sandbox. It never creates or destroys one, so
-/// a token with `exec`, `files.read` and `files.write` is enough.
+/// Runs an agent's commands and file tools in one sandbox. It never creates or destroys a
+/// sandbox, so a token with `exec`, `files.read` and `files.write` is enough.
 #[derive(Clone, Debug)]
 pub struct Backend {
     sandbox: Sandbox,
@@ -34,7 +34,7 @@ pub struct Execution {
     /// Stdout and stderr in the order written, then any notes.
     pub output: String,
     pub exit_code: i32,
-    /// The middle of the output is left out.
+    /// Some of the output is left out.
     pub truncated: bool,
 }
 
@@ -80,77 +80,77 @@ impl Backend {
         let mut working_dir = PathBuf::from(&state.working_dir);
         working_dir.extend(&self.working_dir);
         let working_dir = working_dir.to_string_lossy();
-        notes::describe(state, &working_dir, self.command_timeout, self.max_output_bytes)
+        let description = format!(
+            "{} Your commands start in {}, and are ended after {} s unless they are given another \
+             timeout. Output over {} loses its middle.",
+            state.description,
+            if working_dir.is_empty() { "the working directory" } else { &working_dir },
+            self.command_timeout.as_secs_f64(),
+            format_size(self.max_output_bytes)
+        );
+        description.trim_start().to_owned()
     }
 
-    /// Runs a shell command, and never fails: a timeout gives 124 with the output so far, and a
-    /// fault of the sandbox gives 1 with output that starts with `Sandbox error:`.
+    /// Runs a shell command, and never fails. A timeout gives 124 with the output so far. A failure
+    /// of the sandbox gives 1, with output that starts with `Sandbox error:`.
     pub async fn execute(&self, command: &str, timeout: Option<Duration>) -> Execution {
         let timeout = timeout.unwrap_or(self.command_timeout);
-        let mut transcript = Transcript::default();
+        let without_result = |output, exit_code| Execution { output, exit_code, truncated: false };
         if timeout.is_zero() {
-            transcript.note("The timeout must be positive, but it is 0. Nothing was run.");
-            return transcript.end(FAILED);
+            let note = "[The timeout must be positive, but it is 0. Nothing was run.]\n";
+            return without_result(note.to_owned(), FAILED);
         }
-        let seconds = timeout.as_secs_f64();
-        let run = self.run(command, timeout, &mut transcript);
-        match tokio::time::timeout(timeout.saturating_add(ANSWER_MARGIN), run).await {
-            Ok(Ok(exit)) => {
-                transcript.truncated |= exit.truncated;
-                for note in notes::exit_notes(&exit, self.sandbox.state().limits.as_ref()) {
-                    transcript.note(&note);
-                }
-                if exit.timed_out {
-                    transcript.note(&format!("The command timed out after {seconds} s."));
-                }
-                transcript.end(if exit.timed_out { TIMED_OUT } else { exit.code })
-            }
-            Ok(Err(error)) => {
-                let mut failed = transcript.end(FAILED);
-                let lead = if failed.output.is_empty() { "" } else { "\nThe output until then:\n" };
-                failed.output = format!("Sandbox error: {error}{lead}{}", failed.output);
-                failed
-            }
-            Err(_) => {
-                transcript.note(&format!(
-                    "The command timed out after {seconds} s and the sandbox does not answer. \
-                     The command's state is unknown: it may still run."
-                ));
-                transcript.end(TIMED_OUT)
-            }
-        }
-    }
-
-    async fn run(&self, text: &str, timeout: Duration, out: &mut Transcript) -> Result<v1::Exit> {
-        let command = Command::shell(text)
+        let command = Command::shell(command)
             .cwd(self.working_dir.clone().unwrap_or_default())
             .timeout(timeout)
             .merge_output()
             .max_output_bytes(self.max_output_bytes);
-        let mut process = self.sandbox.spawn(command).await?;
-        while let Some(event) = process.next().await {
-            match event? {
-                Event::Stdout(output) | Event::Stderr(output) => out.bytes.extend(output.data),
-                Event::Gap(gap) => {
-                    out.truncated = true;
-                    out.note(&format!("{} bytes of output are left out here.", gap.length));
-                }
-                Event::Exit(_) => {}
-            }
-            if out.bytes.len() as u64 > self.max_output_bytes.saturating_add(NOTES_ALLOWANCE_BYTES)
-            {
-                return Err(Error::Protocol("more output than was asked for".to_owned()));
+        match tokio::time::timeout(timeout.saturating_add(TIMEOUT_MARGIN), self.run(command)).await
+        {
+            Ok(Ok(response)) => Execution::from_response(response),
+            Ok(Err(error)) => without_result(format!("Sandbox error: {error}"), FAILED),
+            Err(_) => {
+                let note = format!(
+                    "[The command timed out after {} s and the sandbox does not answer. The \
+                     command's state is unknown: it may still run.]\n",
+                    timeout.as_secs_f64()
+                );
+                without_result(note, TIMED_OUT)
             }
         }
-        process.wait().await
     }
 
-    /// One directory, sorted by name.
+    async fn run(&self, command: Command) -> Result<v1::RunResponse> {
+        if self.max_output_bytes <= MAX_UNARY_DATA_BYTES as u64 {
+            return self.sandbox.run_annotated(command).await;
+        }
+        // Run's answer cannot hold this much output, so build the same answer from a stream.
+        let mut process = self.sandbox.spawn(command).await?;
+        let (mut response, mut text) = (v1::RunResponse::default(), Vec::new());
+        while let Some(event) = process.next().await {
+            match event {
+                Ok(Event::Stdout(output) | Event::Stderr(output)) => text.extend(output.data),
+                Ok(Event::Gap(gap)) => response.gaps.push(gap),
+                Ok(Event::Exit(exit)) => response.exit = Some(exit),
+                Err(error) => {
+                    response.error = error.to_string();
+                    break;
+                }
+            }
+            if !process.note().is_empty() && text.last().is_some_and(|&last| last != b'\n') {
+                text.push(b'\n');
+            }
+            text.extend(process.note().bytes());
+        }
+        Ok(v1::RunResponse { stdout: text.into(), ..response })
+    }
+
+    /// Lists one directory, sorted by name.
     pub async fn ls(&self, path: &str) -> Result<Vec<v1::FileInfo>> {
         self.sandbox.list_dir(&self.resolve(path)).await
     }
 
-    /// `limit` lines (default 2000) after the first `offset`, or a small binary file whole.
+    /// As [`Sandbox::read_text`], with a notice for the model if the page was cut.
     pub async fn read(&self, path: &str, offset: u64, limit: Option<u64>) -> Result<Content> {
         self.sandbox.read_page(&self.resolve(path), offset, limit, CUT_NOTICE).await
     }
@@ -160,7 +160,7 @@ impl Backend {
         self.sandbox.write_file(&self.resolve(path), content.to_owned()).await
     }
 
-    /// Replaces literal text, and gives the number of places.
+    /// Replaces literal text, and returns the number of replacements.
     pub async fn edit(&self, path: &str, old: &str, new: &str, replace_all: bool) -> Result<u64> {
         self.sandbox.edit_file(&self.resolve(path), old, new, replace_all).await
     }
@@ -184,7 +184,7 @@ impl Backend {
         path.map(|path| self.resolve(path)).or_else(|| self.working_dir.clone())
     }
 
-    /// An empty path stays empty, to be refused: it must not come to mean the working directory.
+    /// An empty path stays empty, so that it is refused and not taken as the working directory.
     fn resolve(&self, path: &str) -> String {
         match &self.working_dir {
             Some(directory) if !path.is_empty() && !path.starts_with('/') => {
@@ -195,22 +195,19 @@ impl Backend {
     }
 }
 
-#[derive(Default)]
-struct Transcript {
-    bytes: Vec<u8>,
-    truncated: bool,
+impl Execution {
+    fn from_response(response: v1::RunResponse) -> Self {
+        let output = String::from_utf8_lossy(&response.stdout).into_owned();
+        let Some(exit) = response.exit else {
+            let heading = if output.is_empty() { "" } else { "\nThe output until then:\n" };
+            let output = format!("Sandbox error: {}{heading}{output}", response.error);
+            return Self { output, exit_code: FAILED, truncated: !response.gaps.is_empty() };
+        };
+        Self { output, exit_code: exit_code(&exit), truncated: exit.truncated }
+    }
 }
 
-impl Transcript {
-    fn note(&mut self, text: &str) {
-        if self.bytes.last().is_some_and(|&last| last != b'\n') {
-            self.bytes.push(b'\n');
-        }
-        self.bytes.extend_from_slice(format!("[{text}]\n").as_bytes());
-    }
-
-    fn end(self, exit_code: i32) -> Execution {
-        let output = String::from_utf8_lossy(&self.bytes).into_owned();
-        Execution { output, exit_code, truncated: self.truncated }
-    }
+/// The command's own code, or 124 after a timeout.
+pub(crate) fn exit_code(exit: &v1::Exit) -> i32 {
+    if exit.timed_out { TIMED_OUT } else { exit.code }
 }
