@@ -5,13 +5,16 @@ use std::{
     io::{self, ErrorKind, Read, Write},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use rustix::fs::{Mode, OFlags};
 use sandgate_proto::{Failure, v1::ErrorReason};
 use tempfile::NamedTempFile;
 
-/// A config, policy, key or bundle of certificates.
+use crate::model::format_size;
+
+/// The largest config, policy, key or bundle of certificates.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 pub const PRIVATE: u32 = 0o600;
@@ -34,7 +37,7 @@ impl Error {
         self.source.kind() == ErrorKind::NotFound
     }
 
-    /// For the caller whose call met it. `reason` is for any fault but a full disk.
+    /// The error as an API caller sees it. A full disk gives `NoSpace`, and any other cause `reason`.
     pub fn into_failure(self, reason: ErrorReason) -> Failure {
         let problem = format!("the controller {self}");
         if matches!(self.source.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
@@ -65,7 +68,7 @@ fn read_with(path: &Path, flags: OFlags) -> Result<Vec<u8>, Error> {
         }
         let mut contents = Vec::new();
         if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut contents)? as u64 > MAX_FILE_BYTES {
-            return Err(io::Error::other(format!("it is over {} MiB", MAX_FILE_BYTES >> 20)));
+            return Err(io::Error::other(format!("it is over {}", format_size(MAX_FILE_BYTES))));
         }
         Ok(contents)
     };
@@ -84,8 +87,8 @@ pub fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<(), Error> {
     write().map(drop).map_err(|source| Error::new("write", path, source))
 }
 
-/// The file's contents, which are `fresh` if there was none. Of several processes that race,
-/// all get the same. A link is refused, since others may be able to write the directory.
+/// Reads the file, or creates it with the contents `fresh`. Processes that race all get the same
+/// contents. A symlink is refused, since other users may be able to write to the directory.
 pub fn read_or_create(path: &Path, fresh: &[u8], mode: u32) -> Result<Vec<u8>, Error> {
     match read_with(path, OFlags::NOFOLLOW) {
         Err(error) if error.is_absent() => {}
@@ -102,7 +105,30 @@ pub fn read_or_create(path: &Path, fresh: &[u8], mode: u32) -> Result<Vec<u8>, E
     }
 }
 
-/// Makes the directory and its parents. One that exists keeps its mode.
+/// Runs file I/O on a blocking thread, so that a slow disk does not stall other calls.
+pub async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Tokio is shutting down, and will drop the calling task.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// The names in a directory that were last modified more than `age` ago.
+pub async fn entries_older_than(dir: &Path, age: Duration) -> Vec<String> {
+    let dir = dir.to_owned();
+    let name_if_old = move |entry: std::fs::DirEntry| {
+        let elapsed = entry.metadata().ok()?.modified().ok()?.elapsed().ok()?;
+        entry.file_name().into_string().ok().filter(|_| elapsed > age)
+    };
+    run_blocking(move || {
+        std::fs::read_dir(dir).into_iter().flatten().flatten().filter_map(name_if_old).collect()
+    })
+    .await
+}
+
+/// Creates the directory and its parents. An existing directory keeps its mode.
 pub fn create_dir(path: &Path, mode: u32) -> Result<(), Error> {
     if path.is_dir() {
         return Ok(());
@@ -170,7 +196,7 @@ mod tests {
         assert!(read(Path::new("/dev/zero")).unwrap_err().to_string().contains("regular file"));
         let huge = NamedTempFile::new().unwrap();
         huge.as_file().set_len(MAX_FILE_BYTES + 1).unwrap();
-        assert!(read(huge.path()).unwrap_err().to_string().contains("over 4 MiB"));
+        assert!(read(huge.path()).unwrap_err().to_string().contains("over 4m"));
     }
 
     #[test]

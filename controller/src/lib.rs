@@ -29,7 +29,7 @@ use clap::Parser;
 
 /// The program `sandgate-controller`.
 pub fn main() -> ExitCode {
-    // For the libraries that ask the process for one.
+    // Some libraries use the process's default TLS provider.
     let _ = pki::crypto_provider().install_default();
     match cli::Cli::parse().run() {
         Ok(()) => ExitCode::SUCCESS,

@@ -38,13 +38,13 @@ pub enum Error {
 pub struct StateDir(PathBuf);
 
 impl StateDir {
-    /// Opens `path`, else the default directory, and makes it at first use.
+    /// Opens `path`, or else the default directory. Creates the directory at first use.
     pub fn open(path: Option<&Path>) -> Result<Self, Error> {
         let path = path.map(Path::to_owned).or_else(default_path).ok_or(Error::NoDefault)?;
         let path = path::absolute(&path).map_err(|error| disk::Error::new("find", &path, error))?;
         disk::create_dir(&path, 0o700)?;
-        if let Err(error) = close_if_empty(&path) {
-            // A mounted volume is often another user's. Each key has its own mode.
+        if let Err(error) = make_private_if_empty(&path) {
+            // A mounted volume often belongs to another user. The key files are private anyway.
             tracing::debug!(%error, "the state directory keeps its mode");
         }
 
@@ -65,7 +65,7 @@ impl StateDir {
         self.0.join("client.toml")
     }
 
-    /// The key is that of `key_file`, which replicas share, else this directory's own.
+    /// Takes the key from `key_file`, which replicas share, or else from this directory.
     pub fn installation(&self, key_file: Option<&Path>) -> Result<Installation, Error> {
         let own = self.0.join("installation-key");
         let secret = match key_file {
@@ -92,15 +92,15 @@ fn default_path() -> Option<PathBuf> {
     Some(base?.join("sandgate"))
 }
 
-/// An empty directory was made for us. One with other files in it is not ours to close.
-fn close_if_empty(path: &Path) -> io::Result<()> {
+/// An empty directory was made for Sandgate. A directory with other files keeps its mode.
+fn make_private_if_empty(path: &Path) -> io::Result<()> {
     if fs::read_dir(path)?.next().is_none() {
         fs::set_permissions(path, Permissions::from_mode(0o700))?;
     }
     Ok(())
 }
 
-/// The line ending that an editor or `echo` adds must not make another installation.
+/// Trims the text, so that a line ending from an editor or `echo` does not change the key.
 fn key_from(secret: &[u8]) -> Option<[u8; 32]> {
     let secret = match str::from_utf8(secret) {
         Ok(text) => text.trim_start_matches('\u{feff}').trim().as_bytes(),

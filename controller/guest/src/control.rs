@@ -1,6 +1,9 @@
 //! The Guest service: what the controller alone asks.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
 
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use sandgate_proto::{Failure, guest::*, v1::ErrorReason};
@@ -21,6 +24,8 @@ pub struct Service {
     pub supervisor: Arc<Supervisor>,
     pub requests: Arc<RequestLog>,
     pub released: CancellationToken,
+    /// The first proposal of any controller.
+    pub handover: OnceLock<Handover>,
 }
 
 #[tonic::async_trait]
@@ -32,7 +37,12 @@ impl guest_server::Guest for Service {
         if request.get_ref().arm {
             self.clock.start_lifetime();
         }
+        let handover = match request.get_ref().handover() {
+            Handover::Unspecified => self.handover.get().copied().unwrap_or_default(),
+            proposal => *self.handover.get_or_init(|| proposal),
+        };
         Ok(Response::new(HelloResponse {
+            handover: handover.into(),
             protocol_version: PROTOCOL_VERSION,
             working_dir: self.working_dir.to_string_lossy().into_owned(),
             lifetime_left: self.clock.lifetime_left().and_then(|left| left.try_into().ok()),

@@ -108,6 +108,7 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
         supervisor: supervisor.clone(),
         requests: requests.clone(),
         released: released.clone(),
+        handover: Default::default(),
     };
     let processes = process::Service::new(supervisor, requests.clone());
     let files = files::Service::new(working_dir, requests);

@@ -1,3 +1,5 @@
+//! The handlers of the Sandboxes service.
+
 use futures_util::{StreamExt, TryStreamExt};
 use sandgate_proto::{
     Failure,
@@ -85,7 +87,15 @@ impl Sandboxes for Handlers {
 
     async fn destroy(&self, request: Request<DestroyRequest>) -> Reply<DestroyResponse> {
         let (permit, request) = Permit::<verb::Destroy>::claim(request)?;
-        permit.destroy(&request.sandbox_id).await?;
+        let DestroyRequest { sandbox_id, idempotency_key, name } = request;
+        match (sandbox_id.as_str(), idempotency_key.as_str()) {
+            (id, "") if name.is_empty() => permit.destroy(id).await?,
+            ("", key) if !key.is_empty() => permit.destroy_by_key(key, &name).await?,
+            _ => {
+                let problem = "set either this, or `idempotency_key` with an optional `name`";
+                return Err(Failure::invalid("sandbox_id", problem).into());
+            }
+        }
         Ok(Response::new(DestroyResponse {}))
     }
 
@@ -103,7 +113,7 @@ impl Sandboxes for Handlers {
         request: Request<SnapshotSandboxRequest>,
     ) -> Reply<SnapshotSandboxResponse> {
         let (permit, request) = Permit::<verb::Snapshot>::claim(request)?;
-        let snapshot = permit.take(&request.sandbox_id, &request.name).await?;
+        let snapshot = permit.take(request).await?;
         Ok(Response::new(SnapshotSandboxResponse { snapshot: Some(snapshot) }))
     }
 

@@ -1,7 +1,8 @@
-//! Who may create now: an owner's quota, and the controller's queue.
+//! Decides whether a create may go ahead: the controller's queue, and the owner's quota.
 
 use std::{
     collections::HashSet,
+    num::NonZeroU32,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -9,77 +10,88 @@ use std::{
 use sandgate_proto::{Failure, v1::ErrorReason};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{Lifecycle, Settings, locks::Locks};
-use crate::{model::Identity, runtime::QualifiedName};
+use super::locks::KeyedLocks;
+use crate::{
+    model::Identity,
+    runtime::{QualifiedName, Runtime},
+};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-pub struct Admission {
+/// Limits how many creates work on the platform at once, and how many wait.
+pub struct CreateQueue {
     working: Semaphore,
     working_or_waiting: Semaphore,
-    /// Counted against a quota before the engine lists them.
-    reserved: Arc<Mutex<HashSet<QualifiedName>>>,
-    counting: Locks<Identity>,
 }
 
-/// A place under an owner's quota.
-pub struct Reservation {
-    qualified_name: QualifiedName,
-    reserved: Arc<Mutex<HashSet<QualifiedName>>>,
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.reserved.lock().unwrap().remove(&self.qualified_name);
-    }
-}
-
-impl Admission {
-    pub fn new(settings: &Settings) -> Self {
-        let working = settings.max_concurrent_creates.get() as usize;
+impl CreateQueue {
+    pub fn new(max_working: NonZeroU32, max_waiting: u32) -> Self {
+        let working = max_working.get() as usize;
         Self {
             working: Semaphore::new(working),
-            working_or_waiting: Semaphore::new(working + settings.max_queued_creates as usize),
-            reserved: Arc::default(),
-            counting: Locks::default(),
+            working_or_waiting: Semaphore::new(working + max_waiting as usize),
         }
     }
 
-    /// Waits in the queue, or is refused at once if that is full.
-    pub async fn turn(&self) -> Result<[SemaphorePermit<'_>; 2], Failure> {
-        let place = self.working_or_waiting.try_acquire().map_err(|_| {
+    /// Waits in the queue, or fails at once if the queue is full.
+    pub async fn acquire(&self) -> Result<[SemaphorePermit<'_>; 2], Failure> {
+        let waiting = self.working_or_waiting.try_acquire().map_err(|_| {
             let message = "too many creates are waiting: try again, or raise max_queued_creates";
             Failure::new(ErrorReason::Overloaded, message).retry_after(RETRY_AFTER)
         })?;
-        Ok([place, self.working.acquire().await.expect("it is never closed")])
+        Ok([waiting, self.working.acquire().await.expect("the semaphore is never closed")])
     }
 }
 
-impl Lifecycle {
-    pub(super) async fn reserve(
+/// Limits how many sandboxes an owner has.
+pub struct Quotas {
+    runtime: Arc<dyn Runtime>,
+    /// The names of the creates under way, which the platform may not list yet.
+    reserved: Mutex<HashSet<QualifiedName>>,
+    owner_locks: KeyedLocks<Identity>,
+}
+
+/// Counts against an owner's quota until it is dropped.
+pub struct Reservation<'a> {
+    quotas: &'a Quotas,
+    name: QualifiedName,
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        self.quotas.reserved.lock().unwrap().remove(&self.name);
+    }
+}
+
+impl Quotas {
+    pub fn new(runtime: &Arc<dyn Runtime>) -> Self {
+        Self {
+            runtime: runtime.clone(),
+            reserved: Mutex::default(),
+            owner_locks: Default::default(),
+        }
+    }
+
+    /// A sandbox that already has `name` is not counted, so that a retry at the quota succeeds.
+    pub async fn reserve(
         &self,
         owner: &Identity,
-        qualified_name: &QualifiedName,
-        most: u32,
-    ) -> Result<Reservation, Failure> {
-        let Admission { reserved, counting, .. } = &self.admission;
-        let _counting = counting.lock(owner).await;
-        // Read before the listing: a create that ends in between is then in one of the two.
-        let mut titles = reserved.lock().unwrap().clone();
-        titles.extend(
-            self.runtime.list().await?.into_iter().map(|container| container.qualified_name),
-        );
-        titles.retain(|other| other.identity() == Some(owner) && other != qualified_name);
-        if titles.len() >= most as usize {
+        name: &QualifiedName,
+        max: u32,
+    ) -> Result<Reservation<'_>, Failure> {
+        let _owner_lock = self.owner_locks.lock(owner).await;
+        // Read before the listing, so that a create that finishes in between is in one of the two.
+        let mut names = self.reserved.lock().unwrap().clone();
+        names.extend(self.runtime.list().await?.into_iter().map(|listed| listed.qualified_name));
+        names.retain(|other| other.identity() == Some(owner) && other != name);
+        let count = names.len();
+        if count >= max as usize {
             let message = format!(
-                "{owner} has {} sandboxes, stopped ones included, and may have {most}: destroy one",
-                titles.len()
+                "{owner} has {count} sandboxes, stopped ones included, and may have {max}: destroy one"
             );
-            return Err(
-                Failure::new(ErrorReason::QuotaExceeded, message).with("count", titles.len())
-            );
+            return Err(Failure::new(ErrorReason::QuotaExceeded, message).with("count", count));
         }
-        reserved.lock().unwrap().insert(qualified_name.clone());
-        Ok(Reservation { qualified_name: qualified_name.clone(), reserved: reserved.clone() })
+        self.reserved.lock().unwrap().insert(name.clone());
+        Ok(Reservation { quotas: self, name: name.clone() })
     }
 }

@@ -1,33 +1,63 @@
-//! StartSandbox, StopSandbox and Destroy. None of them needs the guest's help.
+//! StartSandbox and StopSandbox. A stop needs no help from the guest.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use sandgate_proto::{
     Failure,
     v1::{self, ErrorReason, SandboxStatus, StopReason},
 };
+use tokio::time::sleep;
 
-use super::{Lifecycle, inspect::unless_gone, known::Known};
-use crate::model::{SandboxId, Scope};
+use super::{
+    cache::Cache, locks::NameLocks, provision::Provisioner, sandbox::CachedSandbox, tasks::Tasks,
+};
+use crate::{
+    model::{SandboxId, Scope},
+    runtime::Runtime,
+};
 
-impl Lifecycle {
+const RETRY_STOP_AFTER: Duration = Duration::from_millis(100);
+
+pub struct Control {
+    runtime: Arc<dyn Runtime>,
+    cache: Arc<Cache>,
+    provisioner: Arc<Provisioner>,
+    name_locks: Arc<NameLocks>,
+    tasks: Tasks,
+}
+
+impl Control {
+    pub(super) fn new(
+        runtime: &Arc<dyn Runtime>,
+        cache: &Arc<Cache>,
+        provisioner: &Arc<Provisioner>,
+        name_locks: &Arc<NameLocks>,
+        tasks: &Tasks,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            runtime: runtime.clone(),
+            cache: cache.clone(),
+            provisioner: provisioner.clone(),
+            name_locks: name_locks.clone(),
+            tasks: tasks.clone(),
+        })
+    }
+
     pub async fn start(
         self: &Arc<Self>,
         scope: &Scope,
         id: &SandboxId,
     ) -> Result<v1::Sandbox, Failure> {
-        let (this, known) = (self.clone(), self.controllable(scope, id).await?);
-        self.to_the_end(async move {
-            let _title_lock = this.titles.lock(&known.container().qualified_name).await;
-            if this.refresh(&known).await?.is_running() {
-                this.link(&known).await?;
-            } else {
-                known.disconnect();
-                this.boot(&known).await?;
+        let (this, sandbox) = (self.clone(), self.get_unless_adopted(scope, id).await?);
+        let start = async move {
+            let _name_lock = this.name_locks.lock(&sandbox.container().qualified_name).await;
+            if !this.cache.refresh(&sandbox).await?.is_running() {
+                sandbox.disconnect();
             }
-            Ok(known.view())
-        })
-        .await
+            this.provisioner.start(&sandbox).await?;
+            Ok(sandbox.to_proto())
+        };
+        self.tasks.run_detached(start).await
     }
 
     pub async fn stop(
@@ -35,48 +65,40 @@ impl Lifecycle {
         scope: &Scope,
         id: &SandboxId,
     ) -> Result<v1::Sandbox, Failure> {
-        let (this, known) = (self.clone(), self.controllable(scope, id).await?);
-        self.to_the_end(async move {
-            let _title_lock = this.titles.lock(&known.container().qualified_name).await;
-            let container = this.refresh(&known).await?;
-            if container.status != SandboxStatus::Stopped {
-                this.runtime.stop(&container, StopReason::Requested).await?;
-                known.disconnect();
-                this.refresh(&known).await?;
-            }
-            Ok(known.view())
-        })
-        .await
+        let (this, sandbox) = (self.clone(), self.get_unless_adopted(scope, id).await?);
+        let stop = async move { this.stop_now(&sandbox).await.map(|()| sandbox.to_proto()) };
+        self.tasks.run_detached(stop).await
     }
 
-    pub async fn destroy(self: &Arc<Self>, scope: &Scope, id: &SandboxId) -> Result<(), Failure> {
-        let Some(known) = unless_gone(self.visible(scope, id).await)? else { return Ok(()) };
-        let this = self.clone();
-        self.to_the_end(async move {
-            match known.container().record.adopted {
-                true => this.release(&known).await,
-                false => this.remove(&known).await,
+    /// Takes no lock, so it also ends a create or a start that is waiting for the guest.
+    async fn stop_now(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
+        let mut container = self.cache.refresh(sandbox).await?;
+        while container.status != SandboxStatus::Stopped {
+            // An engine ignores a stop that comes before the first start. So if a create is about
+            // to start the container, the stop is repeated until it takes effect.
+            let is_starting =
+                container.is_new() && self.name_locks.is_locked(&container.qualified_name);
+            self.runtime.stop(&container, StopReason::Requested).await?;
+            if !is_starting {
+                sandbox.disconnect();
+                return self.cache.refresh(sandbox).await.map(drop);
             }
-        })
-        .await
-    }
-
-    pub(super) async fn remove(&self, known: &Known) -> Result<(), Failure> {
-        known.facts().doomed = true;
-        let removed = self.runtime.remove(&known.container()).await;
-        match removed {
-            Ok(()) => self.known.forget(&known.id),
-            Err(_) => known.facts().doomed = false,
+            sleep(RETRY_STOP_AFTER).await;
+            container = self.cache.refresh(sandbox).await?;
         }
-        removed
+        Ok(())
     }
 
-    async fn controllable(&self, scope: &Scope, id: &SandboxId) -> Result<Arc<Known>, Failure> {
-        let known = self.visible(scope, id).await?;
-        if known.container().record.adopted {
-            let message = "an adopted container is its creator's to start and stop: use the engine";
+    async fn get_unless_adopted(
+        &self,
+        scope: &Scope,
+        id: &SandboxId,
+    ) -> Result<Arc<CachedSandbox>, Failure> {
+        let sandbox = self.cache.get(scope, id).await?;
+        if sandbox.container().record.adopted {
+            let message = "Sandgate does not start or stop an adopted container: use the engine";
             return Err(Failure::new(ErrorReason::Unsupported, message));
         }
-        Ok(known)
+        Ok(sandbox)
     }
 }

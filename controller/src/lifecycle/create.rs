@@ -1,77 +1,101 @@
-//! CreateSandbox. It runs in a task of its own, which removes what it made if it fails or its
-//! caller has gone.
+//! CreateSandbox and PullImage. A create runs in a task of its own, so that it can roll back after
+//! its caller has left.
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::TryStreamExt;
 use sandgate_proto::{
     Failure,
-    guest::GuestConfig,
     v1::{CreateSandboxResponse, ErrorReason, PullImageResponse},
 };
 use tokio::{sync::oneshot, time::sleep};
 use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
 
-use super::{Lifecycle, known::Known, lost, reuse::foreign};
+use super::{
+    admission::Quotas,
+    cancel::{Cancellation, DestroyedKeys, key_destroyed},
+    idempotency::KeyDigest,
+    locks::NameLocks,
+    pool::Pools,
+    provision::{IfCallerLeaves, Provisioner},
+    request::{CreateRequest, PreparedCreate},
+    reuse::Reuse,
+    rollback::Rollback,
+    sandbox::CachedSandbox,
+    tasks::{Tasks, task_failed},
+};
 use crate::{
-    model::{Identity, Name, SandboxId},
-    runtime::{CreatePlan, QualifiedName, Record, Updates},
-    spec::{Bounds, CanonicalSpec, Spec, check_image},
+    model::{Installation, SandboxId},
+    runtime::Updates,
 };
 
-const MAX_KEY_BYTES: usize = 128;
-/// An engine reserves a name a moment before it can show who has it.
+/// An engine reserves a name a moment before a lookup shows the container, so the loser of a race
+/// tries again. The attempts add up to a minute.
 const RACE_PAUSE: Duration = Duration::from_millis(50);
 const RACE_ATTEMPTS: u32 = 1200;
 
-pub struct Create {
-    pub owner: Identity,
-    pub spec: Spec,
-    pub bounds: Bounds,
-    pub get_or_create: bool,
-    pub idempotency_key: String,
-    pub max_sandboxes: Option<u32>,
+/// Where a create can get its sandbox, in the order in which it tries.
+pub struct Sources {
+    pub reuse: Reuse,
+    pub pools: Arc<Pools>,
+    pub provisioner: Arc<Provisioner>,
 }
 
-/// A request with all that follows from it.
-pub struct Order {
-    pub request: Create,
-    pub qualified_name: QualifiedName,
-    pub canonical: CanonicalSpec,
-    pub key_digest: Option<String>,
+pub struct Creator {
+    sources: Sources,
+    quotas: Quotas,
+    rollback: Arc<Rollback>,
+    name_locks: Arc<NameLocks>,
+    destroyed_keys: Arc<DestroyedKeys>,
+    installation: Installation,
+    tasks: Tasks,
 }
 
 enum Outcome {
-    Made(Arc<Known>),
-    Reused(Arc<Known>),
+    Created(Arc<CachedSandbox>),
+    Reused(Arc<CachedSandbox>),
 }
 
-impl Lifecycle {
+impl Creator {
+    pub(super) fn new(
+        sources: Sources,
+        quotas: Quotas,
+        rollback: &Arc<Rollback>,
+        name_locks: &Arc<NameLocks>,
+        destroyed_keys: &Arc<DestroyedKeys>,
+        installation: &Installation,
+        tasks: &Tasks,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            sources,
+            quotas,
+            rollback: rollback.clone(),
+            name_locks: name_locks.clone(),
+            destroyed_keys: destroyed_keys.clone(),
+            installation: installation.clone(),
+            tasks: tasks.clone(),
+        })
+    }
+
     pub async fn create(
         self: &Arc<Self>,
-        request: Create,
+        request: CreateRequest,
     ) -> Result<CreateSandboxResponse, Failure> {
-        let order = self.order(request)?;
-        let title_lock = self.titles.lock(&order.qualified_name).await;
-        let abandoned = CancellationToken::new();
-        let _on_drop = abandoned.clone().drop_guard();
-        let (answer, answered) = oneshot::channel();
-        let this = self.clone();
-        let work = async move {
-            let _title_lock = title_lock;
-            let (known, created) = match this.fulfil(&order, &abandoned).await {
-                Ok(Outcome::Made(known)) => (known, true),
-                Ok(Outcome::Reused(known)) => (known, false),
-                Err(failure) => return drop(answer.send(Err(failure))),
-            };
-            let response = CreateSandboxResponse { sandbox: Some(known.view()), created };
-            if answer.send(Ok(response)).is_err() && created && !order.request.get_or_create {
-                this.discard(&known.id).await;
-            }
+        let create = PreparedCreate::new(request, &self.installation)?;
+        let caller_left = CancellationToken::new();
+        let _cancel_on_drop = caller_left.clone().drop_guard();
+        let cancellation = match create.key {
+            Some(key) => self.destroyed_keys.subscribe(key, caller_left),
+            None => Cancellation::new(caller_left),
         };
-        self.tasks.spawn(work.in_current_span());
-        answered.await.map_err(lost)?
+        let name_lock = async { Ok(self.name_locks.lock(&create.qualified_name).await) };
+        let name_lock = cancellation.or_destroyed(name_lock).await?;
+
+        let (this, (reply, response)) = (self.clone(), oneshot::channel());
+        self.tasks.spawn(async move {
+            this.create_and_reply(&create, &cancellation, reply).await;
+            drop(name_lock);
+        });
+        response.await.map_err(task_failed)?
     }
 
     pub async fn pull_image(
@@ -79,171 +103,80 @@ impl Lifecycle {
         image: &str,
         platform: &str,
     ) -> Result<Updates<PullImageResponse>, Failure> {
-        check_image(image)?;
-        self.runtime.pull(image, Some(platform).filter(|platform| !platform.is_empty())).await
+        self.sources.provisioner.pull(image, (!platform.is_empty()).then_some(platform)).await
     }
 
-    fn order(&self, request: Create) -> Result<Order, Failure> {
-        let Create { owner, spec, idempotency_key: key, .. } = &request;
-        if key.len() > MAX_KEY_BYTES {
-            return Err(Failure::invalid(
-                "idempotency_key",
-                format!("may have at most {MAX_KEY_BYTES} bytes"),
-            ));
-        }
-        if request.get_or_create && spec.name.is_none() {
-            return Err(Failure::invalid(
-                "name",
-                "get_or_create finds a sandbox by its name: give one",
-            ));
-        }
-        let parts = [owner.as_str().as_bytes(), key.as_bytes()];
-        let digest = (!key.is_empty()).then(|| self.installation.derive("idempotency key", &parts));
-        let generated = || Name::generate(&digest.unwrap_or_else(rand::random));
-        Ok(Order {
-            qualified_name: QualifiedName::owned(
-                owner,
-                spec.name.clone().unwrap_or_else(generated),
-            ),
-            canonical: spec.canonical(&self.installation),
-            key_digest: digest.map(hex::encode),
-            request,
-        })
-    }
-
-    async fn fulfil(
-        self: &Arc<Self>,
-        order: &Order,
-        abandoned: &CancellationToken,
-    ) -> Result<Outcome, Failure> {
-        let Create { owner, spec, bounds, max_sandboxes, .. } = &order.request;
-        if spec.name.is_some() && self.adoptions.find(&order.qualified_name).is_some() {
-            return Err(foreign(order));
-        }
-        for attempt in 0..RACE_ATTEMPTS {
-            // Only a retry finds a generated name taken, and the engine's refusal then says so.
-            let is_likely_free = attempt == 0 && spec.name.is_none();
-            if !is_likely_free && let Some(found) = self.runtime.find(&order.qualified_name).await?
-            {
-                match unless(abandoned, self.reuse(order, found)).await {
-                    Err(failure) if failure.reason == ErrorReason::SandboxNotFound => continue,
-                    reused => return reused.map(Outcome::Reused),
-                }
+    async fn create_and_reply(
+        &self,
+        create: &PreparedCreate,
+        cancellation: &Cancellation,
+        reply: oneshot::Sender<Result<CreateSandboxResponse, Failure>>,
+    ) {
+        let (sandbox, created) = match self.create_or_reuse(create, cancellation).await {
+            // A Destroy sets this flag and then looks for the container. So either this check sees
+            // the flag, or the Destroy sees the container.
+            Ok(Outcome::Created(sandbox)) if cancellation.is_destroyed() => {
+                self.rollback.remove(sandbox.id()).await;
+                return drop(reply.send(Err(key_destroyed())));
             }
-            let _reservation = match max_sandboxes {
-                Some(most) => Some(self.reserve(owner, &order.qualified_name, *most).await?),
+            Ok(Outcome::Created(sandbox)) => (sandbox, true),
+            Ok(Outcome::Reused(sandbox)) => (sandbox, false),
+            Err(failure) => return drop(reply.send(Err(failure))),
+        };
+        let response = CreateSandboxResponse { sandbox: Some(sandbox.to_proto()), created };
+        let caller_left = reply.send(Ok(response)).is_err();
+        if caller_left && created && !create.request.get_or_create {
+            self.rollback.undo_create(sandbox.id(), cancellation).await;
+        }
+    }
+
+    async fn create_or_reuse(
+        &self,
+        create: &PreparedCreate,
+        cancellation: &Cancellation,
+    ) -> Result<Outcome, Failure> {
+        let CreateRequest { owner, spec, max_sandboxes, .. } = &create.request;
+        let name = &create.qualified_name;
+        for attempt in 0..RACE_ATTEMPTS {
+            // A generated name is taken only on a retry, so the first attempt saves the lookup.
+            if (attempt > 0 || spec.name.is_some())
+                && let Some(found) =
+                    cancellation.or_cancelled(self.sources.reuse.find(create)).await?
+            {
+                return Ok(Outcome::Reused(found));
+            }
+            let _reservation = match *max_sandboxes {
+                Some(max) => {
+                    Some(cancellation.or_cancelled(self.quotas.reserve(owner, name, max)).await?)
+                }
                 None => None,
             };
-            if let Some(claimed) = self.claim(order).await {
-                return Ok(Outcome::Made(claimed));
+            if let Some(created) = self.claim_or_create(create, cancellation).await? {
+                return Ok(Outcome::Created(created));
             }
-            let mut plan =
-                self.plan(SandboxId::random(), order.qualified_name.clone(), spec, bounds);
-            plan.record.key_digest = order.key_digest.clone();
-            match self.make(plan, abandoned, order.request.get_or_create).await? {
-                Some(made) => return Ok(Outcome::Made(made)),
-                None => sleep(RACE_PAUSE).await,
-            }
+            sleep(RACE_PAUSE).await;
         }
-        let message =
-            "the engine keeps this name for a container that it does not show: use another";
+        let message = "the engine says that the name is taken, but no such container appeared \
+                       within 60 s. Try again, or choose another name";
         Err(Failure::new(ErrorReason::EngineError, message))
     }
 
-    pub(super) fn plan(
+    /// None if the name is taken.
+    async fn claim_or_create(
         &self,
-        id: SandboxId,
-        qualified_name: QualifiedName,
-        spec: &Spec,
-        bounds: &Bounds,
-    ) -> CreatePlan {
-        let mut record = Record::new(id);
-        record.requested_spec = spec.redacted.clone();
-        record.canonical = spec.canonical(&self.installation);
-        record.limits = spec.effective_limits(bounds);
-        record.working_dir = spec.working_dir.clone().unwrap_or_default();
-        let guest = GuestConfig {
-            env: spec.env.clone(),
-            shell: spec.shell.clone(),
-            working_dir: record.working_dir.clone(),
-            lifetime_seconds: record.limits.lifetime_seconds.unwrap_or_default(),
-            idle_timeout_seconds: record.limits.idle_timeout_seconds.unwrap_or_default(),
-            proxy: !spec.allow_hosts.is_empty(),
-            ..self.guest_config(&record.id)
-        };
-        CreatePlan {
-            qualified_name,
-            spec: spec.clone(),
-            record,
-            host_paths: bounds.host_paths.clone(),
-            guest,
+        create: &PreparedCreate,
+        cancellation: &Cancellation,
+    ) -> Result<Option<Arc<CachedSandbox>>, Failure> {
+        let Sources { pools, provisioner, .. } = &self.sources;
+        if let Some(claimed) = pools.claim(create, cancellation).await {
+            return Ok(Some(claimed));
         }
+        let CreateRequest { spec, bounds, get_or_create, .. } = &create.request;
+        let name = create.qualified_name.clone();
+        let mut plan = provisioner.plan(SandboxId::random(), name, spec, bounds);
+        plan.record.key_digest = create.key.map(KeyDigest::to_hex);
+        let if_caller_leaves =
+            if *get_or_create { IfCallerLeaves::Finish } else { IfCallerLeaves::RollBack };
+        provisioner.create_and_start(plan, cancellation, if_caller_leaves).await
     }
-
-    /// Gives a running, linked sandbox, or None if the title is taken, or leaves nothing.
-    /// One that is `shared` is finished once it exists: another controller may have handed it out.
-    pub(super) async fn make(
-        self: &Arc<Self>,
-        plan: CreatePlan,
-        abandoned: &CancellationToken,
-        shared: bool,
-    ) -> Result<Option<Arc<Known>>, Failure> {
-        // Before the queue, so that a slow pull holds up no other image's sandboxes.
-        let pulled = async {
-            let progress =
-                self.runtime.pull(&plan.spec.image, plan.spec.platform.as_deref()).await?;
-            progress.try_for_each(|_| async { Ok(()) }).await
-        };
-        unless(abandoned, pulled).await?;
-        let _turn = unless(abandoned, self.admission.turn()).await?;
-
-        let id = plan.record.id.clone();
-        let made = async {
-            // Never dropped midway: the engine would go on, and finish after the clean-up.
-            let Some(container) = self.runtime.create(plan).await? else { return Ok(None) };
-            let known = self.known.remember(container);
-            match shared {
-                true => self.boot(&known).await?,
-                false => unless(abandoned, self.boot(&known)).await?,
-            }
-            Ok(Some(known))
-        };
-        let made = made.await;
-        if made.is_err() {
-            self.discard(&id).await;
-        }
-        made
-    }
-
-    /// Starts a sandbox, and returns once it takes commands.
-    pub(super) async fn boot(self: &Arc<Self>, known: &Arc<Known>) -> Result<(), Failure> {
-        if let Err(failure) = self.runtime.start(&known.container()).await {
-            // If someone has removed it meanwhile, that is the news.
-            self.refresh(known).await?;
-            return Err(if known.facts().doomed { known.id.not_found() } else { failure });
-        }
-        self.link(known).await.map(drop)
-    }
-
-    /// Removes a sandbox that no caller has been given.
-    pub(super) async fn discard(&self, id: &SandboxId) {
-        let removed = async {
-            match self.runtime.get(id).await? {
-                Some(container) => self.runtime.remove(&container).await,
-                None => Ok(()),
-            }
-        };
-        if let Err(error) = removed.await {
-            tracing::warn!(sandbox = %id, %error, "clean-up left to the sweep");
-        }
-        self.known.forget(id);
-    }
-}
-
-async fn unless<T>(
-    abandoned: &CancellationToken,
-    work: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
-    let gone = || Failure::new(ErrorReason::ShuttingDown, "the create was given up: try again");
-    abandoned.run_until_cancelled(work).await.ok_or_else(gone)?
 }

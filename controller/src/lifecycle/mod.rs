@@ -1,54 +1,111 @@
-//! The verbs of a sandbox's life. The platform is the record of what exists; all that is kept
-//! here is a cache, which a restarted controller builds again.
+//! Creates, finds, stops and removes sandboxes. The platform is the record of what exists. All
+//! state here is a cache, which a restarted controller builds again.
+//!
+//! Each part owns its state, and imports only the parts in the rows below its own:
+//!
+//! | Parts | Job |
+//! |---|---|
+//! | `destroy`, `sweep` | Remove sandboxes |
+//! | `create`, `control`, `adopt`, `snapshot`, `watch` | The RPCs of those names |
+//! | `reuse`, `inspect` | Return sandboxes that exist |
+//! | `pool` | Keeps sandboxes ready |
+//! | `provision`, `rollback`, `admission` | Create and start one container, or undo that |
+//! | `guest`, `background`, `disk_monitor`, `links` | Reach guests |
+//! | `cache`, `sandbox`, `adoption_store` | Know which sandboxes exist |
+//! | `request`, `cancel`, `idempotency`, `locks`, `tasks` | Import no other row |
 
 mod admission;
 mod adopt;
+mod adoption_store;
+mod background;
+mod cache;
+mod cancel;
 mod control;
 mod create;
-mod disk_watch;
+mod destroy;
+mod disk_monitor;
 mod guest;
+mod idempotency;
 mod inspect;
-mod known;
+mod links;
 mod locks;
 mod pool;
+mod provision;
+mod request;
 mod reuse;
+mod rollback;
+mod sandbox;
 mod settings;
 mod snapshot;
 mod sweep;
-mod tend;
+mod tasks;
+#[cfg(test)]
+mod tests;
 mod watch;
 
-use std::{path::PathBuf, sync::Arc};
-
-pub use create::Create;
-pub use guest::Guest;
-pub use inspect::Counts;
-use sandgate_proto::{Failure, v1::ErrorReason};
-pub use settings::Settings;
-pub use snapshot::SnapshotQuota;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-
-use crate::{
-    egress::{Egress, PrivateRanges},
-    model::{Identity, Installation},
-    runtime::{QualifiedName, Runtime},
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
 };
 
+pub use guest::Guest;
+pub use request::CreateRequest;
+use sandgate_proto::{Failure, v1};
+pub use settings::Settings;
+pub use snapshot::{SnapshotQuota, SnapshotRequest};
+
+use self::{
+    admission::{CreateQueue, Quotas},
+    adopt::Adopter,
+    adoption_store::AdoptionStore,
+    background::BackgroundTasks,
+    cache::Cache,
+    cancel::DestroyedKeys,
+    control::Control,
+    create::Creator,
+    destroy::Destroyer,
+    disk_monitor::DiskMonitor,
+    guest::Guests,
+    inspect::Inspector,
+    links::Links,
+    locks::NameLocks,
+    pool::{PoolCounts, Pools},
+    provision::Provisioner,
+    reuse::Reuse,
+    rollback::Rollback,
+    snapshot::Snapshots,
+    sweep::Sweeper,
+    tasks::Tasks,
+    watch::Watcher,
+};
+use crate::{
+    egress::{Egress, PrivateRanges},
+    model::Installation,
+    runtime::Runtime,
+};
+
+/// Wires the parts together. The public fields are the parts that serve RPCs.
 pub struct Lifecycle {
-    runtime: Box<dyn Runtime>,
-    installation: Installation,
-    egress: Arc<Egress>,
-    known: known::Table,
-    admission: admission::Admission,
-    adoptions: adopt::Adoptions,
-    pools: pool::Pools,
-    /// Held while a sandbox is created, started or swept.
-    titles: locks::Locks<QualifiedName>,
-    /// Held while an owner's snapshots are counted and added to.
-    snapshotting: locks::Locks<Identity>,
-    /// Work that must not be left half done when its caller goes.
-    tasks: TaskTracker,
-    closing: CancellationToken,
+    pub creator: Arc<Creator>,
+    pub inspector: Arc<Inspector>,
+    pub watcher: Arc<Watcher>,
+    pub control: Arc<Control>,
+    pub destroyer: Arc<Destroyer>,
+    pub adopter: Arc<Adopter>,
+    pub snapshots: Arc<Snapshots>,
+    pub guests: Arc<Guests>,
+    runtime: Arc<dyn Runtime>,
+    cache: Arc<Cache>,
+    pools: Arc<Pools>,
+    tasks: Tasks,
+}
+
+/// Figures for the metrics, as of the last sweep or call.
+pub struct Counts {
+    /// By status.
+    pub sandboxes: BTreeMap<String, usize>,
+    pub pools: Vec<PoolCounts>,
 }
 
 impl Lifecycle {
@@ -58,48 +115,97 @@ impl Lifecycle {
         state_dir: PathBuf,
         private_ranges: PrivateRanges,
     ) -> Result<Arc<Self>, Failure> {
-        let lifecycle = Arc::new(Self {
-            pools: pool::Pools::new(&settings, &installation, &state_dir)?,
-            runtime: settings.connect(&installation, &state_dir).await?,
-            known: known::Table::default(),
-            admission: admission::Admission::new(&settings),
-            adoptions: adopt::Adoptions::new(&state_dir),
-            egress: Arc::new(Egress::new(settings.egress, private_ranges)?),
-            installation,
-            titles: locks::Locks::default(),
-            snapshotting: locks::Locks::default(),
-            tasks: TaskTracker::new(),
-            closing: CancellationToken::new(),
-        });
-        let sweeping = lifecycle.clone().keep_sweeping(settings.sweep_interval, settings.retention);
-        tokio::spawn(lifecycle.closing.clone().run_until_cancelled_owned(sweeping));
-        lifecycle.fill_pools();
-        Ok(lifecycle)
+        let runtime = settings.connect(&installation, &state_dir).await?;
+        Self::start(runtime, settings, installation, &state_dir, private_ranges).await
+    }
+
+    async fn start(
+        runtime: Arc<dyn Runtime>,
+        settings: Settings,
+        installation: Installation,
+        state_dir: &Path,
+        private_ranges: PrivateRanges,
+    ) -> Result<Arc<Self>, Failure> {
+        let (tasks, name_locks) = (Tasks::default(), Arc::new(NameLocks::default()));
+        let destroyed_keys = Arc::new(DestroyedKeys::default());
+        let adoptions = AdoptionStore::new(state_dir);
+        let cache = Cache::new(&runtime, &adoptions);
+
+        let links = Links::new(&runtime, &cache, &installation);
+        let egress = Egress::new(settings.egress, private_ranges)?;
+        let disk_monitor = DiskMonitor::new(&runtime, &cache, &links);
+        let background = BackgroundTasks::new(&links, egress, disk_monitor);
+        let guests = Guests::new(&cache, &links, &background);
+
+        let rollback = Rollback::new(&runtime, &cache, &links);
+        let queue = CreateQueue::new(settings.max_concurrent_creates, settings.max_queued_creates);
+        let provisioner =
+            Provisioner::new(&runtime, &cache, &guests, &rollback, queue, &installation);
+        let pools = Pools::open(
+            settings.pools,
+            state_dir,
+            &runtime,
+            &provisioner,
+            &guests,
+            &rollback,
+            &name_locks,
+        )
+        .await?;
+
+        let reuse = Reuse::new(&runtime, &cache, &guests, &provisioner, pools.claim_keys());
+        let inspector = Inspector::new(&cache, &guests);
+        let sweeper = Sweeper::new(&runtime, &cache, &background, &pools, &name_locks);
+        tasks.spawn_until_closed(sweeper.run(settings.sweep_interval, settings.retention));
+        pools.keep_filled(&tasks);
+
+        let sources =
+            create::Sources { reuse, pools: pools.clone(), provisioner: provisioner.clone() };
+        Ok(Arc::new(Self {
+            creator: Creator::new(
+                sources,
+                Quotas::new(&runtime),
+                &rollback,
+                &name_locks,
+                &destroyed_keys,
+                &installation,
+                &tasks,
+            ),
+            watcher: Watcher::new(&runtime, &cache, &inspector),
+            control: Control::new(&runtime, &cache, &provisioner, &name_locks, &tasks),
+            destroyer: Destroyer::new(
+                &cache,
+                &links,
+                &adoptions,
+                pools.claim_keys(),
+                &destroyed_keys,
+                &installation,
+                &tasks,
+            ),
+            adopter: Adopter::new(&runtime, &cache, &adoptions, &guests, &installation, &tasks),
+            snapshots: Snapshots::new(&runtime, &cache, &installation, &tasks),
+            inspector,
+            guests,
+            runtime,
+            cache,
+            pools,
+            tasks,
+        }))
     }
 
     pub fn shares_filesystem(&self) -> bool {
         self.runtime.shares_filesystem()
     }
 
-    /// Empties the pools and finishes what is under way. Every other sandbox runs on.
+    pub async fn check_host(&self) -> Vec<v1::HostCheck> {
+        self.runtime.check().await
+    }
+
+    pub fn counts(&self) -> Counts {
+        Counts { sandboxes: self.cache.count_by_status(), pools: self.pools.counts() }
+    }
+
+    /// Empties the pools, and waits for the work under way. All other sandboxes keep running.
     pub async fn close(&self) {
-        self.closing.cancel();
-        self.tasks.close();
-        self.tasks.wait().await;
+        self.tasks.close().await;
     }
-
-    /// Runs `work` to its end, even if the caller stops waiting.
-    async fn to_the_end<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T, Failure>> + Send + 'static,
-    ) -> Result<T, Failure> {
-        self.tasks.spawn(tracing::Instrument::in_current_span(work)).await.map_err(lost)?
-    }
-}
-
-fn lost(cause: impl std::fmt::Display) -> Failure {
-    Failure::new(
-        ErrorReason::Internal,
-        format!("the controller lost this call ({cause}): see its log"),
-    )
 }

@@ -1,95 +1,149 @@
-//! What a create does with a sandbox that already has its name. A refusal touches nothing.
+//! What a create does if a sandbox already has its name. A refusal leaves that sandbox untouched.
 
 use std::sync::Arc;
 
 use sandgate_proto::{Failure, v1::ErrorReason};
 
-use super::{Lifecycle, create::Order, known::Known};
-use crate::runtime::{Container, NameLookup};
+use super::{
+    cache::{Cache, not_found_as_none},
+    guest::Guests,
+    idempotency::ClaimKeys,
+    provision::Provisioner,
+    request::PreparedCreate,
+    sandbox::CachedSandbox,
+};
+use crate::runtime::{Container, NameLookup, Runtime};
 
-impl Lifecycle {
-    pub(super) async fn reuse(
-        self: &Arc<Self>,
-        order: &Order,
-        found: NameLookup,
-    ) -> Result<Arc<Known>, Failure> {
-        let NameLookup::Sandbox(container) = found else { return Err(foreign(order)) };
-        let known = self.known.remember(*container);
-        let container = known.container();
-        let refusal = match (self.is_retry(order, &container), order.request.get_or_create) {
-            (true, _) if container.record.canonical != order.canonical => Some(Failure::invalid(
-                "idempotency_key",
-                "was used with another spec: use a new key",
-            )),
-            (true, _) => None,
-            (false, true) => self.difference(order, &container).await?,
-            (false, false) => Some(name_in_use(order)),
-        };
-        if let Some(refusal) = refusal {
-            return Err(refusal.with("sandbox_id", &known.id));
+pub struct Reuse {
+    runtime: Arc<dyn Runtime>,
+    cache: Arc<Cache>,
+    guests: Arc<Guests>,
+    provisioner: Arc<Provisioner>,
+    claim_keys: ClaimKeys,
+}
+
+impl Reuse {
+    pub fn new(
+        runtime: &Arc<dyn Runtime>,
+        cache: &Arc<Cache>,
+        guests: &Arc<Guests>,
+        provisioner: &Arc<Provisioner>,
+        claim_keys: &ClaimKeys,
+    ) -> Self {
+        Self {
+            runtime: runtime.clone(),
+            cache: cache.clone(),
+            guests: guests.clone(),
+            provisioner: provisioner.clone(),
+            claim_keys: claim_keys.clone(),
         }
-        // Its creator is another controller, or a dead one. Starting twice does no harm.
-        if container.is_new() {
-            self.boot(&known).await?;
-        } else if container.is_running() {
-            self.link(&known).await?;
-        } else {
+    }
+
+    /// Returns the sandbox that has the create's name, or None if the name is free. Fails if the
+    /// name is taken and the create may not have that sandbox.
+    pub async fn find(
+        &self,
+        create: &PreparedCreate,
+    ) -> Result<Option<Arc<CachedSandbox>>, Failure> {
+        let sandbox = match self.cache.look_up(&create.qualified_name).await? {
+            None => return Ok(None),
+            Some(NameLookup::Sandbox(container)) if !container.record.adopted => {
+                self.cache.insert(*container)
+            }
+            Some(_) => return Err(not_created_by_sandgate(create)),
+        };
+        if let Some(refusal) = self.refusal(create, &sandbox.container()).await? {
+            return Err(refusal.with("sandbox_id", sandbox.id()));
+        }
+        Ok(not_found_as_none(self.take_over(&sandbox).await)?.map(|()| sandbox))
+    }
+
+    /// Makes sure that the sandbox takes commands, and that its creator will not roll it back.
+    async fn take_over(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
+        let container = sandbox.container();
+        if !container.is_new() && !container.is_running() {
             return Err(container.not_running());
         }
-        Ok(known)
+        // A new sandbox's creator is another controller, which may be dead. Two starts do no harm.
+        self.provisioner.start(sandbox).await?;
+        if self.guests.mark_reused(sandbox).await? {
+            return Ok(());
+        }
+        // The creator is rolling the sandbox back. This finishes the job, in case the creator dies.
+        self.runtime.remove(&container).await?;
+        self.cache.evict(sandbox.id());
+        Err(sandbox.id().not_found())
     }
 
-    async fn difference(
+    async fn refusal(
         &self,
-        order: &Order,
+        create: &PreparedCreate,
         container: &Container,
     ) -> Result<Option<Failure>, Failure> {
-        let about = |kind, cause: &str, fields: &[&str]| {
+        if let Some(key) = create.key
+            && key.made(container, &self.claim_keys).await
+        {
+            let problem = "was used with another spec: use a new key";
+            let is_same = container.record.canonical == create.canonical;
+            return Ok((!is_same).then(|| Failure::invalid("idempotency_key", problem)));
+        }
+        match create.request.get_or_create {
+            true => self.mismatch(create, container).await,
+            false => Ok(Some(name_in_use(create))),
+        }
+    }
+
+    /// How the sandbox differs from what `get_or_create` asks for.
+    async fn mismatch(
+        &self,
+        create: &PreparedCreate,
+        container: &Container,
+    ) -> Result<Option<Failure>, Failure> {
+        let failure = |kind, cause: &str, fields: &[&str]| {
             let cause = format!("{cause} {}", fields.join(", "));
-            mismatch(order, kind, &cause).with("fields", fields.join(","))
+            Ok(Some(spec_mismatch(create, kind, &cause).with("fields", fields.join(","))))
         };
-        let mut differing = container.record.canonical.differing_fields(&order.canonical);
+        let mut differing = container.record.canonical.differing_fields(&create.canonical);
         if differing.is_empty() {
-            differing = order.request.spec.unmet_limits(&container.record.limits);
+            differing = create.request.spec.unmet_limits(&container.record.limits);
         }
-        Ok(if !differing.is_empty() {
-            Some(about("different_spec", "was created with another", &differing))
-        } else if !container.drifted.is_empty() {
-            Some(about("drifted", "was changed through the engine, in its", &container.drifted))
-        } else if self.runtime.image_changed(container).await? {
-            Some(about("image_changed", "runs an older build of its", &["image"]))
-        } else {
-            None
-        })
-    }
-
-    fn is_retry(&self, order: &Order, container: &Container) -> bool {
-        order.key_digest.is_some()
-            && (order.qualified_name.name.is_generated()
-                || container.record.key_digest == order.key_digest
-                || self.pools.claim_digest(&container.record.id) == order.key_digest)
+        if !differing.is_empty() {
+            return failure("different_spec", "was created with a different", &differing);
+        }
+        if !container.drifted.is_empty() {
+            return failure(
+                "drifted",
+                "was changed through the engine, in its",
+                &container.drifted,
+            );
+        }
+        if let Some(images) = self.runtime.images()
+            && images.tag_has_moved(container).await?
+        {
+            return failure("image_changed", "runs an older build of its", &["image"]);
+        }
+        Ok(None)
     }
 }
 
-/// The name is that of a container which is not Sandgate's own.
-pub fn foreign(order: &Order) -> Failure {
-    match order.request.get_or_create {
-        true => {
-            mismatch(order, "not_created_by_library", "is a container that Sandgate did not create")
-        }
-        false => name_in_use(order),
+fn not_created_by_sandgate(create: &PreparedCreate) -> Failure {
+    let cause = "is a container that Sandgate did not create";
+    match create.request.get_or_create {
+        true => spec_mismatch(create, "not_created_by_library", cause),
+        false => name_in_use(create),
     }
 }
 
-fn mismatch(order: &Order, kind: &str, cause: &str) -> Failure {
-    let name = &order.qualified_name.name;
+fn spec_mismatch(create: &PreparedCreate, kind: &str, cause: &str) -> Failure {
+    let name = &create.qualified_name.name;
     let message = format!("sandbox {name} {cause}. Destroy it, or choose another name");
     Failure::new(ErrorReason::SpecMismatch, message).with("name", name).with("mismatch", kind)
 }
 
-fn name_in_use(order: &Order) -> Failure {
-    let name = &order.qualified_name.name;
-    let message =
-        format!("the name {name} is in use. Use get_or_create to share it, or choose another name");
+fn name_in_use(create: &PreparedCreate) -> Failure {
+    let name = &create.qualified_name.name;
+    let message = format!(
+        "the name {name} is in use. Use get_or_create to share that sandbox, or choose another name"
+    );
     Failure::new(ErrorReason::NameInUse, message).with("name", name)
 }

@@ -4,6 +4,7 @@ use std::{
     env,
     num::NonZeroU32,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -44,7 +45,7 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RuntimeKind {
-    /// Podman too.
+    /// Also serves Podman.
     Docker,
     Kubernetes,
 }
@@ -79,7 +80,7 @@ impl Settings {
         &self,
         installation: &Installation,
         state_dir: &Path,
-    ) -> Result<Box<dyn Runtime>, Failure> {
+    ) -> Result<Arc<dyn Runtime>, Failure> {
         let installation = installation.clone();
         match self.runtime {
             RuntimeKind::Docker if self.kubernetes.is_some() => Err(Failure::invalid(
@@ -87,24 +88,25 @@ impl Settings {
                 "would be ignored: set runtime = \"kubernetes\" in [sandboxes], or remove it",
             )),
             RuntimeKind::Docker => {
-                let (guest_binary, shared_socket) = (self.guest()?, self.shared_socket);
+                let (guest_binary, shared_socket) =
+                    (self.guest_binary().await?, self.shared_socket);
                 let options =
                     docker::Options { installation, state_dir, guest_binary, shared_socket };
-                Ok(Box::new(docker::Docker::connect(options).await?))
+                Ok(Arc::new(docker::Docker::connect(options).await?))
             }
             RuntimeKind::Kubernetes if !self.pools.is_empty() => {
                 Err(Failure::invalid("pools", "need Docker or Podman: remove them"))
             }
             RuntimeKind::Kubernetes => {
                 let settings = self.kubernetes.clone().unwrap_or_default();
-                Ok(Box::new(kubernetes::Kubernetes::connect(settings, installation).await?))
+                Ok(Arc::new(kubernetes::Kubernetes::connect(settings, installation).await?))
             }
         }
     }
 
-    fn guest(&self) -> Result<Bytes, Failure> {
+    async fn guest_binary(&self) -> Result<Bytes, Failure> {
         match self.guest_binary.clone().or_else(|| env::var_os(GUEST_VARIABLE).map(Into::into)) {
-            Some(path) => std::fs::read(&path).map(Bytes::from).map_err(|error| {
+            Some(path) => tokio::fs::read(&path).await.map(Bytes::from).map_err(|error| {
                 Failure::invalid("guest_binary", format!("cannot read {}: {error}", path.display()))
             }),
             None => Ok(Bytes::from_static(EMBEDDED_GUEST)),

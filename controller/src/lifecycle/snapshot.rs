@@ -1,87 +1,192 @@
-//! Snapshots: whose they are, and how many.
+//! The snapshot RPCs: ownership, quotas, and repeated requests.
 
 use std::sync::Arc;
 
 use sandgate_proto::{
     Failure,
+    limits::MAX_REQUEST_ID_BYTES,
     v1::{ErrorReason, Snapshot},
 };
 
-use super::Lifecycle;
-use crate::model::{Identity, Name, SandboxId, Scope, format_size};
+use super::{cache::Cache, locks::KeyedLocks, tasks::Tasks};
+use crate::{
+    model::{Identity, Installation, Name, SandboxId, Scope, format_size},
+    runtime::{Container, NewSnapshot, Runtime, SnapshotStore, StoredSnapshot, unsupported},
+};
 
-/// What a policy allows one owner. None is unlimited.
+/// What the policy allows one owner. None is unlimited.
+#[derive(Default)]
 pub struct SnapshotQuota {
-    pub count: Option<u32>,
-    /// Of each. Without it, snapshots of snapshots would get round any disk limit.
-    pub bytes: Option<u64>,
+    pub max_count: Option<u32>,
+    /// The size of each snapshot. Without it, snapshots of snapshots would evade any disk limit.
+    pub max_bytes: Option<u64>,
 }
 
-impl Lifecycle {
-    pub async fn snapshot(
+pub struct SnapshotRequest {
+    pub sandbox: SandboxId,
+    pub owner: Identity,
+    /// None for a generated name.
+    pub name: Option<Name>,
+    /// Empty for none.
+    pub request_id: String,
+    pub quota: SnapshotQuota,
+}
+
+pub struct Snapshots {
+    runtime: Arc<dyn Runtime>,
+    cache: Arc<Cache>,
+    installation: Installation,
+    tasks: Tasks,
+    /// Held from counting an owner's snapshots until the new snapshot is saved.
+    owner_locks: KeyedLocks<Identity>,
+}
+
+impl Snapshots {
+    pub(super) fn new(
+        runtime: &Arc<dyn Runtime>,
+        cache: &Arc<Cache>,
+        installation: &Installation,
+        tasks: &Tasks,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            runtime: runtime.clone(),
+            cache: cache.clone(),
+            installation: installation.clone(),
+            tasks: tasks.clone(),
+            owner_locks: KeyedLocks::default(),
+        })
+    }
+
+    pub async fn take(
         self: &Arc<Self>,
         scope: &Scope,
-        id: &SandboxId,
-        owner: &Identity,
-        name: &str,
-        quota: SnapshotQuota,
+        request: SnapshotRequest,
     ) -> Result<Snapshot, Failure> {
-        let generated = format!("snapshot-{}", hex::encode(rand::random::<[u8; 8]>()));
-        let name = Name::parse(if name.is_empty() { &generated } else { name })?;
-        let container = self.refresh(&*self.visible(scope, id).await?).await?;
-        if container.record.adopted {
-            let message =
-                "an adopted container's variables could hold secrets: use `docker commit`";
-            return Err(Failure::new(ErrorReason::Unsupported, message));
+        let new = self.prepare(&request)?;
+        let source = self.source(scope, &request.sandbox).await;
+        // A repeated request finds its snapshot even if the sandbox is gone, so it fails later.
+        if let (Err(failure), None) = (&source, &new.request_digest) {
+            return Err(failure.clone());
         }
-        let counting = self.snapshotting.lock(owner).await;
-        let present = self.runtime.list_snapshots(&Scope::Owner(owner.clone())).await?;
-        if present.iter().any(|snapshot| snapshot.name == name.as_str()) {
-            let message =
-                format!("you have a snapshot named {name}: delete it, or choose another name");
-            return Err(Failure::new(ErrorReason::NameInUse, message).with("name", name));
+        let owner_lock = self.owner_locks.lock(&new.owner).await;
+        let existing = self.store()?.list_snapshots(&Scope::Owner(new.owner.clone())).await?;
+        if let Some(earlier) = find_earlier_result(&existing, &new)? {
+            return Ok(earlier);
         }
-        if let Some(most) = quota.count.filter(|most| present.len() >= *most as usize) {
-            let message =
-                format!("{owner} has {} snapshots, and may have {most}: delete one", present.len());
-            return Err(
-                Failure::new(ErrorReason::QuotaExceeded, message).with("count", present.len())
-            );
-        }
-        let (this, owner) = (self.clone(), owner.clone());
-        self.to_the_end(async move {
-            let _counting = counting;
-            let snapshot = this.runtime.snapshot(&container, &owner, &name).await?;
-            if let Some(most) = quota.bytes.filter(|most| snapshot.size_bytes > *most) {
-                this.runtime.delete_snapshot(&owner, &name).await?;
-                let message = format!(
-                    "the snapshot has {} bytes, and {owner}'s may have {}: remove files first",
-                    snapshot.size_bytes,
-                    format_size(most)
-                );
-                let failure = Failure::new(ErrorReason::PolicyDenied, message);
-                return Err(failure.with("size_bytes", snapshot.size_bytes));
-            }
-            Ok(snapshot)
-        })
-        .await
+        let source = source?;
+        check_name_and_count(&existing, &new, request.quota.max_count)?;
+        let this = self.clone();
+        let save = async move {
+            let _owner_lock = owner_lock;
+            this.save(&source, &new, request.quota.max_bytes).await
+        };
+        self.tasks.run_detached(save).await
     }
 
-    pub async fn list_snapshots(&self, scope: &Scope) -> Result<Vec<Snapshot>, Failure> {
-        self.runtime.list_snapshots(scope).await
+    pub async fn list(&self, scope: &Scope) -> Result<Vec<Snapshot>, Failure> {
+        let stored = self.store()?.list_snapshots(scope).await?;
+        Ok(stored.into_iter().map(|stored| stored.snapshot).collect())
     }
 
-    pub async fn delete_snapshot(
+    /// Another owner's snapshot looks absent, so deleting it succeeds and does nothing.
+    pub async fn delete(
         &self,
         scope: &Scope,
         owner: &Identity,
-        name: &str,
+        name: &Name,
     ) -> Result<(), Failure> {
-        let name = Name::parse(name)?;
-        if scope.includes(owner) {
-            self.runtime.delete_snapshot(owner, &name).await
-        } else {
-            Ok(())
+        if !scope.includes(owner) {
+            return Ok(());
         }
+        self.store()?.delete_snapshot(owner, name).await
     }
+
+    fn store(&self) -> Result<&dyn SnapshotStore, Failure> {
+        self.runtime.snapshots().ok_or_else(|| unsupported("snapshots"))
+    }
+
+    fn prepare(&self, request: &SnapshotRequest) -> Result<NewSnapshot, Failure> {
+        let SnapshotRequest { sandbox, owner, request_id, .. } = request;
+        if request_id.len() > MAX_REQUEST_ID_BYTES {
+            let problem = format!("may have at most {MAX_REQUEST_ID_BYTES} bytes");
+            return Err(Failure::invalid("request_id", problem));
+        }
+        // The sandbox is part of the digest, so that a token finds no other sandbox's snapshot.
+        let parts = [owner.as_str(), sandbox.as_str(), request_id].map(str::as_bytes);
+        let digest =
+            (!request_id.is_empty()).then(|| self.installation.derive("snapshot request", &parts));
+        let name = match &request.name {
+            Some(name) => name.clone(),
+            None => {
+                let seed = digest.unwrap_or_else(rand::random);
+                Name::parse(&format!("snapshot-{}", hex::encode(&seed[..8])))?
+            }
+        };
+        Ok(NewSnapshot { owner: owner.clone(), name, request_digest: digest.map(hex::encode) })
+    }
+
+    async fn source(&self, scope: &Scope, id: &SandboxId) -> Result<Arc<Container>, Failure> {
+        let container = self.cache.refresh(&*self.cache.get(scope, id).await?).await?;
+        if container.record.adopted {
+            let message = "an adopted container has no snapshots, since its variables could hold \
+                           secrets: use `docker commit`";
+            return Err(Failure::new(ErrorReason::Unsupported, message));
+        }
+        Ok(container)
+    }
+
+    /// A snapshot's size is known only once it is saved.
+    async fn save(
+        &self,
+        source: &Container,
+        new: &NewSnapshot,
+        max_bytes: Option<u64>,
+    ) -> Result<Snapshot, Failure> {
+        let snapshot = self.store()?.save_snapshot(source, new).await?;
+        let size = snapshot.size_bytes;
+        if let Some(max) = max_bytes.filter(|max| size > *max) {
+            self.store()?.delete_snapshot(&new.owner, &new.name).await?;
+            let message = format!(
+                "the snapshot has {size} bytes, and the limit for {} is {}: remove files first",
+                new.owner,
+                format_size(max)
+            );
+            return Err(Failure::new(ErrorReason::PolicyDenied, message).with("size_bytes", size));
+        }
+        Ok(snapshot)
+    }
+}
+
+/// The snapshot that an earlier request with the same id saved.
+fn find_earlier_result(
+    existing: &[StoredSnapshot],
+    new: &NewSnapshot,
+) -> Result<Option<Snapshot>, Failure> {
+    let same_request = |stored: &&StoredSnapshot| {
+        stored.request_digest.is_some() && stored.request_digest == new.request_digest
+    };
+    match existing.iter().find(same_request).map(|stored| &stored.snapshot) {
+        Some(earlier) if earlier.name != new.name.as_str() => {
+            Err(Failure::invalid("request_id", "was used with another name: use a new id"))
+        }
+        earlier => Ok(earlier.cloned()),
+    }
+}
+
+fn check_name_and_count(
+    existing: &[StoredSnapshot],
+    NewSnapshot { owner, name, .. }: &NewSnapshot,
+    max_count: Option<u32>,
+) -> Result<(), Failure> {
+    if existing.iter().any(|stored| stored.snapshot.name == name.as_str()) {
+        let message =
+            format!("you have a snapshot named {name}: delete it, or choose another name");
+        return Err(Failure::new(ErrorReason::NameInUse, message).with("name", name));
+    }
+    let count = existing.len();
+    if let Some(max) = max_count.filter(|max| count >= *max as usize) {
+        let message = format!("{owner} has {count} snapshots, and may have {max}: delete one");
+        return Err(Failure::new(ErrorReason::QuotaExceeded, message).with("count", count));
+    }
+    Ok(())
 }

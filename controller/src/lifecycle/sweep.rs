@@ -1,4 +1,5 @@
-//! Removes this installation's leftovers, and takes up the sandboxes that need a controller.
+//! The periodic sweep. It brings the cache up to date, starts missing background tasks, stops
+//! overdue sandboxes, and removes this installation's leftovers.
 
 use std::{
     sync::Arc,
@@ -11,18 +12,47 @@ use sandgate_proto::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{Lifecycle, inspect::unless_gone, pool::STANDBY_SECONDS};
-use crate::runtime::Container;
+use super::{
+    background::BackgroundTasks,
+    cache::{Cache, not_found_as_none},
+    locks::NameLocks,
+    pool::{Pools, STANDBY_SECONDS},
+};
+use crate::runtime::{Container, Runtime};
 
-/// A sandbox that never started is taken for a dead controller's after the retention, within these.
-const ABANDONED_AFTER_AT_LEAST: Duration = Duration::from_secs(5);
-const ABANDONED_AFTER_AT_MOST: Duration = Duration::from_secs(15 * 60);
+/// A sandbox that never started counts as abandoned after the retention, clamped to this range.
+const MIN_ABANDONED_AFTER: Duration = Duration::from_secs(5);
+const MAX_ABANDONED_AFTER: Duration = Duration::from_secs(15 * 60);
 
-/// Also covers a difference between the engine's clock and the controller's.
+/// The time past a sandbox's lifetime before the sweep stops it. It covers clock skew too.
 const OVERDUE_AFTER: Duration = Duration::from_secs(120);
 
-impl Lifecycle {
-    pub(super) async fn keep_sweeping(self: Arc<Self>, interval: Duration, retention: Duration) {
+pub struct Sweeper {
+    runtime: Arc<dyn Runtime>,
+    cache: Arc<Cache>,
+    background: Arc<BackgroundTasks>,
+    pools: Arc<Pools>,
+    name_locks: Arc<NameLocks>,
+}
+
+impl Sweeper {
+    pub fn new(
+        runtime: &Arc<dyn Runtime>,
+        cache: &Arc<Cache>,
+        background: &Arc<BackgroundTasks>,
+        pools: &Arc<Pools>,
+        name_locks: &Arc<NameLocks>,
+    ) -> Self {
+        Self {
+            runtime: runtime.clone(),
+            cache: cache.clone(),
+            background: background.clone(),
+            pools: pools.clone(),
+            name_locks: name_locks.clone(),
+        }
+    }
+
+    pub async fn run(self, interval: Duration, retention: Duration) {
         loop {
             if let Err(error) = self.sweep(retention).await {
                 tracing::warn!(%error, "sweep failed");
@@ -31,66 +61,75 @@ impl Lifecycle {
         }
     }
 
-    async fn sweep(self: &Arc<Self>, retention: Duration) -> Result<(), Failure> {
+    async fn sweep(&self, retention: Duration) -> Result<(), Failure> {
         let listed_at = Instant::now();
-        let mut outlines = self.runtime.list().await?;
-        outlines.extend(self.adoptions.all());
-        for outline in &outlines {
-            if outline.qualified_name.identity().is_some()
-                || self.known.get(&outline.record.id).is_some()
-            {
-                self.tend(&self.known.note(outline.clone(), listed_at));
+        let summaries = self.cache.list_summaries().await?;
+        for summary in &summaries {
+            // The sandboxes in other controllers' pools stay out of the cache.
+            let has_owner = summary.qualified_name.identity().is_some();
+            if has_owner || self.cache.peek(&summary.record.id).is_some() {
+                let sandbox = self.cache.insert_summary(summary.clone(), listed_at);
+                self.background.ensure_running(&sandbox);
             }
         }
-        self.known.forget_unseen_since(listed_at);
-        for outline in outlines {
-            if let Err(error) = self.sweep_one(&outline, retention).await {
-                tracing::warn!(sandbox = %outline.record.id, %error, "sandbox not swept");
+        self.cache.evict_unseen_since(listed_at);
+        for summary in &summaries {
+            if let Err(error) = self.sweep_one(summary, retention).await {
+                tracing::warn!(sandbox = %summary.record.id, %error, "sandbox not swept");
             }
         }
-        self.pools.sweep();
+        let live = summaries.into_iter().map(|summary| summary.record.id).collect();
+        self.pools.sweep_files(&live).await;
         self.runtime.sweep().await
     }
 
-    async fn sweep_one(&self, outline: &Container, retention: Duration) -> Result<(), Failure> {
-        if outline.record.adopted {
-            // This drops the adoption of a container that is gone.
-            let known = self.known.get(&outline.record.id);
-            return match known {
-                Some(known) => unless_gone(self.refresh(&known).await).map(drop),
-                None => Ok(()),
-            };
+    async fn sweep_one(&self, summary: &Container, retention: Duration) -> Result<(), Failure> {
+        let id = &summary.record.id;
+        if summary.record.adopted {
+            // The refresh deletes the adoption if its container is gone.
+            let Some(sandbox) = self.cache.peek(id) else { return Ok(()) };
+            return not_found_as_none(self.cache.refresh(&sandbox).await).map(drop);
         }
-        if outline.is_new() && outline.created_at + self.runtime.longest_start() > SystemTime::now()
+        let now = SystemTime::now();
+        let may_be_starting =
+            summary.is_new() && summary.created_at + self.runtime.longest_start() > now;
+        if may_be_starting
+            || !(is_overdue(summary, now) || self.is_leftover(summary, retention).await)
         {
             return Ok(());
         }
-        let is_leftover = |container: &Container| {
-            self.pools.is_orphan(container)
-                || has_outstayed(container, retention, SystemTime::now())
+        // The listing may be out of date: a start or a claim may have come since.
+        let Some(_name_lock) = self.name_locks.try_lock(&summary.qualified_name) else {
+            return Ok(());
         };
-        if is_overdue(outline, SystemTime::now())
-            && let Some(_title_lock) = self.titles.try_lock(&outline.qualified_name)
-            && let Some(container) = self.runtime.refresh(outline).await?
-            && is_overdue(&container, SystemTime::now())
-        {
-            tracing::warn!(sandbox = %container.record.id, "stopping a sandbox past its lifetime");
-            return self.runtime.stop(&container, StopReason::Expired).await;
-        }
-        // The outline only raises the suspicion: a start or a claim may have come since.
-        if is_leftover(outline)
-            && let Some(_title_lock) = self.titles.try_lock(&outline.qualified_name)
-            && let Some(container) = self.runtime.refresh(outline).await?.filter(is_leftover)
-        {
-            self.runtime.remove(&container).await?;
-            self.known.forget(&container.record.id);
-            tracing::info!(sandbox = %container.record.id, "swept");
+        let Some(container) = self.runtime.refresh(summary).await? else { return Ok(()) };
+        if self.is_leftover(&container, retention).await {
+            if self.remove(&container).await? {
+                self.cache.evict(id);
+                tracing::info!(sandbox = %id, "swept");
+            }
+        } else if is_overdue(&container, SystemTime::now()) {
+            tracing::warn!(sandbox = %id, "stopping a sandbox past its lifetime");
+            self.runtime.stop(&container, StopReason::Expired).await?;
         }
         Ok(())
     }
+
+    async fn is_leftover(&self, container: &Container, retention: Duration) -> bool {
+        retention_expired(container, retention, SystemTime::now())
+            || self.pools.is_orphan(container).await
+    }
+
+    /// The name lock does not stop another controller from starting an owner's sandbox right now.
+    async fn remove(&self, container: &Container) -> Result<bool, Failure> {
+        match container.qualified_name.identity() {
+            Some(_) => self.runtime.remove_if_not_running(container).await,
+            None => self.runtime.remove(container).await.map(|()| true),
+        }
+    }
 }
 
-/// The guest ends the sandbox at its deadline, unless it is frozen or has been subverted.
+/// A guest exits at the end of its lifetime by itself, unless it is paused or compromised.
 fn is_overdue(container: &Container, now: SystemTime) -> bool {
     let record = &container.record;
     let standby = if record.pooled { STANDBY_SECONDS } else { 0 };
@@ -103,11 +142,11 @@ fn is_overdue(container: &Container, now: SystemTime) -> bool {
             .is_some_and(|lifetime| started_at + allowed(lifetime) < now)
 }
 
-fn has_outstayed(container: &Container, retention: Duration, now: SystemTime) -> bool {
+fn retention_expired(container: &Container, retention: Duration, now: SystemTime) -> bool {
     let age = |since| now.duration_since(since).unwrap_or_default();
     if container.is_new() {
         return age(container.created_at)
-            > retention.clamp(ABANDONED_AFTER_AT_LEAST, ABANDONED_AFTER_AT_MOST);
+            > retention.clamp(MIN_ABANDONED_AFTER, MAX_ABANDONED_AFTER);
     }
     let stopped_for = age(container.stopped_at.unwrap_or(container.created_at));
     container.status == SandboxStatus::Stopped
@@ -124,7 +163,7 @@ mod tests {
     };
 
     #[test]
-    fn a_frozen_sandbox_is_overdue_only_well_after_its_last_starts_deadline() {
+    fn a_paused_sandbox_is_overdue_only_well_after_its_last_starts_deadline() {
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
         let qualified_name =
             QualifiedName::owned(&Identity::parse("me").unwrap(), Name::parse("box").unwrap());
@@ -145,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn only_unnamed_stopped_sandboxes_and_abandoned_creates_outstay() {
+    fn only_unnamed_stopped_sandboxes_and_abandoned_creates_expire() {
         const HOUR: Duration = Duration::from_secs(3600);
         let now = SystemTime::UNIX_EPOCH + 100 * HOUR;
         let (named, unnamed) = (Name::parse("box").unwrap(), Name::generate(&[1; 32]));
@@ -169,7 +208,11 @@ mod tests {
                     SystemTime::UNIX_EPOCH,
                 )
             };
-            assert_eq!(has_outstayed(&container, 24 * HOUR, now), expected, "{name} {status:?}");
+            assert_eq!(
+                retention_expired(&container, 24 * HOUR, now),
+                expected,
+                "{name} {status:?}"
+            );
         }
     }
 }

@@ -1,4 +1,4 @@
-//! WatchSandboxes: the platform says which sandbox changed, and each is then read anew.
+//! WatchSandboxes. The platform only says which sandbox changed, so that sandbox is read again.
 
 use std::{collections::HashMap, pin::pin, sync::Arc};
 
@@ -9,39 +9,55 @@ use sandgate_proto::{
 };
 
 use super::{
-    Lifecycle,
-    inspect::{Labels, matches, unless_gone},
+    cache::{Cache, not_found_as_none},
+    inspect::{Filter, Inspector},
 };
 use crate::{
     model::{SandboxId, Scope},
-    runtime::Updates,
+    runtime::{Runtime, Updates},
 };
 
-impl Lifecycle {
+pub struct Watcher {
+    runtime: Arc<dyn Runtime>,
+    cache: Arc<Cache>,
+    inspector: Arc<Inspector>,
+}
+
+impl Watcher {
+    pub(super) fn new(
+        runtime: &Arc<dyn Runtime>,
+        cache: &Arc<Cache>,
+        inspector: &Arc<Inspector>,
+    ) -> Arc<Self> {
+        let (runtime, cache, inspector) = (runtime.clone(), cache.clone(), inspector.clone());
+        Arc::new(Self { runtime, cache, inspector })
+    }
+
     pub async fn watch(
         self: &Arc<Self>,
         scope: Scope,
-        labels: Labels,
+        request: v1::WatchSandboxesRequest,
     ) -> Result<Updates<WatchSandboxesResponse>, Failure> {
-        // Before the listing, so that nothing falls between the two.
+        let filter = Filter { scope, labels: request.labels };
+        // Subscribes before the listing, so that no change falls between the two.
         let mut changes = self.runtime.changes().await?;
-        let present = self.describe_all(self.matching(&scope, &labels).await?);
+        let existing = self.inspector.describe_all(self.inspector.matching(&filter).await?);
         let this = self.clone();
         let respond = |event| WatchSandboxesResponse { event: Some(event) };
         Ok(Box::pin(async_stream::try_stream! {
             let mut sent = HashMap::new();
-            let mut present = pin!(present);
-            while let Some(sandbox) = present.try_next().await? {
+            let mut existing = pin!(existing);
+            while let Some(sandbox) = existing.try_next().await? {
                 sent.insert(sandbox.id.clone(), sandbox.clone());
                 yield respond(Event::Changed(sandbox));
             }
             yield respond(Event::Synced(true));
             while let Some(id) = changes.try_next().await? {
-                match unless_gone(this.watched(&scope, &labels, &id).await)? {
-                    Some(now) if sent.get(id.as_str()) == Some(&now) => {}
-                    Some(now) => {
-                        sent.insert(now.id.clone(), now.clone());
-                        yield respond(Event::Changed(now));
+                match not_found_as_none(this.read(&filter, &id).await)? {
+                    Some(current) if sent.get(id.as_str()) == Some(&current) => {}
+                    Some(current) => {
+                        sent.insert(current.id.clone(), current.clone());
+                        yield respond(Event::Changed(current));
                     }
                     None => {
                         if let Some(last) = sent.remove(id.as_str()) {
@@ -55,22 +71,18 @@ impl Lifecycle {
         }))
     }
 
-    async fn watched(
-        self: &Arc<Self>,
-        scope: &Scope,
-        labels: &Labels,
-        id: &SandboxId,
-    ) -> Result<v1::Sandbox, Failure> {
-        // A claim under way has renamed the sandbox before this controller has noted its owner.
-        if let Some(known) =
-            self.known.get(id).filter(|known| known.container().qualified_name.identity().is_none())
+    /// A sandbox that does not match the filter is "not found".
+    async fn read(&self, filter: &Filter, id: &SandboxId) -> Result<v1::Sandbox, Failure> {
+        // The event of a claim's rename can arrive before the claim has updated the cache.
+        if let Some(sandbox) = self.cache.peek(id)
+            && sandbox.container().qualified_name.identity().is_none()
         {
-            self.refresh(&known).await?;
+            self.cache.refresh(&sandbox).await?;
         }
-        let known = self.visible(scope, id).await?;
-        if !matches(&known.container(), scope, labels) {
+        let sandbox = self.cache.get(&filter.scope, id).await?;
+        if !filter.matches(&sandbox.container()) {
             return Err(id.not_found());
         }
-        self.describe(&known).await
+        self.inspector.describe(&sandbox).await
     }
 }

@@ -93,9 +93,9 @@ impl Link {
         Ok(Self { channel: Channel::new(sender), closed, version: Arc::default() })
     }
 
-    pub async fn hello(&self, arm: bool) -> Result<HelloResponse, Failure> {
+    pub async fn hello(&self, request: HelloRequest) -> Result<HelloResponse, Failure> {
         let mut client = self.client();
-        let answer = tokio::time::timeout(ANSWER_TIMEOUT, client.hello(HelloRequest { arm }));
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, client.hello(request));
         let answer = answer.await.map_err(unreachable)?;
         let hello =
             answer.map_err(|status| unreachable(format!("{:?}", status.code())))?.into_inner();

@@ -5,13 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Value;
 
-/// In lower case `5M` is minutes, as its writer meant, and not months.
+/// Ignores case, so that `5M` means five minutes. `humantime` would read five months.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     humantime::parse_duration(&text.trim().to_ascii_lowercase()).ok()
 }
 
 pub fn deserialize_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    // Any value, so that a bare number is told what it lacks.
+    // Accepts any TOML value, so that a bare number gets the hint below and not a type error.
     let value = Value::deserialize(input)?;
     value.as_str().and_then(parse_duration).ok_or_else(|| {
         Error::custom(format!("{value} is not a duration such as \"20s\", \"5m\" or \"24h\""))

@@ -18,8 +18,8 @@ pub struct HostPattern {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Hosts {
     Any,
-    /// Every name below this one, at any depth, and not the name itself.
-    Below(String),
+    /// Every subdomain of this name, at any depth, but not the name itself.
+    Subdomains(String),
     Name(String),
     Address(IpAddr),
 }
@@ -42,28 +42,28 @@ impl HostPattern {
         let hosts = if host == "*" {
             Some(Hosts::Any)
         } else if let Some(parent) = host.strip_prefix("*.") {
-            dns_name(parent).map(Hosts::Below)
+            dns_name(parent).map(Hosts::Subdomains)
         } else if let Some(inner) = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
             inner.parse::<Ipv6Addr>().ok().map(|address| Hosts::Address(address.into()))
         } else if host.contains(':') {
             None
         } else {
-            Hosts::one(host)
+            Hosts::single(host)
         };
         Ok(Self { hosts: hosts.ok_or_else(refusal)?, port })
     }
 
     /// `host` is a name, or an address without brackets.
     pub fn allows(&self, host: &str, port: u16) -> bool {
-        Hosts::one(host).is_some_and(|hosts| self.covers(&Self { hosts, port: Some(port) }))
+        Hosts::single(host).is_some_and(|hosts| self.covers(&Self { hosts, port: Some(port) }))
     }
 
-    /// Whether this allows all that `other` does.
+    /// Whether this pattern allows every host and port that `other` allows.
     pub fn covers(&self, other: &Self) -> bool {
         other.ports().iter().all(|port| self.ports().contains(port))
             && match (&self.hosts, &other.hosts) {
                 (Hosts::Any, _) => true,
-                (Hosts::Below(parent), Hosts::Name(name) | Hosts::Below(name))
+                (Hosts::Subdomains(parent), Hosts::Name(name) | Hosts::Subdomains(name))
                     if name.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.')) =>
                 {
                     true
@@ -78,7 +78,7 @@ impl HostPattern {
 }
 
 impl Hosts {
-    fn one(host: &str) -> Option<Self> {
+    fn single(host: &str) -> Option<Self> {
         host.parse().map(Self::Address).ok().or_else(|| dns_name(host).map(Self::Name))
     }
 }
@@ -98,7 +98,7 @@ impl fmt::Display for HostPattern {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.hosts {
             Hosts::Any => formatter.write_str("*"),
-            Hosts::Below(parent) => write!(formatter, "*.{parent}"),
+            Hosts::Subdomains(parent) => write!(formatter, "*.{parent}"),
             Hosts::Name(name) => formatter.write_str(name),
             Hosts::Address(IpAddr::V4(address)) => write!(formatter, "{address}"),
             Hosts::Address(IpAddr::V6(address)) => write!(formatter, "[{address}]"),

@@ -39,7 +39,7 @@ text_type! {
     SandboxId
 }
 text_type! {
-    /// Of a sandbox or a snapshot. Unique per owner.
+    /// The name of a sandbox or a snapshot. Unique per owner.
     Name
 }
 
@@ -63,7 +63,7 @@ impl SandboxId {
         Self(hex::encode(&digest[..ID_BYTES]).into())
     }
 
-    /// An id that was never given out is accepted too: it names a sandbox that is absent.
+    /// Checks only the form. An unknown id then fails as "not found", like a destroyed sandbox's.
     pub fn parse(text: &str) -> Result<Self, Failure> {
         if !is_plain_name(text) {
             let problem = format!("{text:?} is not an id: give the `id` of a sandbox");
@@ -92,11 +92,17 @@ impl Name {
         Ok(Self(text.into()))
     }
 
+    /// For a request's field, which is empty if it was left out.
+    pub fn parse_optional(text: &str) -> Result<Option<Self>, Failure> {
+        (!text.is_empty()).then(|| Self::parse(text)).transpose()
+    }
+
     pub fn generate(seed: &[u8; 32]) -> Self {
         Self(format!("{GENERATED_PREFIX}{}", hex::encode(&seed[..GENERATED_BYTES])).into())
     }
 
-    /// The form alone says so, because a sandbox from a pool has nothing but its name to say it.
+    /// Goes by the name's form. A flag in the record would not do, since a pool's sandbox gets its
+    /// name after the record was written.
     pub fn is_generated(&self) -> bool {
         self.0.strip_prefix(GENERATED_PREFIX).is_some_and(|rest| {
             rest.len() == 2 * GENERATED_BYTES && rest.bytes().all(|byte| byte.is_ascii_hexdigit())
@@ -110,7 +116,7 @@ fn is_plain_name(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
 }
 
-/// Whose sandboxes a call can see. The rest look absent.
+/// Whose sandboxes a call can see. All other sandboxes look absent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scope {
     All,

@@ -1,4 +1,4 @@
-//! The key that the controllers of one installation share, and all that follows from it.
+//! The key that the controllers of one installation share, and the values derived from it.
 
 use std::sync::Arc;
 
@@ -33,12 +33,12 @@ impl Installation {
         Ok(text.to_owned())
     }
 
-    /// For an installation that something else names, such as a sidecar's pod.
+    /// Replaces the derived id with a configured one, such as the UID of a sidecar's pod.
     pub fn with_id(self, id: &str) -> Self {
         Self { id: id.into(), ..self }
     }
 
-    /// Marks this installation's containers among all others.
+    /// The label value that tells this installation's containers from all others.
     pub fn id(&self) -> &str {
         &self.id
     }

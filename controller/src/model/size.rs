@@ -2,7 +2,7 @@
 
 const UNITS: [&str; 5] = ["", "k", "m", "g", "t"];
 
-/// Far above any machine, and exact both as an engine's `i64` and as an `f64`.
+/// Larger than any machine, and exact both as an engine's `i64` and as an `f64`.
 const MAX_BYTES: f64 = (1u64 << 52) as f64;
 
 pub fn parse_size(text: &str) -> Result<u64, String> {
@@ -19,14 +19,14 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     let bytes = number * (1u64 << (10 * power.ok_or_else(refusal)?)) as f64;
     if bytes > MAX_BYTES {
         return Err(format!(
-            "{text:?} is too large: the most is {}",
+            "{text:?} is too large: the maximum is {}",
             format_size(MAX_BYTES as u64)
         ));
     }
     Ok(bytes as u64)
 }
 
-/// In the largest unit that is exact, so that it parses back to the same.
+/// Uses the largest unit that is exact, so that the text parses back to the same size.
 pub fn format_size(bytes: u64) -> String {
     let power = if bytes == 0 { 0 } else { bytes.trailing_zeros() as usize / 10 };
     let power = power.min(UNITS.len() - 1);

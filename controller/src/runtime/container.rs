@@ -11,7 +11,7 @@ use sandgate_proto::{
 use super::Record;
 use crate::model::{Identity, Name, Scope};
 
-/// What is unique among an installation's sandboxes.
+/// A sandbox's name together with its owner. It is unique within an installation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct QualifiedName {
     pub owner: Owner,
@@ -21,7 +21,7 @@ pub struct QualifiedName {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Owner {
     Identity(Identity),
-    /// It waits in a warm pool, and no caller sees it.
+    /// The sandbox waits in a warm pool, where no caller sees it.
     Pool,
 }
 
@@ -30,6 +30,7 @@ impl QualifiedName {
         Self { owner: Owner::Identity(owner.clone()), name }
     }
 
+    /// None for a sandbox in a pool.
     pub fn identity(&self) -> Option<&Identity> {
         match &self.owner {
             Owner::Identity(owner) => Some(owner),
@@ -54,16 +55,16 @@ pub struct Container {
     pub stopped_at: Option<SystemTime>,
     pub stop_reason: StopReason,
     pub stop_detail: String,
-    /// The spec's fields whose live value is not the record's.
+    /// The spec's fields whose live value differs from the record.
     pub drifted: Vec<&'static str>,
     /// The guest's process id on the engine's host.
     pub host_pid: Option<i32>,
-    /// It keeps its files when it stops, and so can be started again.
+    /// The sandbox keeps its files when it stops, and so can be started again.
     pub restartable: bool,
 }
 
 impl Container {
-    /// What a listing tells of a sandbox.
+    /// A container with only the fields that a listing provides.
     pub fn summary(
         container_id: String,
         qualified_name: QualifiedName,
@@ -92,7 +93,7 @@ impl Container {
         self.status == SandboxStatus::Running
     }
 
-    /// It has never run: a create is under way, or was cut off.
+    /// The sandbox has never run: its create is still under way, or was interrupted.
     pub fn is_new(&self) -> bool {
         matches!(self.status, SandboxStatus::Creating | SandboxStatus::Created)
     }
@@ -165,8 +166,8 @@ impl Container {
     }
 }
 
-/// The guest's own exit code comes first: an engine's flag stays set after any process of the
-/// workload was killed for memory.
+/// The guest's exit code takes precedence over `oom_killed`, because an engine leaves that flag
+/// set once any process of the sandbox has been killed for memory.
 pub fn stop_reason(code: i32, oom_killed: bool) -> StopReason {
     const KILLED: i32 = 128 + 9;
     match code {

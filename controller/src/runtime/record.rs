@@ -23,33 +23,33 @@ pub struct Record {
     version: u32,
     #[serde(serialize_with = "write_id", deserialize_with = "read_id")]
     pub id: SandboxId,
-    /// Without the values of `env`. Stored in its wire form, which only grows.
+    /// Without the values of `env`. Stored as protobuf, which stays readable as the API grows.
     #[serde(rename = "asked", serialize_with = "write_spec", deserialize_with = "read_spec")]
     pub requested_spec: SandboxSpec,
     pub canonical: CanonicalSpec,
     pub limits: EffectiveLimits,
-    /// Empty until it is known, if the image decides.
+    /// Empty if the image decides and the runtime cannot read the image. The guest then reports it.
     pub working_dir: String,
-    /// Whom it runs as, by the spec or else by the image.
+    /// The spec's user, or else the image's.
     #[serde(default)]
     pub user: String,
     /// A keyed digest of the create's idempotency key.
     #[serde(default)]
     pub key_digest: Option<String>,
-    /// It began in a pool, so its guest waits to be told that its lifetime has begun.
+    /// The sandbox began in a pool, so its guest starts its timers only when a controller says so.
     #[serde(default)]
     pub pooled: bool,
     #[serde(default)]
     pub adopted: bool,
     #[serde(default)]
     pub unenforced: Vec<String>,
-    /// Where the volumes that live and die with the sandbox are mounted.
+    /// The mount points of the anonymous volumes, which are removed with the sandbox.
     #[serde(default)]
     pub own_volumes: Vec<String>,
-    /// The host paths that a policy checked, which must stay free of links.
+    /// The host paths that a policy checked, which must stay free of symlinks.
     #[serde(default)]
     pub checked_paths: Vec<String>,
-    /// The directory of the engine's host in which the guest dials the controller.
+    /// The directory on the engine's host that holds the shared socket.
     #[serde(default)]
     pub dial_dir: Option<String>,
 }

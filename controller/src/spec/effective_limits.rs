@@ -1,4 +1,4 @@
-//! From what was asked to the limits that apply.
+//! Works out the limits that apply to a sandbox, from its spec, the defaults and the policy.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{RequestedLimit, Spec, limits::*};
 
-/// What a policy adds to a spec that it has allowed: a field that was left out shrinks to its
-/// ceiling here. None means that there is no ceiling.
+/// What a policy adds to a spec that it has allowed. A limit that the spec leaves out is lowered
+/// to its ceiling here. None means that there is no ceiling.
 #[derive(Clone, Debug, Default)]
 pub struct Bounds {
     pub memory_bytes: Option<u64>,
@@ -17,13 +17,13 @@ pub struct Bounds {
     pub lifetime_seconds: Option<u32>,
     pub idle_timeout_seconds: Option<u32>,
     pub disk_bytes: Option<u64>,
-    /// For a spec that names none.
+    /// The runtime for a spec that names no runtime.
     pub runtime: Option<String>,
-    /// Each host path as it was asked, and as it was checked. The checked one is mounted.
+    /// Maps each host path of the spec to the resolved path that was checked, and is mounted.
     pub host_paths: BTreeMap<String, String>,
 }
 
-/// The limits of one sandbox. It is stored with it, so a new field needs a default.
+/// The limits of one sandbox. They are stored in its record, so a new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EffectiveLimits {
@@ -33,15 +33,16 @@ pub struct EffectiveLimits {
     pub lifetime_seconds: Option<u32>,
     pub idle_timeout_seconds: Option<u32>,
     pub disk_bytes: Option<u64>,
-    /// The platform holds `disk_bytes` itself. Otherwise the controller watches.
+    /// A filesystem quota enforces `disk_bytes`. Otherwise the usage is measured.
     pub disk_quota: bool,
     pub runtime: Option<String>,
     pub network_mode: String,
 }
 
 impl Spec {
-    /// The limits that this states and those are not. A stated default has the fingerprint of
-    /// one that was left out, which may have shrunk to fit a host or a policy.
+    /// Lists the limits that this spec sets explicitly and the sandbox does not have. Equal
+    /// fingerprints do not rule that out: `cpus = 2` has the fingerprint of a spec without `cpus`,
+    /// whose default may have been lowered to fit a host or a policy.
     pub fn unmet_limits(&self, limits: &EffectiveLimits) -> Vec<&'static str> {
         let unmet = [
             ("cpus", self.cpus.contradicts(limits.cpus)),
@@ -87,7 +88,7 @@ impl<T: PartialOrd + Copy> RequestedLimit<T> {
 }
 
 impl EffectiveLimits {
-    pub fn to_proto(&self, asked: &v1::SandboxSpec) -> v1::Limits {
+    pub fn to_proto(&self, requested: &v1::SandboxSpec) -> v1::Limits {
         let disk_enforcement = match (self.disk_bytes, self.disk_quota) {
             (None, _) => v1::DiskEnforcement::Unspecified,
             (Some(_), true) => v1::DiskEnforcement::Quota,
@@ -102,8 +103,8 @@ impl EffectiveLimits {
             disk_bytes: self.disk_bytes,
             disk_enforcement: disk_enforcement.into(),
             network_mode: self.network_mode.clone(),
-            allow_hosts: asked.allow_hosts.clone(),
-            read_only_root: asked.read_only_root,
+            allow_hosts: requested.allow_hosts.clone(),
+            read_only_root: requested.read_only_root,
             runtime: self.runtime.clone().unwrap_or_default(),
         }
     }

@@ -1,5 +1,5 @@
-//! The canonical form of a spec. Stored sandboxes depend on it: it may only gain fields, and a
-//! field at its default is left out, so that older fingerprints stay as they are.
+//! The canonical form of a spec. Stored sandboxes depend on this form, so it may only gain fields.
+//! A field at its default is left out, which keeps older fingerprints the same.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::{NO_NETWORK, RequestedLimit, Spec, limits::*};
 use crate::model::Installation;
 
-/// The fields that differ from their defaults, but for `name`. `env` is a keyed digest.
+/// The fields that differ from their defaults, without `name`. `env` is a keyed digest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CanonicalSpec(BTreeMap<String, Value>);
 
@@ -26,7 +26,7 @@ impl Spec {
             ("working_dir", json!(self.working_dir), json!(DEFAULT_WORKING_DIR)),
             limit("max_lifetime_seconds", self.max_lifetime_seconds, DEFAULT_LIFETIME_SECONDS),
             limit("mem_limit", self.memory_bytes, DEFAULT_MEMORY_BYTES),
-            // As text, because a float need not come back from JSON as it went in.
+            // As text, because a float may not survive a round trip through JSON.
             limit("cpus", self.cpus.map(|cpus| cpus.to_string()), DEFAULT_CPUS.to_string()),
             limit("pids_limit", self.pids, DEFAULT_PIDS),
             ("network_mode", json!(self.network_mode), json!(NO_NETWORK)),
@@ -46,13 +46,17 @@ impl Spec {
             ("disk_limit", json!(self.disk_bytes), Value::Null),
             ("allow_hosts", json!(hosts), json!([])),
         ];
-        let asked = fields.into_iter().filter(|(_, value, default)| value != default);
-        CanonicalSpec(asked.map(|(name, value, _)| (name.to_owned(), value)).collect())
+        let requested = fields.into_iter().filter(|(_, value, default)| value != default);
+        CanonicalSpec(requested.map(|(name, value, _)| (name.to_owned(), value)).collect())
     }
 }
 
-fn limit<T: Serialize>(name: &str, asked: RequestedLimit<T>, default: T) -> (&str, Value, Value) {
-    let value = match asked {
+fn limit<T: Serialize>(
+    name: &str,
+    requested: RequestedLimit<T>,
+    default: T,
+) -> (&str, Value, Value) {
+    let value = match requested {
         RequestedLimit::Default => json!(default),
         RequestedLimit::Unlimited => json!("unlimited"),
         RequestedLimit::Exactly(value) => json!(value),

@@ -6,41 +6,57 @@ use crate::model::Name;
 
 pub const SNAPSHOT_SCHEME: &str = "snapshot://";
 const MAX_REFERENCE_BYTES: usize = 512;
-const DEFAULT_REGISTRY: &str = "docker.io";
+const DOCKER_HUB: &str = "docker.io";
 
-/// A reference in its parts, with docker's defaults filled in.
+/// A reference, split as the engine splits it. Pulls and the policy both use this parser, so they
+/// agree on which registry a reference names.
+///
+/// `oci-spec`'s `Reference` cannot replace it. That parser puts `Host/tool` on Docker Hub, although
+/// the engine pulls it from `Host`. It also refuses a policy's `*`, and hides whether a tag was
+/// written.
 #[derive(Debug, PartialEq, Eq)]
-pub struct ImageName<'a> {
+pub struct ImageReference<'a> {
+    /// The reference as it was written, without tag and digest.
+    pub name: &'a str,
+    /// `docker.io` if the reference names no registry.
     pub registry: &'a str,
-    /// As it was written, with the registry if that was.
-    pub repository: &'a str,
-    /// The digest if there is one, else the tag.
-    pub version: &'a str,
+    /// The name without the registry.
+    pub path: &'a str,
+    /// The digest if there is one, else the tag. The engine ignores a tag beside a digest.
+    pub version: Option<&'a str>,
 }
 
-impl<'a> ImageName<'a> {
-    pub fn split(reference: &'a str) -> Self {
+impl<'a> ImageReference<'a> {
+    pub fn parse(reference: &'a str) -> Self {
         let (tagged, digest) = match reference.split_once('@') {
             Some((tagged, digest)) => (tagged, Some(digest)),
             None => (reference, None),
         };
-        let (repository, tag) = match tagged.rsplit_once(':') {
-            Some((repository, tag)) if !tag.contains('/') => (repository, tag),
-            _ => (tagged, "latest"),
+        let (name, tag) = match tagged.rsplit_once(':') {
+            Some((name, tag)) if !tag.contains('/') => (name, Some(tag)),
+            _ => (tagged, None),
         };
-        let registry = match repository.split_once('/') {
-            Some((first, _)) if first.contains(['.', ':']) || first == "localhost" => first,
-            _ => DEFAULT_REGISTRY,
+        let is_host = |first: &str| {
+            first == "localhost" || first.contains(|c: char| ".:".contains(c) || c.is_uppercase())
         };
-        Self { registry, repository, version: digest.unwrap_or(tag) }
+        let (registry, path) = match name.split_once('/') {
+            Some(("index.docker.io", path)) => (DOCKER_HUB, path),
+            Some((first, path)) if is_host(first) => (first, path),
+            _ => (DOCKER_HUB, name),
+        };
+        Self { name, registry, path, version: digest.or(tag) }
+    }
+
+    pub fn version_or_latest(&self) -> &'a str {
+        self.version.unwrap_or("latest")
     }
 
     pub fn is_on_docker_hub(&self) -> bool {
-        self.registry == DEFAULT_REGISTRY
+        self.registry == DOCKER_HUB
     }
 }
 
-/// A reference becomes part of a URL's path, so nothing that could change that path passes.
+/// A reference becomes part of a URL's path, so this refuses any text that could change that path.
 pub fn check_image(image: &str) -> Result<(), Failure> {
     if image.is_empty() {
         return Err(Failure::invalid("image", "is required: name one, such as python:3.13-slim"));

@@ -1,5 +1,5 @@
 //! The defaults and bounds of a spec. Fingerprints leave out a field that states its default,
-//! so a default here cannot change without keeping the old one for them.
+//! so changing a default here would change stored fingerprints.
 
 pub const DEFAULT_WORKING_DIR: &str = "/workspace";
 pub const DEFAULT_LIFETIME_SECONDS: u32 = 3600;
@@ -15,15 +15,15 @@ pub const MIN_CPUS: f64 = 0.01;
 pub const MAX_CPUS: f64 = 4096.0;
 /// The threads of the guest, and of the runtime while it starts, count too.
 pub const MIN_PIDS: u32 = 16;
-/// The kernel's own most.
+/// The kernel's maximum.
 pub const MAX_PIDS: u32 = 1 << 22;
 pub const MIN_DISK_BYTES: u64 = 1 << 20;
 pub const MIN_SHM_BYTES: u64 = 4096;
 
-/// Of volumes, labels, capabilities and the shell's words.
+/// The most entries in `volumes`, `labels`, `cap_add` or `shell`.
 pub const MAX_ITEMS: usize = 64;
 pub const MAX_ALLOWED_HOSTS: usize = 256;
-/// Of a path, a label or another text field.
+/// The longest path, label or other text field.
 pub const MAX_TEXT_BYTES: usize = 4096;
 /// All of `env` travels in one variable, which the kernel limits to 128 KiB.
 pub const MAX_ENV_BYTES: usize = 64 << 10;

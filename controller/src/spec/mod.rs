@@ -1,4 +1,4 @@
-//! What a caller asks for: checked, in canonical form, and with its defaults.
+//! A sandbox's spec: its validation, its defaults and its fingerprint.
 
 mod effective_limits;
 mod fingerprint;
@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use effective_limits::{Bounds, EffectiveLimits};
 pub use fingerprint::CanonicalSpec;
-pub use image::{ImageName, SNAPSHOT_SCHEME, check_image};
+pub use image::{ImageReference, SNAPSHOT_SCHEME, check_image};
 pub use parse::capabilities as parse_capabilities;
 use sandgate_proto::v1;
 
@@ -20,12 +20,12 @@ use crate::model::{HostPattern, Name};
 
 /// Where Sandgate mounts its own files in a sandbox.
 pub const RESERVED_DIR: &str = "/.sandgate";
-/// Begins Sandgate's own labels, containers and volumes.
+/// The prefix of Sandgate's own labels, containers and volumes.
 pub const RESERVED_PREFIX: &str = "sandgate.";
 pub const CREATED_BY_LABEL: &str = "created-by";
 pub const NO_NETWORK: &str = "none";
 
-/// A limit as it was asked for.
+/// A limit as the spec states it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RequestedLimit<T> {
     Default,
@@ -38,7 +38,7 @@ pub enum RequestedLimit<T> {
 pub struct Spec {
     pub image: String,
     pub name: Option<Name>,
-    /// None keeps the image's.
+    /// None keeps the image's working directory.
     pub working_dir: Option<String>,
     /// Never unlimited.
     pub max_lifetime_seconds: RequestedLimit<u32>,
@@ -50,7 +50,7 @@ pub struct Spec {
     pub cap_drop_all: bool,
     /// In upper case, without `CAP_`.
     pub cap_add: BTreeSet<String>,
-    /// In the order of their targets.
+    /// Sorted by target.
     pub volumes: Vec<Volume>,
     pub labels: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
@@ -63,7 +63,7 @@ pub struct Spec {
     pub idle_timeout_seconds: Option<u32>,
     pub disk_bytes: Option<u64>,
     pub allow_hosts: Vec<HostPattern>,
-    /// As it was sent, without the values of `env`: what is stored and shown.
+    /// The spec as it was sent, without the values of `env`. This form is stored and shown.
     pub redacted: v1::SandboxSpec,
 }
 

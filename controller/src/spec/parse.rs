@@ -30,53 +30,58 @@ fn field<T>(name: &str, checked: Checked<T>) -> Result<T, Failure> {
 }
 
 impl Spec {
-    pub fn parse(mut asked: v1::SandboxSpec) -> Result<Self, Failure> {
-        check_image(&asked.image)?;
-        let env = field("env", env(asked.env.clone()))?;
-        asked.env.values_mut().for_each(String::clear);
-        if asked.encoded_len() > MAX_STORED_BYTES {
-            let problem = format!("is larger than {}: shorten it", size_text(MAX_STORED_BYTES));
+    pub fn parse(mut requested: v1::SandboxSpec) -> Result<Self, Failure> {
+        check_image(&requested.image)?;
+        let env = field("env", env(requested.env.clone()))?;
+        requested.env.values_mut().for_each(String::clear);
+        if requested.encoded_len() > MAX_STORED_BYTES {
+            let problem =
+                format!("is larger than {}: shorten it", format_size(MAX_STORED_BYTES as u64));
             return Err(Failure::invalid("spec", problem));
         }
         let seconds = |value| within(value, 1..=MAX_SECONDS);
-        let network_mode = field("network_mode", word(&asked.network_mode, ""))?;
+        let network_mode = field("network_mode", word(&requested.network_mode, ""))?;
         let spec = Self {
-            image: asked.image.clone(),
-            name: name(&asked.name)?,
-            working_dir: field("working_dir", working_dir(&asked))?,
+            image: requested.image.clone(),
+            name: name(&requested.name)?,
+            working_dir: field("working_dir", working_dir(&requested))?,
             max_lifetime_seconds: field(
                 "max_lifetime_seconds",
-                limit(asked.max_lifetime_seconds, false, 1..=MAX_SECONDS),
+                limit(requested.max_lifetime_seconds, false, 1..=MAX_SECONDS),
             )?,
-            memory_bytes: field("mem_limit", memory(&asked.mem_limit))?,
-            cpus: field("cpus", limit(asked.cpus, asked.unlimited_cpus, MIN_CPUS..=MAX_CPUS))?,
+            memory_bytes: field("mem_limit", memory(&requested.mem_limit))?,
+            cpus: field(
+                "cpus",
+                limit(requested.cpus, requested.unlimited_cpus, MIN_CPUS..=MAX_CPUS),
+            )?,
             pids: field(
                 "pids_limit",
-                limit(asked.pids_limit, asked.unlimited_pids, MIN_PIDS..=MAX_PIDS),
+                limit(requested.pids_limit, requested.unlimited_pids, MIN_PIDS..=MAX_PIDS),
             )?,
             network_mode: network_mode.unwrap_or_else(|| NO_NETWORK.to_owned()),
-            no_new_privileges: asked.no_new_privileges.unwrap_or(true),
-            cap_drop_all: asked.cap_drop_all.unwrap_or(true),
-            cap_add: field("cap_add", capabilities(&asked.cap_add))?,
-            volumes: field("volumes", volumes(&asked.volumes))?,
-            labels: field("labels", labels(&asked.labels))?,
+            no_new_privileges: requested.no_new_privileges.unwrap_or(true),
+            cap_drop_all: requested.cap_drop_all.unwrap_or(true),
+            cap_add: field("cap_add", capabilities(&requested.cap_add))?,
+            volumes: field("volumes", volumes(&requested.volumes))?,
+            labels: field("labels", labels(&requested.labels))?,
             env,
-            user: field("user", user(&asked.user))?,
-            shell: field("shell", shell(&asked.shell))?,
-            platform: field("platform", word(&asked.platform, "/"))?,
-            shm_bytes: field("shm_size", size(&asked.shm_size, MIN_SHM_BYTES))?,
-            read_only_root: asked.read_only_root,
-            runtime: field("runtime", word(&asked.runtime, ""))?,
+            user: field("user", user(&requested.user))?,
+            shell: field("shell", shell(&requested.shell))?,
+            platform: field("platform", word(&requested.platform, "/"))?,
+            shm_bytes: field("shm_size", size(&requested.shm_size, MIN_SHM_BYTES))?,
+            read_only_root: requested.read_only_root,
+            runtime: field("runtime", word(&requested.runtime, ""))?,
             idle_timeout_seconds: field(
                 "idle_timeout_seconds",
-                asked.idle_timeout_seconds.map(seconds).transpose(),
+                requested.idle_timeout_seconds.map(seconds).transpose(),
             )?,
-            disk_bytes: field("disk_limit", size(&asked.disk_limit, MIN_DISK_BYTES))?,
-            allow_hosts: field("allow_hosts", hosts(&asked.allow_hosts))?,
-            redacted: asked,
+            disk_bytes: field("disk_limit", size(&requested.disk_limit, MIN_DISK_BYTES))?,
+            allow_hosts: field("allow_hosts", hosts(&requested.allow_hosts))?,
+            redacted: requested,
         };
         if !spec.allow_hosts.is_empty() && spec.network_mode != NO_NETWORK {
-            let problem = "would not hold in a sandbox that has a network: leave network_mode out";
+            let problem =
+                "cannot be enforced in a sandbox that has a network: leave network_mode out";
             return Err(Failure::invalid("allow_hosts", problem));
         }
         Ok(spec)
@@ -84,7 +89,7 @@ impl Spec {
 }
 
 fn name(text: &str) -> Result<Option<Name>, Failure> {
-    let name = (!text.is_empty()).then(|| Name::parse(text)).transpose()?;
+    let name = Name::parse_optional(text)?;
     if name.as_ref().is_some_and(Name::is_generated) {
         let problem = format!("{text:?} has the form of a generated name: choose another");
         return Err(Failure::invalid("name", problem));
@@ -112,22 +117,18 @@ fn limit<T: PartialOrd + Display>(
     }
 }
 
-fn size(text: &str, least_bytes: u64) -> Checked<Option<u64>> {
+fn size(text: &str, min_bytes: u64) -> Checked<Option<u64>> {
     match (!text.is_empty()).then(|| parse_size(text)).transpose()? {
-        Some(bytes) if bytes < least_bytes => {
+        Some(bytes) if bytes < min_bytes => {
             let has_unit = text.contains(char::is_alphabetic);
             let hint = if has_unit { "" } else { ": is the unit missing?" };
             Err(format!(
-                "{text:?} is {bytes} bytes, and the least is {}{hint}",
-                format_size(least_bytes)
+                "{text:?} is {bytes} bytes, and the minimum is {}{hint}",
+                format_size(min_bytes)
             ))
         }
         bytes => Ok(bytes),
     }
-}
-
-fn size_text(bytes: usize) -> String {
-    format_size(bytes as u64)
 }
 
 fn memory(text: &str) -> Checked<RequestedLimit<u64>> {
@@ -137,8 +138,8 @@ fn memory(text: &str) -> Checked<RequestedLimit<u64>> {
     Ok(size(text, MIN_MEMORY_BYTES)?.map_or(RequestedLimit::Default, RequestedLimit::Exactly))
 }
 
-fn at_most(count: usize, most: usize) -> Checked<()> {
-    if count > most { Err(format!("has {count} entries, and the most is {most}")) } else { Ok(()) }
+fn at_most(count: usize, max: usize) -> Checked<()> {
+    if count > max { Err(format!("has {count} entries, and the maximum is {max}")) } else { Ok(()) }
 }
 
 fn plain_text(text: &str) -> Checked<&str> {
@@ -148,7 +149,7 @@ fn plain_text(text: &str) -> Checked<&str> {
     Ok(text)
 }
 
-/// A name that the engine knows. None if it is empty.
+/// The name of something in the engine, such as a network. None if the text is empty.
 fn word(text: &str, also_allowed: &str) -> Checked<Option<String>> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
     if plain_text(text)?.starts_with(['.', '-'])
@@ -179,13 +180,13 @@ fn absolute_path(text: &str) -> Checked<String> {
 fn sandbox_path(text: &str) -> Checked<String> {
     let path = absolute_path(text)?;
     if Path::new(&path).starts_with(RESERVED_DIR) {
-        return Err(format!("{RESERVED_DIR} is Sandgate's own: choose another path"));
+        return Err(format!("{RESERVED_DIR} is reserved for Sandgate: choose another path"));
     }
     Ok(path)
 }
 
-fn working_dir(asked: &v1::SandboxSpec) -> Checked<Option<String>> {
-    match (asked.working_dir.as_str(), asked.keep_image_working_dir) {
+fn working_dir(requested: &v1::SandboxSpec) -> Checked<Option<String>> {
+    match (requested.working_dir.as_str(), requested.keep_image_working_dir) {
         ("", true) => Ok(None),
         ("", false) => Ok(Some(DEFAULT_WORKING_DIR.to_owned())),
         (path, false) => sandbox_path(path).map(Some),
@@ -206,10 +207,10 @@ pub fn capabilities(names: &[String]) -> Checked<BTreeSet<String>> {
     names.iter().map(known).collect()
 }
 
-fn volumes(asked: &[v1::Volume]) -> Checked<Vec<Volume>> {
-    at_most(asked.len(), MAX_ITEMS)?;
+fn volumes(requested: &[v1::Volume]) -> Checked<Vec<Volume>> {
+    at_most(requested.len(), MAX_ITEMS)?;
     let mut by_target = BTreeMap::new();
-    for volume in asked {
+    for volume in requested {
         let target = sandbox_path(&volume.target)?;
         if target == "/" {
             return Err("nothing can be mounted on /: choose a directory".to_owned());
@@ -228,7 +229,7 @@ fn volume_source(text: &str) -> Checked<String> {
         return absolute_path(text);
     }
     if text.starts_with(RESERVED_PREFIX) {
-        return Err(format!("names that start with {RESERVED_PREFIX:?} are Sandgate's own"));
+        return Err(format!("names that start with {RESERVED_PREFIX:?} are reserved for Sandgate"));
     }
     let name = word(text, "").ok().flatten();
     name.ok_or_else(|| format!("{text:?} is neither an absolute path nor a volume's name"))
@@ -242,26 +243,26 @@ fn labels(labels: &BTreeMap<String, String>) -> Checked<BTreeMap<String, String>
             return Err(format!("{key:?} is not a key: it needs text without `=` or line breaks"));
         }
         if key == CREATED_BY_LABEL || key.starts_with(RESERVED_PREFIX) {
-            return Err(format!("{key:?} is one of Sandgate's own: choose another key"));
+            return Err(format!("{key:?} is reserved for Sandgate: choose another key"));
         }
     }
     Ok(labels.clone())
 }
 
-/// No message here shows a value, nor the part of a name that could be one.
+/// The errors never quote a value, nor an invalid name, which could be `NAME=secret`.
 fn env(env: BTreeMap<String, String>) -> Checked<BTreeMap<String, String>> {
     const FRAMING_BYTES: usize = 8;
     let bytes: usize = env.iter().map(|(key, value)| key.len() + value.len() + FRAMING_BYTES).sum();
     if bytes > MAX_ENV_BYTES {
-        let most = size_text(MAX_ENV_BYTES);
-        return Err(format!("has {bytes} bytes, and the most is {most}: upload a file instead"));
+        let max = format_size(MAX_ENV_BYTES as u64);
+        return Err(format!("has {bytes} bytes, and the maximum is {max}: upload a file instead"));
     }
     for (key, value) in &env {
         if key.is_empty() || key.contains(['=', '\0']) {
-            return Err("a name must not be empty, nor hold `=` or NUL".to_owned());
+            return Err("a name must not be empty, or contain `=` or NUL".to_owned());
         }
         if value.contains('\0') {
-            return Err(format!("the value of {key:?} holds NUL, which no variable can"));
+            return Err(format!("the value of {key:?} contains NUL, which a variable cannot hold"));
         }
     }
     Ok(env)

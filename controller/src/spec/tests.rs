@@ -154,13 +154,16 @@ fn a_difference_is_named_even_in_a_secret() {
 
 #[test]
 fn a_reference_splits_as_docker_splits_it() {
-    for (reference, registry, repository, version) in [
-        ("python", "docker.io", "python", "latest"),
-        ("team/app:1", "docker.io", "team/app", "1"),
-        ("localhost:5000/app", "localhost:5000", "localhost:5000/app", "latest"),
-        ("example.org/app:1@sha256:ab", "example.org", "example.org/app", "sha256:ab"),
+    for (reference, name, registry, path, version) in [
+        ("python", "python", "docker.io", "python", None),
+        ("team/app:1", "team/app", "docker.io", "team/app", Some("1")),
+        ("index.docker.io/a", "index.docker.io/a", "docker.io", "a", None),
+        ("Host/a", "Host/a", "Host", "a", None),
+        ("localhost:5000/a", "localhost:5000/a", "localhost:5000", "a", None),
+        ("a.org/b:1@sha256:ab", "a.org/b", "a.org", "b", Some("sha256:ab")),
     ] {
-        assert_eq!(ImageName::split(reference), ImageName { registry, repository, version });
+        let expected = ImageReference { name, registry, path, version };
+        assert_eq!(ImageReference::parse(reference), expected);
     }
 }
 
@@ -184,7 +187,7 @@ proptest! {
         if check_image(&image).is_ok() {
             prop_assert!(!image.contains(['?', '#', '%', ' ']));
             prop_assert!(image.split('/').all(|name| !matches!(name, "" | "." | "..")));
-            prop_assert!(!ImageName::split(&image).version.is_empty());
+            prop_assert!(!ImageReference::parse(&image).version_or_latest().is_empty());
         }
     }
 }

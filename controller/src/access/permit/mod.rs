@@ -99,6 +99,6 @@ impl<V: Verb> Permit<V> {
 
 impl<V: InGuest> Permit<V> {
     pub async fn guest(&self, id: &str) -> Result<Guest, Failure> {
-        self.lifecycle().guest(&self.scope(), &self.sandbox(id)?).await
+        self.lifecycle().guests.get(&self.scope(), &self.sandbox(id)?).await
     }
 }

@@ -4,15 +4,16 @@ use sandgate_proto::{Failure, v1};
 
 use super::{Permit, Verb, verb};
 use crate::{
-    access::policy::over_quota,
-    lifecycle::Create,
+    access::{caller::token_denied, policy::over_quota},
+    lifecycle::CreateRequest,
+    model::Name,
     runtime::Updates,
     spec::{Spec, check_image},
 };
 
 impl<V: Verb> Permit<V> {
-    /// For a call that learns its sandbox only from the answer.
-    fn noted(&self, sandbox: v1::Sandbox) -> v1::Sandbox {
+    /// Names the sandbox in the audit line, for a call whose request has no sandbox id.
+    fn audited(&self, sandbox: v1::Sandbox) -> v1::Sandbox {
         self.call.targets.note_sandbox(&sandbox.id);
         sandbox
     }
@@ -28,7 +29,7 @@ impl Permit<verb::Create> {
         self.call.targets.note_object(&spec.image);
         let spec = Spec::parse(spec)?;
         let bounds = grant.allow(owner, &spec, self.lifecycle().shares_filesystem()).await?;
-        let create = Create {
+        let create = CreateRequest {
             owner: owner.clone(),
             spec,
             bounds,
@@ -36,9 +37,9 @@ impl Permit<verb::Create> {
             idempotency_key: request.idempotency_key,
             max_sandboxes: grant.max_sandboxes,
         };
-        let mut response = (self.lifecycle().create(create).await)
+        let mut response = (self.lifecycle().creator.create(create).await)
             .map_err(|failure| over_quota(failure, owner, "max_sandboxes"))?;
-        response.sandbox = response.sandbox.map(|sandbox| self.noted(sandbox));
+        response.sandbox = response.sandbox.map(|sandbox| self.audited(sandbox));
         Ok(response)
     }
 
@@ -49,80 +50,96 @@ impl Permit<verb::Create> {
         self.call.targets.note_object(&request.image);
         check_image(&request.image)?;
         self.call.grant.allow_pull(self.principal(), &request.image, &request.platform)?;
-        self.lifecycle().pull_image(&request.image, &request.platform).await
+        self.lifecycle().creator.pull_image(&request.image, &request.platform).await
     }
 }
 
 impl Permit<verb::Inspect> {
     pub async fn get(&self, id: &str) -> Result<v1::Sandbox, Failure> {
-        self.lifecycle().get(&self.scope(), &self.sandbox(id)?).await
+        self.lifecycle().inspector.get(&self.scope(), &self.sandbox(id)?).await
     }
 
     pub async fn find(&self, name: &str) -> Result<v1::Sandbox, Failure> {
         self.call.targets.note_object(name);
         let Some(token) = &self.call.caller.token else {
-            return Ok(self.noted(self.lifecycle().find(self.principal(), name).await?));
+            return Ok(self.audited(self.lifecycle().inspector.find(self.principal(), name).await?));
         };
-        // No search, so that a holder does not learn which names its issuer uses.
-        let own = self.lifecycle().get(&self.scope(), &token.sandbox).await?;
-        if own.name == name { Ok(self.noted(own)) } else { Err(self.other_sandbox(&token.sandbox)) }
+        // No lookup by name, so that a token's holder does not learn which names the issuer uses.
+        let own = self.lifecycle().inspector.get(&self.scope(), &token.sandbox).await?;
+        if own.name == name {
+            Ok(self.audited(own))
+        } else {
+            Err(self.other_sandbox(&token.sandbox))
+        }
     }
 
     pub async fn list(
         &self,
         request: v1::ListSandboxesRequest,
     ) -> Result<v1::ListSandboxesResponse, Failure> {
-        self.lifecycle().list(&self.scope(), request).await
+        self.lifecycle().inspector.list(self.scope(), request).await
     }
 
     pub async fn watch(
         &self,
         request: v1::WatchSandboxesRequest,
     ) -> Result<Updates<v1::WatchSandboxesResponse>, Failure> {
-        self.lifecycle().watch(self.scope(), request.labels).await
+        self.lifecycle().watcher.watch(self.scope(), request).await
     }
 
     pub async fn stats(&self, id: &str) -> Result<v1::GetSandboxStatsResponse, Failure> {
-        self.lifecycle().stats(&self.scope(), &self.sandbox(id)?).await
+        self.lifecycle().guests.stats(&self.scope(), &self.sandbox(id)?).await
     }
 
     pub async fn check_host(&self) -> Result<v1::CheckHostResponse, Failure> {
-        let mut response = self.lifecycle().check_host().await?;
-        response
-            .checks
-            .extend(self.call.authorizer.failed_reloads.checks(self.call.grant.administrator));
-        Ok(response)
+        let mut checks = self.lifecycle().check_host().await;
+        checks.extend(self.call.authorizer.failed_reloads.checks(self.call.grant.administrator));
+        Ok(v1::CheckHostResponse { checks })
     }
 }
 
 impl Permit<verb::Control> {
     pub async fn start(&self, id: &str) -> Result<v1::Sandbox, Failure> {
         let (lifecycle, scope, id) = (self.lifecycle(), self.scope(), self.sandbox(id)?);
-        // A start gives a whole new lifetime, so it must not outlast a narrowed policy.
+        // A start gives a whole new lifetime, so the spec must still pass the current policy.
         if !self.call.grant.administrator {
-            let sandbox = lifecycle.get(&scope, &id).await?;
+            let sandbox = lifecycle.inspector.get(&scope, &id).await?;
             if !sandbox.adopted {
                 let shared = lifecycle.shares_filesystem();
                 self.call.grant.allow_restart(self.principal(), sandbox, shared).await?;
             }
         }
-        lifecycle.start(&scope, &id).await
+        lifecycle.control.start(&scope, &id).await
     }
 
     pub async fn stop(&self, id: &str) -> Result<v1::Sandbox, Failure> {
-        self.lifecycle().stop(&self.scope(), &self.sandbox(id)?).await
+        self.lifecycle().control.stop(&self.scope(), &self.sandbox(id)?).await
     }
 }
 
 impl Permit<verb::Destroy> {
     pub async fn destroy(&self, id: &str) -> Result<(), Failure> {
-        self.lifecycle().destroy(&self.scope(), &self.sandbox(id)?).await
+        self.lifecycle().destroyer.destroy(&self.scope(), &self.sandbox(id)?).await
+    }
+
+    /// Reaches only the caller's own creates, even for an administrator.
+    pub async fn destroy_by_key(&self, idempotency_key: &str, name: &str) -> Result<(), Failure> {
+        if self.call.caller.token.is_some() {
+            let problem =
+                "a token cannot create sandboxes, so it cannot destroy by idempotency_key";
+            return Err(token_denied(v1::Capability::Destroy, problem, "Give the sandbox's id"));
+        }
+        let (destroyer, name) = (&self.lifecycle().destroyer, Name::parse_optional(name)?);
+        if let Some(id) = destroyer.destroy_by_key(self.principal(), idempotency_key, name).await? {
+            self.call.targets.note_sandbox(id.as_str());
+        }
+        Ok(())
     }
 }
 
 impl Permit<verb::Adopt> {
     pub async fn adopt(&self, container: &str) -> Result<v1::Sandbox, Failure> {
         self.call.targets.note_object(container);
-        Ok(self.noted(self.lifecycle().adopt(self.principal(), container).await?))
+        Ok(self.audited(self.lifecycle().adopter.adopt(self.principal(), container).await?))
     }
 }

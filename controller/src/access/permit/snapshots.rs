@@ -3,25 +3,39 @@
 use sandgate_proto::{Failure, v1};
 
 use super::{Permit, verb};
-use crate::{access::policy::over_quota, lifecycle::SnapshotQuota, model::Identity};
+use crate::{
+    access::policy::over_quota,
+    lifecycle::{SnapshotQuota, SnapshotRequest},
+    model::{Identity, Name},
+};
 
 impl Permit<verb::Snapshot> {
-    pub async fn take(&self, id: &str, name: &str) -> Result<v1::Snapshot, Failure> {
-        let (owner, grant, id) = (self.principal(), &self.call.grant, self.sandbox(id)?);
-        let quota = SnapshotQuota { count: grant.max_snapshots, bytes: grant.max_snapshot_size };
-        let taken = self.lifecycle().snapshot(&self.scope(), &id, owner, name, quota).await;
-        self.call.targets.note_object(taken.as_ref().map_or(name, |snapshot| &snapshot.name));
+    pub async fn take(&self, request: v1::SnapshotSandboxRequest) -> Result<v1::Snapshot, Failure> {
+        let v1::SnapshotSandboxRequest { sandbox_id, name, request_id } = request;
+        let (owner, grant, sandbox) =
+            (self.principal(), &self.call.grant, self.sandbox(&sandbox_id)?);
+        let taken = async {
+            let quota = SnapshotQuota {
+                max_count: grant.max_snapshots,
+                max_bytes: grant.max_snapshot_size,
+            };
+            let (owner, name) = (owner.clone(), Name::parse_optional(&name)?);
+            let request = SnapshotRequest { sandbox, owner, name, request_id, quota };
+            self.lifecycle().snapshots.take(&self.scope(), request).await
+        };
+        let taken = taken.await;
+        self.call.targets.note_object(taken.as_ref().map_or(&name, |snapshot| &snapshot.name));
         taken.map_err(|failure| over_quota(failure, owner, "max_snapshots"))
     }
 
     pub async fn list(&self) -> Result<Vec<v1::Snapshot>, Failure> {
-        self.lifecycle().list_snapshots(&self.scope()).await
+        self.lifecycle().snapshots.list(&self.scope()).await
     }
 
     pub async fn delete(&self, owner: &str, name: &str) -> Result<(), Failure> {
         self.call.targets.note_object(name);
         let owner =
             if owner.is_empty() { self.principal().clone() } else { Identity::parse(owner)? };
-        self.lifecycle().delete_snapshot(&self.scope(), &owner, name).await
+        self.lifecycle().snapshots.delete(&self.scope(), &owner, &Name::parse(name)?).await
     }
 }

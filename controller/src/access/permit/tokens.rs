@@ -31,7 +31,7 @@ impl Permit<verb::Delegate> {
             }
             self.call.grant.require(self.principal(), capability, "This token")?;
         }
-        self.lifecycle().get(&self.scope(), &sandbox).await?;
+        self.lifecycle().inspector.get(&self.scope(), &sandbox).await?;
 
         // Rounded up, so that a token lasts at least as long as requested.
         let end = (SystemTime::now() + ttl).duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -92,7 +92,7 @@ impl Permit<verb::Authenticated> {
 
     async fn describe_token(&self, token: &Token) -> Result<v1::TokenScope, Failure> {
         self.call.targets.note_sandbox(token.sandbox.as_str());
-        let sandbox = match self.lifecycle().get(&self.scope(), &token.sandbox).await {
+        let sandbox = match self.lifecycle().inspector.get(&self.scope(), &token.sandbox).await {
             Err(failure) if failure.reason == ErrorReason::SandboxNotFound => None,
             found => Some(found?),
         };

@@ -1,13 +1,11 @@
-//! Patterns for images. Both sides are put in the engine's full form first.
+//! Patterns for images. Pattern and image are both expanded to the engine's full form first.
 
 use std::fmt;
 
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use crate::spec::{ImageName, check_image};
-
-const HUB: &str = "docker.io";
+use crate::spec::{ImageReference, check_image};
 const ANY: &str = "*";
 
 #[derive(Clone, Debug, Deserialize)]
@@ -45,25 +43,18 @@ impl ImagePattern {
 
 impl FullName {
     fn of(reference: &str) -> Self {
-        // The engine takes this for the id of any image that it has, from whatever registry.
+        // The engine reads hex digits as the id of a local image, which may be from any registry.
         let id = reference.strip_prefix("sha256:").unwrap_or(reference);
         if id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Self { registry: String::new(), path: id.to_owned(), version: None };
         }
-        let ImageName { repository, version, .. } = ImageName::split(reference);
-        let is_host = |first: &str| {
-            first == "localhost" || first.contains(|c: char| ".:".contains(c) || c.is_uppercase())
-        };
-        let (registry, path) = match repository.split_once('/') {
-            Some(("index.docker.io", path)) => (HUB, path),
-            Some((first, path)) if is_host(first) => (first, path),
-            _ => (HUB, repository),
-        };
-        let is_official = registry == HUB && !path.contains('/') && path != ANY;
+        let parsed = ImageReference::parse(reference);
+        let path = parsed.path;
+        let is_official = parsed.is_on_docker_hub() && !path.contains('/') && path != ANY;
         Self {
-            registry: registry.to_ascii_lowercase(),
+            registry: parsed.registry.to_ascii_lowercase(),
             path: if is_official { format!("library/{path}") } else { path.to_owned() },
-            version: (repository != reference).then(|| version.to_owned()),
+            version: parsed.version.map(str::to_owned),
         }
     }
 }

@@ -1,36 +1,44 @@
-//! Warm pools: sandboxes that run and are linked before anyone asks. A claim renames one to its
-//! owner, which outlasts the controller, and then starts its lifetime.
+//! Warm pools: sandboxes that are running and linked before a caller asks. A claim renames the
+//! container to its new owner, so the claim survives the controller. It then starts the timers.
 
-mod presence;
+mod lock_file;
+mod members;
 mod settings;
 
-use std::{
-    collections::VecDeque,
-    path::Path,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
-use presence::Presence;
+use futures_util::future::join_all;
+use lock_file::PoolLockFile;
+use members::{Member, Pool};
 use sandgate_proto::Failure;
 pub use settings::PoolSettings;
-use tokio::{
-    sync::Notify,
-    time::{Instant, sleep},
-};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
-use super::{Lifecycle, Settings, create::Order, guest::greet, known::Known};
+use super::{
+    cancel::Cancellation,
+    guest::Guests,
+    idempotency::ClaimKeys,
+    locks::NameLocks,
+    provision::{IfCallerLeaves, Provisioner},
+    request::PreparedCreate,
+    rollback::Rollback,
+    sandbox::CachedSandbox,
+    tasks::Tasks,
+};
 use crate::{
-    model::{Installation, SandboxId},
-    runtime::{Container, Owner, QualifiedName},
-    spec::{Bounds, CanonicalSpec, Spec},
+    model::SandboxId,
+    runtime::{Container, Owner, QualifiedName, Runtime, unsupported},
+    spec::Bounds,
 };
 
-/// An unclaimed sandbox ends by itself after this, in case its controller has died.
+/// An unclaimed sandbox stops by itself after this long, in case its controller has died.
 pub const STANDBY_SECONDS: u32 = 3600;
 const REPLACE_AFTER: Duration = Duration::from_secs(STANDBY_SECONDS as u64 - 600);
+/// By then a dead controller's sandboxes have stopped, and the sweep needs no lock file for them.
+const KEEP_LOCK_FILES_FOR: Duration = Duration::from_secs(2 * STANDBY_SECONDS as u64);
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
-/// So that a refill does not compete with the claimer's first command.
+/// Keeps a refill from competing with the first command in the claimed sandbox.
 const REFILL_DELAY: Duration = Duration::from_millis(100);
 
 pub struct PoolCounts {
@@ -41,187 +49,176 @@ pub struct PoolCounts {
 
 pub struct Pools {
     pools: Vec<Arc<Pool>>,
-    presence: Presence,
-}
-
-struct Pool {
-    name: String,
-    size: usize,
-    spec: Spec,
-    canonical: CanonicalSpec,
-    /// Taking one out is what makes it one caller's alone.
-    ready: Mutex<VecDeque<(Arc<Known>, Instant)>>,
-    taken: Notify,
+    lock_file: PoolLockFile,
+    claim_keys: ClaimKeys,
+    runtime: Arc<dyn Runtime>,
+    provisioner: Arc<Provisioner>,
+    guests: Arc<Guests>,
+    rollback: Arc<Rollback>,
+    name_locks: Arc<NameLocks>,
 }
 
 impl Pools {
-    pub fn new(
-        settings: &Settings,
-        installation: &Installation,
+    pub async fn open(
+        settings: Vec<PoolSettings>,
         state_dir: &Path,
-    ) -> Result<Self, Failure> {
-        let pool = |(index, pool): (usize, &PoolSettings)| {
-            Arc::new(Pool {
-                name: pool.name.clone().unwrap_or_else(|| index.to_string()),
-                size: pool.size,
-                canonical: pool.spec.canonical(installation),
-                spec: pool.spec.clone(),
-                ready: Mutex::default(),
-                taken: Notify::new(),
-            })
+        runtime: &Arc<dyn Runtime>,
+        provisioner: &Arc<Provisioner>,
+        guests: &Arc<Guests>,
+        rollback: &Arc<Rollback>,
+        name_locks: &Arc<NameLocks>,
+    ) -> Result<Arc<Self>, Failure> {
+        let pool = |(index, PoolSettings { name, size, spec }): (usize, _)| {
+            let canonical = provisioner.canonical(&spec);
+            Arc::new(Pool::new(name.unwrap_or_else(|| index.to_string()), size, spec, canonical))
         };
-        let pools: Vec<_> = settings.pools.iter().enumerate().map(pool).collect();
-        Ok(Self { presence: Presence::new(state_dir, !pools.is_empty())?, pools })
+        let pools: Vec<_> = settings.into_iter().enumerate().map(pool).collect();
+        let dir = state_dir.join("pools");
+        Ok(Arc::new(Self {
+            lock_file: PoolLockFile::open(&dir, !pools.is_empty()).await?,
+            claim_keys: ClaimKeys::new(&dir),
+            pools,
+            runtime: runtime.clone(),
+            provisioner: provisioner.clone(),
+            guests: guests.clone(),
+            rollback: rollback.clone(),
+            name_locks: name_locks.clone(),
+        }))
+    }
+
+    pub fn claim_keys(&self) -> &ClaimKeys {
+        &self.claim_keys
     }
 
     pub fn counts(&self) -> Vec<PoolCounts> {
         let count = |pool: &Arc<Pool>| PoolCounts {
             name: pool.name.clone(),
             size: pool.size,
-            ready: pool.ready.lock().unwrap().len(),
+            ready: pool.ready_count(),
         };
         self.pools.iter().map(count).collect()
     }
 
-    /// Whether it waits in the pool of a controller that has died.
-    pub fn is_orphan(&self, container: &Container) -> bool {
-        container.qualified_name.owner == Owner::Pool
-            && self.presence.has_died(&container.qualified_name.name)
+    /// Whether the sandbox waits in the pool of a controller that has died.
+    pub async fn is_orphan(&self, container: &Container) -> bool {
+        let QualifiedName { owner, name } = &container.qualified_name;
+        *owner == Owner::Pool && self.lock_file.controller_is_dead(name).await
     }
 
-    pub fn claim_digest(&self, id: &SandboxId) -> Option<String> {
-        self.presence.claim(id)
+    /// Removes the files that no live controller or sandbox needs.
+    pub async fn sweep_files(&self, live: &HashSet<SandboxId>) {
+        self.lock_file.sweep(KEEP_LOCK_FILES_FOR).await;
+        self.claim_keys.sweep(live).await;
     }
 
-    pub fn sweep(&self) {
-        self.presence.sweep();
-    }
-}
-
-impl Pool {
-    /// A policy may have given the same spec other limits, or resolved its paths.
-    fn suits(&self, order: &Order) -> bool {
-        let (spec, bounds) = (&order.request.spec, &order.request.bounds);
-        self.canonical == order.canonical
-            && self.spec.effective_limits(&Bounds::default()) == spec.effective_limits(bounds)
-            && bounds.host_paths.iter().all(|(asked, resolved)| asked == resolved)
-    }
-}
-
-impl Lifecycle {
-    /// None leaves it to a cold create, which also reports whatever went wrong here.
-    pub(super) async fn claim(self: &Arc<Self>, order: &Order) -> Option<Arc<Known>> {
-        let (pool, (member, since)) = self
-            .pools
-            .pools
-            .iter()
-            .filter(|pool| pool.suits(order))
-            .find_map(|pool| Some((pool, pool.ready.lock().unwrap().pop_front()?)))?;
-        match self.hand_over(&member, order).await {
-            Ok(true) => {
-                pool.taken.notify_one();
-                return Some(member);
-            }
+    /// None means that the caller must do a cold create, which reports any lasting problem.
+    pub async fn claim(
+        &self,
+        create: &PreparedCreate,
+        cancellation: &Cancellation,
+    ) -> Option<Arc<CachedSandbox>> {
+        let mut matching = self.pools.iter().filter(|pool| pool.matches(create));
+        let (pool, member) = matching.find_map(|pool| Some((pool, pool.take()?)))?;
+        let claimed = match self.assign(&member.sandbox, create).await {
+            Ok(true) => Some(member.sandbox),
             Ok(false) => {
-                self.pools.presence.drop_claim(&member.id);
-                pool.ready.lock().unwrap().push_front((member, since));
+                self.claim_keys.remove(member.sandbox.id()).await;
+                pool.put_back(member);
+                return None;
             }
             Err(error) => {
                 tracing::info!(pool = pool.name, %error, "pool's sandbox not used");
-                self.discard(&member.id).await;
-                pool.taken.notify_one();
+                self.rollback.undo_create(member.sandbox.id(), cancellation).await;
+                None
             }
-        }
-        None
+        };
+        pool.needs_refill.notify_one();
+        claimed
     }
 
-    /// False if the title is taken, or the host has shrunk a limit that the spec states.
-    async fn hand_over(
-        self: &Arc<Self>,
-        member: &Arc<Known>,
-        order: &Order,
+    /// Gives the sandbox to the create's owner. False if the name is taken, or if the host has
+    /// lowered a limit that the spec sets explicitly.
+    async fn assign(
+        &self,
+        sandbox: &Arc<CachedSandbox>,
+        create: &PreparedCreate,
     ) -> Result<bool, Failure> {
-        let container = member.container();
-        if !order.request.spec.unmet_limits(&container.record.limits).is_empty() {
+        let (container, name) = (sandbox.container(), &create.qualified_name);
+        if !create.request.spec.unmet_limits(&container.record.limits).is_empty() {
             return Ok(false);
         }
-        let link = member.open_link().ok_or_else(|| member.id.not_found())?;
+        let link = sandbox.link().ok_or_else(|| sandbox.id().not_found())?;
+        let renaming = self.runtime.renaming().ok_or_else(|| unsupported("warm pools"))?;
 
-        // A generated name says which key made it. For another, no label can.
-        if let Some(digest) =
-            order.key_digest.as_ref().filter(|_| !order.qualified_name.name.is_generated())
-        {
-            self.pools.presence.note_claim(&member.id, digest)?;
+        if let Some(key) = create.key.filter(|_| !name.name.is_generated()) {
+            self.claim_keys.insert(sandbox.id(), key).await?;
         }
-        let (image_changed, renamed) = tokio::join!(
-            self.runtime.image_changed(&container),
-            self.runtime.rename(&container, &order.qualified_name)
-        );
-        if image_changed? {
-            return Err(Failure::invalid("image", "its tag has moved"));
+        let tag_has_moved = async {
+            match self.runtime.images() {
+                Some(images) => images.tag_has_moved(&container).await,
+                None => Ok(false),
+            }
+        };
+        let (tag_has_moved, renamed) =
+            tokio::join!(tag_has_moved, renaming.rename(&container, name));
+        if tag_has_moved? {
+            return Err(Failure::invalid("image", "its tag now names another image"));
         }
         if !renamed? {
             return Ok(false);
         }
-        member.update(Container {
-            qualified_name: order.qualified_name.clone(),
-            ..Container::clone(&container)
-        });
-
-        greet(member, &link, true).await?;
-        self.tend(member);
-        Ok(true)
+        sandbox.update(Container { qualified_name: name.clone(), ..Container::clone(&container) });
+        self.guests.activate(sandbox, &link).await.map(|()| true)
     }
 
-    pub(super) fn fill_pools(self: &Arc<Self>) {
-        for pool in &self.pools.pools {
-            self.tasks.spawn(self.clone().keep_filled(pool.clone()));
+    /// Fills each pool until the controller shuts down, and then empties the pool.
+    pub fn keep_filled(self: &Arc<Self>, tasks: &Tasks) {
+        for pool in &self.pools {
+            tasks.spawn(self.clone().maintain(pool.clone(), tasks.closing().clone()));
         }
     }
 
-    async fn keep_filled(self: Arc<Self>, pool: Arc<Pool>) {
-        while !self.closing.is_cancelled() {
-            self.retire(&pool, |(member, since)| {
-                member.open_link().is_none() || since.elapsed() > REPLACE_AFTER
-            })
-            .await;
-            if let Err(error) = self.fill(&pool).await
-                && !self.closing.is_cancelled()
+    async fn maintain(self: Arc<Self>, pool: Arc<Pool>, closing: CancellationToken) {
+        let cancellation = Cancellation::new(closing.clone());
+        let is_stale = |member: &Member| {
+            member.sandbox.link().is_none() || member.ready_since.elapsed() > REPLACE_AFTER
+        };
+        while !closing.is_cancelled() {
+            self.remove_members(&pool, is_stale).await;
+            if let Err(error) = self.fill(&pool, &cancellation).await
+                && !closing.is_cancelled()
             {
                 tracing::warn!(pool = pool.name, %error, "pool not filled");
             }
-            let woken = async {
+            let next_check = async {
                 tokio::select! {
-                    () = pool.taken.notified() => sleep(REFILL_DELAY).await,
+                    () = pool.needs_refill.notified() => sleep(REFILL_DELAY).await,
                     () = sleep(CHECK_INTERVAL) => {}
                 }
             };
-            self.closing.run_until_cancelled(woken).await;
+            closing.run_until_cancelled(next_check).await;
         }
-        self.retire(&pool, |_| true).await;
+        self.remove_members(&pool, |_| true).await;
     }
 
-    async fn fill(self: &Arc<Self>, pool: &Pool) -> Result<(), Failure> {
-        while pool.ready.lock().unwrap().len() < pool.size {
+    async fn fill(&self, pool: &Pool, cancellation: &Cancellation) -> Result<(), Failure> {
+        while pool.ready_count() < pool.size {
             let id = SandboxId::random();
-            let qualified_name =
-                QualifiedName { owner: Owner::Pool, name: self.pools.presence.member_name(&id) };
-            let _title_lock = self.titles.lock(&qualified_name).await;
-            let mut plan = self.plan(id, qualified_name, &pool.spec, &Bounds::default());
+            let name = QualifiedName { owner: Owner::Pool, name: self.lock_file.member_name(&id) };
+            let _name_lock = self.name_locks.lock(&name).await;
+            let mut plan = self.provisioner.plan(id, name, &pool.spec, &Bounds::default());
             (plan.record.pooled, plan.guest.standby_seconds) = (true, STANDBY_SECONDS);
-            let member = self.make(plan, &self.closing, false).await?;
-            pool.ready.lock().unwrap().extend(member.map(|member| (member, Instant::now())));
+            let created =
+                self.provisioner.create_and_start(plan, cancellation, IfCallerLeaves::RollBack);
+            if let Some(sandbox) = created.await? {
+                pool.add(sandbox);
+            }
         }
         Ok(())
     }
 
-    async fn retire(&self, pool: &Pool, is_spent: impl Fn(&(Arc<Known>, Instant)) -> bool) {
-        let spent: VecDeque<_>;
-        {
-            let mut ready = pool.ready.lock().unwrap();
-            (spent, *ready) = ready.drain(..).partition(is_spent);
-        }
-        futures_util::future::join_all(spent.iter().map(|(member, _)| self.discard(&member.id)))
-            .await;
+    async fn remove_members(&self, pool: &Pool, predicate: impl Fn(&Member) -> bool) {
+        let members = pool.take_where(predicate);
+        join_all(members.iter().map(|member| self.rollback.remove(member.sandbox.id()))).await;
     }
 }

@@ -12,7 +12,7 @@ const MAX_SIZE: usize = 1000;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct PoolSettings {
-    /// For logs and metrics. Default: its position.
+    /// For logs and metrics. Default: the pool's index.
     pub name: Option<String>,
     #[serde(deserialize_with = "size")]
     pub size: usize,
@@ -29,7 +29,7 @@ struct Volume {
     writable: bool,
 }
 
-/// The fields of the proto's spec, but for `name`.
+/// The fields of the proto's spec, without `name`.
 #[derive(Deserialize)]
 #[serde(
     remote = "v1::SandboxSpec",
@@ -78,7 +78,7 @@ fn spec<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Spec, D::Error> {
     let spec = Spec::parse(Fields::deserialize(deserializer)?).map_err(Error::custom)?;
     if spec.image.starts_with(SNAPSHOT_SCHEME) {
         return Err(Error::custom(
-            "image: a snapshot is one owner's, and a pool everyone's: name an image",
+            "image: a pool serves all owners, so it cannot use one owner's snapshot: name an image",
         ));
     }
     Ok(spec)

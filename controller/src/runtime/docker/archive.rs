@@ -17,7 +17,7 @@ use super::{
     errors::{EngineResult, is_unreachable, status_of},
 };
 
-/// The image decides how large its files are.
+/// An image is untrusted, and its files may have any size.
 const MAX_READ_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -78,7 +78,7 @@ impl Docker {
         let options = UploadToContainerOptions { path: dir.to_owned(), ..Default::default() };
         let body = body_full(archive.0.into_inner().expect("memory can be written").into());
         let uploaded = self.api.upload_to_container(id, Some(options), body).await;
-        uploaded.or_refused(&format!("write to {dir:?}"))
+        uploaded.or_start_failed(&format!("write to {dir:?}"))
     }
 
     pub(super) async fn exists(&self, id: &str, path: &str) -> Result<bool, Failure> {
@@ -86,7 +86,7 @@ impl Docker {
         match self.api.get_container_archive_info(id, Some(options)).await.not_found_as_none() {
             // The engine found it, and bollard could not read the description.
             Err(error) if status_of(&error).is_none() && !is_unreachable(&error) => Ok(true),
-            found => Ok(found.or_refused(&format!("look for {path:?}"))?.is_some()),
+            found => Ok(found.or_start_failed(&format!("look for {path:?}"))?.is_some()),
         }
     }
 
@@ -97,7 +97,7 @@ impl Docker {
         let mut archive = Vec::new();
         while archive.len() < MAX_READ_BYTES
             && let Some(Some(chunk)) =
-                chunks.try_next().await.not_found_as_none().doing("read a file")?
+                chunks.try_next().await.not_found_as_none().or_engine_error("read a file")?
         {
             archive.extend(chunk);
         }

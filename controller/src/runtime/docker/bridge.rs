@@ -1,4 +1,4 @@
-//! The path that works everywhere: one engine exec, whose stdio the guest joins to its socket.
+//! The link that works everywhere: one engine exec, whose stdio is joined to the guest's socket.
 
 use std::{io, pin::Pin};
 
@@ -35,7 +35,7 @@ impl Docker {
         let exec = self.exec(container_id, &[guest_path, "bridge", socket_name], config).await?;
         let stdout = exec.output.map(|frame| match frame {
             Ok(LogOutput::StdOut { message }) => Ok(message),
-            // The bridge's last words, or a frame that was cut off.
+            // The bridge's error message, or a frame that was cut off.
             Ok(other) => Err(io::Error::other(other.to_string())),
             Err(error) => Err(io::Error::other(error)),
         });
@@ -56,10 +56,11 @@ impl Docker {
             cmd: Some(argv.iter().map(ToString::to_string).collect()),
             ..config
         };
-        let exec_id = self.api.create_exec(container_id, config).await.doing("create an exec")?.id;
+        let exec_id =
+            self.api.create_exec(container_id, config).await.or_engine_error("create an exec")?.id;
         let options =
             StartExecOptions { output_capacity: Some(CHUNK_BYTES / 4), ..Default::default() };
-        match self.api.start_exec(&exec_id, Some(options)).await.doing("start an exec")? {
+        match self.api.start_exec(&exec_id, Some(options)).await.or_engine_error("start an exec")? {
             StartExecResults::Attached { input, output } => Ok(Attached { exec_id, input, output }),
             StartExecResults::Detached => {
                 Err(Failure::new(ErrorReason::EngineError, "the engine did not attach an exec"))

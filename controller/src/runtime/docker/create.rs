@@ -1,4 +1,4 @@
-//! From a plan to a hardened container.
+//! Creates a hardened container from a plan.
 
 use std::{collections::HashMap, path::Path};
 
@@ -12,12 +12,13 @@ use bollard::{
 use sandgate_proto::{Failure, guest::CONFIG_VARIABLE, v1::ErrorReason};
 
 use super::{
-    Docker, STOP_GRACE_SECONDS, dial,
+    Docker, STOP_GRACE_SECONDS,
     errors::{EngineResult, cause},
     host::not_enforced,
-    naming, podman, working_dir,
+    naming, podman, shared_socket, working_dir,
 };
 use crate::{
+    disk,
     runtime::{
         Container, CreatePlan, GUEST_DIR, GUEST_PATH, ID_LABEL, RECORD_LABEL, encode_guest_config,
     },
@@ -38,16 +39,15 @@ impl Docker {
         self.fit_to_host(&mut plan)?;
         let image = self.resolve_image(&plan).await?;
         self.install_guest(&image.reference).await?;
-        self.lay_out(&mut plan, &image.config)?;
+        self.complete_plan(&mut plan, &image.config).await?;
         let id = plan.record.id.clone();
 
-        let Some(container_id) =
-            self.send_create(plan, &image).await.inspect_err(|_| self.dial.remove(&id))?
-        else {
-            self.dial.remove(&id);
-            return Ok(None);
-        };
-        let details = self.details(&container_id).await?;
+        let created = self.send_create(plan, &image).await;
+        if !matches!(created, Ok(Some(_))) {
+            self.socket_dirs.remove(&id).await;
+        }
+        let Some(container_id) = created? else { return Ok(None) };
+        let details = self.inspect(&container_id).await?;
         let container = details.and_then(|details| self.read_details(details));
         let container = container.ok_or_else(|| id.not_found())?;
         match container.drifted.first() {
@@ -62,7 +62,8 @@ impl Docker {
             && wanted > present
         {
             if plan.spec.cpus != RequestedLimit::Default {
-                let problem = format!("the engine's host has {present}: ask for no more");
+                let problem =
+                    format!("the engine's host has only {present}: ask for that many or fewer");
                 return Err(Failure::invalid("cpus", problem));
             }
             limits.cpus = Some(present);
@@ -70,8 +71,12 @@ impl Docker {
         self.host.check_limits(limits)
     }
 
-    /// Settles what depends on image and host, and notes it in the record.
-    fn lay_out(&self, plan: &mut CreatePlan, image: &ImageConfig) -> Result<(), Failure> {
+    /// Fills in the parts of the plan that depend on the image and the host.
+    async fn complete_plan(
+        &self,
+        plan: &mut CreatePlan,
+        image: &ImageConfig,
+    ) -> Result<(), Failure> {
         let CreatePlan { spec, record, guest, host_paths, .. } = plan;
         let of_image = image.working_dir.clone().filter(|dir| !dir.is_empty());
         record.working_dir = spec.working_dir.clone().or(of_image).unwrap_or_else(|| "/".into());
@@ -92,22 +97,23 @@ impl Docker {
             && record.own_volumes.is_empty()
             && self.host.may_have_disk_quota();
 
-        if self.dial.enabled() && self.host.shares_kernel(record.limits.runtime.as_deref()) {
-            record.dial_dir = Some(self.dial.create(&record.id)?);
-            guest.dial_path = dial::guest_socket();
+        if self.socket_dirs.enabled() && self.host.shares_kernel(record.limits.runtime.as_deref()) {
+            record.dial_dir = Some(self.socket_dirs.create(&record.id).await?);
+            guest.dial_path = shared_socket::guest_socket();
         }
         Ok(())
     }
 
-    /// Two things can be learnt only by asking: whether the engine sees the controller's files,
-    /// and whether its filesystem has quotas.
+    /// Only a failed create shows that the engine cannot see the controller's files, or that its
+    /// filesystem has no quotas. The create is then sent again without that feature.
     async fn send_create(
         &self,
         mut plan: CreatePlan,
         image: &Image,
     ) -> Result<Option<String>, Failure> {
         if self.host.is_podman {
-            podman::check_mounts(&self.mounts(&plan, false), self.host.is_local)?;
+            let (mounts, is_local) = (self.mounts(&plan, false), self.host.is_local);
+            disk::run_blocking(move || podman::check_mounts(&mounts, is_local)).await?;
         }
         loop {
             let options = CreateContainerOptions {
@@ -126,7 +132,7 @@ impl Docker {
                     cause,
                     "the engine cannot see the state directory: using the bridge"
                 );
-                self.dial.disable();
+                self.socket_dirs.disable();
                 plan.guest.dial_path.clear();
             } else if record.limits.disk_quota && cause.contains("storage-opt") {
                 record.limits.disk_quota = false;
@@ -137,7 +143,7 @@ impl Docker {
                     Failure::new(ErrorReason::StartFailed, message).with("field", "runtime")
                 );
             } else {
-                return Err(error).or_refused("create the container");
+                return Err(error).or_start_failed("create the container");
             }
         }
     }
@@ -151,16 +157,17 @@ impl Docker {
         let mut env = image.config.env.clone().unwrap_or_default();
         env.retain(|entry| entry.split('=').next() != Some(CONFIG_VARIABLE));
         env.push(format!("{CONFIG_VARIABLE}={}", encode_guest_config(&plan.guest)));
-        // The engine would create a missing directory for root, whoever the user is.
+        // The engine would create a missing directory with root as its owner, whatever the user.
         let engine_dir = if working_dir::is_root(&record.user) { &record.working_dir } else { "/" };
-        // It saves most of a start, but leaves /etc/hosts empty, so it needs ours mounted there.
+        // `NetworkDisabled` saves most of the start time. It leaves /etc/hosts empty, so the
+        // controller mounts its own file there.
         let network_disabled = spec.network_mode == NO_NETWORK
             && record.dial_dir.is_some()
             && !self.host.is_podman
             && spec
                 .volumes
                 .iter()
-                .all(|volume| !Path::new(dial::HOSTS).starts_with(&volume.target));
+                .all(|volume| !Path::new(shared_socket::HOSTS).starts_with(&volume.target));
         ContainerCreateBody {
             image: Some(image.reference.clone()),
             entrypoint: Some(vec![GUEST_PATH.into()]),
@@ -170,9 +177,9 @@ impl Docker {
                 ..Default::default()
             }),
             stop_signal: Some("SIGTERM".into()),
-            // Left out, it is zero on Podman, and the engine's own stop would be a kill.
+            // Podman's default is zero, which would turn `podman stop` into a kill.
             stop_timeout: Some(STOP_GRACE_SECONDS.into()),
-            hostname: (spec.network_mode == NO_NETWORK).then(|| dial::HOSTNAME.into()),
+            hostname: (spec.network_mode == NO_NETWORK).then(|| shared_socket::HOSTNAME.into()),
             network_disabled: network_disabled.then_some(true),
             working_dir: Some(engine_dir.into()),
             host_config: Some(host_config(plan, self.mounts(plan, network_disabled))),
@@ -186,10 +193,11 @@ impl Docker {
     fn mounts(&self, plan: &CreatePlan, with_hosts: bool) -> Vec<Mount> {
         let mut mounts = vec![self.guest_mount(false)];
         if let Some(dir) = &plan.record.dial_dir {
-            mounts.push(mount(MountType::BIND, Some(dir), dial::GUEST_DIR, false));
-            let hosts = dial::hosts_file(dir);
+            mounts.push(mount(MountType::BIND, Some(dir), shared_socket::GUEST_DIR, false));
+            let hosts = shared_socket::hosts_file(dir);
             mounts.extend(
-                with_hosts.then(|| mount(MountType::BIND, Some(&hosts), dial::HOSTS, false)),
+                with_hosts
+                    .then(|| mount(MountType::BIND, Some(&hosts), shared_socket::HOSTS, false)),
             );
         }
         for volume in &plan.spec.volumes {
@@ -210,7 +218,7 @@ impl Docker {
 
     pub(super) fn guest_mount(&self, writable: bool) -> Mount {
         Mount {
-            // Or an image could put its own files into the volume that all sandboxes share.
+            // Without `no_copy`, an image could put its own files into the volume that all sandboxes share.
             volume_options: Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
             ..mount(MountType::VOLUME, Some(self.guest.volume()), GUEST_DIR, writable)
         }

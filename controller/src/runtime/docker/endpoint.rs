@@ -23,7 +23,7 @@ struct Endpoint {
     certificates: Option<PathBuf>,
 }
 
-/// Gives the client and, for messages, where it points. Nothing is sent yet.
+/// Returns the client, and the engine's address for messages. Nothing is sent yet.
 pub fn connect() -> Result<(Docker, String), Failure> {
     let Endpoint { host, certificates } = find()?;
     let api = match certificates {

@@ -1,4 +1,4 @@
-//! From an engine's errors to a caller's.
+//! Turns an engine's errors into the API's.
 
 use std::error::Error as _;
 
@@ -38,7 +38,12 @@ pub fn is_unreachable(error: &Error) -> bool {
     )
 }
 
-/// The second wording is that of Podman's database.
+/// The container's state does not allow the request. Some versions of Podman answer with 500.
+pub fn is_state_conflict(error: &Error) -> bool {
+    status_of(error) == Some(409) || cause(error).ends_with("container state improper")
+}
+
+/// The second wording comes from Podman's database.
 pub fn is_disk_full(error: &Error) -> bool {
     let cause = cause(error).to_ascii_lowercase();
     ["no space left on device", "disk is full"].iter().any(|words| cause.contains(words))
@@ -62,25 +67,26 @@ fn failure(error: &Error, action: &str, reason: ErrorReason) -> Failure {
     }
     let remedy = match reason {
         ErrorReason::StartFailed => "Check the spec, or ask the operator",
-        _ => "If that goes on, see the engine's log",
+        _ => "If it happens again, see the engine's log",
     };
     Failure::new(reason, format!("{problem}. {remedy}"))
 }
 
 pub trait EngineResult<T>: Sized {
-    fn doing(self, action: &str) -> Result<T, Failure>;
-    /// For a request that the spec may be to blame for.
-    fn or_refused(self, action: &str) -> Result<T, Failure>;
+    /// `action` completes "the engine could not ...".
+    fn or_engine_error(self, action: &str) -> Result<T, Failure>;
+    /// For a request whose failure may be caused by the spec.
+    fn or_start_failed(self, action: &str) -> Result<T, Failure>;
     fn not_found_as_none(self) -> Result<Option<T>, Error>;
     fn name_taken_as_none(self) -> Result<Option<T>, Error>;
 }
 
 impl<T> EngineResult<T> for Result<T, Error> {
-    fn doing(self, action: &str) -> Result<T, Failure> {
+    fn or_engine_error(self, action: &str) -> Result<T, Failure> {
         self.map_err(|error| failure(&error, action, ErrorReason::EngineError))
     }
 
-    fn or_refused(self, action: &str) -> Result<T, Failure> {
+    fn or_start_failed(self, action: &str) -> Result<T, Failure> {
         self.map_err(|error| failure(&error, action, ErrorReason::StartFailed))
     }
 
@@ -90,14 +96,14 @@ impl<T> EngineResult<T> for Result<T, Error> {
         };
         match self {
             Err(error) if status_of(&error) == Some(404) => Ok(None),
-            // Podman gives status 500 if the container goes while it answers.
+            // Podman gives status 500 if the container is removed during the request.
             Err(error) if status_of(&error) == Some(500) && is_gone(&cause(&error)) => Ok(None),
             result => result.map(Some),
         }
     }
 
     fn name_taken_as_none(self) -> Result<Option<T>, Error> {
-        // Podman says so with status 500. Only a message's end is the engine's own for sure.
+        // Podman uses status 500. Only the message's end is matched: the rest may quote a caller.
         let says_taken = |text: String| {
             ["to be able to reuse that name.", "name is already in use", "container already exists"]
                 .iter()
@@ -126,15 +132,15 @@ mod tests {
     fn a_full_disk_is_blamed_on_neither_the_spec_nor_the_engine() {
         let streamed = Error::DockerStreamError { error: "tar: No space left on device".into() };
         for failure in [
-            answer("mkdir /data/a: no space left on device").or_refused("create"),
-            answer("saving state: database or disk is full").doing("stop"),
-            Err(streamed).doing("save"),
+            answer("mkdir /data/a: no space left on device").or_start_failed("create"),
+            answer("saving state: database or disk is full").or_engine_error("stop"),
+            Err(streamed).or_engine_error("save"),
         ] {
             let failure = failure.unwrap_err();
             assert_eq!(failure.reason, ErrorReason::NoSpace, "{failure}");
             assert_eq!(failure.metadata["disk"], "engine");
         }
-        let other = answer("no such network.").or_refused("start").unwrap_err();
+        let other = answer("no such network.").or_start_failed("start").unwrap_err();
         assert_eq!(other.reason, ErrorReason::StartFailed);
         assert!(other.message.contains("no such network. Check the spec"), "{other}");
     }

@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use super::{
-    Docker, POLL,
+    Docker, POLL_INTERVAL,
     archive::{Archive, FileOwner},
     errors::{EngineResult, status_of},
     naming,
@@ -27,16 +27,16 @@ use crate::{
     runtime::{GUEST_DIR, GUEST_PATH},
 };
 
-/// Follows the guest in the archive, so that its presence proves the guest whole.
+/// This file follows the guest in the archive, so its presence proves that the guest is complete.
 const MARKER: &str = "complete";
-/// A writer that takes longer is taken for dead.
-const WRITER_PATIENCE: Duration = Duration::from_secs(20);
+/// After this long, another controller's writer container is assumed dead, and is removed.
+const WRITER_TIMEOUT: Duration = Duration::from_secs(20);
 const ABANDONED_AFTER: Duration = Duration::from_secs(120);
 
 pub struct GuestVolume {
     pub binary: Bytes,
     volume: String,
-    /// When the volume was created, as of the last time that it was found whole.
+    /// The volume's creation time at the last check. Another time means that it was recreated.
     verified: Mutex<Option<String>>,
 }
 
@@ -56,18 +56,18 @@ fn volume_prefix(installation: &Installation) -> String {
 }
 
 impl Docker {
-    /// `image` is any that the engine has: a container must have one, although this never starts.
+    /// Writes the guest through a writer container, which never starts. Any local `image` will do.
     pub(super) async fn install_guest(&self, image: &str) -> Result<(), Failure> {
         let volume = self.ensure_guest_volume().await?;
         let mut verified = self.guest.verified.lock().await;
         if verified.is_none() || *verified != volume.created_at {
-            let writer = self.become_writer(image).await?;
+            let writer = self.create_writer(image).await?;
             let written = self.write_guest(&writer).await;
             self.remove_container(&writer).await?;
             written?;
             // Docker gives the time of the directory's last change, so it is read after the write.
             let volume = self.api.inspect_volume(&self.guest.volume).await;
-            *verified = volume.doing("inspect the guest's volume")?.created_at;
+            *verified = volume.or_engine_error("inspect the guest's volume")?.created_at;
         }
         Ok(())
     }
@@ -80,17 +80,17 @@ impl Docker {
             ..Default::default()
         };
         match self.api.create_volume(request).await {
-            // Podman fails the losers of a race to create it, in words that vary.
+            // If creates of the volume race, Podman fails all but one, with varying messages.
             Err(error) if status_of(&error).is_some() => {
                 self.api.inspect_volume(&self.guest.volume).await.or(Err(error))
             }
             created => created,
         }
-        .doing("create the guest's volume")
+        .or_engine_error("create the guest's volume")
     }
 
-    /// The writer has the volume's name, which makes it a lock among controllers.
-    async fn become_writer(&self, image: &str) -> Result<String, Failure> {
+    /// The writer container has a fixed name, so it also serves as a lock among controllers.
+    async fn create_writer(&self, image: &str) -> Result<String, Failure> {
         let name = &self.guest.volume;
         let mut waiting_since = Instant::now();
         loop {
@@ -108,14 +108,16 @@ impl Docker {
                 ..Default::default()
             };
             let created = self.api.create_container(Some(options), body).await;
-            if let Some(created) = created.name_taken_as_none().or_refused("deliver the guest")? {
+            if let Some(created) =
+                created.name_taken_as_none().or_start_failed("deliver the guest")?
+            {
                 return Ok(created.id);
             }
-            if waiting_since.elapsed() > WRITER_PATIENCE {
+            if waiting_since.elapsed() > WRITER_TIMEOUT {
                 self.remove_container(name).await?;
                 waiting_since = Instant::now();
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -132,7 +134,7 @@ impl Docker {
     /// Removes the writers that a killed controller left, and other releases' unused guests.
     pub(super) async fn sweep_guest_volumes(&self) -> Result<(), Failure> {
         let prefix = volume_prefix(&self.installation);
-        // An owner whose name begins as the volumes' do is followed by a dot and a sandbox's name.
+        // A sandbox of an owner named `guest-...` has this prefix too, but its name has another dot.
         let is_guest = |name: &str| {
             name.trim_start_matches('/')
                 .strip_prefix(&prefix)
@@ -143,7 +145,9 @@ impl Docker {
         created.insert("status".into(), vec!["created".into()]);
         let options =
             ListContainersOptions { all: true, filters: Some(created), ..Default::default() };
-        for container in self.api.list_containers(Some(options)).await.doing("list containers")? {
+        for container in
+            self.api.list_containers(Some(options)).await.or_engine_error("list containers")?
+        {
             let created = Duration::from_secs(container.created.unwrap_or_default().unsigned_abs());
             if container.names.iter().flatten().any(|name| is_guest(name))
                 && SystemTime::UNIX_EPOCH + created + ABANDONED_AFTER < SystemTime::now()
@@ -154,11 +158,11 @@ impl Docker {
         filters.insert("dangling".into(), vec!["true".into()]);
         let unused =
             self.api.list_volumes(Some(ListVolumesOptions { filters: Some(filters) })).await;
-        for volume in unused.doing("list volumes")?.volumes.into_iter().flatten() {
+        for volume in unused.or_engine_error("list volumes")?.volumes.into_iter().flatten() {
             if is_guest(&volume.name) && volume.name != self.guest.volume {
                 let removed =
                     self.api.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await;
-                removed.not_found_as_none().doing("remove an old guest's volume")?;
+                removed.not_found_as_none().or_engine_error("remove an old guest's volume")?;
             }
         }
         Ok(())

@@ -24,15 +24,17 @@ pub struct Host {
 }
 
 impl Host {
-    pub async fn ask(api: &Docker, endpoint: &str) -> Result<Self, Failure> {
+    pub async fn query(api: &Docker, endpoint: &str) -> Result<Self, Failure> {
         let (version, info) = tokio::try_join!(api.version(), api.info())
             .map_err(|error| endpoint::unreachable(endpoint, &cause(&error)))?;
         let is_podman =
             version.components.iter().flatten().any(|part| part.name.contains("Podman"));
         let uname = rustix::system::uname();
         // A controller in a container can share both kernel and host name, but not the files.
-        let sees_files =
-            info.docker_root_dir.as_ref().is_some_and(|dir| is_visible(Path::new(dir)));
+        let sees_files = match &info.docker_root_dir {
+            Some(dir) => is_visible(Path::new(dir)).await,
+            None => false,
+        };
         let is_local = endpoint.starts_with("unix://")
             && sees_files
             && info.kernel_version.as_deref() == uname.release().to_str().ok()
@@ -47,7 +49,7 @@ impl Host {
     }
 
     /// Remapped users cannot enter the state directory, and SELinux forbids the connection.
-    pub fn can_dial(&self) -> bool {
+    pub fn supports_shared_socket(&self) -> bool {
         let mut options = self.info.security_options.iter().flatten();
         self.is_local && !options.any(|name| name.contains("userns") || name.contains("selinux"))
     }
@@ -58,7 +60,7 @@ impl Host {
         runtime.is_none_or(|name| ["runc", "crun", "io.containerd.runc.v2"].contains(&name))
     }
 
-    /// Other stores refuse a size, or accept one and do not hold it.
+    /// Other storage drivers refuse a size, or accept the size and do not enforce it.
     pub fn may_have_disk_quota(&self) -> bool {
         let mut status = self.info.driver_status.iter().flatten();
         self.info.driver.as_deref() == Some("overlay2")
@@ -84,9 +86,9 @@ impl Host {
         Err(Failure::new(ErrorReason::Unsupported, message))
     }
 
-    /// Each limit by its field's name, and whether the host has what it takes. Podman's flags
-    /// say no on hosts that do, so there only the created container can tell.
-    fn controllers(&self) -> [(&'static str, bool); 3] {
+    /// Each limit's field, and whether the host can enforce that limit. Podman reports false even
+    /// on hosts that can, so on Podman the created container is checked instead.
+    fn enforced_limits(&self) -> [(&'static str, bool); 3] {
         let has = |flag: Option<bool>| self.is_podman || flag != Some(false);
         [
             ("mem_limit", has(self.info.memory_limit) && has(self.info.swap_limit)),
@@ -111,7 +113,7 @@ impl Host {
     pub fn check_limits(&self, limits: &EffectiveLimits) -> Result<(), Failure> {
         self.check_runtime(limits.runtime.as_deref())?;
         let wanted = [limits.memory_bytes.is_some(), limits.cpus.is_some(), limits.pids.is_some()];
-        let mut limits = self.controllers().into_iter().zip(wanted);
+        let mut limits = self.enforced_limits().into_iter().zip(wanted);
         match limits.find(|((_, enforced), wanted)| *wanted && !enforced) {
             Some(((field, _), _)) => Err(not_enforced(field)),
             None => Ok(()),
@@ -119,9 +121,9 @@ impl Host {
     }
 }
 
-/// A parent that may not be entered is there too.
-fn is_visible(path: &Path) -> bool {
-    !path.metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+/// "Permission denied" counts as visible, since the engine's directory is usually root's alone.
+async fn is_visible(path: &Path) -> bool {
+    !tokio::fs::metadata(path).await.is_err_and(|error| error.kind() == ErrorKind::NotFound)
 }
 
 pub fn not_enforced(field: &str) -> Failure {
@@ -131,12 +133,12 @@ pub fn not_enforced(field: &str) -> Failure {
 
 pub async fn checks(api: &Docker, endpoint: &str, shared_socket: bool) -> Vec<HostCheck> {
     use HostCheckResult::{Failed, Passed, Warning};
-    let host = match Host::ask(api, endpoint).await {
+    let host = match Host::query(api, endpoint).await {
         Ok(host) => host,
         Err(failure) => return vec![check("engine", Failed, "no answer", &failure.message)],
     };
     let mut checks = vec![check("engine", Passed, &format!("{} at {endpoint}", host.engine), "")];
-    checks.extend(host.controllers().map(|(field, enforced)| match enforced {
+    checks.extend(host.enforced_limits().map(|(field, enforced)| match enforced {
         true => check(field, Passed, "enforced", ""),
         false => check(field, Failed, "not enforced", CGROUP_REMEDY),
     }));

@@ -28,14 +28,14 @@ use crate::{
 
 impl Docker {
     /// None also for a container whose removal has begun.
-    pub(super) async fn details(
+    pub(super) async fn inspect(
         &self,
         name: &str,
     ) -> Result<Option<ContainerInspectResponse>, Failure> {
         let details =
-            podman::ask(|| self.api.inspect_container(name, None)).await.not_found_as_none();
+            podman::retry_read(|| self.api.inspect_container(name, None)).await.not_found_as_none();
         let state = |details: &ContainerInspectResponse| details.state.as_ref()?.status;
-        let details = details.doing("inspect the container")?;
+        let details = details.or_engine_error("inspect the container")?;
         Ok(details.filter(|details| state(details) != Some(ContainerStateStatusEnum::REMOVING)))
     }
 
@@ -47,13 +47,14 @@ impl Docker {
         filters.entry("label".into()).or_default().extend(id.map(|id| format!("{ID_LABEL}={id}")));
         let options =
             ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        let summaries = podman::ask(|| self.api.list_containers(Some(options.clone()))).await;
-        let summaries = summaries.doing("list containers")?;
+        let summaries =
+            podman::retry_read(|| self.api.list_containers(Some(options.clone()))).await;
+        let summaries = summaries.or_engine_error("list containers")?;
         Ok(summaries.into_iter().filter_map(|summary| self.read_summary(summary)).collect())
     }
 
-    /// Labels alone prove nothing: a container inherits them from an image that someone
-    /// committed from a sandbox.
+    /// Both the name and the labels must match. A foreign container has the labels too, if its
+    /// image was committed from a sandbox.
     fn recognise(
         &self,
         name: &str,
@@ -105,16 +106,16 @@ impl Docker {
     }
 
     pub(super) async fn events(&self) -> Result<Updates<SandboxId>, Failure> {
-        // The request goes out only when the stream is polled, so it names its own beginning,
-        // by the engine's clock.
-        let now = timestamp(&self.api.info().await.doing("report its time")?.system_time);
+        // The request is sent only when the stream is first polled. To miss no event before then,
+        // it asks for events since now, by the engine's clock.
+        let now = timestamp(&self.api.info().await.or_engine_error("report its time")?.system_time);
         let since = now.and_then(|now| now.duration_since(SystemTime::UNIX_EPOCH).ok());
         let mut filters = naming::label_filter(&self.installation);
         filters.insert("type".into(), vec!["container".into()]);
         let since = since.map(|since| since.as_secs().to_string());
         let options = EventsOptions { since, until: None, filters: Some(filters) };
         let ids = self.api.events(Some(options)).filter_map(|event| {
-            let id = event.doing("report events").map(|event| {
+            let id = event.or_engine_error("report events").map(|event| {
                 event.action.filter(|action| !action.starts_with("exec"))?;
                 SandboxId::parse(event.actor?.attributes?.get(ID_LABEL)?).ok()
             });

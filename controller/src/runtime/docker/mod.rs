@@ -4,7 +4,6 @@ mod adopt;
 mod archive;
 mod bridge;
 mod create;
-mod dial;
 mod endpoint;
 mod errors;
 mod guest_volume;
@@ -13,6 +12,7 @@ mod inspect;
 mod naming;
 mod podman;
 mod pull;
+mod shared_socket;
 mod snapshot;
 mod working_dir;
 
@@ -27,22 +27,22 @@ use bytes::Bytes;
 use errors::{EngineResult, status_of};
 use sandgate_proto::{
     Failure,
-    guest::{DISK_LIMIT_SIGNAL, GuestConfig},
+    guest::DISK_LIMIT_SIGNAL,
     v1::{self, ErrorReason, SandboxStatus, StopReason},
 };
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Container, CreatePlan, ForeignContainer, GUEST_PATH, GuestStream, NameLookup, QualifiedName,
-    Runtime, Updates,
+    Container, CreatePlan, DiskUsage, ForeignContainers, GUEST_PATH, GuestStream, Images,
+    NameLookup, QualifiedName, Rename, Runtime, SnapshotStore, Updates,
 };
-use crate::model::{Identity, Installation, Name, SandboxId, Scope};
+use crate::model::{Installation, SandboxId};
 
 /// How long a guest has to stop before the engine kills it.
 const STOP_GRACE_SECONDS: i32 = 5;
 /// How long to wait for a removal that someone else began.
-const REMOVAL_WAIT: Duration = Duration::from_secs(60);
-const POLL: Duration = Duration::from_millis(50);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Docker {
     api: bollard::Docker,
@@ -50,7 +50,7 @@ pub struct Docker {
     installation: Installation,
     host: host::Host,
     guest: guest_volume::GuestVolume,
-    dial: dial::DialDirs,
+    socket_dirs: shared_socket::SocketDirs,
     pulls: pull::Pulls,
 }
 
@@ -65,13 +65,16 @@ pub struct Options<'a> {
 impl Docker {
     pub async fn connect(options: Options<'_>) -> Result<Self, Failure> {
         let (api, endpoint) = endpoint::connect()?;
-        let host = host::Host::ask(&api, &endpoint).await?;
+        let host = host::Host::query(&api, &endpoint).await?;
         host.check_guest(&options.guest_binary)?;
-        let dial = dial::DialDirs::new(options.state_dir, options.shared_socket && host.can_dial());
+        let socket_dirs = shared_socket::SocketDirs::new(
+            options.state_dir,
+            options.shared_socket && host.supports_shared_socket(),
+        );
         tracing::info!(
             endpoint,
             engine = host.engine,
-            shared_socket = dial.enabled(),
+            shared_socket = socket_dirs.enabled(),
             "engine found"
         );
         Ok(Self {
@@ -80,41 +83,42 @@ impl Docker {
             guest: guest_volume::GuestVolume::new(&options.installation, options.guest_binary),
             installation: options.installation,
             host,
-            dial,
+            socket_dirs,
             pulls: pull::Pulls::default(),
         })
     }
 
     async fn remove_container(&self, container_id: &str) -> Result<(), Failure> {
-        let deadline = Instant::now() + REMOVAL_WAIT;
+        let deadline = Instant::now() + REMOVAL_TIMEOUT;
         loop {
             let options = RemoveContainerOptions { v: true, force: true, link: false };
             match self.api.remove_container(container_id, Some(options)).await {
                 Err(error) if status_of(&error) == Some(409) && Instant::now() < deadline => {
-                    sleep(POLL).await;
+                    sleep(POLL_INTERVAL).await;
                 }
                 result => {
-                    return result.not_found_as_none().doing("remove the container").map(drop);
+                    return result
+                        .not_found_as_none()
+                        .or_engine_error("remove the container")
+                        .map(drop);
                 }
             }
         }
     }
+}
 
-    /// The engine resolves a bind's source anew at each start, and a sandbox that shares the
-    /// parent directory could have put a link there since the policy checked it.
-    fn check_host_paths(container: &Container) -> Result<(), Failure> {
-        for path in &container.record.checked_paths {
-            if !std::fs::canonicalize(path).is_ok_and(|resolved| resolved == Path::new(path)) {
-                let message = format!(
-                    "volumes: {path:?} is gone or has become a link. Restore it, or create a new sandbox"
-                );
-                return Err(
-                    Failure::new(ErrorReason::PolicyDenied, message).with("field", "volumes")
-                );
-            }
+/// The engine resolves a bind mount's source again at each start. Since the policy checked the
+/// path, a sandbox that shares the parent directory could have replaced the path with a symlink.
+async fn check_host_paths(container: &Container) -> Result<(), Failure> {
+    for path in &container.record.checked_paths {
+        if !tokio::fs::canonicalize(path).await.is_ok_and(|resolved| resolved == Path::new(path)) {
+            let message = format!(
+                "volumes: {path:?} is gone or has become a link. Restore it, or create a new sandbox"
+            );
+            return Err(Failure::new(ErrorReason::PolicyDenied, message).with("field", "volumes"));
         }
-        Ok(())
     }
+    Ok(())
 }
 
 #[async_trait]
@@ -126,25 +130,25 @@ impl Runtime for Docker {
     async fn start(&self, container: &Container) -> Result<(), Failure> {
         let id = &container.container_id;
         if container.status == SandboxStatus::Paused {
-            return self.api.unpause_container(id).await.doing("thaw the container");
+            return self.api.unpause_container(id).await.or_engine_error("unpause the container");
         }
-        Self::check_host_paths(container)?;
+        check_host_paths(container).await?;
         if container.is_new() {
             self.prepare_working_dir(container).await?;
         } else if self.host.is_local {
-            dial::restore(&container.record)?;
+            shared_socket::restore(&container.record).await?;
         }
-        self.dial.expect(&container.record);
-        self.api.start_container(id, None).await.or_refused("start the container")
+        self.socket_dirs.listen_before_start(&container.record).await;
+        self.api.start_container(id, None).await.or_start_failed("start the container")
     }
 
     async fn stop(&self, container: &Container, reason: StopReason) -> Result<(), Failure> {
         let id = &container.container_id;
         if container.status == SandboxStatus::Paused {
-            self.api.unpause_container(id).await.doing("thaw the container")?;
+            self.api.unpause_container(id).await.or_engine_error("unpause the container")?;
         }
         if reason == StopReason::DiskLimit {
-            // Only to record the reason: the stop below holds whatever becomes of this.
+            // The signal only records the reason. The stop below works even if the signal fails.
             let options = KillContainerOptions { signal: DISK_LIMIT_SIGNAL.to_owned() };
             if self.api.kill_container(id, Some(options)).await.is_ok() {
                 let exited = futures_util::StreamExt::into_future(Box::pin(
@@ -155,13 +159,25 @@ impl Runtime for Docker {
         }
         let options = StopContainerOptions { signal: None, t: Some(STOP_GRACE_SECONDS) };
         let stopped = self.api.stop_container(id, Some(options)).await;
-        stopped.not_found_as_none().doing("stop the container").map(drop)
+        stopped.not_found_as_none().or_engine_error("stop the container").map(drop)
     }
 
     async fn remove(&self, container: &Container) -> Result<(), Failure> {
         self.remove_container(&container.container_id).await?;
-        self.dial.remove(&container.record.id);
+        self.socket_dirs.remove(&container.record.id).await;
         Ok(())
+    }
+
+    /// Without `force`, the engine refuses to remove a running container.
+    async fn remove_if_not_running(&self, container: &Container) -> Result<bool, Failure> {
+        let options = RemoveContainerOptions { v: true, force: false, link: false };
+        let removed = self.api.remove_container(&container.container_id, Some(options)).await;
+        match removed.not_found_as_none() {
+            Err(error) if errors::is_state_conflict(&error) => return Ok(false),
+            removed => removed.or_engine_error("remove the container")?,
+        };
+        self.socket_dirs.remove(&container.record.id).await;
+        Ok(true)
     }
 
     async fn list(&self) -> Result<Vec<Container>, Failure> {
@@ -176,13 +192,13 @@ impl Runtime for Docker {
     }
 
     async fn refresh(&self, container: &Container) -> Result<Option<Container>, Failure> {
-        let details = self.details(&container.container_id).await?;
+        let details = self.inspect(&container.container_id).await?;
         Ok(details.and_then(|details| self.read_details(details)))
     }
 
     async fn find(&self, qualified_name: &QualifiedName) -> Result<Option<NameLookup>, Failure> {
         let details =
-            self.details(&naming::container_name(&self.installation, qualified_name)).await?;
+            self.inspect(&naming::container_name(&self.installation, qualified_name)).await?;
         Ok(details.map(|details| match self.read_details(details) {
             Some(container) => NameLookup::Sandbox(Box::new(container)),
             None => NameLookup::Foreign,
@@ -198,36 +214,20 @@ impl Runtime for Docker {
         container: &Container,
         socket_name: &str,
     ) -> Result<GuestStream, Failure> {
-        match self.dial.accept(container).await {
-            Some(connection) => Ok(connection),
+        match self.socket_dirs.accept(container).await {
+            Some(stream) => Ok(stream),
             None => self.bridge(&container.container_id, GUEST_PATH, socket_name).await,
         }
     }
 
     async fn check(&self) -> Vec<v1::HostCheck> {
-        host::checks(&self.api, &self.endpoint, self.dial.enabled()).await
-    }
-
-    async fn pull(
-        &self,
-        image: &str,
-        platform: Option<&str>,
-    ) -> Result<Updates<v1::PullImageResponse>, Failure> {
-        self.pull_if_missing(image, platform).await
-    }
-
-    async fn image_changed(&self, container: &Container) -> Result<bool, Failure> {
-        let reference =
-            self.reference(&container.record.requested_spec.image, &container.qualified_name)?;
-        let now = self.image(&reference).await?.and_then(|image| image.id);
-        let digest = |id: &str| id.trim_start_matches("sha256:").to_owned();
-        Ok(now.as_deref().map(digest) != Some(digest(&container.image_id)))
+        host::checks(&self.api, &self.endpoint, self.socket_dirs.enabled()).await
     }
 
     async fn sweep(&self) -> Result<(), Failure> {
         self.sweep_guest_volumes().await?;
-        let sandboxes = self.list().await?;
-        self.dial.sweep(|id| sandboxes.iter().any(|sandbox| sandbox.record.id.as_str() == id));
+        let live = self.list().await?.into_iter().map(|sandbox| sandbox.record.id);
+        self.socket_dirs.sweep(live.collect()).await;
         Ok(())
     }
 
@@ -235,58 +235,47 @@ impl Runtime for Docker {
         self.host.is_local
     }
 
-    async fn rename(
-        &self,
-        container: &Container,
-        qualified_name: &QualifiedName,
-    ) -> Result<bool, Failure> {
-        let name = naming::container_name(&self.installation, qualified_name);
+    fn images(&self) -> Option<&dyn Images> {
+        Some(self)
+    }
+
+    fn disk_usage(&self) -> Option<&dyn DiskUsage> {
+        Some(self)
+    }
+
+    fn renaming(&self) -> Option<&dyn Rename> {
+        Some(self)
+    }
+
+    fn foreign_containers(&self) -> Option<&dyn ForeignContainers> {
+        Some(self)
+    }
+
+    fn snapshots(&self) -> Option<&dyn SnapshotStore> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Rename for Docker {
+    async fn rename(&self, container: &Container, name: &QualifiedName) -> Result<bool, Failure> {
+        let name = naming::container_name(&self.installation, name);
         let options = RenameContainerOptions { name };
         let renamed = self.api.rename_container(&container.container_id, options).await;
-        Ok(renamed.name_taken_as_none().doing("rename the container")?.is_some())
+        Ok(renamed.name_taken_as_none().or_engine_error("rename the container")?.is_some())
     }
+}
 
-    fn needs_disk_watch(&self) -> bool {
-        true
-    }
-
+#[async_trait]
+impl DiskUsage for Docker {
     async fn written_bytes(&self, container: &Container) -> Result<u64, Failure> {
         let options = InspectContainerOptions { size: true };
         let measure = || self.api.inspect_container(&container.container_id, Some(options.clone()));
-        let bytes = podman::ask(measure).await.doing("measure the container")?.size_rw;
-        // An engine gives -1 when files vanish under its walk.
+        let bytes =
+            podman::retry_read(measure).await.or_engine_error("measure the container")?.size_rw;
+        // An engine reports -1 if files vanish while it measures.
         bytes.and_then(|bytes| bytes.try_into().ok()).ok_or_else(|| {
             Failure::new(ErrorReason::EngineError, "the engine could not measure the container")
         })
-    }
-
-    async fn inspect_foreign(&self, name: &str) -> Result<Option<ForeignContainer>, Failure> {
-        Ok(self.details(name).await?.map(inspect::foreign))
-    }
-
-    async fn connect_foreign(
-        &self,
-        container: &Container,
-        guest: &GuestConfig,
-    ) -> Result<GuestStream, Failure> {
-        let path = self.launch_guest(container, guest).await?;
-        self.bridge(&container.container_id, &path, &guest.socket_name).await
-    }
-
-    async fn snapshot(
-        &self,
-        container: &Container,
-        owner: &Identity,
-        name: &Name,
-    ) -> Result<v1::Snapshot, Failure> {
-        self.take_snapshot(container, owner, name).await
-    }
-
-    async fn list_snapshots(&self, scope: &Scope) -> Result<Vec<v1::Snapshot>, Failure> {
-        self.snapshots(scope).await
-    }
-
-    async fn delete_snapshot(&self, owner: &Identity, name: &Name) -> Result<(), Failure> {
-        self.remove_snapshot(owner, name).await
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     spec::{CREATED_BY_LABEL, RESERVED_PREFIX},
 };
 
-/// No escaped identity reads so, since `_` is always followed by two hex digits.
+/// No escaped identity can equal this, since its `_` is always followed by two hex digits.
 const POOL: &str = "_pool";
 
 pub fn prefix(installation: &Installation) -> String {
@@ -31,7 +31,7 @@ pub fn parse_container_name(
     Some(QualifiedName { owner, name: Name::parse(name).ok()? })
 }
 
-/// What every container and volume of an installation carries.
+/// The labels on every container and volume of an installation.
 pub fn labels(installation: &Installation) -> HashMap<String, String> {
     [(CREATED_BY_LABEL, "sandgate"), (INSTALLATION_LABEL, installation.id())]
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
@@ -91,7 +91,7 @@ mod tests {
         #![proptest_config(crate::model::proptest_config())]
 
         #[test]
-        fn prop_a_name_gives_back_its_title(
+        fn prop_a_name_gives_back_its_owner_and_name(
             owner in "_pool|\\PC{1,20}",
             name in "[a-z0-9][a-z0-9_.-]{0,20}",
         ) {
@@ -101,7 +101,7 @@ mod tests {
         }
 
         #[test]
-        fn prop_no_two_names_have_one_title(rest in "[_ap6.1é]{0,10}") {
+        fn prop_no_two_container_names_parse_alike(rest in "[_ap6.1é]{0,10}") {
             let name = format!("sandgate.abc.{rest}");
             if let Some(qualified_name) = parse_container_name(&installation(), &name) {
                 prop_assert_eq!(container_name(&installation(), &qualified_name), name);

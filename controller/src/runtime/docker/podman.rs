@@ -10,27 +10,27 @@ use sandgate_proto::{Failure, v1::ErrorReason};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{POLL, errors::status_of};
+use super::{POLL_INTERVAL, errors::status_of};
 
-/// Inspects or lists. Podman fails with status 500 if a container ends or goes while it answers,
-/// so that is asked again.
-pub async fn ask<T, Answer>(question: impl Fn() -> Answer) -> Result<T, Error>
+/// Sends an inspect or list request, and retries on status 500. Podman fails that way if a
+/// container stops or is removed during the request.
+pub async fn retry_read<T, Response>(request: impl Fn() -> Response) -> Result<T, Error>
 where
     T: DeserializeOwned,
-    Answer: Future<Output = Result<T, Error>>,
+    Response: Future<Output = Result<T, Error>>,
 {
     const RETRIES: usize = 5;
     for _ in 0..RETRIES {
-        match with_dockers_states(question().await) {
+        match with_dockers_states(request().await) {
             Err(error) if status_of(&error) == Some(500) => {}
             answer => return answer,
         }
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
-    with_dockers_states(question().await)
+    with_dockers_states(request().await)
 }
 
-/// Reads an inspection or a listing again if it failed on a state that only Podman has.
+/// If a response failed to parse, parses it again with Podman's own states mapped to Docker's.
 fn with_dockers_states<T: DeserializeOwned>(answer: Result<T, Error>) -> Result<T, Error> {
     let Err(Error::JsonDataError { contents, .. }) = &answer else { return answer };
     let Ok(mut document) = serde_json::from_str::<Value>(contents) else { return answer };
@@ -89,12 +89,12 @@ mod tests {
     async fn a_passing_fault_is_asked_again_and_a_lasting_one_reported() {
         for (faults, expected) in [(2, Some(7)), (100, None)] {
             let asked = std::cell::Cell::new(0);
-            let question = || async {
+            let request = || async {
                 let fault =
                     Error::DockerResponseServerError { status_code: 500, message: "".into() };
                 if asked.replace(asked.get() + 1) < faults { Err(fault) } else { Ok(7) }
             };
-            assert_eq!(ask(question).await.ok(), expected);
+            assert_eq!(retry_read(request).await.ok(), expected);
         }
     }
 

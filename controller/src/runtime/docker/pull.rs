@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use async_trait::async_trait;
 use bollard::{
     auth::DockerCredentials, models::ImageInspect, query_parameters::CreateImageOptions,
 };
@@ -23,14 +24,14 @@ use super::{
     errors::{EngineResult, cause, is_disk_full, is_unreachable},
 };
 use crate::{
-    runtime::{CreatePlan, Updates},
-    spec::{ImageName, SNAPSHOT_SCHEME},
+    runtime::{Container, CreatePlan, Images, Updates},
+    spec::{ImageReference, SNAPSHOT_SCHEME},
 };
 
 /// The engine has no deadline of its own for a pull that stalls.
-const STALL: Duration = Duration::from_secs(300);
-/// Time for a caller that lost its link to come back to its pull.
-const GRACE: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(300);
+/// A pull goes on this long with nobody waiting, so that a caller can reconnect and rejoin it.
+const ABANDON_AFTER: Duration = Duration::from_secs(30);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 
@@ -48,32 +49,47 @@ pub struct Pulls(Arc<Mutex<HashMap<Key, watch::Sender<Pull>>>>);
 
 impl Docker {
     pub(super) async fn image(&self, reference: &str) -> Result<Option<ImageInspect>, Failure> {
-        self.api.inspect_image(reference).await.not_found_as_none().or_refused("inspect the image")
+        self.api
+            .inspect_image(reference)
+            .await
+            .not_found_as_none()
+            .or_start_failed("inspect the image")
     }
 
     pub(super) async fn resolve_image(&self, plan: &CreatePlan) -> Result<Image, Failure> {
-        let asked = &plan.spec.image;
-        let reference = self.reference(asked, &plan.qualified_name)?;
+        let requested = &plan.spec.image;
+        let reference = self.reference(requested, &plan.qualified_name)?;
         let image = self.image(&reference).await?;
-        let config = match asked.strip_prefix(SNAPSHOT_SCHEME) {
+        let config = match requested.strip_prefix(SNAPSHOT_SCHEME) {
             Some(name) => super::snapshot::image_config(name, image)?,
             None => {
                 let image = image.filter(|image| !super::snapshot::is_private(image));
                 let image =
-                    image.ok_or_else(|| not_found(asked, "the engine has no such image"))?;
+                    image.ok_or_else(|| not_found(requested, "the engine has no such image"))?;
                 image.config.unwrap_or_default()
             }
         };
         Ok(Image { reference, config })
     }
+}
 
-    pub(super) async fn pull_if_missing(
+#[async_trait]
+impl Images for Docker {
+    async fn tag_has_moved(&self, container: &Container) -> Result<bool, Failure> {
+        let reference =
+            self.reference(&container.record.requested_spec.image, &container.qualified_name)?;
+        let current = self.image(&reference).await?.and_then(|image| image.id);
+        let digest = |id: &str| id.trim_start_matches("sha256:").to_owned();
+        Ok(current.as_deref().map(digest) != Some(digest(&container.image_id)))
+    }
+
+    async fn pull(
         &self,
         image: &str,
         platform: Option<&str>,
     ) -> Result<Updates<PullImageResponse>, Failure> {
         if image.starts_with(SNAPSHOT_SCHEME)
-            || self.image(image).await?.is_some_and(|present| suits(&present, platform))
+            || self.image(image).await?.is_some_and(|present| matches_platform(&present, platform))
         {
             return Ok(stream::empty().boxed());
         }
@@ -96,7 +112,7 @@ impl Docker {
 }
 
 impl Pulls {
-    /// Follows the pull of `key`, which `pull` makes unless one is under way.
+    /// Subscribes to the pull of `key`. Calls `pull` to start it, unless it is under way.
     fn join<F>(
         &self,
         key: Key,
@@ -119,7 +135,7 @@ impl Pulls {
                     pulls.0.lock().unwrap().remove(&key);
                     progress.send_replace(Pull::Ended(result));
                 }
-                () = pulls.forget_once_unwanted(&key, &progress) => {
+                () = pulls.forget_when_abandoned(&key, &progress) => {
                     tracing::info!(image = key.0, "pull given up: nobody waits for it");
                 }
             }
@@ -127,10 +143,10 @@ impl Pulls {
         follower
     }
 
-    async fn forget_once_unwanted(&self, key: &Key, progress: &watch::Sender<Pull>) {
+    async fn forget_when_abandoned(&self, key: &Key, progress: &watch::Sender<Pull>) {
         loop {
             progress.closed().await;
-            tokio::time::sleep(GRACE).await;
+            tokio::time::sleep(ABANDON_AFTER).await;
             let mut running = self.0.lock().unwrap();
             if progress.is_closed() {
                 running.remove(key);
@@ -146,25 +162,26 @@ async fn pull(
     progress: &watch::Sender<Pull>,
 ) -> Result<(), Failure> {
     tracing::info!(image, "pulling");
-    let name = ImageName::split(image);
-    let server = if name.is_on_docker_hub() { DOCKER_HUB_KEY } else { name.registry }.to_owned();
+    let reference = ImageReference::parse(image);
+    let server =
+        if reference.is_on_docker_hub() { DOCKER_HUB_KEY } else { reference.registry }.to_owned();
     let credentials = tokio::task::spawn_blocking(move || credentials(server)).await.ok().flatten();
     let options = CreateImageOptions {
-        from_image: Some(name.repository.to_owned()),
-        // With no tag an engine pulls them all.
-        tag: Some(name.version.to_owned()),
+        from_image: Some(reference.name.to_owned()),
+        // Without a tag, an engine would pull every tag.
+        tag: Some(reference.version_or_latest().to_owned()),
         platform: platform.clone(),
         ..Default::default()
     };
     let mut events = Box::pin(api.create_image(Some(options), None, credentials));
     let mut layers: HashMap<String, (u64, u64)> = HashMap::new();
     let stalled = |_| not_found(image, "the pull made no progress for five minutes");
-    while let Some(event) = timeout(STALL, events.next()).await.map_err(stalled)? {
+    while let Some(event) = timeout(STALL_TIMEOUT, events.next()).await.map_err(stalled)? {
         let event = match event {
             Err(error) if !is_unreachable(&error) && !is_disk_full(&error) => {
                 return Err(not_found(image, &cause(&error)));
             }
-            event => event.doing("pull the image")?,
+            event => event.or_engine_error("pull the image")?,
         };
         let status = event.status.unwrap_or_default();
         let (current, total) = layers.entry(event.id.unwrap_or_default()).or_default();
@@ -182,9 +199,14 @@ async fn pull(
         }));
     }
     // Not every engine reports a failure in the form that bollard knows.
-    let pulled = api.inspect_image(image).await.not_found_as_none().doing("inspect the image")?;
+    let pulled =
+        api.inspect_image(image).await.not_found_as_none().or_engine_error("inspect the image")?;
     match pulled {
-        Some(pulled) if suits(&pulled, Some(platform.as_str()).filter(|p| !p.is_empty())) => Ok(()),
+        Some(pulled)
+            if matches_platform(&pulled, Some(platform.as_str()).filter(|p| !p.is_empty())) =>
+        {
+            Ok(())
+        }
         Some(_) => Err(not_found(image, &format!("it has no build for {platform}"))),
         None => Err(not_found(image, "the registry did not deliver it")),
     }
@@ -210,7 +232,7 @@ fn credentials(server: String) -> Option<DockerCredentials> {
 }
 
 /// `platform` is `OS[/ARCHITECTURE[/VARIANT]]`, or an architecture alone.
-fn suits(image: &ImageInspect, platform: Option<&str>) -> bool {
+fn matches_platform(image: &ImageInspect, platform: Option<&str>) -> bool {
     let has = [&image.os, &image.architecture].map(Option::as_deref);
     platform.into_iter().flat_map(|platform| platform.split('/').take(2)).all(|part| {
         has.contains(&Some(match part {
@@ -223,7 +245,7 @@ fn suits(image: &ImageInspect, platform: Option<&str>) -> bool {
 
 fn not_found(image: &str, cause: &str) -> Failure {
     let message = format!(
-        "image {image} cannot be had: {cause}. Check its name and tag; for a private registry, \
+        "could not pull image {image}: {cause}. Check its name and tag; for a private registry, \
          run `docker login` as the controller's user"
     );
     Failure::new(ErrorReason::ImageNotFound, message).with("image", image)
@@ -250,13 +272,13 @@ mod tests {
         let under_way = || Arc::strong_count(&held) - 1;
 
         drop(join());
-        sleep(GRACE / 2).await;
+        sleep(ABANDON_AFTER / 2).await;
         let follower = join();
-        sleep(GRACE * 3).await;
+        sleep(ABANDON_AFTER * 3).await;
         assert_eq!(under_way(), 1);
 
         drop(follower);
-        sleep(GRACE * 2).await;
+        sleep(ABANDON_AFTER * 2).await;
         assert_eq!(under_way(), 0);
         let _follower = join();
         assert_eq!(under_way(), 1);

@@ -1,5 +1,5 @@
-//! Gives a sandbox's user its working directory. The guest cannot: it has no more rights than
-//! that user.
+//! Creates the working directory with the sandbox's user as its owner. The guest cannot do this,
+//! because the guest has no more rights than that user.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ pub fn is_root(user: &str) -> bool {
 }
 
 impl Docker {
-    /// Touches only what is missing, or is the sandbox's own volume.
+    /// Leaves an existing directory as it is, unless that is one of the sandbox's own volumes.
     pub(super) async fn prepare_working_dir(&self, container: &Container) -> Result<(), Failure> {
         let (id, record) = (&container.container_id, &container.record);
         if is_root(&record.user) {
@@ -55,13 +55,13 @@ impl Docker {
         resolve(user, &passwd, &groups).ok_or_else(|| {
             Failure::invalid(
                 "user",
-                format!("the image has no {user:?}: give a number, or another name"),
+                format!("the image has no user {user:?}: give a number, or another name"),
             )
         })
     }
 }
 
-/// As a container runtime reads `USER[:GROUP]`: a number needs no entry, and then has group 0.
+/// Reads `USER[:GROUP]` as a container runtime does. A numeric user with no entry has group 0.
 fn resolve(text: &str, passwd: &str, groups: &str) -> Option<FileOwner> {
     let (user, group) =
         text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));

@@ -29,8 +29,8 @@ pub async fn connect() -> Result<Client, Failure> {
     client(config).map_err(|error| no_cluster(&error))
 }
 
-/// kube's own stack leaves Nagle's algorithm on, which costs a command on the bridge 40 ms, and
-/// would not notice a watch whose server has vanished.
+/// kube's default client leaves Nagle's algorithm on, which adds 40 ms to each command. It also
+/// has no TCP keepalive, so it would not notice that a watch's server has vanished.
 fn client(config: Config) -> kube::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -60,7 +60,7 @@ pub async fn call<T>(
     }
 }
 
-/// Turns the refusals that the caller expects into None.
+/// Turns a failure with one of these HTTP statuses into None.
 pub async fn ignore_status<T>(
     codes: &[u16],
     request: impl Future<Output = kube::Result<T>>,
@@ -89,7 +89,7 @@ pub fn failure(action: &str, error: &kube::Error) -> Failure {
         }
         401 => (ErrorReason::EngineError, "Renew the controller's credentials for the cluster"),
         400 | 403 | 422 => (ErrorReason::StartFailed, "Change the spec, or ask the operator"),
-        // A ResourceQuota's count was changed by racing creates too often.
+        // 409 means that racing creates conflicted on a ResourceQuota's counter.
         409 | 429 => (ErrorReason::Overloaded, "Try again shortly"),
         500.. => return unavailable(action, &status.message),
         _ => (ErrorReason::EngineError, "Check [sandboxes.kubernetes] against the cluster"),
@@ -105,7 +105,7 @@ pub fn unavailable(action: &str, cause: &str) -> Failure {
     Failure::new(ErrorReason::EngineUnavailable, message)
 }
 
-/// An error with the deepest of its causes, which is the one that says most.
+/// An error's text with its root cause, which is usually the most specific.
 fn causes(error: &(dyn Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |error| (*error).source()).last();
     let (text, root) = (error.to_string(), root.map(ToString::to_string).unwrap_or_default());

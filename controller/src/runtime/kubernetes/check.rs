@@ -11,12 +11,12 @@ use sandgate_proto::{
 
 use super::{
     api_server::call,
-    settings::{Gap, Settings},
+    settings::{Settings, Unenforced},
 };
 use crate::runtime::check;
 
 /// Group, resource, subresource and verbs.
-const RIGHTS: [(&str, &str, &str, &[&str]); 4] = [
+const PERMISSIONS: [(&str, &str, &str, &[&str]); 4] = [
     ("", "pods", "", &["create", "get", "list", "watch", "patch", "delete"]),
     ("", "pods", "exec", &["create", "get"]),
     ("", "events", "", &["list"]),
@@ -26,7 +26,8 @@ const RIGHTS: [(&str, &str, &str, &[&str]); 4] = [
 pub async fn run(client: &Client, namespace: &str, settings: &Settings) -> Vec<HostCheck> {
     use HostCheckResult::{Failed, Passed, Warning};
     let version = call("ask for the version", client.apiserver_version());
-    let (version, missing) = match tokio::try_join!(version, missing_rights(client, namespace)) {
+    let (version, missing) = match tokio::try_join!(version, missing_permissions(client, namespace))
+    {
         Ok((version, missing)) => (version.git_version, missing.join(", ")),
         Err(failure) => {
             return vec![check("engine", Failed, &failure.message, "check the cluster")];
@@ -36,13 +37,15 @@ pub async fn run(client: &Client, namespace: &str, settings: &Settings) -> Vec<H
     vec![
         check("engine", Passed, &format!("Kubernetes {version}, namespace {namespace}"), ""),
         match missing.is_empty() {
-            true => check("rights", Passed, "the controller may do all that it needs to", ""),
+            true => {
+                check("rights", Passed, "the controller has every permission that it needs", "")
+            }
             false => {
                 let remedy = "give the controller the Role from deploy/helm";
                 check("rights", Failed, &format!("the controller may not: {missing}"), remedy)
             }
         },
-        match settings.accepts(Gap::PidsLimit) {
+        match settings.accepts(Unenforced::PidsLimit) {
             true => check("pids_limit", Warning, no_pids, "set podPidsLimit on the nodes"),
             false => {
                 let remedy =
@@ -50,23 +53,23 @@ pub async fn run(client: &Client, namespace: &str, settings: &Settings) -> Vec<H
                 check("pids_limit", Failed, no_pids, remedy)
             }
         },
-        match settings.accepts(Gap::NetworkMode) {
+        match settings.accepts(Unenforced::NetworkMode) {
             true => {
                 let detail = "a sandbox runs even where NetworkPolicy is not enforced";
                 check("network_mode", Warning, detail, "remove network_mode from accept_unenforced")
             }
             false => {
-                let detail = "each sandbox is tried, and refused if it is not cut off";
+                let detail = "each sandbox is probed, and refused if it can reach the network";
                 check("network_mode", Passed, detail, "")
             }
         },
     ]
 }
 
-async fn missing_rights(client: &Client, namespace: &str) -> Result<Vec<String>, Failure> {
+async fn missing_permissions(client: &Client, namespace: &str) -> Result<Vec<String>, Failure> {
     let reviews = Api::<SelfSubjectAccessReview>::all(client.clone());
     let mut missing = Vec::new();
-    for (group, resource, subresource, verbs) in RIGHTS {
+    for (group, resource, subresource, verbs) in PERMISSIONS {
         for verb in verbs {
             let resource_attributes = Some(ResourceAttributes {
                 namespace: Some(namespace.to_owned()),
@@ -108,7 +111,7 @@ mod tests {
             let lines = manifest.lines().skip_while(|line| *line != "rules:").skip(1);
             let lines = lines.take_while(|line| *line != "---").map(str::trim);
             let rules: Vec<_> = lines.filter(|line| !line.starts_with('#')).collect();
-            assert_eq!(rules.join(" ").replace('"', ""), RIGHTS.map(rule).join(" "));
+            assert_eq!(rules.join(" ").replace('"', ""), PERMISSIONS.map(rule).join(" "));
         }
     }
 }

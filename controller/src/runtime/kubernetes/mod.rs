@@ -6,8 +6,8 @@ mod check;
 mod events;
 mod limits;
 mod network;
-mod observed;
 mod pod;
+mod pod_state;
 mod quantity;
 mod settings;
 mod storage;
@@ -35,8 +35,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 use self::{
     api_server::{call, ignore_status},
     limits::*,
-    observed::{DESTROYED, ENDING_ANNOTATION, Observed, STOPPED, Startup, start_failed},
-    settings::Gap,
+    pod_state::{DESTROYED, ENDING_ANNOTATION, PodState, STOPPED, Startup, start_failed},
+    settings::Unenforced,
     watch::PodWatch,
 };
 use super::{
@@ -48,10 +48,10 @@ use crate::{
     spec::NO_NETWORK,
 };
 
-/// Names the pod that owns every sandbox, as a sidecar's own does.
+/// Names the pod that owns every sandbox. A sidecar sets it to its own pod.
 const OWNER_POD_VARIABLE: &str = "SANDGATE_OWNER_POD";
 
-/// Not found, or a newer pod of that name, which a precondition on the UID turns away.
+/// The pod is absent (404), or was replaced and so fails the precondition on its UID (409).
 const GONE: [u16; 2] = [404, 409];
 
 pub struct Kubernetes {
@@ -90,7 +90,7 @@ impl Kubernetes {
     }
 
     /// Asks the API server, which may know of a pod that this replica's watch has yet to report.
-    async fn read(&self, id: &SandboxId) -> Result<Option<Arc<Observed>>, Failure> {
+    async fn read(&self, id: &SandboxId) -> Result<Option<Arc<PodState>>, Failure> {
         // A caller's id may be no valid label value, and is then no sandbox's.
         if !id.as_str().bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Ok(None);
@@ -98,23 +98,23 @@ impl Kubernetes {
         let selector = format!("{INSTALLATION_LABEL}={},{ID_LABEL}={id}", self.installation.id());
         let pods =
             call("list pods", self.pods.list(&ListParams::default().labels(&selector))).await?;
-        Ok(pods.iter().find_map(Observed::of).map(Arc::new))
+        Ok(pods.iter().find_map(PodState::from_pod).map(Arc::new))
     }
 
-    async fn observe(&self, id: &SandboxId) -> Result<Option<Arc<Observed>>, Failure> {
+    async fn observe(&self, id: &SandboxId) -> Result<Option<Arc<PodState>>, Failure> {
         match self.watch.get(id) {
             Some(pod) => Ok(Some(pod)),
             None => self.read(id).await,
         }
     }
 
-    /// Gives the pod as it is once `done` holds, it is absent, or the deadline has passed.
+    /// Waits until `done` holds, the pod is absent or the deadline passes. Returns the last state.
     async fn wait(
         &self,
         id: &SandboxId,
         deadline: Instant,
-        done: impl Fn(&Observed) -> bool,
-    ) -> Result<Option<Arc<Observed>>, Failure> {
+        done: impl Fn(&PodState) -> bool,
+    ) -> Result<Option<Arc<PodState>>, Failure> {
         loop {
             let change = self.watch.next_change(id);
             let pod = self.observe(id).await?;
@@ -125,17 +125,17 @@ impl Kubernetes {
         }
     }
 
-    async fn mark_ending(&self, pod: &Observed, ending: &str, spec: Value) -> Result<(), Failure> {
+    async fn mark_ending(&self, pod: &PodState, ending: &str, spec: Value) -> Result<(), Failure> {
         let metadata = json!({"uid": pod.uid, "annotations": {ENDING_ANNOTATION: ending}});
         let patch = Patch::Merge(json!({"metadata": metadata, "spec": spec}));
         let options = PatchParams::default();
         let patched = self.pods.patch_metadata(&pod.container.container_id, &options, &patch);
-        // A patch meets another pod's UID as an invalid change.
+        // If the pod was replaced, its UID differs and the API returns 422.
         call("mark the pod", ignore_status(&[404, 409, 422], patched)).await.map(drop)
     }
 
-    /// Tells whether the pod went in time.
-    async fn delete(&self, pod: &Observed, grace_seconds: u32) -> Result<bool, Failure> {
+    /// Returns whether the pod was gone before the timeout.
+    async fn delete(&self, pod: &PodState, grace_seconds: u32) -> Result<bool, Failure> {
         let only_this = Preconditions { uid: Some(pod.uid.clone()), resource_version: None };
         let options = DeleteParams::default().grace_period(grace_seconds).preconditions(only_this);
         let deleted = self.pods.delete(&pod.container.container_id, &options);
@@ -152,10 +152,10 @@ impl Runtime for Kubernetes {
         if plan.spec.network_mode == NO_NETWORK {
             let labels = pod::labels(&plan, &self.settings, &self.installation);
             if let Some(cause) = network::deny_all(&self.policies, &labels).await? {
-                if !self.settings.accepts(Gap::NetworkMode) {
-                    return Err(Gap::NetworkMode.refusal(&cause));
+                if !self.settings.accepts(Unenforced::NetworkMode) {
+                    return Err(Unenforced::NetworkMode.refusal(&cause));
                 }
-                plan.record.unenforced.push(Gap::NetworkMode.field().to_owned());
+                plan.record.unenforced.push(Unenforced::NetworkMode.field().to_owned());
             }
         }
         let pod = pod::build(&plan, &self.settings, &self.installation, self.owner_pod.as_ref())?;
@@ -167,10 +167,10 @@ impl Runtime for Kubernetes {
             }
         };
         let Some(created) = call("create the pod", posted).await? else { return Ok(None) };
-        // Quotas count what `list` gives, so it must have this one before the next create.
+        // Quotas count what `list` gives, so the watch must see this pod before the next create.
         let _ = timeout(WATCH_LAG, seen).await;
         let stripped = || start_failed("an admission webhook removed the pod's annotations");
-        Ok(Some(Observed::of(&created).ok_or_else(stripped)?.container))
+        Ok(Some(PodState::from_pod(&created).ok_or_else(stripped)?.container))
     }
 
     async fn start(&self, container: &Container) -> Result<(), Failure> {
@@ -181,23 +181,23 @@ impl Runtime for Kubernetes {
         }
         let (id, began) = (&container.record.id, Instant::now());
         let Settings { schedule_timeout, start_timeout, .. } = self.settings;
-        let is_scheduled = |pod: &Observed| !matches!(pod.startup, Startup::Unscheduled(_));
+        let is_scheduled = |pod: &PodState| !matches!(pod.startup, Startup::Unscheduled(_));
         let mut pod =
             self.wait(id, began + schedule_timeout.min(start_timeout), is_scheduled).await?;
         if pod.as_deref().is_some_and(is_scheduled) {
-            let is_settled = |pod: &Observed| !matches!(pod.startup, Startup::Starting(_));
+            let is_settled = |pod: &PodState| !matches!(pod.startup, Startup::Starting(_));
             pod = self.wait(id, began + start_timeout, is_settled).await?;
         }
         let waited = humantime::format_duration(Duration::from_secs(began.elapsed().as_secs()));
         match pod.as_deref() {
-            Some(Observed { destroyed: true, .. }) => Err(id.not_found()),
-            Some(Observed { startup: Startup::Started, .. }) => Ok(()),
-            Some(Observed { startup: Startup::Failed(failure), .. }) => Err(failure.clone()),
-            None | Some(Observed { gone: true, .. }) => Err(start_failed("its pod was deleted")),
-            Some(Observed { startup: Startup::Unscheduled(reason), .. }) => {
+            Some(PodState { destroyed: true, .. }) => Err(id.not_found()),
+            Some(PodState { startup: Startup::Started, .. }) => Ok(()),
+            Some(PodState { startup: Startup::Failed(failure), .. }) => Err(failure.clone()),
+            None | Some(PodState { gone: true, .. }) => Err(start_failed("its pod was deleted")),
+            Some(PodState { startup: Startup::Unscheduled(reason), .. }) => {
                 Err(start_failed(&format!("no node took its pod in {waited}: {reason}")))
             }
-            Some(Observed { startup: Startup::Starting(activity), uid, .. }) => {
+            Some(PodState { startup: Startup::Starting(activity), uid, .. }) => {
                 let events = Api::namespaced(self.client.clone(), &self.namespace);
                 let warning = events::last_warning(&events, uid).await;
                 let warning = warning.map(|text| format!(": {text}")).unwrap_or_default();
@@ -209,7 +209,7 @@ impl Runtime for Kubernetes {
     /// A deadline in the past makes the kubelet end the pod and keep its record.
     async fn stop(&self, container: &Container, _: v1::StopReason) -> Result<(), Failure> {
         let id = &container.record.id;
-        let is_stopped = |pod: &Observed| pod.container.status == SandboxStatus::Stopped;
+        let is_stopped = |pod: &PodState| pod.container.status == SandboxStatus::Stopped;
         let Some(pod) = self.observe(id).await?.filter(|pod| !is_stopped(pod)) else {
             return Ok(());
         };
@@ -226,7 +226,8 @@ impl Runtime for Kubernetes {
         let id = &container.record.id;
         if let Some(pod) = self.observe(id).await?.filter(|pod| !pod.gone) {
             self.mark_ending(&pod, DESTROYED, json!({})).await?;
-            // A node that is lost confirms nothing. Its guest still ends with the lifetime.
+            // A lost node never confirms, so the second delete does not wait for the node. The
+            // guest there still exits at the end of its lifetime.
             if !self.delete(&pod, 1).await? && !self.delete(&pod, 0).await? {
                 return Err(api_server::unavailable("delete the pod", "a finalizer holds it"));
             }
@@ -235,12 +236,29 @@ impl Runtime for Kubernetes {
         Ok(())
     }
 
+    /// The patch names the version that was read, so it fails if the pod has started since.
+    async fn remove_if_not_running(&self, container: &Container) -> Result<bool, Failure> {
+        let Some(pod) = self.read(&container.record.id).await? else { return Ok(true) };
+        if pod.container.is_running() {
+            return Ok(false);
+        }
+        let annotations = json!({ENDING_ANNOTATION: DESTROYED});
+        let metadata = json!({"resourceVersion": pod.resource_version, "annotations": annotations});
+        let (options, patch) =
+            (PatchParams::default(), Patch::Merge(json!({"metadata": metadata})));
+        let patched = self.pods.patch_metadata(&pod.container.container_id, &options, &patch);
+        if call("mark the pod", ignore_status(&GONE, patched)).await?.is_none() {
+            return Ok(false);
+        }
+        self.remove(container).await.map(|()| true)
+    }
+
     async fn list(&self) -> Result<Vec<Container>, Failure> {
         Ok(self.watch.list())
     }
 
     async fn get(&self, id: &SandboxId) -> Result<Option<Container>, Failure> {
-        // Another replica may have seen it start, and told its caller so, a moment ago.
+        // The watch may lag behind another replica, which has already seen the pod start.
         let pod = match self.watch.get(id) {
             Some(pod) if !pod.container.is_new() => Some(pod),
             _ => self.read(id).await?,
@@ -252,8 +270,10 @@ impl Runtime for Kubernetes {
         let Some(owner) = qualified_name.identity() else { return Ok(None) };
         let name = pod::name(&self.installation, owner, &qualified_name.name);
         let found = call("read the pod", self.pods.get_opt(&name)).await?;
-        if let Some(leaving) = found.as_ref().and_then(Observed::of).filter(|pod| pod.destroyed) {
-            // Its name is about to be free, as when another replica gave up a create.
+        if let Some(leaving) =
+            found.as_ref().and_then(PodState::from_pod).filter(|pod| pod.destroyed)
+        {
+            // The name is about to be free, as when another replica has rolled back a create.
             self.wait(&leaving.container.record.id, Instant::now() + STOP_TIMEOUT, |_| false)
                 .await?;
             return Ok(None);
@@ -261,7 +281,7 @@ impl Runtime for Kubernetes {
         Ok(found.map(|pod| {
             let installation = pod.labels().get(INSTALLATION_LABEL);
             let ours = installation.is_some_and(|id| id == self.installation.id());
-            match Observed::of(&pod)
+            match PodState::from_pod(&pod)
                 .filter(|pod| ours && pod.container.qualified_name == *qualified_name)
             {
                 Some(pod) => NameLookup::Sandbox(Box::new(pod.container)),
@@ -280,7 +300,7 @@ impl Runtime for Kubernetes {
         socket_name: &str,
     ) -> Result<GuestStream, Failure> {
         let opened = bridge::open(&self.pods, &container.container_id, socket_name);
-        // These refusals say that the pod is gone or has ended, which its state will explain.
+        // These statuses mean that the pod is gone or has ended. The caller then reads its state.
         let opened = call("reach the sandbox", ignore_status(&[400, 404], opened)).await?;
         opened.ok_or_else(|| {
             Failure::new(ErrorReason::GuestUnreachable, "the sandbox's pod does not run any more")

@@ -19,11 +19,11 @@ use crate::spec::{CREATED_BY_LABEL, NO_NETWORK};
 /// Has the value `none` on the pods that the policy selects.
 pub const NETWORK_LABEL: &str = "sandgate.network";
 
-/// One for a namespace, whichever installations share it. It is never removed.
+/// All installations in a namespace share this policy. It is never removed.
 const POLICY_NAME: &str = "sandgate-no-network";
 
-/// Puts the policy in place for a pod with these labels. Gives the reason if the namespace's
-/// policies would not cut that pod off all the same.
+/// Creates the deny-all policy if it is missing. Returns the reason if a pod with these labels
+/// would still not be isolated.
 pub async fn deny_all(
     api: &Api<NetworkPolicy>,
     labels: &BTreeMap<String, String>,
@@ -35,7 +35,7 @@ pub async fn deny_all(
             .await?;
         policies.push(policy);
     }
-    Ok(opening(&policies, labels))
+    Ok(isolation_gap(&policies, labels))
 }
 
 fn policy() -> NetworkPolicy {
@@ -57,8 +57,8 @@ fn policy() -> NetworkPolicy {
     }
 }
 
-/// Policies only add up, so one rule that selects the pod undoes the denial.
-fn opening(policies: &[NetworkPolicy], labels: &BTreeMap<String, String>) -> Option<String> {
+/// NetworkPolicies are additive, so any rule that selects the pod overrides the deny-all policy.
+fn isolation_gap(policies: &[NetworkPolicy], labels: &BTreeMap<String, String>) -> Option<String> {
     let (mut ingress_denied, mut egress_denied) = (false, false);
     for policy in policies {
         let Some(spec) = &policy.spec else { continue };
@@ -81,7 +81,7 @@ fn opening(policies: &[NetworkPolicy], labels: &BTreeMap<String, String>) -> Opt
         egress_denied |= egress;
     }
     (!ingress_denied || !egress_denied).then(|| {
-        format!("the NetworkPolicy {POLICY_NAME} was changed, and is made anew if it is deleted")
+        format!("the NetworkPolicy {POLICY_NAME} was changed: delete it, and the controller creates it again")
     })
 }
 
@@ -91,17 +91,17 @@ mod tests {
 
     use super::*;
 
-    fn opening_beside(spec: Value) -> Option<String> {
+    fn isolation_gap_beside(spec: Value) -> Option<String> {
         let other = json!({"metadata": {"name": "other"}, "spec": spec});
         let labels = BTreeMap::from([(NETWORK_LABEL.into(), NO_NETWORK.into())]);
-        opening(&[policy(), serde_json::from_value(other).unwrap()], &labels)
+        isolation_gap(&[policy(), serde_json::from_value(other).unwrap()], &labels)
     }
 
     #[test]
     fn a_rule_for_every_pod_opens_the_sandbox() {
         for (direction, rules) in [("Egress", "egress"), ("Ingress", "ingress")] {
             let spec = json!({"podSelector": {}, "policyTypes": [direction], rules: [{}]});
-            assert!(opening_beside(spec).unwrap().contains("NetworkPolicy other allows"));
+            assert!(isolation_gap_beside(spec).unwrap().contains("NetworkPolicy other allows"));
         }
     }
 
@@ -110,7 +110,7 @@ mod tests {
         let others =
             json!({"matchExpressions": [{"key": NETWORK_LABEL, "operator": "DoesNotExist"}]});
         let spec = json!({"podSelector": others, "policyTypes": ["Egress"], "egress": [{}]});
-        assert_eq!(opening_beside(spec), None);
+        assert_eq!(isolation_gap_beside(spec), None);
     }
 
     #[test]
@@ -118,6 +118,6 @@ mod tests {
         let mut changed = policy();
         changed.spec.as_mut().unwrap().policy_types = Some(vec!["Ingress".into()]);
         let labels = BTreeMap::from([(NETWORK_LABEL.into(), NO_NETWORK.into())]);
-        assert!(opening(&[changed], &labels).unwrap().contains("was changed"));
+        assert!(isolation_gap(&[changed], &labels).unwrap().contains("was changed"));
     }
 }

@@ -1,4 +1,4 @@
-//! From a plan to a pod.
+//! Builds a pod from a plan.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     network::NETWORK_LABEL,
     quantity::millicores,
-    settings::{Gap, Settings, User},
+    settings::{Settings, Unenforced, User},
     storage::{Storage, guest_mount},
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 };
 
 pub const SANDBOX_CONTAINER: &str = "sandbox";
-/// Delivers the guest, and tries the network before any of the image's code can run.
+/// Installs the guest, and probes the network before any of the image's code can run.
 pub const GUEST_CONTAINER: &str = "guest";
 const WORKING_DIR_CONTAINER: &str = "working-dir";
 
@@ -53,7 +53,7 @@ pub fn name(installation: &Installation, owner: &Identity, name: &Name) -> Strin
     format!("{readable:.40}-{}", hex::encode(&digest[..10]))
 }
 
-/// Refuses what a pod cannot be, and corrects the record to what it will be.
+/// Refuses the fields that a pod cannot honour, and corrects the record to the real limits.
 pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
     let (spec, record) = (&plan.spec, &mut plan.record);
     if spec.image.starts_with(SNAPSHOT_SCHEME) {
@@ -64,7 +64,7 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
         return Err(refuse("network_mode", problem));
     }
     if spec.volumes.iter().any(|volume| volume.is_host_path()) {
-        let problem = "a pod may run on any node, so it has no host path: name a claim";
+        let problem = "a pod may run on any node, so it cannot mount a host path: name a PersistentVolumeClaim";
         return Err(refuse("volumes", problem));
     }
     if spec.read_only_root && spec.working_dir.as_deref().is_none_or(|path| path == "/") {
@@ -74,10 +74,12 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
     user(spec, settings)?;
     platform(spec)?;
     if record.limits.pids.take().is_some() {
-        if !settings.accepts(Gap::PidsLimit) {
-            return Err(Gap::PidsLimit.refusal("Kubernetes has no process limit for one pod"));
+        if !settings.accepts(Unenforced::PidsLimit) {
+            return Err(
+                Unenforced::PidsLimit.refusal("Kubernetes has no process limit for one pod")
+            );
         }
-        record.unenforced.push(Gap::PidsLimit.field().to_owned());
+        record.unenforced.push(Unenforced::PidsLimit.field().to_owned());
     }
     if record.limits.runtime.is_none() {
         record.limits.runtime.clone_from(&settings.template.runtime_class);
@@ -90,8 +92,8 @@ fn refuse(field: &str, problem: &str) -> Failure {
 }
 
 fn user(spec: &Spec, settings: &Settings) -> Result<Option<User>, Failure> {
-    let asked = spec.user.as_deref().map(User::parse).transpose();
-    Ok(asked.map_err(|problem| refuse("user", &problem))?.or(settings.template.user))
+    let requested = spec.user.as_deref().map(User::parse).transpose();
+    Ok(requested.map_err(|problem| refuse("user", &problem))?.or(settings.template.user))
 }
 
 fn platform(spec: &Spec) -> Result<Option<&str>, Failure> {
@@ -145,7 +147,7 @@ pub fn build(
     let resources = resources(plan, settings);
     let storage = Storage::of(spec, user);
 
-    let network_check = match (isolated, settings.accepts(Gap::NetworkMode)) {
+    let network_check = match (isolated, settings.accepts(Unenforced::NetworkMode)) {
         (false, _) => "ignore",
         (true, true) => "report",
         (true, false) => "require",
@@ -203,7 +205,7 @@ pub fn build(
     let architecture = platform(spec)?.map(|architecture| ("kubernetes.io/arch", architecture));
     let node = [("kubernetes.io/os", "linux")].into_iter().chain(architecture);
     let pull_secrets = template.image_pull_secrets.iter().map(|name| json!({"name": name}));
-    // The guest keeps the lifetime. Kubernetes' clock starts before the pull, and only backs it up.
+    // The guest enforces the lifetime. This deadline is a fallback, and includes the pull.
     let deadline = record.limits.lifetime_seconds.map(u64::from);
     let deadline = deadline.map(|seconds| seconds + settings.start_timeout.as_secs());
     let pod = json!({

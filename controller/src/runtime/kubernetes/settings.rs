@@ -16,11 +16,11 @@ use crate::model::{deserialize_duration, parse_size};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Settings {
-    /// Default: that of the kubeconfig's context, or the controller's own.
+    /// Default: the namespace of the kubeconfig's context, or of the controller's pod.
     pub(super) namespace: Option<String>,
     /// Holds `/usr/local/bin/sandgate-guest`, as the controller's own image does.
     pub(super) guest_image: String,
-    pub(super) accept_unenforced: Vec<Gap>,
+    pub(super) accept_unenforced: Vec<Unenforced>,
     #[serde(deserialize_with = "wait")]
     pub(super) schedule_timeout: Duration,
     #[serde(deserialize_with = "wait")]
@@ -42,20 +42,20 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(super) fn accepts(&self, gap: Gap) -> bool {
-        self.accept_unenforced.contains(&gap)
+    pub(super) fn accepts(&self, field: Unenforced) -> bool {
+        self.accept_unenforced.contains(&field)
     }
 }
 
 /// A field of the spec that a cluster may leave unenforced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Gap {
+pub enum Unenforced {
     PidsLimit,
     NetworkMode,
 }
 
-impl Gap {
+impl Unenforced {
     pub fn field(self) -> &'static str {
         match self {
             Self::PidsLimit => "pids_limit",
@@ -84,9 +84,9 @@ pub struct Template {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub node_selector: BTreeMap<String, String>,
-    #[serde(deserialize_with = "strictly")]
+    #[serde(deserialize_with = "deny_unknown_keys")]
     pub tolerations: Vec<Toleration>,
-    #[serde(deserialize_with = "strictly")]
+    #[serde(deserialize_with = "deny_unknown_keys")]
     pub affinity: Option<Affinity>,
     pub image_pull_secrets: Vec<String>,
     pub priority_class: Option<String>,
@@ -121,13 +121,15 @@ pub struct User {
 
 impl User {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let number = |part: &str| match part {
+        let number = |part: &str| {
+            match part {
             "root" => Ok(0),
             _ => part.parse::<i32>().ok().and_then(|id| u32::try_from(id).ok()).ok_or_else(|| {
                 format!(
-                    "Kubernetes takes a user by number, and {text:?} is none: write UID or UID:GID"
+                    "Kubernetes needs a numeric user, and {text:?} is not numeric: write UID or UID:GID"
                 )
             }),
+        }
         };
         let (uid, gid) = text.split_once(':').map_or((text, None), |(uid, gid)| (uid, Some(gid)));
         Ok(Self { uid: number(uid)?, gid: gid.map(number).transpose()? })
@@ -167,8 +169,8 @@ fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     parse_size(&text_or_number(deserializer)?).map_err(Error::custom)
 }
 
-/// Kubernetes' types pass over a key that they do not know, which would hide a slip of the pen.
-fn strictly<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+/// Kubernetes' types ignore a key that they do not know, which would hide a typo.
+fn deny_unknown_keys<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
     T: DeserializeOwned + Serialize,
@@ -209,7 +211,9 @@ mod tests {
     #[test]
     fn nothing_is_accepted_by_default() {
         let settings: Settings = toml::from_str("").unwrap();
-        assert!(!settings.accepts(Gap::PidsLimit) && !settings.accepts(Gap::NetworkMode));
+        assert!(
+            !settings.accepts(Unenforced::PidsLimit) && !settings.accepts(Unenforced::NetworkMode)
+        );
     }
 
     #[test]
@@ -225,7 +229,7 @@ mod tests {
     }
 
     #[test]
-    fn a_slip_is_refused_with_what_is_right() {
+    fn a_typo_is_refused_with_the_right_form() {
         assert!(refusal("accept_unenforced = ['pids']").contains("`pids_limit` or `network_mode`"));
         assert!(
             refusal("template.tolerations = [{ efect = 'x' }]").contains("unknown key `efect`")

@@ -45,8 +45,9 @@ impl<'a> Storage<'a> {
             spec.volumes.iter().any(|volume| Path::new(path).starts_with(&volume.target))
         };
 
-        // The node makes a missing directory for root. Anyone else, the image's unknown user too,
-        // needs a volume; and since a volume's top belongs to root, a directory within it.
+        // The node creates a missing working directory with root as its owner. Any other user
+        // needs a volume, and so does the image's user, which is not known here. A volume's top
+        // directory also belongs to root, so a subdirectory of the volume is mounted.
         let writes_anywhere = user.is_some_and(|user| user.uid == 0) && !spec.read_only_root;
         let is_mounted = |path: &str| in_claim(path) || Path::new(path).starts_with(SHM);
         let needs_volume = |path: &&str| !writes_anywhere && *path != "/" && !is_mounted(path);

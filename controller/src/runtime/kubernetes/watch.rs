@@ -21,7 +21,7 @@ use tokio::{
 use tokio_stream::wrappers::BroadcastStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{api_server, limits::*, observed::Observed};
+use super::{api_server, limits::*, pod_state::PodState};
 use crate::{
     model::SandboxId,
     runtime::{Container, Updates},
@@ -31,18 +31,18 @@ const ACTION: &str = "watch pods";
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct PodWatch {
-    view: Arc<View>,
+    cache: Arc<PodCache>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl PodWatch {
     /// Returns once it knows every pod that `selector` matches.
     pub async fn start(pods: Api<Pod>, selector: &str) -> Result<Self, Failure> {
-        let view = Arc::new(View::default());
+        let cache = Arc::new(PodCache::default());
         let (synced, first_list) = oneshot::channel();
         let config = watcher::Config::default().labels(selector);
-        let task = tokio::spawn(follow(pods, config, view.clone(), synced));
-        let watch = Self { view, _task: AbortOnDropHandle::new(task) };
+        let task = tokio::spawn(follow(pods, config, cache.clone(), synced));
+        let watch = Self { cache, _task: AbortOnDropHandle::new(task) };
         match tokio::time::timeout(REQUEST_TIMEOUT, first_list).await {
             Ok(Ok(listed)) => listed.map(|()| watch),
             _ => Err(api_server::unavailable(ACTION, "it did not answer in time")),
@@ -50,18 +50,18 @@ impl PodWatch {
     }
 
     /// Also finds, for a while, a pod that someone else has deleted.
-    pub fn get(&self, id: &SandboxId) -> Option<Arc<Observed>> {
-        self.view.lock().pods.get(id).cloned()
+    pub fn get(&self, id: &SandboxId) -> Option<Arc<PodState>> {
+        self.cache.lock().pods.get(id).cloned()
     }
 
     pub fn list(&self) -> Vec<Container> {
-        let state = self.view.lock();
+        let state = self.cache.lock();
         state.pods.values().filter(|pod| !pod.gone).map(|pod| pod.container.clone()).collect()
     }
 
     /// Drops what is remembered of a deleted pod.
     pub fn forget(&self, id: &SandboxId) {
-        self.view.forget(id);
+        self.cache.forget(id);
     }
 
     pub fn changes(&self) -> Updates<SandboxId> {
@@ -69,13 +69,13 @@ impl PodWatch {
             let message = "the watch fell behind the cluster's changes: watch again";
             Failure::new(ErrorReason::EngineUnavailable, message)
         };
-        let changes = BroadcastStream::new(self.view.changes.subscribe());
+        let changes = BroadcastStream::new(self.cache.changes.subscribe());
         changes.map(move |change| change.map_err(lagged)).boxed()
     }
 
     /// The future ends at the first change to the sandbox after this call.
     pub fn next_change(&self, id: &SandboxId) -> impl Future<Output = ()> + use<> {
-        let (id, mut changes) = (id.clone(), self.view.changes.subscribe());
+        let (id, mut changes) = (id.clone(), self.cache.changes.subscribe());
         async move { while changes.recv().await.is_ok_and(|changed| changed != id) {} }
     }
 }
@@ -83,7 +83,7 @@ impl PodWatch {
 async fn follow(
     pods: Api<Pod>,
     config: watcher::Config,
-    view: Arc<View>,
+    cache: Arc<PodCache>,
     synced: oneshot::Sender<Result<(), Failure>>,
 ) {
     let mut synced = Some(synced);
@@ -92,11 +92,11 @@ async fn follow(
     loop {
         let outcome = tokio::select! {
             _ = expiry.tick() => {
-                view.expire();
+                cache.expire();
                 continue;
             }
             Some(event) = events.next() => match event {
-                Ok(event) if view.take(&event) => Ok(()),
+                Ok(event) if cache.apply(&event) => Ok(()),
                 Ok(_) => continue,
                 Err(watcher::Error::InitialListFailed(error)) => Err(api_server::failure(ACTION, &error)),
                 Err(error) => Err(api_server::unavailable(ACTION, &error.to_string())),
@@ -110,33 +110,33 @@ async fn follow(
     }
 }
 
-struct View {
+struct PodCache {
     state: Mutex<State>,
     changes: broadcast::Sender<SandboxId>,
 }
 
 #[derive(Default)]
 struct State {
-    pods: HashMap<SandboxId, Arc<Observed>>,
+    pods: HashMap<SandboxId, Arc<PodState>>,
     /// The pods that are gone, oldest first.
-    departed: VecDeque<(Instant, SandboxId)>,
-    /// During a list, the pods that it has not named yet.
+    deleted: VecDeque<(Instant, SandboxId)>,
+    /// During a list, the cached pods that the list has not included yet.
     unlisted: HashSet<SandboxId>,
 }
 
-impl Default for View {
+impl Default for PodCache {
     fn default() -> Self {
         Self { state: Mutex::default(), changes: broadcast::Sender::new(MAX_QUEUED_CHANGES) }
     }
 }
 
-impl View {
+impl PodCache {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("nothing panics under this lock")
     }
 
-    /// True once a whole list has been taken in.
-    fn take(&self, event: &watcher::Event<Pod>) -> bool {
+    /// Returns true for the event that completes a list.
+    fn apply(&self, event: &watcher::Event<Pod>) -> bool {
         match event {
             watcher::Event::Init => {
                 let mut state = self.lock();
@@ -144,24 +144,24 @@ impl View {
                 state.unlisted = live.map(|(id, _)| id.clone()).collect();
             }
             watcher::Event::InitApply(pod) | watcher::Event::Apply(pod) => {
-                Observed::of(pod).into_iter().for_each(|pod| self.put(pod));
+                PodState::from_pod(pod).into_iter().for_each(|pod| self.put(pod));
             }
             watcher::Event::Delete(pod) => {
-                Observed::of(pod).into_iter().for_each(|pod| self.put(pod.into_gone()));
+                PodState::from_pod(pod).into_iter().for_each(|pod| self.put(pod.into_gone()));
             }
             watcher::Event::InitDone => {
                 let vanished: Vec<_> = {
                     let state = self.lock();
                     state.unlisted.iter().filter_map(|id| state.pods.get(id)).cloned().collect()
                 };
-                vanished.into_iter().for_each(|pod| self.put(Observed::clone(&pod).into_gone()));
+                vanished.into_iter().for_each(|pod| self.put(PodState::clone(&pod).into_gone()));
                 return true;
             }
         }
         false
     }
 
-    fn put(&self, pod: Observed) {
+    fn put(&self, pod: PodState) {
         let (id, gone) = (pod.container.record.id.clone(), pod.gone);
         {
             let mut state = self.lock();
@@ -169,7 +169,7 @@ impl View {
             if gone && pod.destroyed {
                 state.pods.remove(&id);
             } else {
-                state.departed.extend(gone.then(|| (Instant::now(), id.clone())));
+                state.deleted.extend(gone.then(|| (Instant::now(), id.clone())));
                 state.pods.insert(id.clone(), Arc::new(pod));
             }
         }
@@ -180,12 +180,12 @@ impl View {
     fn expire(&self) {
         loop {
             let mut state = self.lock();
-            let too_many = state.departed.len() > MAX_DEPARTED;
-            let is_due = |(at, _): &(Instant, _)| too_many || at.elapsed() >= DEPARTED_RETENTION;
-            if !state.departed.front().is_some_and(is_due) {
+            let too_many = state.deleted.len() > MAX_DELETED;
+            let is_due = |(at, _): &(Instant, _)| too_many || at.elapsed() >= DELETED_RETENTION;
+            if !state.deleted.front().is_some_and(is_due) {
                 return;
             }
-            let oldest = state.departed.pop_front();
+            let oldest = state.deleted.pop_front();
             drop(state);
             oldest.into_iter().for_each(|(_, id)| self.forget(&id));
         }

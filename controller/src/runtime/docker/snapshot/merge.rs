@@ -42,7 +42,7 @@ fn merge(export: impl Read, volumes: Vec<(String, impl Read)>, out: impl Write) 
     };
     copy(export, Path::new(""), is_hidden, &mut out)?;
     for (target, archive) in volumes {
-        // Its entries begin with the volume's own last name.
+        // The paths in a volume's archive start with the last component of its mount point.
         let parent = Path::new(target.trim_start_matches('/')).parent().unwrap_or(Path::new(""));
         copy(archive, parent, |_| false, &mut out)?;
     }

@@ -5,6 +5,7 @@ mod merge;
 
 use std::time::{Duration, SystemTime};
 
+use async_trait::async_trait;
 use bollard::{
     body_try_stream,
     models::{ImageConfig, ImageInspect},
@@ -25,7 +26,7 @@ use super::{
 };
 use crate::{
     model::{Identity, Name, Scope},
-    runtime::{Container, QualifiedName},
+    runtime::{Container, NewSnapshot, QualifiedName, SnapshotStore, StoredSnapshot},
     spec::SNAPSHOT_SCHEME,
 };
 
@@ -35,8 +36,8 @@ const VERSION: u32 = 1;
 /// The engine answers only when it has the whole archive.
 const IMPORT_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// What an export loses. It is stored as hex JSON, because an import reads its label as a line
-/// of a Dockerfile.
+/// The metadata that an export loses. It is stored in a label as hex JSON, because an import
+/// parses the label as a line of a Dockerfile.
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     version: u32,
@@ -46,6 +47,8 @@ struct Manifest {
     env: Vec<String>,
     user: String,
     working_dir: String,
+    #[serde(default)]
+    request_digest: Option<String>,
 }
 
 impl Manifest {
@@ -73,15 +76,18 @@ impl Docker {
         let owner = hex::encode(&Sha256::digest(owner)[..16]);
         format!("{REPOSITORY_PREFIX}{}/{owner}:{name}", self.installation.id())
     }
+}
 
-    pub(super) async fn take_snapshot(
+#[async_trait]
+impl SnapshotStore for Docker {
+    async fn save_snapshot(
         &self,
         container: &Container,
-        owner: &Identity,
-        name: &Name,
+        new: &NewSnapshot,
     ) -> Result<Snapshot, Failure> {
+        let NewSnapshot { owner, name, request_digest } = new;
         let record = &container.record;
-        let details = self.details(&container.container_id).await?;
+        let details = self.inspect(&container.container_id).await?;
         let config =
             details.and_then(|details| details.config).ok_or_else(|| record.id.not_found())?;
         let mut env = config.env.unwrap_or_default();
@@ -93,6 +99,7 @@ impl Docker {
             env,
             user: record.user.clone(),
             working_dir: record.working_dir.clone(),
+            request_digest: request_digest.clone(),
         };
         let label = hex::encode(serde_json::to_vec(&manifest).expect("a manifest is plain text"));
         let options = CreateImageOptions {
@@ -104,53 +111,53 @@ impl Docker {
         let files = merge::files(&self.api, &container.container_id, &record.own_volumes);
         let api = self.api.clone().with_timeout(IMPORT_TIMEOUT);
         let import = api.create_image(Some(options), Some(body_try_stream(files)), None);
-        import.try_for_each(|_| async { Ok(()) }).await.doing("save the snapshot")?;
+        import.try_for_each(|_| async { Ok(()) }).await.or_engine_error("save the snapshot")?;
 
-        let saved = self.snapshots(&Scope::Owner(owner.clone())).await?;
-        saved.into_iter().find(|snapshot| snapshot.name == name.as_str()).ok_or_else(|| {
-            Failure::new(
-                ErrorReason::EngineError,
-                "the engine did not keep the snapshot: check its disk",
-            )
+        let saved = self.list_snapshots(&Scope::Owner(owner.clone())).await?;
+        let mut saved = saved.into_iter().map(|stored| stored.snapshot);
+        saved.find(|snapshot| snapshot.name == name.as_str()).ok_or_else(|| {
+            let message = "the engine did not keep the snapshot: check the engine's disk";
+            Failure::new(ErrorReason::EngineError, message)
         })
     }
 
-    pub(super) async fn snapshots(&self, scope: &Scope) -> Result<Vec<Snapshot>, Failure> {
+    async fn list_snapshots(&self, scope: &Scope) -> Result<Vec<StoredSnapshot>, Failure> {
         let filters = Some([("label".to_owned(), vec![LABEL.to_owned()])].into());
         let images =
             self.api.list_images(Some(ListImagesOptions { filters, ..Default::default() }));
-        let snapshots = images.await.doing("list images")?.into_iter().filter_map(|image| {
-            let Manifest { owner, name, .. } = Manifest::decode(image.labels.get(LABEL)?)?;
-            let is_visible = scope.includes(&Identity::parse(&owner).ok()?)
-                && image.repo_tags.contains(&self.snapshot_reference(&owner, &name));
-            let created_at =
-                SystemTime::UNIX_EPOCH + Duration::from_secs(image.created.unsigned_abs());
-            is_visible.then(|| Snapshot {
-                image: format!("{SNAPSHOT_SCHEME}{name}"),
-                name,
-                owner,
-                size_bytes: image.size.unsigned_abs(),
-                created_at: Some(created_at.into()),
-            })
-        });
+        let snapshots =
+            images.await.or_engine_error("list images")?.into_iter().filter_map(|image| {
+                let Manifest { owner, name, request_digest, .. } =
+                    Manifest::decode(image.labels.get(LABEL)?)?;
+                let is_visible = scope.includes(&Identity::parse(&owner).ok()?)
+                    && image.repo_tags.contains(&self.snapshot_reference(&owner, &name));
+                let created_at =
+                    SystemTime::UNIX_EPOCH + Duration::from_secs(image.created.unsigned_abs());
+                let snapshot = Snapshot {
+                    image: format!("{SNAPSHOT_SCHEME}{name}"),
+                    name,
+                    owner,
+                    size_bytes: image.size.unsigned_abs(),
+                    created_at: Some(created_at.into()),
+                };
+                is_visible.then_some(StoredSnapshot { snapshot, request_digest })
+            });
         let mut snapshots: Vec<_> = snapshots.collect();
-        snapshots.sort_by(|a, b| (&a.owner, &a.name).cmp(&(&b.owner, &b.name)));
+        snapshots.sort_by_cached_key(|stored| {
+            (stored.snapshot.owner.clone(), stored.snapshot.name.clone())
+        });
         Ok(snapshots)
     }
 
-    /// Never by force, with which Podman removes the containers that use the image too.
-    pub(super) async fn remove_snapshot(
-        &self,
-        owner: &Identity,
-        name: &Name,
-    ) -> Result<(), Failure> {
+    /// Never forces the removal, since Podman would then also remove the image's containers.
+    async fn delete_snapshot(&self, owner: &Identity, name: &Name) -> Result<(), Failure> {
         let reference = self.snapshot_reference(owner.as_str(), name.as_str());
         match self.api.remove_image(&reference, None::<RemoveImageOptions>, None).await {
             Err(error) if status_of(&error) == Some(409) => {
                 let message = format!("snapshot {name} is in use: destroy its sandboxes first");
                 Err(Failure::new(ErrorReason::SnapshotInUse, message).with("name", name))
             }
-            removed => removed.not_found_as_none().doing("delete the snapshot").map(drop),
+            removed => removed.not_found_as_none().or_engine_error("delete the snapshot").map(drop),
         }
     }
 }
@@ -170,8 +177,8 @@ pub fn image_config(name: &str, image: Option<ImageInspect>) -> Result<ImageConf
     })
 }
 
-/// A snapshot is its owner's, whatever name or id of the engine's it is asked for by, until
-/// someone with the engine's socket gives it another tag.
+/// A snapshot cannot be used by its engine name or image id, which would bypass the owner check.
+/// An operator makes it an ordinary image by giving it another tag.
 pub fn is_private(image: &ImageInspect) -> bool {
     let mut tags = image.repo_tags.iter().flatten();
     label(image).is_some() && tags.all(|tag| tag.starts_with(REPOSITORY_PREFIX))

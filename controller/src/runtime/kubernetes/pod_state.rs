@@ -1,4 +1,4 @@
-//! From a pod to a sandbox's state.
+//! Reads a sandbox's state from its pod.
 
 use std::time::SystemTime;
 
@@ -17,7 +17,7 @@ use super::{
     network::NETWORK_LABEL,
     pod::{GUEST_CONTAINER, NAME_ANNOTATION, OWNER_ANNOTATION, SANDBOX_CONTAINER},
     quantity,
-    settings::Gap,
+    settings::Unenforced,
 };
 use crate::{
     model::{Identity, Name},
@@ -25,15 +25,16 @@ use crate::{
     spec::NO_NETWORK,
 };
 
-/// Says that Sandgate itself ends the pod, so that every replica tells that from a disruption.
+/// Marks a pod that Sandgate itself ends, so that no replica mistakes the end for a disruption.
 pub const ENDING_ANNOTATION: &str = "sandgate.ending";
 pub const STOPPED: &str = "stopped";
 pub const DESTROYED: &str = "destroyed";
 
 #[derive(Clone, Debug)]
-pub struct Observed {
+pub struct PodState {
     pub container: Container,
     pub uid: String,
+    pub resource_version: Option<String>,
     pub startup: Startup,
     pub destroyed: bool,
     /// The pod no longer exists, and this is its last state.
@@ -50,9 +51,9 @@ pub enum Startup {
     Failed(Failure),
 }
 
-impl Observed {
-    /// None for a pod that is no sandbox, or one of a later release.
-    pub fn of(pod: &Pod) -> Option<Self> {
+impl PodState {
+    /// None if the pod is not a sandbox, or has the record of a later release.
+    pub fn from_pod(pod: &Pod) -> Option<Self> {
         let annotation = |key: &str| pod.annotations().get(key).map(String::as_str);
         let record = Record::decode(annotation(RECORD_LABEL)?)?;
         let owner = Identity::parse(annotation(OWNER_ANNOTATION)?).ok()?;
@@ -89,20 +90,21 @@ impl Observed {
                 .or_else(|| status.conditions.iter().flatten().filter_map(changed_at).max())
                 .or(Some(created_at));
         }
-        let gap = Gap::NetworkMode.field().to_owned();
-        if reached_network(status) && !container.record.unenforced.contains(&gap) {
-            container.record.unenforced.push(gap);
+        let field = Unenforced::NetworkMode.field().to_owned();
+        if reached_network(status) && !container.record.unenforced.contains(&field) {
+            container.record.unenforced.push(field);
         }
         Some(Self {
             startup: startup(status, &container),
             container,
             uid: pod.uid()?,
+            resource_version: pod.resource_version(),
             destroyed: annotation(ENDING_ANNOTATION) == Some(DESTROYED),
             gone: false,
         })
     }
 
-    /// A pod can vanish with no sign beforehand, as while the watch was down.
+    /// A pod can vanish without having been seen to stop, for example while the watch was down.
     pub fn into_gone(mut self) -> Self {
         if self.container.status != SandboxStatus::Stopped {
             self.container.status = SandboxStatus::Stopped;
@@ -113,7 +115,7 @@ impl Observed {
     }
 }
 
-/// None while it runs, and also while the cause of its end is still to be reported.
+/// Why the pod stopped. None while it runs, and until Kubernetes has reported the cause.
 fn stop(
     pod: &Pod,
     status: &PodStatus,
@@ -138,23 +140,23 @@ fn stop(
         }
         (Some("Evicted"), ..) => (StopReason::Evicted, message),
         (Some("DeadlineExceeded"), ..) => (StopReason::Expired, message),
-        (_, Some(disruption), _) => (StopReason::Evicted, words(disruption)),
+        (_, Some(disruption), _) => (StopReason::Evicted, condition_text(disruption)),
         (.., Some(StopReason::OutOfMemory)) => (StopReason::OutOfMemory, String::new()),
         _ if deleted => (StopReason::Deleted, String::new()),
-        // Sandgate did not ask, so the node did.
+        // The guest got a TERM that Sandgate did not send, so the node sent it.
         (.., Some(StopReason::Requested)) => {
             (StopReason::Evicted, "its node ended it: see the pod's events".to_owned())
         }
         (.., Some(StopReason::Failed)) => {
-            let last_words = ended.and_then(|ended| ended.message.as_deref());
-            (StopReason::Failed, last_words.unwrap_or(&message).trim().to_owned())
+            let last_message = ended.and_then(|ended| ended.message.as_deref());
+            (StopReason::Failed, last_message.unwrap_or(&message).trim().to_owned())
         }
         (.., Some(reason)) => (reason, message),
         (.., None) => (StopReason::Failed, message),
     })
 }
 
-/// The kubelet's two wordings for a pod's own limit, as against a node that ran short.
+/// The kubelet's two wordings for a pod's own limit, as opposed to a node that ran out of disk.
 fn passed_its_disk_limit(message: &str) -> bool {
     message.contains("ephemeral local storage usage exceeds")
         || message.contains("exceeded its local ephemeral storage limit")
@@ -164,7 +166,7 @@ fn startup(status: &PodStatus, container: &Container) -> Startup {
     if container.started_at.is_some() {
         return Startup::Started;
     }
-    if let Some(failure) = statuses(status).find_map(|each| fault(each, container)) {
+    if let Some(failure) = statuses(status).find_map(|each| start_failure(each, container)) {
         return Startup::Failed(failure);
     }
     if container.status == SandboxStatus::Stopped {
@@ -172,9 +174,9 @@ fn startup(status: &PodStatus, container: &Container) -> Startup {
         return Startup::Failed(start_failed(&format!("its pod ended ({reason}) {detail}")));
     }
     if condition(status, "PodScheduled", "True").is_none() {
-        let reason = condition(status, "PodScheduled", "False").map(words);
+        let reason = condition(status, "PodScheduled", "False").map(condition_text);
         let reason = reason.unwrap_or_else(|| "no scheduler has looked at it".to_owned());
-        // No new node mends this.
+        // Waiting for another node would not help.
         if reason.contains("persistentvolumeclaim") && reason.contains("not found") {
             return Startup::Failed(start_failed(&reason));
         }
@@ -186,13 +188,13 @@ fn startup(status: &PodStatus, container: &Container) -> Startup {
     })
 }
 
-fn fault(status: &ContainerStatus, container: &Container) -> Option<Failure> {
+fn start_failure(status: &ContainerStatus, container: &Container) -> Option<Failure> {
     if let Some(ended) = terminated(status).filter(|ended| ended.exit_code != 0) {
         let message = ended.message.as_deref().unwrap_or_default().trim();
         if status.name == GUEST_CONTAINER && message == NETWORK_REACHABLE {
             let cause = "the pod reached the cluster's network in spite of a deny-all \
                          NetworkPolicy, so the network plugin does not enforce policies";
-            return Some(Gap::NetworkMode.refusal(cause));
+            return Some(Unenforced::NetworkMode.refusal(cause));
         }
         let (name, reason) = (&status.name, ended.reason.as_deref().unwrap_or_default());
         return Some(start_failed(&format!("container {name} ended with {reason}: {message}")));
@@ -201,7 +203,7 @@ fn fault(status: &ContainerStatus, container: &Container) -> Option<Failure> {
     let (reason, message) =
         (waiting.reason.as_deref()?, waiting.message.as_deref().unwrap_or_default());
     match reason {
-        // The kubelet's own rate limit, which a burst of creates meets. It tries again.
+        // A burst of creates hits the kubelet's rate limit. The kubelet retries by itself.
         _ if message.contains("pull QPS exceeded") => None,
         "ErrImagePull"
         | "ImagePullBackOff"
@@ -283,7 +285,7 @@ fn condition<'a>(status: &'a PodStatus, kind: &str, value: &str) -> Option<&'a P
     status.conditions.iter().flatten().find(|each| each.type_ == kind && each.status == value)
 }
 
-fn words(condition: &PodCondition) -> String {
+fn condition_text(condition: &PodCondition) -> String {
     condition.message.clone().or_else(|| condition.reason.clone()).unwrap_or_default()
 }
 

@@ -1,8 +1,9 @@
 //! The fast path: the controller listens in a directory of its own that the sandbox mounts
-//! read-only, and the guest dials it. No path that a sandbox can change is ever followed.
+//! read-only, and the guest dials the socket. The controller follows no path that a sandbox can
+//! change.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::{self, DirBuilder, File, Permissions},
     io,
     os::{
@@ -31,8 +32,8 @@ pub const HOSTS: &str = "/etc/hosts";
 pub const HOSTNAME: &str = "sandbox";
 const SOCKET: &str = "socket";
 /// The guest dials every 200 ms, unless another controller holds its link.
-const DIAL_WAIT: Duration = Duration::from_millis(700);
-/// A directory is made before its container, so a young one may yet get it.
+const DIAL_TIMEOUT: Duration = Duration::from_millis(700);
+/// A directory is created before its container, so the sweep spares recent directories.
 const ORPHANED_AFTER: Duration = Duration::from_secs(300);
 
 pub fn guest_socket() -> String {
@@ -43,19 +44,19 @@ pub fn hosts_file(dir: &str) -> String {
     format!("{dir}/hosts")
 }
 
-pub struct DialDirs {
+pub struct SocketDirs {
     root: PathBuf,
     enabled: AtomicBool,
     /// Bound before a start, so that the guest's first dial succeeds.
-    expected: Mutex<HashMap<SandboxId, UnixListener>>,
+    listeners: Mutex<HashMap<SandboxId, UnixListener>>,
 }
 
-impl DialDirs {
+impl SocketDirs {
     pub fn new(state_dir: &Path, enabled: bool) -> Self {
         let root = fs::canonicalize(state_dir).unwrap_or_else(|_| state_dir.into()).join("links");
-        // Podman joins a mount's options with these.
+        // Podman uses these characters to separate a mount's options.
         let is_plain = root.to_str().is_some_and(|path| !path.contains([',', ':']));
-        Self { root, enabled: (enabled && is_plain).into(), expected: Mutex::default() }
+        Self { root, enabled: (enabled && is_plain).into(), listeners: Mutex::default() }
     }
 
     pub fn enabled(&self) -> bool {
@@ -70,28 +71,34 @@ impl DialDirs {
         self.root.join(id.as_str())
     }
 
-    /// None if the sandbox has none, or has one in another controller's state directory.
+    /// None if the sandbox has no directory, or its directory belongs to another controller.
     fn own_dir(&self, record: &Record) -> Option<PathBuf> {
         let dir = self.dir(&record.id);
         (record.dial_dir.as_deref() == dir.to_str()).then_some(dir)
     }
 
-    pub fn create(&self, id: &SandboxId) -> Result<String, Failure> {
+    pub async fn create(&self, id: &SandboxId) -> Result<String, Failure> {
         let dir = self.dir(id).to_string_lossy().into_owned();
-        write_dir(&dir).inspect_err(|_| self.remove(id))?;
-        Ok(dir)
+        disk::run_blocking(move || {
+            write_dir(&dir).inspect_err(|_| drop(fs::remove_dir_all(&dir)))?;
+            Ok(dir)
+        })
+        .await
     }
 
-    pub fn expect(&self, record: &Record) {
-        if let Some(listener) = self.listen(record) {
-            self.expected.lock().unwrap().insert(record.id.clone(), listener);
+    pub async fn listen_before_start(&self, record: &Record) {
+        if let Some(listener) = self.listen(record).await {
+            self.listeners.lock().unwrap().insert(record.id.clone(), listener);
         }
     }
 
-    /// None leaves it to the bridge.
+    /// None if the guest does not dial. The caller then uses the bridge.
     pub async fn accept(&self, container: &Container) -> Option<GuestStream> {
-        let expected = self.expected.lock().unwrap().remove(&container.record.id);
-        let listener = expected.or_else(|| self.listen(&container.record))?;
+        let bound = self.listeners.lock().unwrap().remove(&container.record.id);
+        let listener = match bound {
+            Some(listener) => listener,
+            None => self.listen(&container.record).await?,
+        };
         let guest = async {
             loop {
                 let (stream, _) = listener.accept().await.ok()?;
@@ -101,41 +108,43 @@ impl DialDirs {
                 }
             }
         };
-        let (reader, writer) = timeout(DIAL_WAIT, guest).await.ok()??;
+        let (reader, writer) = timeout(DIAL_TIMEOUT, guest).await.ok()??;
         Some(GuestStream { reader: Box::pin(reader), writer: Box::pin(writer), dialled: true })
     }
 
-    fn listen(&self, record: &Record) -> Option<UnixListener> {
+    async fn listen(&self, record: &Record) -> Option<UnixListener> {
         let dir = self.own_dir(record).filter(|_| self.enabled())?;
-        bind(&dir).inspect_err(|error| tracing::debug!(%error, "no shared socket")).ok()
+        let listener = disk::run_blocking(move || bind(&dir)).await;
+        listener.inspect_err(|error| tracing::debug!(%error, "no shared socket")).ok()
     }
 
-    /// What cannot be removed now is left to the sweep.
-    pub fn remove(&self, id: &SandboxId) {
-        self.expected.lock().unwrap().remove(id);
-        drop(fs::remove_dir_all(self.dir(id)));
+    /// The sweep removes a directory that cannot be removed now.
+    pub async fn remove(&self, id: &SandboxId) {
+        self.listeners.lock().unwrap().remove(id);
+        drop(tokio::fs::remove_dir_all(self.dir(id)).await);
     }
 
-    pub fn sweep(&self, is_live: impl Fn(&str) -> bool) {
-        for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {
-            let age = entry.metadata().and_then(|metadata| metadata.modified()).ok();
-            if age.and_then(|time| time.elapsed().ok()).is_some_and(|age| age > ORPHANED_AFTER)
-                && let Some(id) = entry.file_name().to_str().filter(|id| !is_live(id))
-                && let Ok(id) = SandboxId::parse(id)
+    pub async fn sweep(&self, live: HashSet<SandboxId>) {
+        for name in disk::entries_older_than(&self.root, ORPHANED_AFTER).await {
+            if let Ok(id) = SandboxId::parse(&name)
+                && !live.contains(&id)
             {
-                self.remove(&id);
+                self.remove(&id).await;
             }
         }
     }
 }
 
-/// A stopped sandbox cannot start without the directory that it mounts, which stays at the path
-/// that it had even if the state directory has moved.
-pub fn restore(record: &Record) -> Result<(), Failure> {
-    // A full disk leaves an empty file.
-    let is_whole = |dir: &str| fs::metadata(hosts_file(dir)).is_ok_and(|file| file.len() > 0);
-    let missing = record.dial_dir.as_ref().filter(|dir| !is_whole(dir));
-    missing.map_or(Ok(()), |dir| write_dir(dir))
+/// Recreates the directory that a stopped sandbox mounts, without which the sandbox cannot start.
+/// The mount keeps its old path even if the state directory has moved.
+pub async fn restore(record: &Record) -> Result<(), Failure> {
+    let Some(dir) = record.dial_dir.clone() else { return Ok(()) };
+    disk::run_blocking(move || {
+        // A full disk leaves an empty file.
+        let is_intact = fs::metadata(hosts_file(&dir)).is_ok_and(|file| file.len() > 0);
+        if is_intact { Ok(()) } else { write_dir(&dir) }
+    })
+    .await
 }
 
 fn write_dir(dir: &str) -> Result<(), Failure> {
@@ -166,14 +175,14 @@ fn bind(dir: &Path) -> io::Result<UnixListener> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_hosts_file_that_was_left_empty_is_written_again() {
+    #[tokio::test]
+    async fn a_hosts_file_that_was_left_empty_is_written_again() {
         let state = tempfile::tempdir().unwrap();
         let mut record = Record::new(SandboxId::random());
-        let dir = DialDirs::new(state.path(), true).create(&record.id).unwrap();
+        let dir = SocketDirs::new(state.path(), true).create(&record.id).await.unwrap();
         fs::write(hosts_file(&dir), "").unwrap();
         record.dial_dir = Some(dir.clone());
-        restore(&record).unwrap();
+        restore(&record).await.unwrap();
         assert!(fs::read_to_string(hosts_file(&dir)).unwrap().contains("localhost"));
     }
 }

@@ -7,13 +7,13 @@ use crate::model::SandboxId;
 
 const AT: &str = "2026-01-01T00:00:00Z";
 
-fn observe(status: Value) -> Observed {
+fn observe(status: Value) -> PodState {
     let record = Record::new(SandboxId::random()).encode();
     let annotations = json!({RECORD_LABEL: record, OWNER_ANNOTATION: "me", NAME_ANNOTATION: "box"});
     let metadata =
         json!({"name": "p", "uid": "u", "creationTimestamp": AT, "annotations": annotations});
     let pod = serde_json::from_value(json!({"metadata": metadata, "status": status})).unwrap();
-    Observed::of(&pod).unwrap()
+    PodState::from_pod(&pod).unwrap()
 }
 
 fn ended(phase: &str, code: i32, reason: &str) -> Value {

@@ -1,0 +1,65 @@
+//! One pool, and the sandboxes that are ready in it.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+};
+
+use tokio::{sync::Notify, time::Instant};
+
+use crate::{
+    lifecycle::{request::PreparedCreate, sandbox::CachedSandbox},
+    spec::{Bounds, CanonicalSpec, Spec},
+};
+
+pub struct Pool {
+    pub name: String,
+    pub size: usize,
+    pub spec: Spec,
+    pub needs_refill: Notify,
+    canonical: CanonicalSpec,
+    /// Oldest first. A member is taken out before it is used, so no two callers get the same.
+    ready: Mutex<VecDeque<Member>>,
+}
+
+pub struct Member {
+    pub sandbox: Arc<CachedSandbox>,
+    pub ready_since: Instant,
+}
+
+impl Pool {
+    pub fn new(name: String, size: usize, spec: Spec, canonical: CanonicalSpec) -> Self {
+        Self { name, size, spec, needs_refill: Notify::new(), canonical, ready: Mutex::default() }
+    }
+
+    /// An equal spec is not enough: a policy may lower its limits, or resolve its host paths.
+    pub fn matches(&self, create: &PreparedCreate) -> bool {
+        let (spec, bounds) = (&create.request.spec, &create.request.bounds);
+        self.canonical == create.canonical
+            && self.spec.effective_limits(&Bounds::default()) == spec.effective_limits(bounds)
+            && bounds.host_paths.iter().all(|(requested, resolved)| requested == resolved)
+    }
+
+    pub fn ready_count(&self) -> usize {
+        self.ready.lock().unwrap().len()
+    }
+
+    pub fn add(&self, sandbox: Arc<CachedSandbox>) {
+        self.ready.lock().unwrap().push_back(Member { sandbox, ready_since: Instant::now() });
+    }
+
+    pub fn take(&self) -> Option<Member> {
+        self.ready.lock().unwrap().pop_front()
+    }
+
+    pub fn put_back(&self, member: Member) {
+        self.ready.lock().unwrap().push_front(member);
+    }
+
+    pub fn take_where(&self, predicate: impl Fn(&Member) -> bool) -> VecDeque<Member> {
+        let mut ready = self.ready.lock().unwrap();
+        let (taken, kept) = ready.drain(..).partition(predicate);
+        *ready = kept;
+        taken
+    }
+}
