@@ -167,7 +167,7 @@ impl Client {
         Ok(state.map(|state| Sandbox::new(self.clone(), state)))
     }
 
-    /// A handle made without a call, for a caller that lacks `inspect`. Its state holds only the id.
+    /// A handle made without a call, for a caller that lacks `inspect`. Its state has only the id.
     pub fn sandbox(&self, id: impl Into<String>) -> Sandbox {
         Sandbox::new(self.clone(), v1::Sandbox { id: id.into(), ..Default::default() })
     }

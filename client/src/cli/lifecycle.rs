@@ -83,8 +83,8 @@ async fn create_with_progress(
             let create = async {
                 if reuse { client.get_or_create(spec).await } else { client.create(spec).await }
             };
-            // The controller joins this call to the pull that the create started, so it only reports
-            // progress. The create alone decides the outcome.
+            // The controller joins this call to the pull that the create started, so it only
+            // reports progress. The create alone decides the outcome.
             let watch_pull = async {
                 tokio::time::sleep(PULL_WATCH_DELAY).await;
                 if context.shows_progress() {

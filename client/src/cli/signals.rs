@@ -18,7 +18,7 @@ impl Signals {
         kinds.into_iter().map(listen).collect::<io::Result<_>>().map(Self)
     }
 
-    /// Runs the work, unless a signal comes first. The exit code is then 128 plus the signal's number.
+    /// Runs the work, unless a signal comes first. The exit code is then 128 plus its number.
     pub async fn or_interrupted<T>(
         &mut self,
         work: impl Future<Output = CliResult<T>>,

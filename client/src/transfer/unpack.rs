@@ -11,11 +11,7 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use sandgate_proto::{
-    Failure,
-    limits::CHUNK_BYTES,
-    v1::{self, ErrorReason},
-};
+use sandgate_proto::{limits::CHUNK_BYTES, v1};
 use tar::{Archive, Entry, EntryType};
 
 use super::{
@@ -30,7 +26,6 @@ const OWNER_BITS: u32 = 0o700;
 pub(super) struct Unpacker {
     local: PathBuf,
     remote: PathBuf,
-    recursive: bool,
     on_progress: ProgressCallback,
     progress: Progress,
     buffer: Vec<u8>,
@@ -47,17 +42,11 @@ struct Failures {
 }
 
 impl Unpacker {
-    pub fn new(
-        local: &Path,
-        remote: &str,
-        recursive: bool,
-        on_progress: &ProgressCallback,
-    ) -> Self {
+    pub fn new(local: &Path, remote: &str, on_progress: ProgressCallback) -> Self {
         Self {
             local: local.to_owned(),
             remote: remote.into(),
-            recursive,
-            on_progress: on_progress.clone(),
+            on_progress,
             progress: Progress::default(),
             buffer: vec![0; CHUNK_BYTES],
             final_modes: BTreeMap::new(),
@@ -73,42 +62,15 @@ impl Unpacker {
         let mut reader =
             ArchiveReader { messages, data: Bytes::new(), remote, failures: &failures };
         let mut archive = Archive::new(&mut reader);
-        let mut entries = archive.entries().map_err(bad_archive)?.map(|e| e.map_err(bad_archive));
+        let mut entries =
+            archive.entries().map_err(bad_archive)?.map(|entry| entry.map_err(bad_archive));
 
-        let mut first = required(entries.next(), "entry in its archive")??;
-        match first.header().entry_type() {
-            EntryType::Directory if self.recursive => {
-                self.unpack_tree(&first, entries, &failures)?
-            }
-            EntryType::Directory => {
-                let message = format!("'{}': is a directory", self.remote.display());
-                let failure = Failure::new(ErrorReason::IsDirectory, message);
-                return Err(failure.with("path", self.remote.display()).into());
-            }
-            EntryType::Regular => self.unpack_only_file(&mut first, &failures)?,
-            _ => return Err(Error::Protocol("the archive starts with a special file".to_owned())),
-        }
+        let root_entry = entries.next().transpose()?;
+        let root_entry = root_entry.filter(|entry| entry.header().entry_type().is_dir());
+        self.unpack_tree(&required(root_entry, "root directory")?, entries, &failures)?;
         // Read to the end of the call, which may still bring failures.
         while reader.receive()? {}
         finish_tree(self.progress, failures.take().errors)
-    }
-
-    fn unpack_only_file(
-        &mut self,
-        entry: &mut Entry<impl Read>,
-        failures: &RefCell<Failures>,
-    ) -> Result<()> {
-        let local = self.local.clone();
-        let written = local_dir::open_parent_of_file(&local).and_then(|(parent, name)| {
-            self.write_file(&parent, name, entry, || !failures.borrow().errors.is_empty())
-        });
-        if let Some(Error::Api(mut api)) = failures.take().errors.pop() {
-            api.failure = api.failure.with("path", self.remote.display());
-            return Err(Error::Api(api));
-        }
-        written.map_err(|error| Error::local("write", &local, error))?;
-        self.report(1, 0);
-        Ok(())
     }
 
     fn unpack_tree<'a, R: Read + 'a>(

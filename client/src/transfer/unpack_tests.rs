@@ -12,7 +12,7 @@ use sandgate_proto::v1;
 use tar::{EntryType, Header};
 use tempfile::TempDir;
 
-use super::{Progress, ProgressCallback, unpack::Unpacker};
+use super::{Progress, ProgressCallback, download::write_file, unpack::Unpacker};
 use crate::{Error, Result};
 
 const END_MARKER: [u8; 1024] = [0; 1024];
@@ -33,12 +33,18 @@ impl Fixture {
         Self { top, out, outside }
     }
 
-    fn unpacker(&self, recursive: bool) -> Unpacker {
-        Unpacker::new(&self.out, "remote", recursive, &(Arc::new(drop) as ProgressCallback))
+    fn unpacker(&self) -> Unpacker {
+        Unpacker::new(&self.out, "remote", Arc::new(drop))
+    }
+
+    fn receive_file(&self, last: bool) -> Result<Progress> {
+        let header = Some(v1::EntryHeader { mode: Some(0o4750), ..Default::default() });
+        let part = v1::EntryPart { header, data: "theirs".into(), last, error: None };
+        write_file("remote", &self.out, [part].into_iter(), &(Arc::new(drop) as ProgressCallback))
     }
 
     fn receive(&self, entries: Vec<Vec<u8>>) -> Result<Progress> {
-        self.unpacker(true).unpack(entries.into_iter().chain([END_MARKER.into()]).map(message))
+        self.unpacker().unpack(entries.into_iter().chain([END_MARKER.into()]).map(message))
     }
 
     /// Name, mode and content of all but the destination.
@@ -121,10 +127,8 @@ fn no_link_is_followed_whether_sent_or_found() {
 fn a_link_at_the_destination_is_entered_only_with_a_slash() {
     let mut fixture = Fixture::new();
     symlink("outside", &fixture.out).unwrap();
-    for root in [directory("."), file("f")] {
-        assert!(
-            fixture.receive(vec![root]).unwrap_err().to_string().contains("a link is in the way")
-        );
+    for outcome in [fixture.receive(vec![directory(".")]), fixture.receive_file(true)] {
+        assert!(outcome.unwrap_err().to_string().contains("a link is in the way"));
     }
     fixture.out.push("");
     fixture.receive(vec![directory("."), file("b")]).unwrap();
@@ -134,11 +138,9 @@ fn a_link_at_the_destination_is_entered_only_with_a_slash() {
 #[test]
 fn only_what_was_asked_for_is_taken() {
     let fixture = Fixture::new();
-    for entries in [vec![link(".", "outside")], vec![]] {
+    for entries in [vec![link(".", "outside")], vec![file("a")], vec![]] {
         assert!(matches!(fixture.receive(entries), Err(Error::Protocol(_))));
     }
-    let tree = fixture.unpacker(false).unpack([message(directory("."))].into_iter());
-    assert_eq!(tree.unwrap_err().reason(), Some(v1::ErrorReason::IsDirectory));
     assert!(!fixture.out.exists());
 
     let special =
@@ -171,16 +173,26 @@ fn a_file_that_is_not_whole_leaves_the_old_one_and_no_trace() {
     let failed = v1::GetArchiveResponse { failures: vec![failure], ..message(padding) };
     let cut = vec![message(directory(".")), message(header)];
     for messages in [cut.clone(), [cut, vec![failed, message(END_MARKER.into())]].concat()] {
-        assert!(fixture.unpacker(true).unpack(messages.into_iter()).is_err());
+        assert!(fixture.unpacker().unpack(messages.into_iter()).is_err());
         assert_eq!(fs::read_dir(&fixture.out).unwrap().count(), 1);
         assert_eq!(fs::read(fixture.out.join("f")).unwrap(), b"old");
     }
 }
 
 #[test]
+fn a_single_file_needs_its_last_part_and_loses_its_setuid_bit() {
+    let fixture = Fixture::new();
+    let before = fixture.surroundings();
+    assert!(matches!(fixture.receive_file(false), Err(Error::Protocol(_))));
+    assert!(!fixture.out.exists() && fixture.surroundings() == before);
+    fixture.receive_file(true).unwrap();
+    assert_eq!(mode(&fixture.out), 0o750);
+}
+
+#[test]
 fn an_archive_needs_its_end_marker_and_a_second_attempt_still_sets_the_modes() {
     let fixture = Fixture::new();
-    let mut unpacker = fixture.unpacker(true);
+    let mut unpacker = fixture.unpacker();
     let mut entries = vec![directory("."), entry(EntryType::Directory, "d", 0o500, "")];
     let first = unpacker.unpack(entries.clone().into_iter().map(message));
     assert!(first.unwrap_err().to_string().contains("end marker"));

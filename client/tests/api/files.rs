@@ -7,6 +7,7 @@ use std::{
         net::UnixListener,
     },
     path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
 };
 
 use sandgate_client::{Command, Error, ErrorReason};
@@ -191,6 +192,33 @@ async fn a_file_that_shrinks_during_an_upload_fails_alone() {
         assert!(matches!(error, Error::Incomplete(failures) if failures.len() == 1));
         assert_eq!(sandbox.read_file("tree/large").await?, b"old");
         assert_eq!(sandbox.read_file("tree/small").await?, b"arrives");
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_file_that_grows_during_its_download_arrives_whole() {
+    let local = tempfile::tempdir().unwrap();
+    let copy = local.path().join("copy");
+    in_sandbox(async |sandbox| {
+        sandbox.exec("truncate -s 32M log").await?;
+        // The first report of progress holds up the download until the file has grown.
+        let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
+        let grown = Arc::new(OnceLock::new());
+        let has_grown = grown.clone();
+        let transfer = sandbox.transfer().on_progress(move |_| {
+            let _ = report.send(());
+            has_grown.wait();
+        });
+        let grow = async {
+            reports.recv().await;
+            let outcome = sandbox.exec("printf end >>log").await;
+            grown.set(()).unwrap();
+            outcome
+        };
+        let (progress, _) = tokio::try_join!(transfer.download("log", &copy), grow)?;
+        assert_eq!(progress.bytes, (32 << 20) + 3);
         Ok(())
     })
     .await;
