@@ -4,11 +4,12 @@ import asyncio
 import inspect
 import itertools
 import threading
+import time
 
 import pytest
 
 import sandgate
-from sandgate import AsyncClient, SandboxError, SandboxSpec, _events, _retry
+from sandgate import AsyncClient, SandboxError, SandboxSpec, _events, _limits, _retry
 from sandgate.deepagents import SandgateBackend, _results
 from sandgate.v1 import processes_pb2 as pb
 from sandgate.v1 import sandboxes_pb2
@@ -52,6 +53,18 @@ def test_a_started_command_is_never_run_again(server, box):
         box.exec("x")
     first, again = server.requests("Exec")
     assert first == again and first.disconnect_grace.seconds == 60
+
+
+async def test_a_read_after_an_interrupted_read_has_a_whole_retry_window(server, monkeypatch):
+    monkeypatch.setattr("sandgate._async.events.DISCONNECT_GRACE_SECONDS", 2)
+    turns = [STARTED], server.silent_after(STARTED, out(0, b"a")), server.unreachable()
+    server.on("Exec", *turns, [STARTED, EXITED])
+    async with AsyncClient(server.config) as client:
+        process = await (await client.get("box")).spawn("x")
+        await anext(process)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(process), 2)
+        assert (await process.wait()).exit_code == 3
 
 
 def test_an_attached_command_resumes_at_its_offset(server, box):
@@ -182,6 +195,19 @@ def test_the_backend_gives_up_on_silence_and_keeps_the_streamed_output(
     response = SandgateBackend(blocking_box, max_output_size=4 << 20).execute("x", timeout=0.1)
     assert response.exit_code == 124
     assert response.output.startswith("begun\n[") and "state is unknown" in response.output
+
+
+def test_the_backend_does_not_know_the_state_of_a_command_that_stays_out_of_reach(
+    server, blocking_box, monkeypatch
+):
+    def lose_the_guest(request, context):
+        time.sleep(2 * _limits.CONNECTED_SECONDS)
+        return server.unreachable()(request, context)
+
+    monkeypatch.setattr(_results, "ANSWER_TIMEOUT_SECONDS", 3)
+    server.on("Run", lose_the_guest, server.unreachable())
+    response = SandgateBackend(blocking_box).execute("x", timeout=0.1)
+    assert response.exit_code == 124 and "state is unknown" in response.output
 
 
 @pytest.mark.parametrize("cap", [1 << 20, 4 << 20], ids=["run", "stream"])

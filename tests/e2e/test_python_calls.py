@@ -102,8 +102,9 @@ async def test_an_override_sees_async_calls_which_can_still_be_cancelled(shared_
     assert task.cancelled() and seen == ["/etc", "sleep 771"]
 
 
-async def test_async_transfers_go_both_ways_and_report_a_refusal(sandbox, tmp_path):
-    box, data = AsyncSandbox.from_handle(sandbox), random.Random(1).randbytes(8 * MIB)
+async def test_async_transfers_go_both_ways_and_report_a_refusal(controller, sandbox, tmp_path):
+    box = AsyncSandbox.from_handle(controller.client(retry_timeout=0).get(sandbox.id))
+    data = random.Random(1).randbytes(8 * MIB)
     (tmp_path / "up/d").mkdir(parents=True)
     (tmp_path / "up/d/large").write_bytes(data)
     await box.upload_dir(tmp_path / "up", "tree")

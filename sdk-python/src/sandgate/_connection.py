@@ -44,7 +44,7 @@ class Connection:
 
     def channel_for(self, call: OpenCall, kind: type[C]) -> C:
         """Registers `call` with the blocking channel, or with that of the running event loop."""
-        if self._is_forked():
+        if self.is_forked():
             raise RuntimeError(
                 "this client was in use before the process forked, and its connection cannot be "
                 "shared. Use multiprocessing's `spawn` or `forkserver`, and a new Client there"
@@ -90,7 +90,7 @@ class Connection:
     def shut(self) -> tuple[list[BaseChannel], list[CleanupRequest]]:
         """Refuses new calls. Gives the channels to close and the clean-ups to send."""
         was_closed, self.closed = self.closed, True
-        if was_closed or self._is_forked():
+        if was_closed or self.is_forked():
             return [], []
         with self._lock:
             channels, self._channels = self._channels, []
@@ -102,7 +102,7 @@ class Connection:
         other.closed, other.has_answered, other._channels = False, False, []
         return other
 
-    def _is_forked(self) -> bool:
+    def is_forked(self) -> bool:
         return self._pid not in (None, os.getpid())
 
     def _is_current(self, channel: BaseChannel) -> bool:

@@ -45,15 +45,16 @@ class Retry:
         self._restarts_left = math.inf if resumes else limits.MAX_RESTARTS
         self._failing_since: float | None = None
         self._backoff = _FIRST_DELAY_SECONDS
+        # Whether there has been progress at all, and whether since the last failure.
+        self.was_served = self._progressed = False
         self.begin_attempt()
 
     def begin_attempt(self) -> None:
         self._attempt_began = time.monotonic()
         self._attempt_credentials = self.connection.credentials
-        self._progressed = False
 
     def note_progress(self) -> None:
-        self._progressed = True
+        self.was_served = self._progressed = True
 
     def was_connected(self) -> bool:
         return time.monotonic() - self._attempt_began > limits.CONNECTED_SECONDS
@@ -61,7 +62,7 @@ class Retry:
     def delay_after(self, error: SandboxError) -> float | None:
         """How many seconds to wait before the next attempt. None if there should be none."""
         now = time.monotonic()
-        if self.connection.closed or now >= self.deadline:
+        if self.connection.closed:
             return None
         self.connection.reload_credentials()
         if self.connection.credentials != self._attempt_credentials:
@@ -70,10 +71,11 @@ class Retry:
             return None
 
         progressed = self._progressed or (error.code == "UNAVAILABLE" and self.was_connected())
+        self._progressed = False
         if self._failing_since is None or (progressed and self._restarts_left > 0):
             self._restarts_left -= 1
             self._failing_since, self._backoff = now, _FIRST_DELAY_SECONDS
-        time_left = min(self._failing_since + self._window_for(error), self.deadline) - now
+        time_left = self._failing_since + self._window_for(error) - now
         if time_left <= 0:
             self._failing_since = None
             return None
@@ -82,7 +84,7 @@ class Retry:
             return 0  # The controller only wants to learn how much has arrived.
         delay = int(asked_ms or 0) / 1000 + self._backoff * _jitter.uniform(0.5, 1)
         self._backoff = min(self._backoff * 2, _MAX_DELAY_SECONDS)
-        return min(delay, time_left)
+        return min(delay, time_left, max(self.deadline - now, 0))
 
     def explain(self, error: SandboxError) -> SandboxError:
         """Gives the error to raise, once there will be no further attempt."""

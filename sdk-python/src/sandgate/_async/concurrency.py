@@ -23,6 +23,7 @@ sleep = asyncio.sleep
 # For short work, such as one read from a disk.
 run_blocking = asyncio.to_thread
 
+_CLEANUPS_PER_TURN = 100
 # A loop holds its tasks only weakly.
 _tasks: set[asyncio.Task[None]] = set()
 
@@ -60,16 +61,26 @@ def start_background(work: Work) -> Callable[[], object]:
 
 
 async def for_each(function: Callable[[T], Awaitable[None]], items: Iterable[T]) -> None:
-    async def run(item: T) -> None:
-        await function(item)
-
-    for task in [_keep(_UninterruptedTask(run(item))) for item in items]:
+    """For clean-up, side by side."""
+    for task in [start_uninterrupted(functools.partial(function, item)) for item in items]:
         await task
 
 
 async def uninterrupted(work: Work) -> None:
     """For clean-up. It goes on if the waiting task is cancelled, and `asyncio.run` waits for it."""
-    await asyncio.shield(_keep(_UninterruptedTask(work())))
+    await asyncio.shield(start_uninterrupted(work))
+
+
+def start_uninterrupted(work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+    # If thousands of clean-ups began in one turn of the loop, they would stall its other tasks.
+    turns_to_wait = len(_tasks) // _CLEANUPS_PER_TURN
+
+    async def run() -> None:
+        for _ in range(turns_to_wait):
+            await asyncio.sleep(0)
+        await work()
+
+    return _keep(_UninterruptedTask(run()))
 
 
 async def wait_for_uninterrupted_work() -> None:

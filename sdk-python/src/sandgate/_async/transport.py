@@ -22,11 +22,11 @@ class Channel(BaseChannel):
         self._loop = asyncio.get_running_loop()
         self._channel = grpc.aio.secure_channel(target, tls, options)
         self._closed = False
+        self._released = False
         self._had_cancellation = False
         # A loop has no hook for its end, except that it closes the generators that have begun.
         self._finalizer = self._close_with_loop()
-        with suppress(StopIteration):
-            self._finalizer.asend(None).send(None)
+        _result_now(self._finalizer.asend(None))
         return self._channel
 
     def usable_here(self) -> bool:
@@ -38,7 +38,7 @@ class Channel(BaseChannel):
     def close(self) -> None:
         self._closed = True
         with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(concurrency.start_background, self.close_here)
+            self._loop.call_soon_threadsafe(concurrency.start_uninterrupted, self.close_here)
 
     async def close_here(self) -> None:
         self._closed = True
@@ -48,6 +48,7 @@ class Channel(BaseChannel):
         await self._channel.close()
         if self._had_cancellation:
             await asyncio.sleep(_SETTLE_SECONDS)
+        self._released = True
         if not self._finalizer.ag_running:  # type: ignore[attr-defined]
             await self._finalizer.aclose()
 
@@ -71,6 +72,22 @@ class Channel(BaseChannel):
                 raise
             raise _cancelled("the call was cancelled") from None
 
+    async def answer_to_upload(self, call: Any) -> Any:
+        """When a refusal cuts a write short, grpcio may replace its status with a bare INTERNAL."""
+        refusals: list[grpc.RpcError] = []
+
+        def keep_status(_: object) -> None:
+            if trailers := _result_now(call.trailing_metadata()):
+                code, details = _result_now(call.code()), _result_now(call.details())
+                headers = _result_now(call.initial_metadata())
+                refusals.append(grpc.aio.AioRpcError(code, headers, trailers, details, None))
+
+        call.add_done_callback(keep_status)
+        try:
+            return await self.answer(call)
+        except grpc.RpcError as error:
+            raise (refusals[0] if refusals else error) from None
+
     async def read(self, call: Any) -> Any:
         """A stream's next message, or None at its end."""
         if not self.usable_here():
@@ -88,7 +105,7 @@ class Channel(BaseChannel):
         try:
             yield
         finally:
-            if not self._closed:
+            if not self._released:
                 await concurrency.wait_for_uninterrupted_work()
                 await self.close_here()
 
@@ -109,6 +126,16 @@ async def request_stream(messages: Iterator[T], *, from_disk: bool) -> AsyncIter
         if message is None:
             return
         yield message
+
+
+def _result_now(ready: Awaitable[T]) -> T:
+    """The result of an awaitable that has nothing to wait for."""
+    try:
+        ready.__await__().send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise AssertionError("the awaitable was not ready")
 
 
 def _cancelled(details: str) -> grpc.RpcError:

@@ -76,7 +76,7 @@ def upload(
         requests = transport.request_stream(until_failure(), from_disk=from_disk)
         try:
             with Attempt(retry) as attempt:
-                response: Response = attempt.answer(rpc, requests)
+                response: Response = attempt.answer(rpc, requests, upload=True)
         except SandboxError:
             if not failures:
                 raise
@@ -104,6 +104,8 @@ def recover(retry: Retry, error: SandboxError) -> None:
             raise retry.explain(_closed()) from None
         if time.monotonic() < retry.deadline:
             return
+        if retry.was_served:
+            error = _too_late(connection, error)
     elif error.code == "UNAVAILABLE" and not connection.use_proxy:
         tls_error = concurrency.run_blocking(_tls.diagnose, connection.config)
         error = tls_error or error
@@ -139,9 +141,12 @@ class Attempt:
             self._connection.require_open()
             raise
 
-    def answer(self, rpc: Callable[[Stubs], Any], request: object) -> Any:
+    def answer(
+        self, rpc: Callable[[Stubs], Any], request: object, *, upload: bool = False
+    ) -> Any:
+        wait = self._channel.answer_to_upload if upload else self._channel.answer
         try:
-            response = self._channel.answer(self.start(rpc, request))
+            response = wait(self.start(rpc, request))
         except grpc.RpcError as error:
             raise self.translate(error) from None
         self._connection.has_answered = True
@@ -150,15 +155,13 @@ class Attempt:
     def translate(self, failure: grpc.RpcError) -> SandboxError:
         if self._connection.closed:
             return _closed()
-        endpoint = self._connection.config.endpoint
-        error = _status.translate(failure, endpoint)
+        error = _status.translate(failure, self._connection.config.endpoint)
         if error.request_id:
             self._connection.has_answered = True
         # The controller knows the deadline too, and may end the call first.
         late = error.code == "UNAVAILABLE" and time.monotonic() >= self._deadline
         if late or failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-            message = f"no answer in time from the controller at {endpoint}"
-            return error_for("DEADLINE_EXCEEDED", message, request_id=error.request_id)
+            return _too_late(self._connection, error)
         return error
 
 
@@ -189,8 +192,15 @@ class Stream(Attempt, Generic[Response]):
         return response
 
     def close(self) -> None:
-        self._channel.cancel(self._call)
+        # A forked child must not write to its parent's connection.
+        if not self._connection.is_forked():
+            self._channel.cancel(self._call)
         super().close()
+
+
+def _too_late(connection: Connection, last: SandboxError) -> SandboxError:
+    message = f"no answer in time from the controller at {connection.config.endpoint}"
+    return error_for("DEADLINE_EXCEEDED", message, request_id=last.request_id)
 
 
 def _closed() -> SandboxError:

@@ -33,6 +33,8 @@ class Channel(BaseChannel):
         """A blocking stub has already waited."""
         return response
 
+    answer_to_upload = answer
+
     def read(self, call: Any) -> Any:
         return next(call, None)
 
