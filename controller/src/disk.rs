@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use sandgate_proto::{Failure, v1::ErrorReason};
 use tempfile::NamedTempFile;
 
-use crate::model::format_size;
+use crate::model::describe_size;
 
 /// The largest config, policy, key or bundle of certificates.
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -68,7 +68,7 @@ fn read_with(path: &Path, flags: OFlags) -> Result<Vec<u8>, Error> {
         }
         let mut contents = Vec::new();
         if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut contents)? as u64 > MAX_FILE_BYTES {
-            return Err(io::Error::other(format!("it is over {}", format_size(MAX_FILE_BYTES))));
+            return Err(io::Error::other(format!("it is over {}", describe_size(MAX_FILE_BYTES))));
         }
         Ok(contents)
     };
@@ -196,7 +196,7 @@ mod tests {
         assert!(read(Path::new("/dev/zero")).unwrap_err().to_string().contains("regular file"));
         let huge = NamedTempFile::new().unwrap();
         huge.as_file().set_len(MAX_FILE_BYTES + 1).unwrap();
-        assert!(read(huge.path()).unwrap_err().to_string().contains("over 4m"));
+        assert!(read(huge.path()).unwrap_err().to_string().contains("over 4 MiB"));
     }
 
     #[test]

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use sandgate_proto::v1::{DiskEnforcement, Exit, Gap, Limits, Sandbox};
 
+use crate::model::describe_size;
+
 pub fn description(sandbox: &Sandbox) -> String {
     let working_dir = match sandbox.working_dir.as_str() {
         "" => "its working directory",
@@ -12,10 +14,10 @@ pub fn description(sandbox: &Sandbox) -> String {
     let mut sentences = vec![format!("Commands run in a Linux container, in {working_dir}.")];
     let Some(limits) = &sandbox.limits else { return sentences.concat() };
     let resources = [
-        limits.memory_bytes.map(|bytes| format!("{} of memory", size(bytes))),
+        limits.memory_bytes.map(|bytes| format!("{} of memory", describe_size(bytes))),
         limits.cpus.map(|cpus| count(cpus, "CPU")),
         limits.pids.map(|pids| format!("{pids} processes and threads")),
-        limits.disk_bytes.map(|bytes| format!("{} of disk", size(bytes))),
+        limits.disk_bytes.map(|bytes| format!("{} of disk", describe_size(bytes))),
     ];
     let resources: Vec<_> = resources.into_iter().flatten().collect();
     if !resources.is_empty() {
@@ -69,7 +71,7 @@ pub fn exit_note(exit: &Exit, timeout: Option<Duration>, limits: impl Fn() -> Li
         lines.push("[The command was cancelled.]".to_owned());
     }
     if exit.out_of_memory {
-        let of = of(limits().memory_bytes.map(size));
+        let of = of(limits().memory_bytes.map(describe_size));
         lines.push(format!(
             "[A process ran out of memory, and was killed at the memory limit{of}.]"
         ));
@@ -81,18 +83,12 @@ pub fn exit_note(exit: &Exit, timeout: Option<Duration>, limits: impl Fn() -> Li
         ));
     }
     if exit.disk_full {
-        let at = limits().disk_bytes.map(|bytes| format!(" at its limit of {}", size(bytes)));
+        let at =
+            limits().disk_bytes.map(|bytes| format!(" at its limit of {}", describe_size(bytes)));
         let at = at.unwrap_or_default();
         lines.push(format!("[The sandbox's disk is full{at}. Delete files to make room.]"));
     }
     lines.join("\n")
-}
-
-/// For prose. `model::format_size` gives the exact form that a spec takes.
-fn size(bytes: u64) -> String {
-    let units = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
-    let (unit, name) = units.into_iter().find(|(unit, _)| bytes >= *unit).unwrap_or((1, "bytes"));
-    format!("{} {name}", (bytes as f64 / unit as f64 * 100.0).round() / 100.0)
 }
 
 fn time_span(seconds: u32) -> String {

@@ -1,7 +1,7 @@
 //! Creates, finds, stops and removes sandboxes. The platform is the record of what exists. All
 //! state here is a cache, which a restarted controller builds again.
 //!
-//! Each part owns its state, and imports only the parts in the rows below its own:
+//! Each part owns its state, and imports only the parts that follow it in this table:
 //!
 //! | Parts | Job |
 //! |---|---|
@@ -12,7 +12,7 @@
 //! | `provision`, `rollback`, `admission` | Create and start one container, or undo that |
 //! | `guest`, `background`, `disk_monitor`, `links` | Reach guests |
 //! | `cache`, `sandbox`, `adoption_store` | Know which sandboxes exist |
-//! | `request`, `cancel`, `idempotency`, `locks`, `tasks` | Import no other row |
+//! | `request`, `cancel`, `idempotency`, `locks`, `tasks` | Building blocks for all of the above |
 
 mod admission;
 mod adopt;

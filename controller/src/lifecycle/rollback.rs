@@ -82,7 +82,7 @@ impl Rollback {
             return Ok(false);
         }
         // A stopped guest cannot be asked, but only a caller that has the sandbox stops it.
-        if container.stop_reason == StopReason::Requested {
+        if container.started_at.is_some() && container.stop_reason == StopReason::Requested {
             return Ok(true);
         }
         let sandbox = self.cache.insert(container.clone());

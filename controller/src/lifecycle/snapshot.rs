@@ -10,7 +10,7 @@ use sandgate_proto::{
 
 use super::{cache::Cache, locks::KeyedLocks, tasks::Tasks};
 use crate::{
-    model::{Identity, Installation, Name, SandboxId, Scope, format_size},
+    model::{Identity, Installation, Name, SandboxId, Scope, describe_size},
     runtime::{Container, NewSnapshot, Runtime, SnapshotStore, StoredSnapshot, unsupported},
 };
 
@@ -149,7 +149,7 @@ impl Snapshots {
             let message = format!(
                 "the snapshot has {size} bytes, and the limit for {} is {}: remove files first",
                 new.owner,
-                format_size(max)
+                describe_size(max)
             );
             return Err(Failure::new(ErrorReason::PolicyDenied, message).with("size_bytes", size));
         }

@@ -10,7 +10,7 @@ pub use duration::{deserialize_duration, parse_duration};
 pub use host_pattern::HostPattern;
 pub use ids::{Identity, Name, SandboxId, Scope};
 pub use installation::Installation;
-pub use size::{format_size, parse_size};
+pub use size::{describe_size, format_size, parse_size};
 
 /// Seeded unless `PROPTEST_RNG_SEED` says otherwise, so that a failure repeats.
 #[cfg(test)]

@@ -26,7 +26,14 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     Ok(bytes as u64)
 }
 
-/// Uses the largest unit that is exact, so that the text parses back to the same size.
+/// A size for a sentence, rounded, such as `1.5 GiB`.
+pub fn describe_size(bytes: u64) -> String {
+    let units = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
+    let (unit, name) = units.into_iter().find(|(unit, _)| bytes >= *unit).unwrap_or((1, "bytes"));
+    format!("{} {name}", (bytes as f64 / unit as f64 * 100.0).round() / 100.0)
+}
+
+/// A size to paste into a spec or a policy, such as `1536m`. It parses back to the same size.
 pub fn format_size(bytes: u64) -> String {
     let power = if bytes == 0 { 0 } else { bytes.trailing_zeros() as usize / 10 };
     let power = power.min(UNITS.len() - 1);

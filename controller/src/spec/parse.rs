@@ -14,7 +14,7 @@ use super::{
     CREATED_BY_LABEL, NO_NETWORK, RESERVED_DIR, RESERVED_PREFIX, RequestedLimit, Spec, Volume,
     check_image, limits::*,
 };
-use crate::model::{HostPattern, Name, format_size, parse_size};
+use crate::model::{HostPattern, Name, describe_size, format_size, parse_size};
 
 const LINUX_CAPABILITIES: &str = "ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF \
     CHECKPOINT_RESTORE CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID IPC_LOCK IPC_OWNER KILL \
@@ -36,7 +36,7 @@ impl Spec {
         requested.env.values_mut().for_each(String::clear);
         if requested.encoded_len() > MAX_STORED_BYTES {
             let problem =
-                format!("is larger than {}: shorten it", format_size(MAX_STORED_BYTES as u64));
+                format!("is larger than {}: shorten it", describe_size(MAX_STORED_BYTES as u64));
             return Err(Failure::invalid("spec", problem));
         }
         let seconds = |value| within(value, 1..=MAX_SECONDS);
@@ -254,7 +254,7 @@ fn env(env: BTreeMap<String, String>) -> Checked<BTreeMap<String, String>> {
     const FRAMING_BYTES: usize = 8;
     let bytes: usize = env.iter().map(|(key, value)| key.len() + value.len() + FRAMING_BYTES).sum();
     if bytes > MAX_ENV_BYTES {
-        let max = format_size(MAX_ENV_BYTES as u64);
+        let max = describe_size(MAX_ENV_BYTES as u64);
         return Err(format!("has {bytes} bytes, and the maximum is {max}: upload a file instead"));
     }
     for (key, value) in &env {

@@ -1,1 +1,10 @@
+//! The lifecycle's races, on the in-memory runtime and under paused time.
 
+mod creates;
+mod destroy_by_key;
+mod fixture;
+mod pools;
+mod repeats;
+mod rollbacks;
+mod stops;
+mod sweeps;
