@@ -37,7 +37,7 @@ impl Error {
         self.source.kind() == ErrorKind::NotFound
     }
 
-    /// The error as an API caller sees it. A full disk gives `NoSpace`, and any other cause `reason`.
+    /// The error for an API caller. A full disk gives `NoSpace`, and any other cause `reason`.
     pub fn into_failure(self, reason: ErrorReason) -> Failure {
         let problem = format!("the controller {self}");
         if matches!(self.source.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {

@@ -134,7 +134,7 @@ impl Docker {
     /// Removes the writers that a killed controller left, and other releases' unused guests.
     pub(super) async fn sweep_guest_volumes(&self) -> Result<(), Failure> {
         let prefix = volume_prefix(&self.installation);
-        // A sandbox of an owner named `guest-...` has this prefix too, but its name has another dot.
+        // A sandbox whose owner is `guest-...` has this prefix too, but its name has another dot.
         let is_guest = |name: &str| {
             name.trim_start_matches('/')
                 .strip_prefix(&prefix)

@@ -1,4 +1,4 @@
-//! An in-memory runtime, for tests of the lifecycle. Several controllers can share one [`Platform`].
+//! An in-memory runtime, for the lifecycle's tests. Several controllers can share one [`Platform`].
 
 mod guest;
 mod platform;
