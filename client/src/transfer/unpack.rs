@@ -88,11 +88,15 @@ impl Unpacker {
         let root = root.map_err(|error| write_error(Path::new(""), error))?;
         self.report(1, 0);
 
+        let mut last_parent = None;
         for entry in entries {
             let mut entry = entry?;
             let name = checked_name(&entry.path_bytes())?;
             let is_unreadable = || failures.borrow().unreadable.contains(&name);
-            match self.write_entry(&root, &name, &mut entry, is_unreadable) {
+            let parent = open_parent(&root, &name, &mut last_parent);
+            match parent
+                .and_then(|parent| self.write_entry(parent, &name, &mut entry, is_unreadable))
+            {
                 Ok(()) => self.report(1, 0),
                 Err(_) if is_unreadable() => {}
                 Err(error) => {
@@ -111,15 +115,14 @@ impl Unpacker {
 
     fn write_entry(
         &mut self,
-        root: &LocalDir,
+        parent: &LocalDir,
         name: &Path,
         entry: &mut Entry<impl Read>,
         is_unreadable: impl Fn() -> bool,
     ) -> io::Result<()> {
-        let (parent, file_name) = name.parent().zip(name.file_name()).expect("a checked name");
-        let parent = root.descend(parent)?;
+        let file_name = name.file_name().expect("a checked name");
         match entry.header().entry_type() {
-            EntryType::Regular => self.write_file(&parent, file_name, entry, is_unreadable),
+            EntryType::Regular => self.write_file(parent, file_name, entry, is_unreadable),
             EntryType::Directory => {
                 let (directory, is_new) = parent.make_child(file_name)?;
                 self.init_directory(&directory, is_new, name, entry)
@@ -176,6 +179,20 @@ impl Unpacker {
         self.progress.bytes += bytes;
         (self.on_progress)(self.progress);
     }
+}
+
+/// Opens an entry's directory, unless it is the same as the last entry's, as it usually is.
+fn open_parent<'a>(
+    root: &LocalDir,
+    name: &Path,
+    last: &'a mut Option<(PathBuf, LocalDir)>,
+) -> io::Result<&'a LocalDir> {
+    let path = name.parent().expect("a checked name");
+    let opened = match last.take() {
+        Some(opened) if opened.0 == path => opened,
+        _ => (path.to_owned(), root.descend(path)?),
+    };
+    Ok(&last.insert(opened).1)
 }
 
 /// Accepts only a path below the destination, and returns it without any `.`.
