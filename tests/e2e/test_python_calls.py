@@ -6,11 +6,12 @@ import random
 import threading
 
 import pytest
-from workloads import PROMPTLY, sleeping
+from raw_calls import audit_lines
+from workloads import PROMPTLY, await_release, release, sleeping
 
 from harness import eventually
 from harness.outcomes import refused
-from sandgate import AsyncClient, AsyncSandbox, Capture, Sandbox
+from sandgate import AsyncClient, AsyncSandbox, Capture, Sandbox, SandboxSpec
 from sandgate.deepagents import SandgateBackend
 
 MIB = 1 << 20
@@ -141,3 +142,21 @@ def test_a_loop_that_ends_takes_its_connection_along(shared_sandbox):
     for _ in range(30):
         asyncio.run(box.stat("/"))
     eventually(lambda: descriptors() < before + 10)
+
+
+@pytest.mark.parametrize("kind", ["blocking", "async"])
+async def test_a_command_outlives_the_certificate_that_started_it(start_controller, images, kind):
+    controller = start_controller('tls.valid_for = "8s"')
+    sandbox = controller.client().create(SandboxSpec(image=images.busybox))
+    command = f"echo ran >>runs; {await_release('it')}; cat runs"
+    if kind == "async":
+        result = asyncio.create_task(AsyncSandbox.from_handle(sandbox).exec(command))
+    else:
+        result = asyncio.create_task(asyncio.to_thread(sandbox.exec, command))
+
+    def stream_was_cut():
+        return audit_lines(controller, verb="Exec", outcome="UNAUTHENTICATED")
+
+    await asyncio.to_thread(eventually, stream_was_cut)
+    release(sandbox, "it")
+    assert (await result).text == "ran\n"

@@ -17,9 +17,8 @@ from sandgate import AsyncClient, SandboxSpec
 # More than one HTTP/2 connection usually carries at once.
 MANY = 1100
 PRELUDE = """
-import asyncio, os, signal, sys, threading, time
+import asyncio, signal, sys, threading
 from sandgate import *
-from sandgate.deepagents import SandgateBackend
 signal.signal(signal.SIGINT, signal.default_int_handler)
 config, image, label, sandbox_id = sys.argv[1:]
 spec = SandboxSpec(image=image, labels={label: "1"})
@@ -27,14 +26,13 @@ spec = SandboxSpec(image=image, labels={label: "1"})
 
 
 @pytest.fixture
-def start_program(controller, images, unique, shared_sandbox):
+def start_program(controller, images, unique, shared_sandbox, monkeypatch):
+    # Some releases of grpcio log to stderr at an exit that follows an interrupted call.
+    monkeypatch.setenv("GRPC_VERBOSITY", "NONE")
     with contextlib.ExitStack() as started:
 
         def start(script, config=controller.config):
-            prelude = PRELUDE
-            if "SandgateBackend" not in script:
-                prelude = prelude.replace("from sandgate.deepagents import SandgateBackend\n", "")
-            command = [sys.executable, "-W", "error", "-c", prelude + textwrap.dedent(script)]
+            command = [sys.executable, "-W", "error", "-c", PRELUDE + textwrap.dedent(script)]
             command += [config, images.busybox, unique, shared_sandbox.id]
             pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
             program = started.enter_context(subprocess.Popen(command, **pipes, text=True))
@@ -173,6 +171,7 @@ def test_ctrl_c_while_a_creates_answer_travels_leaves_nothing(
             {call}
         except KeyboardInterrupt:
             print("interrupted")
+        client.close()
     """
     program = start_program(script, link_proxy.config)
     program.stdout.readline()
@@ -190,8 +189,8 @@ PENDING = {
     "exec": "await box.exec('sleep 761')",
     "stream": "[event async for event in box.stream('sleep 761')]",
     "input that blocks": "await box.exec('sleep 761', stdin=iter(threading.Event().wait, 0))",
-    "tool": "await SandgateBackend(box).aexecute('sleep 761')",
-    "overridden tool": "await guarded(SandgateBackend, box).aexecute('sleep 761')",
+    "tool": "await backend_class()(box).aexecute('sleep 761')",
+    "overridden tool": "await guarded(box).aexecute('sleep 761')",
 }
 
 
@@ -202,8 +201,13 @@ def test_a_program_exits_with_a_call_pending_and_its_command_ends(
     start_program, shared_sandbox, pending, closes
 ):
     program = start_program(f"""
-        def guarded(base, box):
-            class Guarded(base):
+        def backend_class():
+            from sandgate.deepagents import SandgateBackend
+
+            return SandgateBackend
+
+        def guarded(box):
+            class Guarded(backend_class()):
                 def execute(self, command, *, timeout=None):
                     return super().execute(command, timeout=timeout)
 

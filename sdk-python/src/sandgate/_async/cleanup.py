@@ -1,6 +1,5 @@
 """Destroys the sandboxes and cancels the commands that nobody will come back for."""
 
-import contextlib
 import logging
 import time
 from typing import Self
@@ -8,7 +7,7 @@ from typing import Self
 from sandgate._async import calls, concurrency, transport
 from sandgate._connection import CleanupRequest, Connection
 from sandgate._errors import SandboxError, UnavailableError
-from sandgate._limits import CANCEL_SECONDS
+from sandgate._limits import CANCEL_SECONDS, DISCONNECT_GRACE_SECONDS
 from sandgate._retry import Retry
 from sandgate.v1.processes_pb2 import SignalRequest
 from sandgate.v1.sandboxes_pb2 import DestroyRequest
@@ -90,18 +89,18 @@ async def _destroy(connection: Connection, request: DestroyRequest) -> None:
 
 async def _cancel(connection: Connection, request: SignalRequest) -> None:
     """Works even if it overtakes its command, since the guest remembers the id."""
-    # Any other error means that the sandbox has ended, or that the client is closed.
-    with contextlib.suppress(SandboxError, RuntimeError):
-        while True:
-            cancels_before = connection.finished_cancels
-            retry = Retry(connection, deadline=time.monotonic() + CANCEL_SECONDS)
-            try:
-                await calls.unary(retry, lambda api: api.processes.Signal, request)
-            except UnavailableError as error:
-                # Thousands of cancels at once take longer, so go on while others get through.
-                if connection.finished_cancels > cancels_before:
-                    continue
-                logger.warning("could not cancel command %s: %s", request.process_id, error)
-            else:
-                connection.finished_cancels += 1
-            return
+    cancels_before = connection.finished_cancels
+    for seconds in (CANCEL_SECONDS, DISCONNECT_GRACE_SECONDS):
+        retry = Retry(connection, deadline=time.monotonic() + seconds)
+        try:
+            await calls.unary(retry, lambda api: api.processes.Signal, request)
+        except UnavailableError as error:
+            # If other cancels got through, the sandbox is only busy, as with thousands at once.
+            if seconds == CANCEL_SECONDS and connection.finished_cancels > cancels_before:
+                continue
+            logger.warning("could not cancel command %s: %s", request.process_id, error)
+        except (SandboxError, RuntimeError):
+            pass  # The sandbox has ended, or the client has closed and sent this cancel itself.
+        else:
+            connection.finished_cancels += 1
+        return
