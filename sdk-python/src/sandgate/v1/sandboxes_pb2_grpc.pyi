@@ -33,7 +33,7 @@ class SandboxesStub:
         sandgate.v1.sandboxes_pb2.PullImageRequest,
         sandgate.v1.sandboxes_pb2.PullImageResponse,
     ]
-    """Pulls an image if it is missing, with progress. CreateSandbox does the same in silence."""
+    """Pulls an image if it is missing, with progress. CreateSandbox pulls too, without progress."""
 
     GetSandbox: grpc.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.GetSandboxRequest,
@@ -59,7 +59,7 @@ class SandboxesStub:
         sandgate.v1.sandboxes_pb2.GetSandboxStatsRequest,
         sandgate.v1.sandboxes_pb2.GetSandboxStatsResponse,
     ]
-    """Gives what a running sandbox uses."""
+    """Gives the memory, CPU time and processes that a running sandbox uses."""
 
     CheckHost: grpc.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.CheckHostRequest,
@@ -130,7 +130,7 @@ class SandboxesAsyncStub:
         sandgate.v1.sandboxes_pb2.PullImageRequest,
         sandgate.v1.sandboxes_pb2.PullImageResponse,
     ]
-    """Pulls an image if it is missing, with progress. CreateSandbox does the same in silence."""
+    """Pulls an image if it is missing, with progress. CreateSandbox pulls too, without progress."""
 
     GetSandbox: grpc.aio.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.GetSandboxRequest,
@@ -156,7 +156,7 @@ class SandboxesAsyncStub:
         sandgate.v1.sandboxes_pb2.GetSandboxStatsRequest,
         sandgate.v1.sandboxes_pb2.GetSandboxStatsResponse,
     ]
-    """Gives what a running sandbox uses."""
+    """Gives the memory, CPU time and processes that a running sandbox uses."""
 
     CheckHost: grpc.aio.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.CheckHostRequest,
@@ -231,7 +231,7 @@ class SandboxesServicer(metaclass=abc.ABCMeta):
         request: sandgate.v1.sandboxes_pb2.PullImageRequest,
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[sandgate.v1.sandboxes_pb2.PullImageResponse], collections.abc.AsyncIterator[sandgate.v1.sandboxes_pb2.PullImageResponse]]:
-        """Pulls an image if it is missing, with progress. CreateSandbox does the same in silence."""
+        """Pulls an image if it is missing, with progress. CreateSandbox pulls too, without progress."""
 
     @abc.abstractmethod
     def GetSandbox(
@@ -265,7 +265,7 @@ class SandboxesServicer(metaclass=abc.ABCMeta):
         request: sandgate.v1.sandboxes_pb2.GetSandboxStatsRequest,
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.sandboxes_pb2.GetSandboxStatsResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.GetSandboxStatsResponse]]:
-        """Gives what a running sandbox uses."""
+        """Gives the memory, CPU time and processes that a running sandbox uses."""
 
     @abc.abstractmethod
     def CheckHost(
