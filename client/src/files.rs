@@ -47,8 +47,12 @@ impl Sandbox {
     }
 
     async fn file_info(&self, path: &str, follow_links: bool) -> Result<v1::FileInfo> {
-        let request =
-            v1::StatRequest { sandbox_id: self.id().into(), path: path.into(), follow_links };
+        let request = v1::StatRequest {
+            sandbox_id: self.id().into(),
+            path: path.into(),
+            follow_links,
+            ..Default::default()
+        };
         required(call!(self.transport(), files.stat, request)?.info, "file")
     }
 
@@ -97,6 +101,7 @@ impl Sandbox {
             offset,
             limit,
             cut_notice: cut_notice.into(),
+            ..Default::default()
         };
         required(call!(self.transport(), files.read_text, request)?.content, "content")
     }
@@ -107,6 +112,7 @@ impl Sandbox {
             sandbox_id: self.id().into(),
             pattern: pattern.into(),
             path: path.unwrap_or_default().into(),
+            ..Default::default()
         };
         call!(self.transport(), files.glob, request)
     }
@@ -119,6 +125,7 @@ impl Sandbox {
             path: options.path.unwrap_or_default().into(),
             glob: options.glob.unwrap_or_default().into(),
             max_count: options.max_count,
+            ..Default::default()
         };
         call!(self.transport(), files.grep, request)
     }

@@ -99,6 +99,7 @@ impl Sandbox {
             sandbox_id: self.id().into(),
             capabilities: capabilities.iter().map(|&capability| capability.into()).collect(),
             ttl: Some(proto_duration(ttl)),
+            ..Default::default()
         };
         call!(self.transport(), access.delegate, request)
     }

@@ -116,7 +116,9 @@ impl ErrorReason {
         match self {
             InvalidArgument | InvalidPattern | LimitExceeded => Code::InvalidArgument,
             Unauthenticated | InvalidToken => Code::Unauthenticated,
-            CapabilityMissing | PolicyDenied | FilePermissionDenied => Code::PermissionDenied,
+            CapabilityMissing | PolicyDenied | FilePermissionDenied | UserNotAllowed => {
+                Code::PermissionDenied
+            }
             QuotaExceeded | Overloaded | NoSpace => Code::ResourceExhausted,
             SandboxNotFound | ImageNotFound | SnapshotNotFound | ContainerNotFound
             | ProcessNotFound | FileNotFound => Code::NotFound,

@@ -14,6 +14,13 @@ pub const CONFIG_VARIABLE: &str = "SANDGATE_GUEST";
 /// The guest's first bytes on a link. They tell it apart from an engine's error text.
 pub const GREETING: &[u8; 8] = b"sandgate";
 
+/// On a call with a token: the users, beside the default one, whose commands the call may reach.
+/// They are separated by commas. Without this header a call reaches every command.
+pub const USERS_HEADER: &str = "sandgate-users";
+
+/// The name of a user whose number the image does not know.
+pub const UNLISTED_USER_NAME: &str = "sandbox";
+
 pub const SECRET_BYTES: usize = 32;
 
 /// Sent from outside the sandbox, this makes the guest stop with [`exit_code::DISK_LIMIT`].

@@ -6,6 +6,8 @@ import pytest
 from workloads import exists
 
 from harness import eventually
+from harness.outcomes import output
+from sandgate.v1 import files_pb2
 
 MIB = 1 << 20
 
@@ -79,3 +81,41 @@ def test_a_files_failure_is_the_calls_error(box, raw, unique):
     ]:
         error = raw.refusal(rpc, sandbox_id=box.id, path=path)
         assert (error.code, error.metadata["path"]) == (code, path)
+
+
+def test_a_directory_is_made_with_its_parents_and_may_exist(box, raw, unique):
+    at = {"sandbox_id": box.id, "path": f"{unique}/a/b"}
+    raw.call("MakeDir", **at, mode=0o700)
+    raw.call("MakeDir", **at)
+    assert raw.call("Stat", **at).info.mode == 0o700
+    error = raw.refusal("MakeDir", sandbox_id=box.id, path="/etc/passwd")
+    assert error.code == "NOT_A_DIRECTORY"
+
+
+def test_a_move_is_one_rename_or_nothing(box, raw, unique):
+    def paths(source, target):
+        return {"sandbox_id": box.id, "source": f"{unique}/{source}", "target": target}
+
+    output(box, f"mkdir -p {unique}/full; cd {unique}; echo a >f; echo b >full/g; ln -s f link")
+    inode = output(box, f"stat -c %i {unique}/f")
+    raw.call("MovePath", **paths("link", f"{unique}/new/link"))
+    raw.call("MovePath", **paths("f", f"{unique}/full/g"))
+    assert output(box, f"stat -c %i {unique}/full/g; readlink {unique}/new/link") == f"{inode}f\n"
+    for source, target, code in [
+        ("absent", f"{unique}/unmade/x", "FILE_NOT_FOUND"),
+        ("new/link", f"{unique}/full", "IS_DIRECTORY"),
+        ("full", f"{unique}/full/inner", "INVALID_ARGUMENT"),
+        ("full/g", "/dev/shm/g", "FILE_IO"),
+    ]:
+        assert raw.refusal("MovePath", **paths(source, target)).code == code
+    assert output(box, f"ls {unique}; cat {unique}/full/g") == "full\nnew\na\n"
+
+
+def test_a_listing_says_what_each_link_points_to(box, raw, unique):
+    output(box, f"mkdir {unique}; cd {unique}; ln -s /tmp a; ln -s /etc/passwd b; ln -s absent c")
+    entries = raw.call("ListDir", sandbox_id=box.id, path=unique).entries
+    assert [(entry.link_target, entry.target_kind) for entry in entries] == [
+        ("/tmp", files_pb2.FILE_KIND_DIRECTORY),
+        ("/etc/passwd", files_pb2.FILE_KIND_FILE),
+        ("absent", files_pb2.FILE_KIND_UNSPECIFIED),
+    ]

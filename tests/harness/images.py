@@ -25,7 +25,7 @@ SEARCH_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 BOOTSTRAP = (
     "--variant=apt",
-    "--include=python3,python-is-python3,python3-pip,procps,curl,git",
+    "--include=python3,python-is-python3,python3-pip,python3-venv,procps,curl,git,make,sudo",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
     "--dpkgopt=path-exclude=/usr/share/locale/*",
     "--dpkgopt=path-exclude=/usr/share/man/*",
@@ -33,7 +33,9 @@ BOOTSTRAP = (
     # As in the public Python images, pip may install for the whole system.
     '--customize-hook=rm -f "$1"/usr/lib/python3*/EXTERNALLY-MANAGED',
 )
-PUBLIC_DEBIAN = "FROM python:3.13-slim\nRUN apt-get update && apt-get install -y procps curl git\n"
+PUBLIC_DEBIAN = (
+    "FROM python:3.13-slim\nRUN apt-get update && apt-get install -y procps curl git make sudo\n"
+)
 PUBLIC_BUSYBOX = "FROM busybox:musl\n"
 
 

@@ -56,8 +56,11 @@ impl Transfer {
         unpacker: Arc<Mutex<Unpacker>>,
         received: ByteCounter,
     ) -> Result<Progress> {
-        let request =
-            v1::GetArchiveRequest { sandbox_id: self.sandbox.id().into(), path: remote.into() };
+        let request = v1::GetArchiveRequest {
+            sandbox_id: self.sandbox.id().into(),
+            path: remote.into(),
+            ..Default::default()
+        };
         let response = self.sandbox.transport().files().get_archive(request).await?;
         write_on_thread(response.into(), move |messages| {
             unpacker.lock().unwrap().unpack(messages.inspect(|next| received.add(next.data.len())))

@@ -37,7 +37,13 @@ impl Sandbox {
         if data.len() > MAX_UNARY_DATA_BYTES {
             return self.write_many(vec![(path, data)], mode).await?.swap_remove(0);
         }
-        let request = v1::WriteFileRequest { sandbox_id: self.id().into(), path, data, mode };
+        let request = v1::WriteFileRequest {
+            sandbox_id: self.id().into(),
+            path,
+            data,
+            mode,
+            ..Default::default()
+        };
         call!(self.transport(), files.write_file, request).map(drop)
     }
 
@@ -89,8 +95,13 @@ impl Sandbox {
     }
 
     async fn read_small(&self, path: &str, offset: u64, length: Option<u64>) -> Result<Vec<u8>> {
-        let request =
-            v1::ReadFileRequest { sandbox_id: self.id().into(), path: path.into(), offset, length };
+        let request = v1::ReadFileRequest {
+            sandbox_id: self.id().into(),
+            path: path.into(),
+            offset,
+            length,
+            ..Default::default()
+        };
         Ok(call!(self.transport(), files.read_file, request)?.data.into())
     }
 
@@ -140,7 +151,11 @@ fn put_files_messages(
     files: &[(String, Bytes)],
     mode: Option<u32>,
 ) -> Vec<v1::PutFilesRequest> {
-    let mut message = v1::PutFilesRequest { sandbox_id: sandbox_id.into(), parts: Vec::new() };
+    let mut message = v1::PutFilesRequest {
+        sandbox_id: sandbox_id.into(),
+        parts: Vec::new(),
+        ..Default::default()
+    };
     let (mut messages, mut message_bytes) = (Vec::new(), 0);
     for (path, data) in files {
         let mut header = Some(v1::EntryHeader { path: path.clone(), mode, ..Default::default() });

@@ -59,7 +59,11 @@ impl Transfer {
                 let length = chunk.read_to_end(&mut data).await.map_err(read_error)?;
                 let (data, last) = (data.into(), length < CHUNK_BYTES);
                 let parts = vec![v1::EntryPart { header: header.take(), data, last, error: None }];
-                let request = v1::PutFilesRequest { sandbox_id: self.sandbox.id().into(), parts };
+                let request = v1::PutFilesRequest {
+                    sandbox_id: self.sandbox.id().into(),
+                    parts,
+                    ..Default::default()
+                };
                 if requests.send(request).await.is_err() {
                     // The call has ended, and its answer says why.
                     break;
@@ -115,7 +119,11 @@ impl Transfer {
             while let Some((data, progress)) = chunks.recv().await {
                 sent.add(data.len());
                 let (sandbox_id, path) = (self.sandbox.id().into(), remote.into());
-                if requests.send(v1::PutArchiveRequest { sandbox_id, path, data }).await.is_err() {
+                if requests
+                    .send(v1::PutArchiveRequest { sandbox_id, path, data, ..Default::default() })
+                    .await
+                    .is_err()
+                {
                     // The call has ended, and its answer says why.
                     drop(chunks);
                     return Ok(join(packing).await.ok());

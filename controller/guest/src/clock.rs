@@ -3,7 +3,7 @@
 
 use std::{
     io, process,
-    sync::mpsc,
+    sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
 };
@@ -14,8 +14,15 @@ use tokio::sync::watch;
 #[derive(Clone)]
 pub struct Clock {
     lifetime: Option<Duration>,
-    armed_at: watch::Sender<Option<Instant>>,
-    arm_thread: mpsc::Sender<()>,
+    state: watch::Sender<State>,
+    /// Tells the thread of each new deadline.
+    deadlines: mpsc::Sender<Option<Instant>>,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Standby,
+    Started { deadline: Option<Instant> },
 }
 
 impl Clock {
@@ -23,34 +30,43 @@ impl Clock {
     pub fn start(lifetime_seconds: u32, standby_seconds: u32) -> io::Result<Self> {
         let duration = |seconds: u32| (seconds > 0).then(|| Duration::from_secs(seconds.into()));
         let (lifetime, standby) = (duration(lifetime_seconds), duration(standby_seconds));
-        let (arm_thread, armed) = mpsc::channel();
+        let (deadlines, changes) = mpsc::channel();
+        let mut deadline = standby.or(lifetime).map(|time| Instant::now() + time);
+        let state = if standby.is_some() { State::Standby } else { State::Started { deadline } };
         thread::Builder::new().spawn(move || {
-            if standby.is_some_and(|standby| armed.recv_timeout(standby).is_err()) {
-                process::exit(exit_code::EXPIRED);
-            }
-            if let Some(lifetime) = lifetime {
-                thread::sleep(lifetime);
-                process::exit(exit_code::EXPIRED);
+            loop {
+                let left = deadline.map_or(Duration::MAX, |at| at.duration_since(Instant::now()));
+                match changes.recv_timeout(left) {
+                    Ok(changed) => deadline = changed,
+                    Err(RecvTimeoutError::Timeout) => process::exit(exit_code::EXPIRED),
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
             }
         })?;
-        let armed_at = watch::Sender::new(standby.is_none().then(Instant::now));
-        Ok(Self { lifetime, armed_at, arm_thread })
+        Ok(Self { lifetime, state: watch::Sender::new(state), deadlines })
     }
 
-    /// Starts the lifetime. Only the first call counts.
+    /// Ends the standby. Does nothing if the lifetime has started.
     pub fn start_lifetime(&self) {
-        if self.armed_at.borrow().is_none() {
-            self.armed_at.send_replace(Some(Instant::now()));
-            let _ = self.arm_thread.send(());
+        if matches!(*self.state.borrow(), State::Started { .. }) {
+            return;
         }
+        self.set_lifetime_left(self.lifetime);
+    }
+
+    pub fn set_lifetime_left(&self, left: Option<Duration>) {
+        let deadline = left.and_then(|left| Instant::now().checked_add(left));
+        self.state.send_replace(State::Started { deadline });
+        let _ = self.deadlines.send(deadline);
     }
 
     pub async fn lifetime_started(&self) {
-        let _ = self.armed_at.subscribe().wait_for(Option::is_some).await;
+        let _ =
+            self.state.subscribe().wait_for(|state| matches!(state, State::Started { .. })).await;
     }
 
     pub fn lifetime_left(&self) -> Option<Duration> {
-        let armed_at = (*self.armed_at.borrow())?;
-        Some(self.lifetime?.saturating_sub(armed_at.elapsed()))
+        let State::Started { deadline } = *self.state.borrow() else { return None };
+        Some(deadline?.duration_since(Instant::now()))
     }
 }

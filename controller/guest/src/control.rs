@@ -12,7 +12,7 @@ use tonic::{Request, Response, Result, Streaming};
 
 use crate::{
     cgroup::Cgroup, clock::Clock, disk, install, network::Egress, process::Supervisor,
-    request_log::RequestLog, workers,
+    request_log::RequestLog, users::Users, workers,
 };
 
 pub struct Service {
@@ -20,6 +20,7 @@ pub struct Service {
     pub adopted: bool,
     pub clock: Clock,
     pub cgroup: Arc<Cgroup>,
+    pub users: Arc<Users>,
     pub egress: Arc<Egress>,
     pub supervisor: Arc<Supervisor>,
     pub requests: Arc<RequestLog>,
@@ -47,6 +48,8 @@ impl guest_server::Guest for Service {
             working_dir: self.working_dir.to_string_lossy().into_owned(),
             lifetime_left: self.clock.lifetime_left().and_then(|left| left.try_into().ok()),
             boot_id: self.requests.boot_id(),
+            user: self.users.default_name(),
+            has_bash: Some(self.supervisor.has_bash()),
         }))
     }
 
@@ -66,6 +69,16 @@ impl guest_server::Guest for Service {
             pids: self.cgroup.pids(),
             dir_bytes,
         }))
+    }
+
+    async fn set_lifetime(
+        &self,
+        request: Request<SetLifetimeRequest>,
+    ) -> Result<Response<SetLifetimeResponse>> {
+        let left = request.into_inner().left.and_then(|left| left.try_into().ok());
+        let left = left.ok_or_else(|| Failure::invalid("left", "is required, and not negative"))?;
+        self.clock.set_lifetime_left(Some(left));
+        Ok(Response::new(SetLifetimeResponse {}))
     }
 
     async fn release(&self, _: Request<ReleaseRequest>) -> Result<Response<ReleaseResponse>> {

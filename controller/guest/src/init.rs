@@ -3,8 +3,11 @@
 use std::{
     env,
     fs::{self, File, Permissions},
-    io,
-    os::unix::{fs::PermissionsExt, net::UnixListener},
+    io::{self, Write},
+    os::unix::{
+        fs::{OpenOptionsExt, PermissionsExt},
+        net::UnixListener,
+    },
     path::PathBuf,
     sync::Arc,
     time::Duration,
@@ -18,13 +21,15 @@ use crate::{
     activity::Activity,
     cgroup::Cgroup,
     clock::Clock,
-    config, control, files,
+    config, control, files, idle,
     link::{self, Router},
     network::{self, Egress},
     process::{self, Launcher, Supervisor},
     reaper::Reaper,
     request_log::RequestLog,
-    signals, sys, workers,
+    signals, sys,
+    users::Users,
+    workers,
 };
 
 /// A pause this long ends a burst of calls.
@@ -81,6 +86,10 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
     if !config.adopted {
         let_owner_write_root();
     }
+    if config.switch_users {
+        // With a read-only root, sudo still works, with a warning and without the proxy.
+        let _ = configure_sudo();
+    }
     let working_dir = working_dir(&config)?;
     let clock = Clock::start(config.lifetime_seconds, config.standby_seconds)?;
     let activity = Activity::default();
@@ -90,7 +99,8 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
     let released = CancellationToken::new();
 
     let proxy = if config.proxy { Some(network::start_proxy(egress.clone())?) } else { None };
-    let launcher = Launcher::new(&config, working_dir.clone(), proxy)?;
+    let users = Arc::new(Users::new(&config));
+    let launcher = Launcher::new(&config, working_dir.clone(), proxy, users.clone())?;
     let requests = Arc::new(RequestLog::default());
     let supervisor = Supervisor::new(
         launcher,
@@ -103,7 +113,8 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
         working_dir: working_dir.clone(),
         adopted: config.adopted,
         clock: clock.clone(),
-        cgroup,
+        cgroup: cgroup.clone(),
+        users: users.clone(),
         egress,
         supervisor: supervisor.clone(),
         requests: requests.clone(),
@@ -111,13 +122,13 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
         handover: Default::default(),
     };
     let processes = process::Service::new(supervisor, requests.clone());
-    let files = files::Service::new(working_dir, requests);
+    let files = files::Service::new(working_dir, requests, users);
     let router = Router::new(control, processes, files, activity.clone());
     tokio::spawn(trim_memory_when_quiet(activity.clone()));
 
     tokio::select! {
         code = signals::wait_for_stop(&reaper) => code,
-        () = idle(config.idle_timeout_seconds, &clock, &activity) => Ok(exit_code::IDLE),
+        () = idle::wait(&config, &clock, &activity, &cgroup) => Ok(exit_code::IDLE),
         served = link::serve(&config, listener, router, released) => {
             served.map(|()| exit_code::REQUESTED)
         }
@@ -134,6 +145,18 @@ fn let_owner_write_root() {
     }
 }
 
+/// sudo would drop the proxy's variables, and warn on each use that it cannot reach the host's
+/// audit log. The file is written even without sudo, which may be installed later.
+fn configure_sudo() -> io::Result<()> {
+    const SETTINGS: &str = "Defaults !log_allowed\nDefaults env_keep += \"http_proxy https_proxy \
+                            no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY DEBIAN_FRONTEND\"\n";
+    fs::create_dir_all("/etc/sudoers.d")?;
+    let mut options = fs::File::options();
+    let mut file =
+        options.write(true).create_new(true).mode(0o440).open("/etc/sudoers.d/00-sandgate")?;
+    file.write_all(SETTINGS.as_bytes())
+}
+
 fn working_dir(config: &GuestConfig) -> io::Result<PathBuf> {
     if config.working_dir.is_empty() {
         return env::current_dir();
@@ -141,14 +164,6 @@ fn working_dir(config: &GuestConfig) -> io::Result<PathBuf> {
     // If this fails, each command says why it cannot enter the directory.
     let _ = fs::create_dir_all(&config.working_dir);
     Ok(PathBuf::from(&config.working_dir))
-}
-
-async fn idle(timeout_seconds: u32, clock: &Clock, activity: &Activity) {
-    if timeout_seconds == 0 {
-        return std::future::pending().await;
-    }
-    clock.lifetime_started().await;
-    activity.quiet_for(Duration::from_secs(timeout_seconds.into())).await;
 }
 
 async fn trim_memory_when_quiet(activity: Activity) {

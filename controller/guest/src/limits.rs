@@ -8,6 +8,12 @@ const MIB: usize = 1 << 20;
 /// Each counts against the sandbox's process limit.
 pub const WORKER_THREADS: usize = 3;
 
+// The idle timeout
+
+/// A workload that uses more than this share of one CPU is not idle. A server that waits uses less.
+pub const BUSY_CPU_SHARE: f64 = 0.05;
+pub const MAX_CPU_SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
+
 // Links
 
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

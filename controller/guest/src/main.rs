@@ -1,5 +1,6 @@
 //! PID 1 of a Sandgate sandbox. It runs the commands, moves the files, and ends the sandbox
-//! at its deadline, with the workload's user and no more rights.
+//! at its deadline. It has the workload's user and no more rights, except that under the profile
+//! `dev` it is root, and takes on each call's user.
 
 mod activity;
 mod cgroup;
@@ -8,11 +9,13 @@ mod config;
 mod control;
 mod disk;
 mod files;
+mod idle;
 mod init;
 mod install;
 mod limits;
 mod link;
 mod network;
+mod own_proc;
 mod pod;
 mod process;
 mod reaper;
@@ -21,6 +24,7 @@ mod request_log;
 mod seeded;
 mod signals;
 mod sys;
+mod users;
 mod workers;
 
 use std::{env, io, path::Path};

@@ -16,6 +16,8 @@ use rustix::{
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
+use crate::users::Account;
+
 /// What the child does between `clone` and `execve` needs far less.
 const CHILD_STACK_BYTES: usize = 64 << 10;
 
@@ -32,6 +34,8 @@ pub struct Program<'a> {
     pub terminal: bool,
     /// Applied where the kernel allows it.
     pub limits: &'a [(Resource, Rlimit)],
+    /// None keeps the guest's user.
+    pub account: Option<&'a Account>,
 }
 
 pub struct Spawned {
@@ -93,7 +97,6 @@ impl Child<'_> {
     fn prepare(&mut self) -> Result<(), SpawnError> {
         let program = self.program;
         start_session().map_err(SpawnError::Setup)?;
-        process::chdir(program.cwd).map_err(SpawnError::Directory)?;
         self.oom_score_raised =
             rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty())
                 .and_then(|file| rustix::io::write(file, b"1000"))
@@ -115,6 +118,10 @@ impl Child<'_> {
         for (resource, limit) in program.limits {
             let _ = process::setrlimit(*resource, *limit);
         }
+        if let Some(account) = program.account {
+            account.assume(account.uid).map_err(SpawnError::Setup)?;
+        }
+        process::chdir(program.cwd).map_err(SpawnError::Directory)?;
         set_signal_mask(&no_signals());
         Ok(())
     }

@@ -60,3 +60,7 @@ pub const MAX_REFUSED_REQUEST_BYTES: usize = 2 << 20;
 
 /// Expiry follows the wall clock, which can jump, so an open call checks it at least this often.
 pub const EXPIRY_CHECK_INTERVAL: Duration = Duration::from_secs(30);
+
+/// The users that a token may list, and the length of each.
+pub const MAX_TOKEN_USERS: usize = 16;
+pub const MAX_USER_BYTES: usize = 65;

@@ -23,6 +23,6 @@ pub use authorizer::Authorizer;
 pub use bodies::unreadable;
 pub use caller::Peer;
 pub use limits::{CallLimits, MAX_CONTROL_REQUEST_BYTES};
-pub use permit::{Permit, verb};
+pub use permit::{InGuest, Permit, verb};
 pub use policy::{ADMINISTRATOR, CurrentPolicy, Policy};
 pub use serve::serve;

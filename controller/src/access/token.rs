@@ -27,6 +27,8 @@ pub struct Token {
     pub issuer: Identity,
     pub sandbox: SandboxId,
     pub capabilities: BTreeSet<Capability>,
+    /// The users, beside the sandbox's default one, that a call may name.
+    pub users: BTreeSet<String>,
     /// In seconds since the epoch.
     pub expiry: u64,
 }
@@ -41,6 +43,8 @@ struct Claims {
     iss: String,
     sub: String,
     scope: String,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    users: BTreeSet<String>,
     exp: u64,
 }
 
@@ -78,6 +82,7 @@ impl TokenKey {
             iss: token.issuer.to_string(),
             sub: token.sandbox.to_string(),
             scope: scope.join(" "),
+            users: token.users.clone(),
             exp: token.expiry,
         };
         jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.signing).map_err(
@@ -112,6 +117,7 @@ impl TokenKey {
             sandbox: SandboxId::parse(&claims.sub).map_err(|_| invalid("names no sandbox"))?,
             // A newer replica may know more capabilities. Ignoring those grants nothing.
             capabilities: claims.scope.split(' ').filter_map(Capability::from_name).collect(),
+            users: claims.users,
             expiry: claims.exp,
         })
     }
@@ -133,6 +139,7 @@ pub mod tests {
 
     pub fn token(issuer: &str, capabilities: &[Capability]) -> Token {
         Token {
+            users: BTreeSet::new(),
             id: "1f".to_owned(),
             root_id: "1f".to_owned(),
             issuer: Identity::parse(issuer).unwrap(),

@@ -76,6 +76,13 @@ impl Sandboxes for Handlers {
         Ok(Response::new(StartSandboxResponse { sandbox: Some(sandbox) }))
     }
 
+    async fn extend_sandbox(
+        &self,
+        _: Request<ExtendSandboxRequest>,
+    ) -> Reply<ExtendSandboxResponse> {
+        Err(tonic::Status::unimplemented("ExtendSandbox"))
+    }
+
     async fn stop_sandbox(
         &self,
         request: Request<StopSandboxRequest>,

@@ -113,9 +113,8 @@ impl Guest {
         &self.link
     }
 
-    pub fn limits(&self) -> v1::Limits {
-        let record = &self.sandbox.container().record;
-        record.limits.to_proto(&record.requested_spec)
+    pub fn sandbox(&self) -> v1::Sandbox {
+        self.sandbox.to_proto()
     }
 
     /// Turns a failed call to the guest into the error that the caller sees.

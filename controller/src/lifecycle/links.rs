@@ -144,6 +144,8 @@ pub async fn hello(
     let left = response.lifetime_left.and_then(|left| Duration::try_from(left).ok());
     sandbox.set_guest_info(GuestInfo {
         working_dir: response.working_dir.clone(),
+        user: response.user.clone(),
+        has_bash: response.has_bash,
         // The guest is untrusted, so its figure is capped.
         expires_at: left
             .map(|left| SystemTime::now() + left.min(Duration::from_secs(lifetime.into()))),

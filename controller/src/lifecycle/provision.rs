@@ -76,6 +76,10 @@ impl Provisioner {
             working_dir: record.working_dir.clone(),
             lifetime_seconds: record.limits.lifetime_seconds.unwrap_or_default(),
             idle_timeout_seconds: record.limits.idle_timeout_seconds.unwrap_or_default(),
+            switch_users: spec.profile.is_dev(),
+            prefer_bash: spec.prefer_bash,
+            cpu_use_is_activity: spec.resume_on_use,
+            cpus: record.limits.cpus.unwrap_or_default(),
             proxy: !spec.allow_hosts.is_empty(),
             ..guest_config(&self.installation, &record.id)
         };

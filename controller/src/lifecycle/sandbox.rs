@@ -32,6 +32,8 @@ struct State {
 /// What the guest said in its last Hello.
 pub struct GuestInfo {
     pub working_dir: String,
+    pub user: String,
+    pub has_bash: Option<bool>,
     pub expires_at: Option<SystemTime>,
 }
 
@@ -153,6 +155,7 @@ impl CachedSandbox {
         let state = self.state();
         let mut sandbox = state.container.to_proto();
         if let Some(info) = &state.guest_info {
+            sandbox.user = info.user.clone();
             if sandbox.working_dir.is_empty() {
                 sandbox.working_dir = info.working_dir.clone();
             }
@@ -163,7 +166,8 @@ impl CachedSandbox {
         if let Some(link) = state.link.as_ref().filter(|_| state.container.is_running()) {
             sandbox.boot_id = link.boot_id();
         }
-        sandbox.description = notes::description(&sandbox);
+        let has_bash = state.guest_info.as_ref().and_then(|info| info.has_bash);
+        sandbox.description = notes::description(&sandbox, has_bash);
         sandbox
     }
 }

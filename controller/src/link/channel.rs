@@ -4,21 +4,30 @@ use std::task::{Context, Poll};
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Request, Response, Uri, uri::Scheme};
+use http::{HeaderMap, HeaderValue, Request, Response, Uri, uri::Scheme};
 use http_body_util::BodyExt;
 use hyper::client::conn::http2::SendRequest;
+use sandgate_proto::guest::USERS_HEADER;
 use tonic::{Status, body::Body};
 
 #[derive(Clone)]
-pub struct Channel(SendRequest<Body>);
+pub struct Channel {
+    sender: SendRequest<Body>,
+    users: Option<HeaderValue>,
+}
 
 impl Channel {
     pub(super) fn new(sender: SendRequest<Body>) -> Self {
-        Self(sender)
+        Self { sender, users: None }
+    }
+
+    /// Its calls reach only the commands of the default user and of `users`. See [`USERS_HEADER`].
+    pub fn limited_to(self, users: Option<HeaderValue>) -> Self {
+        Self { users, ..self }
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.0.is_closed()
+        self.sender.is_closed()
     }
 }
 
@@ -36,7 +45,10 @@ impl tower::Service<Request<Body>> for Channel {
         parts.scheme = Some(Scheme::HTTP);
         parts.authority = Some(http::uri::Authority::from_static("guest"));
         *request.uri_mut() = Uri::from_parts(parts).expect("tonic gives every call a path");
-        let response = self.0.send_request(request);
+        if let Some(users) = &self.users {
+            request.headers_mut().insert(USERS_HEADER, users.clone());
+        }
+        let response = self.sender.send_request(request);
         Box::pin(async move {
             let mut response = response.await?;
             drop_bad_details(response.headers_mut());

@@ -84,6 +84,7 @@ fn guest_may_give(reason: ErrorReason) -> bool {
             | OffsetOutOfRange
             | InvalidPattern
             | OutcomeUnknown
+            | UserNotAllowed
             | Internal
     )
 }

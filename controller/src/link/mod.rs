@@ -36,7 +36,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
 /// For the calls that a guest answers at once.
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_WORKING_DIR_BYTES: usize = 4096;
+const MAX_HELLO_TEXT_BYTES: usize = 4096;
 const MAX_BOOT_ID_BYTES: usize = 64;
 
 #[derive(Clone)]
@@ -100,7 +100,8 @@ impl Link {
         let hello =
             answer.map_err(|status| unreachable(format!("{:?}", status.code())))?.into_inner();
         if hello.protocol_version > PROTOCOL_VERSION
-            || hello.working_dir.len() > MAX_WORKING_DIR_BYTES
+            || hello.working_dir.len() > MAX_HELLO_TEXT_BYTES
+            || hello.user.len() > MAX_HELLO_TEXT_BYTES
             || hello.boot_id.len() > MAX_BOOT_ID_BYTES
         {
             let message = "this controller does not understand the sandbox's guest: upgrade it";

@@ -131,6 +131,10 @@ impl Container {
         let lifetime = record.limits.lifetime_seconds.filter(|_| self.is_running());
         let expires_at = self.started_at.zip(lifetime);
         let expires_at = expires_at.map(|(at, seconds)| at + Duration::from_secs(seconds.into()));
+        let mut limits = record.limits.to_proto(&record.requested_spec);
+        if record.adopted {
+            limits.profile.clear();
+        }
         v1::Sandbox {
             id: record.id.to_string(),
             name: self.qualified_name.name.to_string(),
@@ -154,7 +158,7 @@ impl Container {
             },
             image_id: self.image_id.clone(),
             working_dir: record.working_dir.clone(),
-            limits: Some(record.limits.to_proto(&record.requested_spec)),
+            limits: Some(limits),
             created_at: Some(self.created_at.into()),
             started_at: self.started_at.map(Into::into),
             expires_at: expires_at.map(Into::into),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use sandgate_proto::v1;
 use serde::{Deserialize, Serialize};
 
-use super::{RequestedLimit, Spec, limits::*};
+use super::{Profile, RequestedLimit, Spec, limits::*};
 
 /// What a policy adds to a spec that it has allowed. A limit that the spec leaves out is lowered
 /// to its ceiling here. None means that there is no ceiling.
@@ -17,6 +17,7 @@ pub struct Bounds {
     pub lifetime_seconds: Option<u32>,
     pub idle_timeout_seconds: Option<u32>,
     pub disk_bytes: Option<u64>,
+    pub shm_bytes: Option<u64>,
     /// The runtime for a spec that names no runtime.
     pub runtime: Option<String>,
     /// Maps each host path of the spec to the resolved path that was checked, and is mounted.
@@ -33,6 +34,7 @@ pub struct EffectiveLimits {
     pub lifetime_seconds: Option<u32>,
     pub idle_timeout_seconds: Option<u32>,
     pub disk_bytes: Option<u64>,
+    pub shm_bytes: Option<u64>,
     /// A filesystem quota enforces `disk_bytes`. Otherwise the usage is measured.
     pub disk_quota: bool,
     pub runtime: Option<String>,
@@ -57,8 +59,12 @@ impl Spec {
     }
 
     pub fn effective_limits(&self, bounds: &Bounds) -> EffectiveLimits {
+        let memory_bytes = self.memory_bytes.resolve(DEFAULT_MEMORY_BYTES, bounds.memory_bytes);
+        // Shared memory counts against the memory limit, so an engine's 64 MiB protects nothing.
+        let default_shm = [memory_bytes, bounds.shm_bytes, Some(MAX_DEFAULT_SHM_BYTES)];
         EffectiveLimits {
-            memory_bytes: self.memory_bytes.resolve(DEFAULT_MEMORY_BYTES, bounds.memory_bytes),
+            memory_bytes,
+            shm_bytes: self.shm_bytes.or(default_shm.into_iter().flatten().min()),
             cpus: self.cpus.resolve(DEFAULT_CPUS, bounds.cpus),
             pids: self.pids.resolve(DEFAULT_PIDS, bounds.pids),
             lifetime_seconds: self
@@ -106,6 +112,7 @@ impl EffectiveLimits {
             allow_hosts: requested.allow_hosts.clone(),
             read_only_root: requested.read_only_root,
             runtime: self.runtime.clone().unwrap_or_default(),
+            profile: Profile::parse(&requested.profile).unwrap_or_default().to_string(),
         }
     }
 }

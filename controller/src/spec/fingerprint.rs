@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{NO_NETWORK, RequestedLimit, Spec, limits::*};
+use super::{NO_NETWORK, Profile, RequestedLimit, Spec, limits::*};
 use crate::model::Installation;
 
 /// The fields that differ from their defaults, without `name`. `env` is a keyed digest.
@@ -21,6 +21,10 @@ impl Spec {
         let hosts: Vec<_> = self.allow_hosts.iter().map(ToString::to_string).collect();
         let env: Vec<_> = self.env.iter().flat_map(|(k, v)| [k.as_bytes(), v.as_bytes()]).collect();
         let env = (!env.is_empty()).then(|| hex::encode(installation.derive("env", &env)));
+        let is_dev = self.profile.is_dev();
+        // Under `dev`, stating `sh -c` turns bash off, so it does not count as the default.
+        let default_shell =
+            if is_dev && !self.prefer_bash { Value::Null } else { json!(DEFAULT_SHELL) };
         let fields = [
             ("image", json!(self.image), Value::Null),
             ("working_dir", json!(self.working_dir), json!(DEFAULT_WORKING_DIR)),
@@ -30,14 +34,16 @@ impl Spec {
             limit("cpus", self.cpus.map(|cpus| cpus.to_string()), DEFAULT_CPUS.to_string()),
             limit("pids_limit", self.pids, DEFAULT_PIDS),
             ("network_mode", json!(self.network_mode), json!(NO_NETWORK)),
-            ("no_new_privileges", json!(self.no_new_privileges), json!(true)),
+            ("no_new_privileges", json!(self.no_new_privileges), json!(!is_dev)),
+            ("profile", json!(self.profile.to_string()), json!(Profile::Hardened.to_string())),
+            ("resume_on_use", json!(self.resume_on_use), json!(false)),
             ("cap_drop_all", json!(self.cap_drop_all), json!(true)),
             ("cap_add", json!(self.cap_add), json!([])),
             ("volumes", json!(volumes), json!([])),
             ("labels", json!(Vec::from_iter(&self.labels)), json!([])),
             ("env", json!(env), Value::Null),
             ("user", json!(self.user), Value::Null),
-            ("shell", json!(self.shell), json!(DEFAULT_SHELL)),
+            ("shell", json!(self.shell), default_shell),
             ("platform", json!(self.platform), Value::Null),
             ("shm_size", json!(self.shm_bytes), Value::Null),
             ("read_only_root", json!(self.read_only_root), json!(false)),

@@ -4,6 +4,7 @@
 pub const DEFAULT_WORKING_DIR: &str = "/workspace";
 pub const DEFAULT_LIFETIME_SECONDS: u32 = 3600;
 pub const DEFAULT_MEMORY_BYTES: u64 = 2 << 30;
+pub const MAX_DEFAULT_SHM_BYTES: u64 = 2 << 30;
 pub const DEFAULT_CPUS: f64 = 2.0;
 pub const DEFAULT_PIDS: u32 = 512;
 pub const DEFAULT_SHELL: [&str; 2] = ["sh", "-c"];

@@ -5,6 +5,7 @@ mod fingerprint;
 mod image;
 pub mod limits;
 mod parse;
+mod profile;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ pub use effective_limits::{Bounds, EffectiveLimits};
 pub use fingerprint::CanonicalSpec;
 pub use image::{ImageReference, SNAPSHOT_SCHEME, check_image};
 pub use parse::capabilities as parse_capabilities;
+pub use profile::Profile;
 use sandgate_proto::v1;
 
 use crate::model::{HostPattern, Name};
@@ -46,9 +48,10 @@ pub struct Spec {
     pub cpus: RequestedLimit<f64>,
     pub pids: RequestedLimit<u32>,
     pub network_mode: String,
+    pub profile: Profile,
     pub no_new_privileges: bool,
     pub cap_drop_all: bool,
-    /// In upper case, without `CAP_`.
+    /// In upper case, without `CAP_`. The profile's own capabilities are left out.
     pub cap_add: BTreeSet<String>,
     /// Sorted by target.
     pub volumes: Vec<Volume>,
@@ -56,11 +59,14 @@ pub struct Spec {
     pub env: BTreeMap<String, String>,
     pub user: Option<String>,
     pub shell: Vec<String>,
+    /// Commands run under bash unless they ask otherwise.
+    pub prefer_bash: bool,
     pub platform: Option<String>,
     pub shm_bytes: Option<u64>,
     pub read_only_root: bool,
     pub runtime: Option<String>,
     pub idle_timeout_seconds: Option<u32>,
+    pub resume_on_use: bool,
     pub disk_bytes: Option<u64>,
     pub allow_hosts: Vec<HostPattern>,
     /// The spec as it was sent, without the values of `env`. This form is stored and shown.

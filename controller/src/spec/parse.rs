@@ -11,8 +11,8 @@ use prost::Message;
 use sandgate_proto::{Failure, v1};
 
 use super::{
-    CREATED_BY_LABEL, NO_NETWORK, RESERVED_DIR, RESERVED_PREFIX, RequestedLimit, Spec, Volume,
-    check_image, limits::*,
+    CREATED_BY_LABEL, NO_NETWORK, Profile, RESERVED_DIR, RESERVED_PREFIX, RequestedLimit, Spec,
+    Volume, check_image, limits::*,
 };
 use crate::model::{HostPattern, Name, describe_size, format_size, parse_size};
 
@@ -41,7 +41,13 @@ impl Spec {
         }
         let seconds = |value| within(value, 1..=MAX_SECONDS);
         let network_mode = field("network_mode", word(&requested.network_mode, ""))?;
+        let profile = field("profile", Profile::parse(&requested.profile))?;
+        let mut cap_add = field("cap_add", capabilities(&requested.cap_add))?;
+        cap_add.retain(|name| !profile.capabilities().contains(&name.as_str()));
         let spec = Self {
+            profile,
+            prefer_bash: profile.is_dev() && requested.shell.is_empty(),
+            resume_on_use: requested.resume_on_use,
             image: requested.image.clone(),
             name: name(&requested.name)?,
             working_dir: field("working_dir", working_dir(&requested))?,
@@ -59,9 +65,9 @@ impl Spec {
                 limit(requested.pids_limit, requested.unlimited_pids, MIN_PIDS..=MAX_PIDS),
             )?,
             network_mode: network_mode.unwrap_or_else(|| NO_NETWORK.to_owned()),
-            no_new_privileges: requested.no_new_privileges.unwrap_or(true),
+            no_new_privileges: requested.no_new_privileges.unwrap_or(!profile.is_dev()),
             cap_drop_all: requested.cap_drop_all.unwrap_or(true),
-            cap_add: field("cap_add", capabilities(&requested.cap_add))?,
+            cap_add,
             volumes: field("volumes", volumes(&requested.volumes))?,
             labels: field("labels", labels(&requested.labels))?,
             env,

@@ -12,6 +12,7 @@ use sandgate_proto::v1::{EditFileRequest, ErrorReason};
 use super::{
     dir_entry::DirEntryRef,
     error::{PathError, Result},
+    latin1,
     limits::MAX_EDIT_BYTES,
     paths::open_regular,
     staged_file::{ReadOnlyFile, StagedFile, WriteLock},
@@ -23,6 +24,23 @@ enum LineEnds {
     AsGiven,
     CrLf,
     Lf,
+}
+
+const LINE_ENDS: [LineEnds; 3] = [LineEnds::AsGiven, LineEnds::CrLf, LineEnds::Lf];
+
+#[derive(Clone, Copy)]
+enum Encoding {
+    Utf8,
+    Latin1,
+}
+
+impl Encoding {
+    fn encode(self, text: &str) -> Option<Vec<u8>> {
+        match self {
+            Self::Utf8 => Some(text.into()),
+            Self::Latin1 => latin1::encode(text),
+        }
+    }
 }
 
 impl LineEnds {
@@ -45,11 +63,16 @@ pub async fn edit(path: &Path, request: &EditFileRequest, lock: &WriteLock<'_>) 
     // The text may double with CRLF, and the window must advance by at least as much.
     let window = Window::new(WINDOW_BYTES + 4 * request.old_text.len());
     let mut source = Source { file: file.as_fd(), window };
-    source.require_text().await?;
-
-    for line_ends in [LineEnds::AsGiven, LineEnds::CrLf, LineEnds::Lf] {
-        let old = line_ends.apply(&request.old_text);
-        let count = source.replace(&old, "", &mut io::sink()).await?;
+    let encodings: &[Encoding] = match source.detect().await? {
+        Some(Encoding::Utf8) => &[Encoding::Utf8],
+        // A file with stray bytes may have UTF-8 too.
+        Some(Encoding::Latin1) if request.latin1_fallback => &[Encoding::Latin1, Encoding::Utf8],
+        _ => return Err(PathError::new(ErrorReason::NotText, "is not a UTF-8 text file")),
+    };
+    let forms = encodings.iter().flat_map(|encoding| LINE_ENDS.map(|ends| (*encoding, ends)));
+    for (encoding, line_ends) in forms.collect::<Vec<_>>() {
+        let Some(old) = encoding.encode(&line_ends.apply(&request.old_text)) else { continue };
+        let count = source.replace(&old, b"", &mut io::sink()).await?;
         if count == 0 {
             continue;
         }
@@ -61,7 +84,11 @@ pub async fn edit(path: &Path, request: &EditFileRequest, lock: &WriteLock<'_>) 
                 PathError::new(ErrorReason::TextAmbiguous, problem).with("occurrences", count)
             );
         }
-        let new = line_ends.apply(&request.new_text);
+        let new = encoding.encode(&line_ends.apply(&request.new_text)).ok_or_else(|| {
+            let problem = "is not UTF-8, and the new text has a character that Latin-1 lacks; \
+                           leave it out, or convert the file with iconv";
+            PathError::new(ErrorReason::NotText, problem)
+        })?;
         check_size(status.st_size as u64 + count * new.len().saturating_sub(old.len()) as u64)?;
 
         let staged =
@@ -92,19 +119,25 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
-    async fn require_text(&mut self) -> Result<()> {
-        loop {
+    /// None for a binary file.
+    async fn detect(&mut self) -> Result<Option<Encoding>> {
+        let (mut is_utf8, mut is_text) = (true, true);
+        while is_utf8 || is_text {
             self.window.fill(self.file).await?;
-            match utf8_prefix(self.window.bytes()) {
-                Some(len) if !self.window.at_end() => self.window.consume(len),
-                Some(len) if len == self.window.bytes().len() => return Ok(()),
-                _ => return Err(PathError::new(ErrorReason::NotText, "is not a UTF-8 text file")),
+            let (bytes, at_end) = (self.window.bytes(), self.window.at_end());
+            let whole_characters = utf8_prefix(bytes).filter(|len| !at_end || *len == bytes.len());
+            is_utf8 &= whole_characters.is_some();
+            is_text = is_text && latin1::looks_like_text(bytes);
+            if at_end {
+                break;
             }
+            self.window.consume(whole_characters.unwrap_or(bytes.len()));
         }
+        Ok(if is_utf8 { Some(Encoding::Utf8) } else { is_text.then_some(Encoding::Latin1) })
     }
 
     /// Writes the file with `new` for each `old`, and counts them.
-    async fn replace(&mut self, old: &str, new: &str, output: &mut impl Write) -> Result<u64> {
+    async fn replace(&mut self, old: &[u8], new: &[u8], output: &mut impl Write) -> Result<u64> {
         let finder = Finder::new(old);
         let mut count = 0;
         self.window.rewind();
@@ -114,7 +147,7 @@ impl Source<'_> {
             let mut written = 0;
             for at in finder.find_iter(bytes) {
                 output.write_all(&bytes[written..at])?;
-                output.write_all(new.as_bytes())?;
+                output.write_all(new)?;
                 written = at + old.len();
                 count += 1;
             }

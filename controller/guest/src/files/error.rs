@@ -34,7 +34,25 @@ impl PathError {
         Self(self.0.with(key, value))
     }
 
+    pub fn is_not_found(&self) -> bool {
+        self.0.reason == ErrorReason::FileNotFound && !self.0.metadata.contains_key("path")
+    }
+
+    pub fn with_remedy(mut self, remedy: &str) -> Self {
+        self.0.message = format!("{}; {remedy}", self.0.message);
+        self
+    }
+
+    /// For an error that is about another path than the request's.
+    pub fn about(self, path: &str) -> Self {
+        Self(self.at(path))
+    }
+
+    /// Names the path, unless `about` has named one.
     pub fn at(mut self, path: &str) -> Failure {
+        if self.0.metadata.contains_key("path") {
+            return self.0;
+        }
         let start = path.ceil_char_boundary(path.len().saturating_sub(SHOWN_PATH_BYTES));
         let dots = if start > 0 { "..." } else { "" };
         self.0.message = format!("'{dots}{}': {}", &path[start..], self.0.message);

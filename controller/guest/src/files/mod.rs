@@ -6,6 +6,7 @@ mod error;
 mod get;
 mod glob;
 mod grep;
+mod latin1;
 mod limits;
 mod list;
 mod paths;
@@ -13,6 +14,7 @@ mod pattern;
 mod put;
 mod read;
 mod remove;
+mod rename;
 mod search;
 mod staged_file;
 #[cfg(test)]
@@ -24,7 +26,7 @@ mod window;
 use std::{path::PathBuf, sync::Arc};
 
 use futures_util::{
-    StreamExt,
+    StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 use sandgate_proto::{
@@ -34,8 +36,10 @@ use sandgate_proto::{
 use tokio::sync::Mutex;
 use tonic::{Request, Response, Status, Streaming};
 
-use self::{get::Download, pattern::Pattern, put::Upload, time_slices::on_workers};
-use crate::request_log::RequestLog;
+use self::{
+    error::PathError, get::Download, pattern::Pattern, put::Upload, time_slices::on_workers,
+};
+use crate::{request_log::RequestLog, users::Users};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -47,22 +51,33 @@ struct Shared {
     /// Locked for a [`staged_file::WriteLock`].
     writing: Mutex<()>,
     requests: Arc<RequestLog>,
+    users: Arc<Users>,
 }
 
 impl Service {
-    pub fn new(working_dir: PathBuf, requests: Arc<RequestLog>) -> Self {
-        Self(Arc::new(Shared { working_dir, writing: Mutex::new(()), requests }))
+    pub fn new(working_dir: PathBuf, requests: Arc<RequestLog>, users: Arc<Users>) -> Self {
+        Self(Arc::new(Shared { working_dir, writing: Mutex::new(()), requests, users }))
     }
 
-    fn resolve(&self, path: &str) -> Result<PathBuf, Failure> {
-        paths::resolve(&self.0.working_dir, path).map_err(|error| error.at(path))
+    /// Resolves `path` and does `work` there, on the workers and as `user`.
+    fn at_path<T, W, F>(
+        &self,
+        user: &str,
+        path: &str,
+        work: W,
+    ) -> impl Future<Output = Result<T, Failure>> + use<T, W, F>
+    where
+        T: Send + 'static,
+        W: FnOnce(PathBuf) -> F + Send + 'static,
+        F: Future<Output = Result<T, PathError>> + Send + 'static,
+    {
+        let (shared, user, path) = (self.0.clone(), self.0.users.resolve(user), path.to_owned());
+        let work = async move {
+            let done = async { work(paths::resolve(&shared.working_dir, &path)?).await };
+            done.await.map_err(|error| paths::suggest(error, &shared.working_dir, &path).at(&path))
+        };
+        async move { on_workers(user?, work).await? }
     }
-}
-
-async fn reply<T: Send + 'static>(
-    work: impl Future<Output = Result<T, Failure>> + Send + 'static,
-) -> Reply<T> {
-    Ok(Response::new(on_workers(work).await?))
 }
 
 fn or_working_dir(path: String) -> String {
@@ -79,100 +94,112 @@ impl Files for Service {
         request: Request<Streaming<PutFilesRequest>>,
     ) -> Reply<PutFilesResponse> {
         let mut messages = request.into_inner();
-        let mut upload = Upload::new(self.0.clone());
-        while let Some(message) = messages.message().await? {
-            upload = on_workers(upload.write_parts(message.parts)).await?;
+        let first = messages.message().await?.unwrap_or_default();
+        let user = self.0.users.resolve(&first.user)?;
+        let (mut upload, mut next) = (Upload::new(self.0.clone()), Some(first));
+        while let Some(message) = next {
+            upload = on_workers(user.clone(), upload.write_parts(message.parts)).await??;
+            next = messages.message().await?;
         }
         if upload.has_work_left() {
-            return reply(upload.finish()).await;
+            return Ok(Response::new(on_workers(user, upload.finish()).await??));
         }
         Ok(Response::new(upload.finish().await?))
     }
 
     async fn get_files(&self, request: Request<GetFilesRequest>) -> Reply<Self::GetFilesStream> {
+        let user = self.0.users.resolve(&request.get_ref().user)?;
         let download = Download::new(self.0.clone(), request.into_inner());
-        let messages = stream::unfold(Some(download), |download| async {
-            let (message, rest) = on_workers(download?.next_message()).await;
-            (!message.parts.is_empty()).then_some((Ok(message), rest))
+        let messages = stream::try_unfold((Some(download), user), |(download, user)| async {
+            let Some(download) = download else { return Ok::<_, Failure>(None) };
+            let (message, rest) = on_workers(user.clone(), download.next_message()).await?;
+            Ok((!message.parts.is_empty()).then_some((message, (rest, user))))
         });
-        Ok(Response::new(messages.boxed()))
+        Ok(Response::new(messages.err_into().boxed()))
     }
 
     async fn stat(&self, request: Request<StatRequest>) -> Reply<StatResponse> {
-        let request = request.into_inner();
-        let path = self.resolve(&request.path)?;
-        reply(async move {
-            let info = paths::stat(&path, request.path.clone(), request.follow_links);
-            Ok(StatResponse { info: Some(info.map_err(|error| error.at(&request.path))?) })
-        })
-        .await
+        let StatRequest { path, user, follow_links, .. } = request.into_inner();
+        let shown = path.clone();
+        let info = self.at_path(&user, &path, move |path| async move {
+            paths::stat(&path, shown, follow_links)
+        });
+        Ok(Response::new(StatResponse { info: Some(info.await?) }))
     }
 
     async fn list_dir(&self, request: Request<ListDirRequest>) -> Reply<ListDirResponse> {
         let request = request.into_inner();
-        let path = self.resolve(&request.path)?;
-        reply(async move { list::list(&path, &request).await.map_err(|error| error.at(&request.path)) })
-            .await
+        let (user, path) = (request.user.clone(), request.path.clone());
+        let page =
+            self.at_path(&user, &path, |path| async move { list::list(&path, &request).await });
+        Ok(Response::new(page.await?))
     }
 
     async fn read_text(&self, request: Request<ReadTextRequest>) -> Reply<ReadTextResponse> {
         let request = request.into_inner();
-        let path = self.resolve(&request.path)?;
-        reply(async move {
-            let content = read::read_text(&path, &request).await;
-            Ok(ReadTextResponse {
-                content: Some(content.map_err(|error| error.at(&request.path))?),
-            })
-        })
-        .await
+        let (user, path) = (request.user.clone(), request.path.clone());
+        let content = self
+            .at_path(&user, &path, |path| async move { read::read_text(&path, &request).await });
+        Ok(Response::new(ReadTextResponse { content: Some(content.await?) }))
     }
 
     async fn glob(&self, request: Request<GlobRequest>) -> Reply<GlobResponse> {
-        let GlobRequest { pattern, path, .. } = request.into_inner();
-        let shown = or_working_dir(path);
-        let path = self.resolve(&shown)?;
-        reply(async move {
-            glob::glob(&path, Pattern::parse(&pattern)?).await.map_err(|error| error.at(&shown))
-        })
-        .await
+        let GlobRequest { pattern, path, user, .. } = request.into_inner();
+        let pattern = Pattern::parse(&pattern)?;
+        let found = self.at_path(&user, &or_working_dir(path), |path| async move {
+            glob::glob(&path, pattern).await
+        });
+        Ok(Response::new(found.await?))
     }
 
     async fn grep(&self, request: Request<GrepRequest>) -> Reply<GrepResponse> {
         let mut request = request.into_inner();
         request.path = or_working_dir(request.path);
-        let path = self.resolve(&request.path)?;
         grep::check_text(&request.pattern)?;
-        reply(async move {
-            let glob =
-                (!request.glob.is_empty()).then(|| Pattern::parse(&request.glob)).transpose()?;
-            grep::grep(&path, &request, glob).await.map_err(|error| error.at(&request.path))
-        })
-        .await
+        let glob = (!request.glob.is_empty()).then(|| Pattern::parse(&request.glob)).transpose()?;
+        let (user, path) = (request.user.clone(), request.path.clone());
+        let found = self
+            .at_path(&user, &path, |path| async move { grep::grep(&path, &request, glob).await });
+        Ok(Response::new(found.await?))
     }
 
     async fn edit_file(&self, request: Request<EditFileRequest>) -> Reply<EditFileResponse> {
-        let request = request.into_inner();
-        let path = self.resolve(&request.path)?;
-        let (shared, requests) = (self.0.clone(), &self.0.requests);
-        let attempt = requests.attempt(&request.request_id, &request.boot_id, &request);
-        let work = on_workers(async move {
-            let edited = edit::edit(&path, &request, &shared.writing.lock().await).await;
-            edited.map_err(|error| error.at(&request.path))
+        let (request, shared) = (request.into_inner(), self.0.clone());
+        let attempt = self.0.requests.attempt(&request.request_id, &request.boot_id, &request);
+        let (user, path) = (request.user.clone(), request.path.clone());
+        let work = self.at_path(&user, &path, |path| async move {
+            edit::edit(&path, &request, &shared.writing.lock().await).await
         });
         Ok(Response::new(EditFileResponse { occurrences: attempt.once(work).await? }))
     }
 
+    async fn move_path(&self, request: Request<MovePathRequest>) -> Reply<MovePathResponse> {
+        let (request, shared) = (request.into_inner(), self.0.clone());
+        let attempt = self.0.requests.attempt(&request.request_id, &request.boot_id, &request);
+        let work = self.at_path(&request.user, &request.source, |source| async move {
+            let _lock = shared.writing.lock().await;
+            rename::rename(&source, &shared.working_dir, &request.target).map(|()| 0)
+        });
+        attempt.once(work).await?;
+        Ok(Response::new(MovePathResponse {}))
+    }
+
     async fn remove_path(&self, request: Request<RemovePathRequest>) -> Reply<RemovePathResponse> {
         let request = request.into_inner();
-        let path = self.resolve(&request.path)?;
         let attempt = self.0.requests.attempt(&request.request_id, &request.boot_id, &request);
-        attempt
-            .once(on_workers(async move { remove::remove(&path, &request).await.map(|()| 0) }))
-            .await?;
+        let (user, path) = (request.user.clone(), request.path.clone());
+        let work = self.at_path(&user, &path, |path| async move {
+            remove::remove(&path, &request).await.map(|()| 0)
+        });
+        attempt.once(work).await?;
         Ok(Response::new(RemovePathResponse {}))
     }
 
     // The controller serves the rest with PutFiles and GetFiles, which every guest has.
+
+    async fn make_dir(&self, _: Request<MakeDirRequest>) -> Reply<MakeDirResponse> {
+        Err(Status::unimplemented("the controller serves this call"))
+    }
 
     async fn read_file(&self, _: Request<ReadFileRequest>) -> Reply<ReadFileResponse> {
         Err(Status::unimplemented("the controller serves this call"))

@@ -21,12 +21,14 @@ use super::{
     error::{PathError, Result, require_regular},
     limits::MAX_PATH_BYTES,
 };
+use crate::own_proc;
 
 pub const PERMISSION_BITS: u32 = 0o7777;
 
 /// If the path turns out to be a pipe or a terminal, opening it neither blocks nor takes the terminal.
 pub const SAFE_OPEN: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
+/// Call it as the request's user.
 pub fn resolve(working_dir: &Path, path: &str) -> Result<PathBuf> {
     if path.is_empty() {
         return Err(PathError::invalid("path", "the path is empty; `.` is the working directory"));
@@ -37,7 +39,19 @@ pub fn resolve(working_dir: &Path, path: &str) -> Result<PathBuf> {
     if path.len() > MAX_PATH_BYTES {
         return Err(PathError::invalid("path", format!("longer than {MAX_PATH_BYTES} bytes")));
     }
-    Ok(working_dir.join(path))
+    let resolved = working_dir.join(path);
+    own_proc::check_path(&resolved)?;
+    Ok(resolved)
+}
+
+/// An agent's tools may put `/` before a relative path. The error then names the file that was meant.
+pub fn suggest(error: PathError, working_dir: &Path, path: &str) -> PathError {
+    let meant = working_dir.join(path.trim_start_matches('/'));
+    if !(error.is_not_found() && path.starts_with('/') && meant.exists()) {
+        return error;
+    }
+    let meant = meant.to_string_lossy();
+    error.with_remedy(&format!("did you mean '{meant}'?")).with("suggested_path", meant)
 }
 
 pub fn from_bytes(bytes: &[u8]) -> &Path {
@@ -67,12 +81,15 @@ pub fn wire_kind(kind: FileType) -> FileKind {
 pub fn open_regular(path: &Path) -> Result<(OwnedFd, Stat)> {
     let status = fs::stat(path)?;
     require_regular(kind_of(&status))?;
-    Ok((fs::open(path, OFlags::RDONLY | SAFE_OPEN, Mode::empty())?, status))
+    let file = fs::open(path, OFlags::RDONLY | SAFE_OPEN, Mode::empty())?;
+    own_proc::check_open(&file)?;
+    Ok((file, status))
 }
 
 /// Opens what a walk has just seen to be a regular file.
 pub fn open_entry(dir: BorrowedFd, name: &[u8]) -> rustix::io::Result<OwnedFd> {
-    fs::openat(dir, name, OFlags::RDONLY | OFlags::NOFOLLOW | SAFE_OPEN, Mode::empty())
+    let file = fs::openat(dir, name, OFlags::RDONLY | OFlags::NOFOLLOW | SAFE_OPEN, Mode::empty())?;
+    own_proc::check_open(&file).map(|()| file)
 }
 
 pub fn describe(path: String, status: &Stat) -> FileInfo {
@@ -87,7 +104,7 @@ pub fn describe(path: String, status: &Stat) -> FileInfo {
             seconds: status.st_mtime,
             nanos: status.st_mtime_nsec as i32,
         }),
-        link_target: String::new(),
+        ..Default::default()
     }
 }
 
@@ -100,7 +117,10 @@ pub fn describe_entry(
     let status = fs::statat(&dir, name, AtFlags::SYMLINK_NOFOLLOW)?;
     let mut info = describe(shown, &status);
     if kind_of(&status) == FileType::Symlink {
-        info.link_target = fs::readlinkat(dir, name, Vec::new())?.to_string_lossy().into_owned();
+        info.link_target = fs::readlinkat(&dir, name, Vec::new())?.to_string_lossy().into_owned();
+        if let Ok(target) = fs::statat(&dir, name, AtFlags::empty()) {
+            info.set_target_kind(wire_kind(kind_of(&target)));
+        }
     }
     Ok(info)
 }

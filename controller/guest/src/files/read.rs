@@ -9,6 +9,7 @@ use sandgate_proto::v1::{ErrorReason, ReadTextRequest, TextPage, read_text_respo
 
 use super::{
     error::{PathError, Result},
+    latin1,
     limits::{
         DEFAULT_PAGE_LINES, MAX_COUNTED_BYTES, MAX_CUT_NOTICE_BYTES, MAX_PAGE_BYTES,
         TEXT_PROBE_BYTES,
@@ -36,7 +37,8 @@ pub async fn read_text(path: &Path, request: &ReadTextRequest) -> Result<Content
     if start.is_empty() {
         return Ok(Content::Empty(true));
     }
-    if is_media(path) || utf8_prefix(start).is_none() {
+    let is_old_text = || request.latin1_fallback && latin1::looks_like_text(start);
+    if is_media(path) || (utf8_prefix(start).is_none() && !is_old_text()) {
         return whole(file.as_fd(), window).await;
     }
     if request.limit == Some(0) {
@@ -85,7 +87,10 @@ async fn page(
         if given > 0 {
             text.push('\n');
         }
-        text.push_str(&String::from_utf8_lossy(&line));
+        match request.latin1_fallback {
+            true => text.push_str(&latin1::decode(&line)),
+            false => text.push_str(&String::from_utf8_lossy(&line)),
+        }
         if text.len() > room {
             text.truncate(text.floor_char_boundary(room));
             text.push_str(&request.cut_notice);

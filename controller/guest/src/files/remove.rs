@@ -6,10 +6,7 @@ use rustix::{
     fs::{self, AtFlags, FileType},
     io::Errno,
 };
-use sandgate_proto::{
-    Failure,
-    v1::{ErrorReason, RemovePathRequest},
-};
+use sandgate_proto::v1::{ErrorReason, RemovePathRequest};
 
 use super::{
     error::{PathError, Result},
@@ -18,19 +15,18 @@ use super::{
     walk::{Step, Walk},
 };
 
-pub async fn remove(path: &Path, request: &RemovePathRequest) -> std::result::Result<(), Failure> {
-    let at_top = |error: PathError| error.at(&request.path);
+pub async fn remove(path: &Path, request: &RemovePathRequest) -> Result<()> {
     let last_name = request.path.trim_end_matches('/').rsplit('/').next();
     if matches!(last_name, Some("" | "." | "..")) {
-        return Err(at_top(PathError::invalid("path", "`/`, `.` and `..` are never removed")));
+        return Err(PathError::invalid("path", "`/`, `.` and `..` are never removed"));
     }
     // Without its trailing slash, which would make a link stand for its target.
     let path = path.components().as_path();
-    if remove_if_leaf(path, request).map_err(at_top)? {
+    if remove_if_leaf(path, request)? {
         return Ok(());
     }
-    remove_content(Walk::open(path).map_err(at_top)?, &request.path).await?;
-    fs::rmdir(path).map_err(|errno| at_top(errno.into()))
+    remove_content(Walk::open(path)?, &request.path).await?;
+    Ok(fs::rmdir(path)?)
 }
 
 /// False for a directory that has to be emptied first.
@@ -51,7 +47,7 @@ fn remove_if_leaf(path: &Path, request: &RemovePathRequest) -> Result<bool> {
 }
 
 /// Removes all that it can, and reports the first entry that stays.
-async fn remove_content(mut walk: Walk, shown: &str) -> std::result::Result<(), Failure> {
+async fn remove_content(mut walk: Walk, shown: &str) -> Result<()> {
     let mut outcome = Ok(());
     while let Some(step) = walk.step() {
         let removed = match step {
@@ -64,7 +60,7 @@ async fn remove_content(mut walk: Walk, shown: &str) -> std::result::Result<(), 
             Step::Failed(errno) => Err(errno.into()),
         };
         if outcome.is_ok() {
-            outcome = removed.map_err(|error| error.at(&join(shown, walk.path())));
+            outcome = removed.map_err(|error| error.about(&join(shown, walk.path())));
         }
         yield_if_due().await;
     }

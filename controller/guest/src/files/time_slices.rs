@@ -12,9 +12,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use sandgate_proto::{Failure, v1::ErrorReason};
 use tokio::sync::Notify;
 
-use crate::workers;
+use crate::{users::User, workers};
 
 const TIME_SLICE: Duration = Duration::from_millis(10);
 
@@ -31,24 +32,33 @@ impl Wake for Wakeup {
     }
 }
 
-pub async fn on_workers<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+pub async fn on_workers<T: Send + 'static>(
+    user: User,
+    work: impl Future<Output = T> + Send + 'static,
+) -> Result<T, Failure> {
     let mut work = Box::pin(work);
     let wakeup = Arc::new(Wakeup::default());
     loop {
-        let waker = Waker::from(wakeup.clone());
-        let slice = workers::run(move || {
+        let (waker, user) = (Waker::from(wakeup.clone()), user.clone());
+        let poll = move || {
             SLICE_ENDS.set(Some(Instant::now() + TIME_SLICE));
             match work.as_mut().poll(&mut Context::from_waker(&waker)) {
                 Poll::Ready(output) => Ok(output),
                 Poll::Pending => Err(work),
             }
-        });
-        match slice.await {
-            Ok(output) => return output,
+        };
+        match workers::run(move || user.act(poll)).await.map_err(cannot_switch)? {
+            Ok(output) => return Ok(output),
             Err(unfinished) => work = unfinished,
         }
         wakeup.0.notified().await;
     }
+}
+
+fn cannot_switch(error: std::io::Error) -> Failure {
+    let message =
+        format!("the kernel refused the change of user: {error}. Name a user that the engine maps");
+    Failure::new(ErrorReason::UserNotAllowed, message)
 }
 
 /// Gives the worker back if this time slice is over. Every loop over a file or a tree calls it.

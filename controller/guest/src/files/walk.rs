@@ -4,8 +4,9 @@
 use std::{os::fd::BorrowedFd, path::Path};
 
 use rustix::{
-    fs::{self, AtFlags, Dir, FileType, Mode, OFlags},
+    fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags},
     io::Errno,
+    path::Arg,
 };
 use sandgate_proto::v1::{ErrorReason, Truncation};
 
@@ -44,7 +45,7 @@ pub struct Walk {
 
 impl Walk {
     pub fn open(top: &Path) -> Result<Self> {
-        let dir = Dir::new(fs::open(top, AS_DIRECTORY, Mode::empty())?)?;
+        let dir = open_directory(CWD, top, OFlags::empty())?;
         Ok(Self { top: Level { dir, path_len: 0 }, entered: Vec::new(), path: Vec::new() })
     }
 
@@ -79,10 +80,8 @@ impl Walk {
         if self.entered.len() >= MAX_DEPTH {
             return Err(NotEntered::TooDeep);
         }
-        let dir =
-            fs::openat(self.dir(), self.name(), AS_DIRECTORY | OFlags::NOFOLLOW, Mode::empty())
-                .and_then(Dir::new)
-                .map_err(NotEntered::Refused)?;
+        let dir = open_directory(self.dir(), self.name(), OFlags::NOFOLLOW)
+            .map_err(NotEntered::Refused)?;
         self.entered.push(Level { dir, path_len: self.path.len() });
         Ok(())
     }
@@ -104,6 +103,12 @@ impl Walk {
     pub fn depth(&self) -> usize {
         self.entered.len()
     }
+}
+
+fn open_directory(parent: BorrowedFd, name: impl Arg, flags: OFlags) -> rustix::io::Result<Dir> {
+    let dir = fs::openat(parent, name, AS_DIRECTORY | flags, Mode::empty())?;
+    crate::own_proc::check_open(&dir)?;
+    Dir::new(dir)
 }
 
 impl NotEntered {

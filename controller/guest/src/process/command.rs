@@ -34,6 +34,8 @@ pub struct Command {
     pub output_limit: OutputLimit,
     /// How long the command lives with no stream attached. None if it is detached.
     pub grace: Option<Duration>,
+    pub user: String,
+    pub prefer_bash: Option<bool>,
     pub boot_id: String,
     pub output_offset: u64,
 }
@@ -109,6 +111,8 @@ impl Command {
             stdin: request.stdin,
             keep_stdin_open: request.keep_stdin_open,
             grace: (!request.detach).then_some(grace),
+            user: request.user,
+            prefer_bash: request.prefer_bash,
             boot_id: request.boot_id,
             output_offset: request.output_offset,
         })
@@ -116,7 +120,8 @@ impl Command {
 
     /// Tells a repeated request from another command with the same id.
     pub fn digest(&self) -> u64 {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one((&self.line, &self.cwd, &self.env))
+        BuildHasherDefault::<DefaultHasher>::new()
+            .hash_one((&self.line, &self.cwd, &self.env, &self.user))
     }
 
     /// What the command keeps of its output when the sandbox is short of replay memory.

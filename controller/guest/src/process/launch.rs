@@ -4,15 +4,18 @@ use std::{
     borrow::Cow,
     ffi::CString,
     fs::{self, File},
-    io::{self, Write},
+    io,
     net::SocketAddr,
-    os::{fd::AsFd, unix::ffi::OsStringExt},
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::{ffi::OsStringExt, fs::lchown},
+    },
     path::{Path, PathBuf},
+    sync::Arc,
     thread,
 };
 
 use rustix::{
-    fs::{MemfdFlags, memfd_create},
     io::Errno,
     process::{Pid, Resource, Rlimit, getrlimit, setrlimit},
 };
@@ -20,20 +23,21 @@ use sandgate_proto::{Failure, guest::GuestConfig, v1::ErrorReason};
 
 use super::{
     command::{Command, CommandLine, OutputMode},
-    environment::Environment,
+    environment::{Environment, Sources},
+    shell::{Invocation, Shell},
     stdio::{self, GuestEnds},
 };
 use crate::{
-    limits::MAX_ARGUMENT_BYTES,
     sys::{self, Program, SpawnError},
+    users::{User, Users},
 };
-
-/// Where a command that is too long for an argument finds its text.
-const SCRIPT_PATH: &str = "/proc/self/fd/3";
 
 pub struct Launcher {
     pub working_dir: PathBuf,
-    shell: Vec<String>,
+    pub users: Arc<Users>,
+    shell: Shell,
+    sources: Sources,
+    /// For the guest's own user.
     environment: Environment,
     null: File,
     /// As it was before the guest raised its own.
@@ -54,29 +58,45 @@ impl Launcher {
         config: &GuestConfig,
         working_dir: PathBuf,
         proxy: Option<SocketAddr>,
+        users: Arc<Users>,
     ) -> io::Result<Self> {
         let descriptor_limit = getrlimit(Resource::Nofile);
         let raised = Rlimit { current: descriptor_limit.maximum, ..descriptor_limit };
         let _ = setrlimit(Resource::Nofile, raised);
+        let sources = Sources {
+            spec: config.env.clone(),
+            working_dir: working_dir.clone(),
+            proxy,
+            cpus: config.cpus,
+            can_switch_users: config.switch_users,
+        };
         Ok(Self {
-            shell: match &config.shell[..] {
-                [] => vec!["sh".to_owned(), "-c".to_owned()],
-                shell => shell.to_vec(),
-            },
-            environment: Environment::of_sandbox(&config.env, &working_dir, proxy),
+            shell: Shell::new(config),
+            environment: Environment::for_user(&sources, &User::default()),
+            sources,
+            users,
             null: File::options().read(true).write(true).open("/dev/null")?,
             working_dir,
             descriptor_limit,
         })
     }
 
+    pub fn has_bash(&self) -> bool {
+        self.environment.has_program("bash")
+    }
+
     /// `tag` becomes the process's `RLIMIT_RSS`.
-    pub fn launch(&self, command: &Command, tag: u64) -> Result<Launched, Failure> {
-        let (argv, script) = match &command.line {
-            CommandLine::Argv(argv) => (argv.clone(), None),
-            CommandLine::Shell(text) => self.shell_line(text).map_err(cannot_start)?,
+    pub fn launch(&self, command: &Command, user: &User, tag: u64) -> Result<Launched, Failure> {
+        let mut environment = self.environment_of(command, user);
+        let Invocation { argv, variable, script } = match &command.line {
+            CommandLine::Argv(argv) => Invocation { argv: argv.clone(), ..Default::default() },
+            CommandLine::Shell(text) => {
+                self.shell.invoke(text, command.prefer_bash, &environment).map_err(cannot_start)?
+            }
         };
-        let environment = self.environment_of(command);
+        if let Some((name, value)) = variable {
+            environment.to_mut().set(name, value);
+        }
         let cwd = match command.cwd.as_str() {
             "" => self.working_dir.clone(),
             cwd => self.working_dir.join(cwd),
@@ -88,9 +108,12 @@ impl Launcher {
             command_ends.stderr.as_ref().unwrap_or(&command_ends.stdout).as_fd(),
         ];
         descriptors.extend(script.as_ref().map(AsFd::as_fd));
+        let own_files = descriptors.iter().filter(|file| file.as_raw_fd() != self.null.as_raw_fd());
+        own_files.for_each(|file| user.give(file));
+
         let name = argv[0].clone();
         let program = Program {
-            paths: &candidates(&name, environment.get("PATH").unwrap_or_default()),
+            paths: &environment.candidates(&name),
             argv: &argv.into_iter().map(c_string).collect::<Vec<_>>(),
             env: &environment.entries(),
             cwd: &c_string(cwd.clone().into_os_string().into_vec()),
@@ -100,12 +123,13 @@ impl Launcher {
                 (Resource::Rss, Rlimit { current: Some(tag), maximum: Some(tag) }),
                 (Resource::Nofile, self.descriptor_limit),
             ],
+            account: user.account(),
         };
         let mut outcome = sys::spawn(&program);
         // A command that removed the working directory must not make all later ones fail.
         if matches!(outcome, Err(SpawnError::Directory(Errno::NOENT)))
             && cwd == self.working_dir
-            && fs::create_dir_all(&cwd).is_ok()
+            && self.restore_working_dir().is_ok()
         {
             outcome = sys::spawn(&program);
         }
@@ -120,8 +144,19 @@ impl Launcher {
         }
     }
 
-    fn environment_of(&self, command: &Command) -> Cow<'_, Environment> {
-        let mut environment = Cow::Borrowed(&self.environment);
+    fn restore_working_dir(&self) -> io::Result<()> {
+        fs::create_dir_all(&self.working_dir)?;
+        match self.users.resolve("").unwrap_or_default().account() {
+            Some(owner) => lchown(&self.working_dir, Some(owner.uid), Some(owner.gid)),
+            None => Ok(()),
+        }
+    }
+
+    fn environment_of(&self, command: &Command, user: &User) -> Cow<'_, Environment> {
+        let mut environment = match user.account() {
+            Some(_) => Cow::Owned(Environment::for_user(&self.sources, user)),
+            None => Cow::Borrowed(&self.environment),
+        };
         if matches!(command.output_mode, OutputMode::Terminal(_))
             && environment.get("TERM").is_none()
         {
@@ -132,43 +167,6 @@ impl Launcher {
         }
         environment
     }
-
-    /// Text that fits no argument goes through a file in memory, which leaves stdin alone.
-    fn shell_line(&self, text: &str) -> io::Result<(Vec<String>, Option<File>)> {
-        let mut argv = self.shell.clone();
-        let is_posix = argv.iter().any(|word| {
-            let name = word.rsplit('/').next().unwrap_or_default();
-            ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"].contains(&name)
-        });
-        // The shell would take such text for its own options.
-        let padding = if is_posix && text.starts_with(['-', '+']) { " " } else { "" };
-        if padding.len() + text.len() < MAX_ARGUMENT_BYTES {
-            argv.push(format!("{padding}{text}"));
-            return Ok((argv, None));
-        }
-        let mut script = File::from(memfd_create(c"command", MemfdFlags::CLOEXEC)?);
-        if is_posix {
-            // On the first line, so that line numbers stay right.
-            script.write_all(b"exec 3<&-; ")?;
-            argv.push(format!(". {SCRIPT_PATH}"));
-        } else {
-            // An interpreter takes a file in place of its `-c TEXT` or `-e TEXT`.
-            argv.pop_if(|flag| flag == "-c" || flag == "-e");
-            argv.push(SCRIPT_PATH.to_owned());
-        }
-        script.write_all(text.as_bytes())?;
-        Ok((argv, Some(script)))
-    }
-}
-
-fn candidates(name: &str, path: &[u8]) -> Vec<CString> {
-    if name.is_empty() || name.contains('/') {
-        return vec![c_string(name)];
-    }
-    path.split(|byte| *byte == b':')
-        .map(|directory| if directory.is_empty() { b"." } else { directory })
-        .map(|directory| c_string([directory, b"/", name.as_bytes()].concat()))
-        .collect()
 }
 
 /// Requests and specs with a NUL byte were refused before.

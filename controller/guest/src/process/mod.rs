@@ -8,6 +8,7 @@ mod output;
 mod process_list;
 mod record;
 mod service;
+mod shell;
 mod stdio;
 mod supervisor;
 mod table;

@@ -29,6 +29,8 @@ pub struct ProcessRecord {
     /// Counts up with each command that starts.
     pub number: u64,
     pub command_digest: u64,
+    /// As the request named it.
+    pub user: String,
     pub input: Arc<tokio::sync::Mutex<Input>>,
     pid: u32,
     summary: String,
@@ -129,6 +131,7 @@ impl ProcessRecord {
             id: command.id.clone(),
             number,
             command_digest: command.digest(),
+            user: command.user.clone(),
             input: Arc::new(input.into()),
             pid,
             summary: command.summary(),
@@ -197,6 +200,7 @@ impl ProcessRecord {
             command: self.summary.clone(),
             started_at: Some(self.started_at.into()),
             exit: state.exit,
+            user: self.user.clone(),
             output_bytes: state.log.end(),
         }
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use rustix::termios::tcsetwinsize;
-use sandgate_proto::{Failure, limits::CHUNK_BYTES, v1::*};
+use sandgate_proto::{Failure, guest::USERS_HEADER, limits::CHUNK_BYTES, v1::*};
 use tokio::time::timeout;
 use tonic::{Request, Response, Result, Status};
 
@@ -32,18 +32,34 @@ impl Service {
         Self { supervisor, requests }
     }
 
-    fn find(&self, id: &str) -> Result<Arc<ProcessRecord>, Failure> {
+    fn find(&self, id: &str, reach: &Reach) -> Result<Arc<ProcessRecord>, Failure> {
         command::check_id(id)?;
         let table = self.supervisor.table();
-        table.get(id).ok_or_else(|| table.not_found(id))
+        table.get(id).filter(|record| reach.includes(record)).ok_or_else(|| table.not_found(id))
     }
 
-    async fn send_signal(self, process_id: String, signal: i32) -> Result<u64, Failure> {
-        let tree = self.find(&process_id)?.state().tree.clone();
+    async fn send_signal(self, id: String, reach: Reach, signal: i32) -> Result<u64, Failure> {
+        let tree = self.find(&id, &reach)?.state().tree.clone();
         if let Some(tree) = tree {
             tree.signal(signal).await;
         }
         Ok(0)
+    }
+}
+
+/// The users whose commands a call may reach. None for all.
+struct Reach(Option<String>);
+
+impl Reach {
+    fn split<T>(request: Request<T>) -> (Self, T) {
+        let users = request.metadata().get(USERS_HEADER);
+        let users = users.map(|users| users.to_str().unwrap_or_default().to_owned());
+        (Self(users), request.into_inner())
+    }
+
+    fn includes(&self, record: &ProcessRecord) -> bool {
+        let is_listed = |users: &String| users.split(',').any(|user| user == record.user);
+        record.user.is_empty() || self.0.as_ref().is_none_or(is_listed)
     }
 }
 
@@ -73,35 +89,35 @@ impl processes_server::Processes for Service {
     }
 
     async fn attach(&self, request: Request<AttachRequest>) -> Result<Response<Events>> {
-        let request = request.into_inner();
+        let (reach, request) = Reach::split(request);
         let position = Position { offset: request.offset, is_resent: false };
-        Ok(respond(self.find(&request.process_id)?.follow(position)?))
+        Ok(respond(self.find(&request.process_id, &reach)?.follow(position)?))
     }
 
     async fn write_stdin(
         &self,
         request: Request<WriteStdinRequest>,
     ) -> Result<Response<WriteStdinResponse>> {
-        let WriteStdinRequest { process_id, writer, offset, data, close, .. } =
-            request.into_inner();
-        let record = self.find(&process_id)?;
+        let (reach, WriteStdinRequest { process_id, writer, offset, data, close, .. }) =
+            Reach::split(request);
+        let record = self.find(&process_id, &reach)?;
         let mut input = record.input.lock().await;
         let offset = input.write(writer, offset, &data, close, record.exited()).await?;
         Ok(Response::new(WriteStdinResponse { offset }))
     }
 
     async fn signal(&self, request: Request<SignalRequest>) -> Result<Response<SignalResponse>> {
-        let request = request.into_inner();
+        let (reach, request) = Reach::split(request);
         let attempt = self.requests.attempt(&request.request_id, &request.boot_id, &request);
         let SignalRequest { process_id, signal, cancel, .. } = request;
         command::check_id(&process_id)?;
         match (cancel, signal) {
-            (true, 0) => match self.find(&process_id) {
+            (true, 0) => match self.find(&process_id, &reach) {
                 Ok(record) => record.update(|state| state.cancelled = true),
                 Err(_) => self.supervisor.table().cancel_early(process_id),
             },
             (false, 1..=64) => {
-                attempt.once(self.clone().send_signal(process_id, signal)).await?;
+                attempt.once(self.clone().send_signal(process_id, reach, signal)).await?;
             }
             _ => {
                 let problem = "set either a number from 1 to 64, or `cancel`";
@@ -112,10 +128,10 @@ impl processes_server::Processes for Service {
     }
 
     async fn resize(&self, request: Request<ResizeRequest>) -> Result<Response<ResizeResponse>> {
-        let request = request.into_inner();
+        let (reach, request) = Reach::split(request);
         let size = request.size.ok_or_else(|| Failure::invalid("size", "is required"))?;
         let size = command::window("size", size)?;
-        let terminal = self.find(&request.process_id)?.state().terminal.clone();
+        let terminal = self.find(&request.process_id, &reach)?.state().terminal.clone();
         terminal.and_then(|terminal| tcsetwinsize(terminal, size).ok()).ok_or_else(|| {
             let message = "the command has ended, or was started without `terminal`";
             Failure::new(ErrorReason::NoTerminal, message)
@@ -125,9 +141,12 @@ impl processes_server::Processes for Service {
 
     async fn list_processes(
         &self,
-        _: Request<ListProcessesRequest>,
+        request: Request<ListProcessesRequest>,
     ) -> Result<Response<ListProcessesResponse>> {
-        let processes = self.supervisor.table().all().iter().map(|record| record.info()).collect();
+        let (reach, _) = Reach::split(request);
+        let records = self.supervisor.table().all().into_iter();
+        let processes =
+            records.filter(|record| reach.includes(record)).map(|record| record.info()).collect();
         Ok(Response::new(ListProcessesResponse { processes }))
     }
 }

@@ -36,6 +36,7 @@ use crate::{
     reaper::Reaper,
     request_log::RequestLog,
     sys,
+    users::User,
 };
 
 /// Expired commands are forgotten in batches, to spare an idle guest a wake-up for each.
@@ -92,6 +93,10 @@ impl Supervisor {
         self.table.lock().unwrap()
     }
 
+    pub fn has_bash(&self) -> bool {
+        self.launcher.has_bash()
+    }
+
     /// Ends all that any command started.
     pub async fn end_all(&self) {
         for record in self.table().all() {
@@ -133,28 +138,30 @@ impl Supervisor {
             let message = format!("{MAX_RUNNING_COMMANDS} commands are running; end some first");
             return Err(Failure::new(ErrorReason::SpawnFailed, message));
         }
+        let user = self.launcher.users.resolve(&command.user)?;
         let number = self.starts.fetch_add(1, Relaxed);
         if table.was_cancelled_early(&command.id) {
             let signal = libc::SIGTERM;
             let exit = Exit { code: 128 + signal, signal, cancelled: true, ..Exit::default() };
-            return Ok(self.not_run(command, number, String::new(), exit));
+            return Ok(self.not_run(command, user, number, String::new(), exit));
         }
-        self.start(command, number)
+        self.start(command, user, number)
     }
 
     fn start(
         self: &Arc<Self>,
         mut command: Command,
+        user: User,
         number: u64,
     ) -> Result<Arc<ProcessRecord>, Failure> {
         // The dead count against the process limit until they are reaped.
         self.reaper.reap();
         let (events, started) = (self.cgroup.events(), Instant::now());
-        let (pid, ends) = match self.launcher.launch(&command, self.tags.nth(number))? {
+        let (pid, ends) = match self.launcher.launch(&command, &user, self.tags.nth(number))? {
             Launched::Running(pid, ends) => (pid, ends),
             Launched::NotRun { code, message } => {
                 let exit = Exit { code, ..Exit::default() };
-                return Ok(self.not_run(command, number, message, exit));
+                return Ok(self.not_run(command, user, number, message, exit));
             }
         };
         let status = self.reaper.status_of(pid);
@@ -167,7 +174,7 @@ impl Supervisor {
         write_first_input(&record, &mut command);
 
         let Command { timeout, grace, output_limit, .. } = command;
-        let limiter = Limiter::new(output_limit, &self.launcher.working_dir);
+        let limiter = Limiter::new(output_limit, &self.launcher.working_dir, user);
         let pump = Pump::new(ends.stdout, ends.stderr, limiter, self.replay.clone());
         let (busy, others_ran) = (self.activity.begin(), self.running.fetch_add(1, Relaxed) > 0);
         let (this, started_record) = (self.clone(), record.clone());
@@ -208,6 +215,7 @@ impl Supervisor {
     fn not_run(
         self: &Arc<Self>,
         command: Command,
+        user: User,
         number: u64,
         message: String,
         exit: Exit,
@@ -215,7 +223,7 @@ impl Supervisor {
         let record = ProcessRecord::new(&command, number, 0, Input::default());
         let is_split = matches!(command.output_mode, OutputMode::Split);
         let channel = if is_split { Channel::Stderr } else { Channel::Stdout };
-        let mut limiter = Limiter::new(command.output_limit, &self.launcher.working_dir);
+        let mut limiter = Limiter::new(command.output_limit, &self.launcher.working_dir, user);
         let head = Piece::Data(channel, limiter.pass(channel, message.into()));
         let (mut pieces, Exit { truncated, captured, .. }) = limiter.finish();
         pieces.insert(0, head);

@@ -4,7 +4,7 @@ mod sandboxes;
 mod snapshots;
 mod tokens;
 
-use std::{marker::PhantomData, sync::Arc};
+use std::{collections::BTreeSet, marker::PhantomData, sync::Arc};
 
 use sandgate_proto::{
     Failure,
@@ -89,6 +89,23 @@ impl<V: Verb> Permit<V> {
             Some(token) if token.sandbox != id => Err(self.other_sandbox(&token.sandbox)),
             _ => Ok(id),
         }
+    }
+
+    /// None without a token. The caller may then name any user.
+    pub fn token_users(&self) -> Option<&BTreeSet<String>> {
+        Some(&self.call.caller.token.as_ref()?.users)
+    }
+
+    /// Empty stands for the sandbox's default user.
+    pub fn check_user(&self, user: &str) -> Result<(), Failure> {
+        if user.is_empty() || self.token_users().is_none_or(|users| users.contains(user)) {
+            return Ok(());
+        }
+        let message = format!(
+            "the token does not allow the user {user:?}. Leave `user` out, or ask the sandbox's \
+             owner for a token that lists it in `users`"
+        );
+        Err(Failure::new(ErrorReason::UserNotAllowed, message).with("user", user))
     }
 
     fn other_sandbox(&self, allowed: &SandboxId) -> Failure {

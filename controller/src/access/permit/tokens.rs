@@ -12,7 +12,10 @@ use sandgate_proto::{
 
 use super::{Permit, verb};
 use crate::access::{
-    audit::random_id, caller::not_in_token, limits::MAX_TOKEN_TTL, rpc::acts_on_one_sandbox,
+    audit::random_id,
+    caller::not_in_token,
+    limits::{MAX_TOKEN_TTL, MAX_TOKEN_USERS, MAX_USER_BYTES},
+    rpc::acts_on_one_sandbox,
     token::Token,
 };
 
@@ -31,6 +34,8 @@ impl Permit<verb::Delegate> {
             }
             self.call.grant.require(self.principal(), capability, "This token")?;
         }
+        let users = users(request.users)?;
+        users.iter().try_for_each(|user| self.check_user(user))?;
         self.lifecycle().inspector.get(&self.scope(), &sandbox).await?;
 
         // Rounded up, so that a token lasts at least as long as requested.
@@ -39,7 +44,7 @@ impl Permit<verb::Delegate> {
         let issuer = self.principal().clone();
         let id = random_id();
         let root_id = parent.map_or(&id, |parent| &parent.root_id).clone();
-        let token = Token { id, root_id, issuer, sandbox, capabilities, expiry };
+        let token = Token { id, root_id, issuer, sandbox, capabilities, users, expiry };
         self.call.targets.note_object(&token.id);
         Ok(v1::DelegateResponse {
             token: self.call.authorizer.token_key.sign(&token)?,
@@ -63,6 +68,19 @@ fn capabilities(numbers: &[i32]) -> Result<BTreeSet<Capability>, Failure> {
         Err(_) => Err(invalid(format!("{number} is not a capability"))),
     };
     numbers.iter().map(usable).collect()
+}
+
+fn users(users: Vec<String>) -> Result<BTreeSet<String>, Failure> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-:".contains(&byte);
+    let is_user =
+        |user: &String| (1..=MAX_USER_BYTES).contains(&user.len()) && user.bytes().all(is_allowed);
+    if users.len() > MAX_TOKEN_USERS || !users.iter().all(is_user) {
+        let problem = format!(
+            "give at most {MAX_TOKEN_USERS}, each of 1 to {MAX_USER_BYTES} letters, digits and _.-:"
+        );
+        return Err(Failure::invalid("users", problem));
+    }
+    Ok(users.into_iter().collect())
 }
 
 fn ttl(requested: Option<prost_types::Duration>) -> Result<Duration, Failure> {
@@ -101,6 +119,7 @@ impl Permit<verb::Authenticated> {
             sandbox_id: token.sandbox.to_string(),
             expires_at: Some(token.expires_at().into()),
             sandbox,
+            users: token.users.iter().cloned().collect(),
         })
     }
 }

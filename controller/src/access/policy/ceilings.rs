@@ -34,6 +34,7 @@ impl Grant {
             lifetime_seconds: self.max_lifetime,
             idle_timeout_seconds: self.max_idle_timeout,
             disk_bytes: self.max_disk,
+            shm_bytes: self.max_shm,
             runtime: Some(self.required_runtime.clone()).filter(|runtime| !runtime.is_empty()),
             host_paths: Default::default(),
         };
@@ -125,7 +126,7 @@ impl Grant {
         at_most("max_lifetime_seconds", lifetime, "max_lifetime", self.max_lifetime, time)?;
         at_most("idle_timeout_seconds", idle, "max_idle_timeout", self.max_idle_timeout, time)?;
         at_most("disk_limit", limits.disk_bytes, "max_disk", self.max_disk, size)?;
-        // If `shm_size` is left out, the engine's default applies, and no ceiling is below that.
+        // If `shm_size` is left out, it shrinks to the ceiling.
         at_most("shm_size", spec.shm_bytes.or(Some(0)), "max_shm", self.max_shm, size)
     }
 
@@ -152,11 +153,21 @@ impl Grant {
         let switch = |field, action: &str, key| {
             Err(PolicyViolation { field, action: action.to_owned(), line: format!("{key} = true") })
         };
+        if spec.profile.is_dev() && !self.profiles.contains(&spec.profile) {
+            let line = list_line("profiles", &self.profiles, [spec.profile]);
+            return Err(PolicyViolation {
+                field: "profile",
+                action: "use the profile dev".to_owned(),
+                line,
+            });
+        }
+        // `dev` lets a program gain its seven capabilities. Gaining others needs a grant of its own.
+        let is_plain_dev = spec.profile.is_dev() && spec.cap_drop_all && spec.cap_add.is_empty();
         if !spec.cap_drop_all && !self.allow_engine_capabilities {
             let action = "keep the engine's default Linux capabilities";
             return switch("cap_drop_all", action, "allow_engine_capabilities");
         }
-        if !spec.no_new_privileges && !self.allow_new_privileges {
+        if !(spec.no_new_privileges || is_plain_dev || self.allow_new_privileges) {
             let action = "let programs gain privileges";
             return switch("no_new_privileges", action, "allow_new_privileges");
         }

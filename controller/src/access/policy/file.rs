@@ -20,6 +20,7 @@ use super::{
 use crate::{
     access::limits::MAX_POLICY_BYTES,
     model::{HostPattern, Identity},
+    spec::Profile,
 };
 
 const VERSION: i64 = 1;
@@ -91,6 +92,7 @@ table! {
     platforms: Given<Vec<String>> = "values::platforms",
     networks: Given<Vec<String>> = "values::names",
     allow_hosts: Given<Vec<HostPattern>> = "values::hosts",
+    profiles: Given<Vec<Profile>> = "values::profiles",
     cap_add: Given<BTreeSet<String>> = "values::linux_capabilities",
     allow_engine_capabilities: Given<bool>,
     allow_new_privileges: Given<bool>,

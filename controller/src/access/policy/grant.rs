@@ -13,7 +13,10 @@ use super::{
     images::ImagePattern,
     violation::{list_line, policy_failure},
 };
-use crate::model::{HostPattern, Identity};
+use crate::{
+    model::{HostPattern, Identity},
+    spec::Profile,
+};
 
 /// The fields have the names of the policy's keys. A ceiling of None means unlimited.
 #[derive(Clone, Debug)]
@@ -36,6 +39,8 @@ pub struct Grant {
     pub networks: Vec<String>,
     pub allow_hosts: Vec<HostPattern>,
     pub private_addresses: Vec<IpNet>,
+    /// `hardened` is always allowed.
+    pub profiles: Vec<Profile>,
     pub cap_add: BTreeSet<String>,
     pub allow_engine_capabilities: bool,
     pub allow_new_privileges: bool,
@@ -71,6 +76,7 @@ impl Default for Grant {
             networks: Vec::new(),
             allow_hosts: Vec::new(),
             private_addresses: Vec::new(),
+            profiles: Vec::new(),
             cap_add: BTreeSet::new(),
             allow_engine_capabilities: false,
             allow_new_privileges: false,

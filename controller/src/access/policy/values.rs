@@ -9,7 +9,7 @@ use toml::Value;
 
 use crate::{
     model::{HostPattern, format_size, parse_duration, parse_size},
-    spec::{limits::*, parse_capabilities},
+    spec::{Profile, limits::*, parse_capabilities},
 };
 
 pub const UNLIMITED: &str = "unlimited";
@@ -114,6 +114,10 @@ pub fn linux_capabilities<'de, D: Deserializer<'de>>(
 
 pub fn hosts<'de, D: Deserializer<'de>>(input: D) -> Result<Given<Vec<HostPattern>>, D::Error> {
     list(input, HostPattern::parse)
+}
+
+pub fn profiles<'de, D: Deserializer<'de>>(input: D) -> Result<Given<Vec<Profile>>, D::Error> {
+    list(input, Profile::parse)
 }
 
 pub fn ranges<'de, D: Deserializer<'de>>(input: D) -> Result<Given<Vec<IpNet>>, D::Error> {

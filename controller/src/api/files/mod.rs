@@ -5,10 +5,7 @@ mod tests;
 mod unpack;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use sandgate_proto::{
-    Failure,
-    v1::{files_server::Files, *},
-};
+use sandgate_proto::v1::{files_server::Files, *};
 use tonic::{Request, Response, Streaming};
 
 use super::{
@@ -28,14 +25,15 @@ impl Files for Handlers {
 
     async fn read_file(&self, request: Request<ReadFileRequest>) -> Reply<ReadFileResponse> {
         let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         Ok(Response::new(single::read(relay, request).await?))
     }
 
     async fn write_file(&self, request: Request<WriteFileRequest>) -> Reply<WriteFileResponse> {
         let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
-        single::write(relay, request).await?;
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
+        let WriteFileRequest { path, data, mode, user, .. } = request;
+        single::put(relay, EntryHeader { path, mode, ..Default::default() }, data, user).await?;
         Ok(Response::new(WriteFileResponse {}))
     }
 
@@ -45,10 +43,11 @@ impl Files for Handlers {
     ) -> Reply<PutArchiveResponse> {
         let (permit, mut rest) = Permit::<verb::FilesWrite>::claim(request)?;
         let first = first_request(&mut rest).await?;
-        let mut relay = Relay::to(permit.guest(&first.sandbox_id).await?);
+        let mut relay = Relay::for_new_work(&permit, &first.sandbox_id, &first.user).await?;
         let archive = stream::iter([Ok(first.data)]).chain(rest.map_ok(|request| request.data));
         let (requests, index) = unpack::unpack(first.path, archive.boxed())?;
-        let requests = relay.forward_requests(PutFilesRequest::default(), requests);
+        let requests = relay
+            .forward_requests(PutFilesRequest { user: first.user, ..Default::default() }, requests);
         let answer = relay.upload(FILE_CALL_TIMEOUT, relay.files().put_files(requests)).await?;
         // Dropping the relay ends the upload, in case the guest has answered too early.
         drop(relay);
@@ -61,9 +60,13 @@ impl Files for Handlers {
         request: Request<GetArchiveRequest>,
     ) -> Reply<Self::GetArchiveStream> {
         let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
-        let tree =
-            GetFilesRequest { paths: vec![request.path], recursive: true, ..Default::default() };
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
+        let tree = GetFilesRequest {
+            paths: vec![request.path],
+            user: request.user,
+            recursive: true,
+            ..Default::default()
+        };
         Ok(Response::new(pack::pack(relay.entry_parts(tree).await?)))
     }
 
@@ -73,62 +76,77 @@ impl Files for Handlers {
     ) -> Reply<PutFilesResponse> {
         let (permit, mut rest) = Permit::<verb::FilesWrite>::claim(request)?;
         let first = first_request(&mut rest).await?;
-        let mut relay = Relay::to(permit.guest(&first.sandbox_id).await?);
+        let mut relay = Relay::for_new_work(&permit, &first.sandbox_id, &first.user).await?;
         let requests = relay.forward_requests(first, rest);
         Ok(Response::new(relay.upload(FILE_CALL_TIMEOUT, relay.files().put_files(requests)).await?))
     }
 
     async fn get_files(&self, request: Request<GetFilesRequest>) -> Reply<Self::GetFilesStream> {
         let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
-        if relay.old_guest().is_some() && (request.offset > 0 || request.length.is_some()) {
-            let message = "this sandbox's guest is of an older release, without `offset` and \
-                           `length` in GetFiles: use ReadFile, or create a new sandbox";
-            return Err(Failure::new(ErrorReason::Unsupported, message).into());
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
+        if request.offset > 0 || request.length.is_some() {
+            relay.require_current_guest("`offset` and `length` in GetFiles (ReadFile has them)")?;
         }
         Ok(Response::new(relay.download(request).await?))
     }
 
     async fn stat(&self, request: Request<StatRequest>) -> Reply<StatResponse> {
         let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         Ok(Response::new(relay.call(FAST_CALL_TIMEOUT, relay.files().stat(request)).await?))
     }
 
     async fn list_dir(&self, request: Request<ListDirRequest>) -> Reply<ListDirResponse> {
         let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().list_dir(request)).await?))
     }
 
     async fn read_text(&self, request: Request<ReadTextRequest>) -> Reply<ReadTextResponse> {
         let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().read_text(request)).await?))
     }
 
     async fn glob(&self, request: Request<GlobRequest>) -> Reply<GlobResponse> {
         let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().glob(request)).await?))
     }
 
     async fn grep(&self, request: Request<GrepRequest>) -> Reply<GrepResponse> {
         let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().grep(request)).await?))
     }
 
     async fn edit_file(&self, request: Request<EditFileRequest>) -> Reply<EditFileResponse> {
         let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         relay.admit(&request.request_id, &request.boot_id)?;
         Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().edit_file(request)).await?))
     }
 
+    async fn make_dir(&self, request: Request<MakeDirRequest>) -> Reply<MakeDirResponse> {
+        let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
+        let MakeDirRequest { path, mode, user, .. } = request;
+        let header =
+            EntryHeader { path, mode, kind: FileKind::Directory.into(), ..Default::default() };
+        single::put(relay, header, Default::default(), user).await?;
+        Ok(Response::new(MakeDirResponse {}))
+    }
+
+    async fn move_path(&self, request: Request<MovePathRequest>) -> Reply<MovePathResponse> {
+        let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
+        relay.require_current_guest("MovePath")?;
+        Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().move_path(request)).await?))
+    }
+
     async fn remove_path(&self, request: Request<RemovePathRequest>) -> Reply<RemovePathResponse> {
         let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         relay.admit(&request.request_id, &request.boot_id)?;
         Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().remove_path(request)).await?))
     }

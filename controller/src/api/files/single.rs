@@ -1,12 +1,13 @@
-//! ReadFile and WriteFile, as transfers of one entry.
+//! ReadFile, WriteFile and MakeDir, as transfers of one entry.
 
+use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
 use sandgate_proto::{
     Failure,
     limits::{CHUNK_BYTES, MAX_UNARY_DATA_BYTES},
     v1::{
         EntryHeader, EntryPart, ErrorReason, GetFilesRequest, PutFilesRequest, ReadFileRequest,
-        ReadFileResponse, WriteFileRequest,
+        ReadFileResponse,
     },
 };
 use tonic::Status;
@@ -19,7 +20,7 @@ use crate::{
 const MAX_BYTES: u64 = MAX_UNARY_DATA_BYTES as u64;
 
 pub async fn read(relay: Relay, request: ReadFileRequest) -> Result<ReadFileResponse, Status> {
-    let ReadFileRequest { path, offset, length, .. } = request;
+    let ReadFileRequest { path, offset, length, user, .. } = request;
     if length.is_some_and(|length| length > MAX_BYTES) {
         let problem = format!("is at most {MAX_BYTES}; read the file in ranges, or with GetFiles");
         return Err(Failure::invalid("length", problem).into());
@@ -29,7 +30,8 @@ pub async fn read(relay: Relay, request: ReadFileRequest) -> Result<ReadFileResp
     // An old guest ignores the range, and sends the whole file.
     let mut to_skip = if relay.old_guest().is_some() { offset } else { 0 };
     let paths = vec![path.clone()];
-    let request = GetFilesRequest { paths, offset, length: Some(wanted), ..Default::default() };
+    let request =
+        GetFilesRequest { paths, offset, length: Some(wanted), user, ..Default::default() };
     let mut parts = relay.entry_parts(request).await?;
 
     let (mut data, mut size) = (Vec::new(), 0);
@@ -62,15 +64,23 @@ fn too_large(path: &str) -> Failure {
         .with("limit_bytes", MAX_BYTES)
 }
 
-pub async fn write(relay: Relay, request: WriteFileRequest) -> Result<(), Status> {
-    let WriteFileRequest { path, mut data, mode, .. } = request;
-    let mut header = Some(EntryHeader { path: path.clone(), mode, ..Default::default() });
+pub async fn put(
+    relay: Relay,
+    header: EntryHeader,
+    mut data: Bytes,
+    user: String,
+) -> Result<(), Status> {
+    let (path, mut header) = (header.path.clone(), Some(header));
     let mut messages = Vec::new();
     while header.is_some() || !data.is_empty() {
         let chunk = data.split_to(data.len().min(CHUNK_BYTES));
         let part =
             EntryPart { header: header.take(), data: chunk, last: data.is_empty(), error: None };
-        messages.push(PutFilesRequest { parts: vec![part], ..Default::default() });
+        messages.push(PutFilesRequest {
+            parts: vec![part],
+            user: user.clone(),
+            ..Default::default()
+        });
     }
     let mut files = relay.files();
     let response = relay.call(FILE_CALL_TIMEOUT, files.put_files(stream::iter(messages))).await?;

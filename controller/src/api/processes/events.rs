@@ -1,6 +1,6 @@
 //! Opens a command's event stream, and adds the notes for a model.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt};
 use sandgate_proto::{
@@ -17,7 +17,7 @@ use crate::{
         relay::{CommandRules, Relay},
     },
     link::OldGuest,
-    notes,
+    notes::{self, OutputTail},
 };
 
 pub async fn exec(relay: Relay, request: ExecRequest) -> Result<Replies<ProcessEvent>, Status> {
@@ -60,7 +60,27 @@ async fn exec_on_old_guest(
         let remembered = not_found.metadata.get("remembered_ms").and_then(|ms| ms.parse().ok());
         guest.admit_command(&request.boot_id, Duration::from_millis(remembered.unwrap_or(0)))?;
     }
+    let request = wrap_for_bash(request, relay);
     relay.call(FAST_CALL_TIMEOUT, relay.processes().exec(request)).await
+}
+
+/// An old guest ignores `prefer_bash`, so its shell is given a command that does the same.
+fn wrap_for_bash(mut request: ExecRequest, relay: &Relay) -> ExecRequest {
+    /// Less than the 128 KiB that Linux allows a variable.
+    const MAX_TEXT_BYTES: usize = 127 << 10;
+    const EVAL: &str = r#"eval "unset SANDGATE_COMMAND; $SANDGATE_COMMAND""#;
+    if request.prefer_bash()
+        && (1..MAX_TEXT_BYTES).contains(&request.command.len())
+        && relay
+            .guest()
+            .sandbox()
+            .spec
+            .is_none_or(|spec| spec.shell.is_empty() || spec.shell == ["sh", "-c"])
+    {
+        let wrapper = format!("command -v bash >/dev/null && exec bash -c '{EVAL}'; {EVAL}");
+        request.env.insert("SANDGATE_COMMAND".into(), mem::replace(&mut request.command, wrapper));
+    }
+    request
 }
 
 fn with_notes(
@@ -70,18 +90,22 @@ fn with_notes(
     permit: Option<OwnedSemaphorePermit>,
 ) -> Replies<ProcessEvent> {
     let (guest, timeout) = (relay.guest().clone(), rules.command_timeout);
-    let mut lost_output = false;
+    let (mut lost_output, mut tail) = (false, OutputTail::default());
     let annotated =
         relay.stream(events, rules).map_ok(move |ProcessEvent { mut event, .. }| {
             let _held_by_the_stream = &permit;
             let note = match &mut event {
+                Some(Event::Stdout(output) | Event::Stderr(output)) => {
+                    tail.push(&output.data);
+                    String::new()
+                }
                 Some(Event::Gap(gap)) => {
                     lost_output |= gap.cause() == GapCause::Dropped;
                     notes::gap_note(gap)
                 }
                 Some(Event::Exit(exit)) => {
                     exit.truncated |= lost_output;
-                    notes::exit_note(exit, timeout, || guest.limits())
+                    notes::exit_note(exit, timeout, &tail, || guest.sandbox())
                 }
                 _ => String::new(),
             };

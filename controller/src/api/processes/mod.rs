@@ -14,7 +14,7 @@ impl Processes for Handlers {
 
     async fn run(&self, request: Request<ExecRequest>) -> Reply<RunResponse> {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         let annotate = request.annotate;
         let events = events::exec(relay, run::limit_output(request)?).await?;
         Ok(Response::new(run::gather(events, annotate).await?))
@@ -22,26 +22,26 @@ impl Processes for Handlers {
 
     async fn exec(&self, request: Request<ExecRequest>) -> Reply<Self::ExecStream> {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         Ok(Response::new(events::exec(relay, request).await?))
     }
 
     async fn attach(&self, request: Request<AttachRequest>) -> Reply<Self::AttachStream> {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_existing_work(&permit, &request.sandbox_id).await?;
         Ok(Response::new(events::attach(relay, request).await?))
     }
 
     async fn write_stdin(&self, request: Request<WriteStdinRequest>) -> Reply<WriteStdinResponse> {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_existing_work(&permit, &request.sandbox_id).await?;
         // No timeout: a command may read its input at any time.
         Ok(Response::new(relay.call(None, relay.processes().write_stdin(request)).await?))
     }
 
     async fn signal(&self, request: Request<SignalRequest>) -> Reply<SignalResponse> {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_existing_work(&permit, &request.sandbox_id).await?;
         if !request.cancel {
             relay.admit(&request.request_id, &request.boot_id)?;
         }
@@ -50,7 +50,7 @@ impl Processes for Handlers {
 
     async fn resize(&self, request: Request<ResizeRequest>) -> Reply<ResizeResponse> {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_existing_work(&permit, &request.sandbox_id).await?;
         Ok(Response::new(relay.call(FAST_CALL_TIMEOUT, relay.processes().resize(request)).await?))
     }
 
@@ -59,7 +59,7 @@ impl Processes for Handlers {
         request: Request<ListProcessesRequest>,
     ) -> Reply<ListProcessesResponse> {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
-        let relay = Relay::to(permit.guest(&request.sandbox_id).await?);
+        let relay = Relay::for_existing_work(&permit, &request.sandbox_id).await?;
         let listed =
             relay.call(FAST_CALL_TIMEOUT, relay.processes().list_processes(request)).await?;
         Ok(Response::new(listed))

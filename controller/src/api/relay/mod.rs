@@ -9,6 +9,7 @@ mod validate;
 use std::{pin::pin, time::Duration};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use http::HeaderValue;
 use sandgate_proto::{
     Failure,
     limits::{MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES},
@@ -27,19 +28,58 @@ use self::{
 };
 use super::{Replies, limits::FILE_CALL_TIMEOUT};
 use crate::{
-    access::unreadable,
+    access::{InGuest, Permit, unreadable},
     lifecycle::Guest,
     link::{Channel, OldGuest, protocol_error},
 };
 
 pub struct Relay {
     guest: Guest,
+    /// The token's users, for the guest.
+    users: Option<HeaderValue>,
     request_stream: Option<RequestStream>,
 }
 
 impl Relay {
-    pub fn to(guest: Guest) -> Self {
-        Self { guest, request_stream: None }
+    /// For a call that starts something: a command, work on files, or a connection.
+    pub async fn for_new_work(
+        permit: &Permit<impl InGuest>,
+        sandbox_id: &str,
+        user: &str,
+    ) -> Result<Self, Failure> {
+        permit.check_user(user)?;
+        let relay = Self::new(permit, permit.guest(sandbox_id).await?);
+        if !user.is_empty() {
+            relay.require_current_guest("`user`")?;
+        }
+        Ok(relay)
+    }
+
+    /// For a call about commands that have been started.
+    pub async fn for_existing_work(
+        permit: &Permit<impl InGuest>,
+        sandbox_id: &str,
+    ) -> Result<Self, Failure> {
+        Ok(Self::new(permit, permit.guest(sandbox_id).await?))
+    }
+
+    fn new(permit: &Permit<impl InGuest>, guest: Guest) -> Self {
+        let users =
+            permit.token_users().map(|users| Vec::from_iter(users.iter().cloned()).join(","));
+        let users = users.map(|users| users.parse().unwrap_or(HeaderValue::from_static("")));
+        Self { guest, users, request_stream: None }
+    }
+
+    /// For a field that an old guest would ignore.
+    pub fn require_current_guest(&self, feature: &str) -> Result<(), Failure> {
+        if self.old_guest().is_none() {
+            return Ok(());
+        }
+        let message = format!(
+            "this sandbox's guest is of an older release, without {feature}: do without it, or \
+             create a new sandbox"
+        );
+        Err(Failure::new(ErrorReason::Unsupported, message))
     }
 
     pub fn guest(&self) -> &Guest {
@@ -68,7 +108,10 @@ impl Relay {
     }
 
     fn channel(&self) -> ResettingChannel<Channel> {
-        ResettingChannel::new(self.guest.channel(), self.request_stream.as_ref())
+        ResettingChannel::new(
+            self.guest.channel().limited_to(self.users.clone()),
+            self.request_stream.as_ref(),
+        )
     }
 
     /// Gives the caller's requests as a stream for the guest. Call it before making the client.

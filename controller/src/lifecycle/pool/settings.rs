@@ -66,6 +66,8 @@ struct Fields {
     idle_timeout_seconds: Option<u32>,
     disk_limit: String,
     allow_hosts: Vec<String>,
+    profile: String,
+    resume_on_use: bool,
 }
 
 fn volumes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<v1::Volume>, D::Error> {

@@ -26,7 +26,7 @@ pub struct FileOwner {
     pub gid: u64,
 }
 
-/// A tar of entries with mode 0755.
+/// A tar whose entries have mode 0755, unless a method says otherwise.
 pub struct Archive(Builder<Vec<u8>>);
 
 impl Archive {
@@ -36,6 +36,13 @@ impl Archive {
 
     pub fn file(self, name: &str, owner: FileOwner, content: &[u8]) -> Self {
         self.add(name, header(EntryType::Regular, owner, content.len()), content)
+    }
+
+    /// Root's, and not executable.
+    pub fn data_file(self, name: &str, content: &[u8]) -> Self {
+        let mut header = header(EntryType::Regular, FileOwner::default(), content.len());
+        header.set_mode(0o644);
+        self.add(name, header, content)
     }
 
     pub fn directory(self, name: &str, owner: FileOwner) -> Self {

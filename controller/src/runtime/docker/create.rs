@@ -82,6 +82,9 @@ impl Docker {
         record.working_dir = spec.working_dir.clone().or(of_image).unwrap_or_else(|| "/".into());
         guest.working_dir = record.working_dir.clone();
         record.user = spec.user.clone().or(image.user.clone()).unwrap_or_default();
+        if guest.switch_users {
+            guest.default_user.clone_from(&record.user);
+        }
         record.checked_paths = host_paths.values().cloned().collect();
 
         record.own_volumes = image.volumes.clone().unwrap_or_default();
@@ -183,7 +186,7 @@ impl Docker {
             network_disabled: network_disabled.then_some(true),
             working_dir: Some(engine_dir.into()),
             host_config: Some(host_config(plan, self.mounts(plan, network_disabled))),
-            user: Some(record.user.clone()),
+            user: Some(if plan.guest.switch_users { "0:0".into() } else { record.user.clone() }),
             env: Some(env),
             labels: Some(labels),
             ..Default::default()
@@ -242,6 +245,7 @@ fn host_config(CreatePlan { spec, record, .. }: &CreatePlan, mounts: Vec<Mount>)
     let needs_tmp =
         spec.read_only_root && mounts.iter().all(|mount| mount.target.as_deref() != Some("/tmp"));
     let quota = limits.disk_bytes.filter(|_| limits.disk_quota);
+    let profile_capabilities = spec.profile.capabilities().iter().map(ToString::to_string);
     HostConfig {
         memory,
         memory_swap: memory,
@@ -249,11 +253,11 @@ fn host_config(CreatePlan { spec, record, .. }: &CreatePlan, mounts: Vec<Mount>)
         pids_limit: Some(limits.pids.map_or(UNLIMITED, i64::from)),
         network_mode: Some(spec.network_mode.clone()),
         cap_drop: spec.cap_drop_all.then(|| vec!["ALL".into()]),
-        cap_add: Some(spec.cap_add.iter().cloned().collect()),
+        cap_add: Some(profile_capabilities.chain(spec.cap_add.iter().cloned()).collect()),
         security_opt: spec.no_new_privileges.then(|| vec!["no-new-privileges".into()]),
         readonly_rootfs: Some(spec.read_only_root),
         tmpfs: needs_tmp.then(|| [("/tmp".into(), "rw,nosuid,nodev,exec,mode=1777".into())].into()),
-        shm_size: spec.shm_bytes.map(|bytes| bytes as i64),
+        shm_size: limits.shm_bytes.map(|bytes| bytes as i64),
         storage_opt: quota.map(|bytes| [("size".into(), bytes.to_string())].into()),
         runtime: limits.runtime.clone(),
         mounts: Some(mounts),

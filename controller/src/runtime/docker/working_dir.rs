@@ -1,9 +1,9 @@
-//! Creates the working directory with the sandbox's user as its owner. The guest cannot do this,
-//! because the guest has no more rights than that user.
+//! Gives the sandbox's user a working directory and an account. The guest cannot do this, because
+//! the guest has no more rights than that user.
 
 use std::path::Path;
 
-use sandgate_proto::Failure;
+use sandgate_proto::{Failure, guest::UNLISTED_USER_NAME};
 
 use super::{
     Docker,
@@ -23,6 +23,7 @@ impl Docker {
             return Ok(());
         }
         let owner = self.resolve_user(id, &record.user).await?;
+        self.add_missing_account(container, owner).await?;
         if record.own_volumes.contains(&record.working_dir) {
             return self.upload(id, &record.working_dir, Archive::new().destination(owner)).await;
         }
@@ -40,6 +41,34 @@ impl Docker {
             }
         }
         Ok(())
+    }
+
+    /// `whoami`, ssh and git fail for a number that /etc/passwd does not list.
+    async fn add_missing_account(
+        &self,
+        container: &Container,
+        owner: FileOwner,
+    ) -> Result<(), Failure> {
+        let (id, record) = (&container.container_id, &container.record);
+        let spec = &record.requested_spec;
+        let mut mounts =
+            spec.volumes.iter().map(|volume| &volume.target).chain(&record.own_volumes);
+        if !record.user.starts_with(|first: char| first.is_ascii_digit())
+            || spec.read_only_root
+            || mounts.any(|target| Path::new("/etc/passwd").starts_with(target))
+        {
+            return Ok(());
+        }
+        let (passwd, FileOwner { uid, gid }) = (self.read_text(id, "/etc/passwd").await?, owner);
+        let is_listed = passwd.lines().any(|line| line.split(':').nth(2) == Some(&uid.to_string()));
+        // A file that could not be read whole and exactly must not be written back.
+        if is_listed || !passwd.ends_with('\n') || passwd.contains(char::REPLACEMENT_CHARACTER) {
+            return Ok(());
+        }
+        let passwd = format!(
+            "{passwd}{UNLISTED_USER_NAME}:x:{uid}:{gid}:{UNLISTED_USER_NAME}:/tmp:/bin/sh\n"
+        );
+        self.upload(id, "/etc", Archive::new().data_file("passwd", passwd.as_bytes())).await
     }
 
     pub(super) async fn resolve_user(&self, id: &str, user: &str) -> Result<FileOwner, Failure> {

@@ -71,6 +71,12 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
         let problem = "a pod's read-only root needs a directory to make writable: name one";
         return Err(refuse("working_dir", problem));
     }
+    if spec.profile.is_dev() {
+        return Err(refuse(
+            "profile",
+            "`dev` needs Docker or Podman: leave it out, and add what you need to the image",
+        ));
+    }
     user(spec, settings)?;
     platform(spec)?;
     if record.limits.pids.take().is_some() {
@@ -145,7 +151,7 @@ pub fn build(
     let user = user(spec, settings)?;
     let isolated = spec.network_mode == NO_NETWORK;
     let resources = resources(plan, settings);
-    let storage = Storage::of(spec, user);
+    let storage = Storage::of(spec, user, record.limits.shm_bytes);
 
     let network_check = match (isolated, settings.accepts(Unenforced::NetworkMode)) {
         (false, _) => "ignore",

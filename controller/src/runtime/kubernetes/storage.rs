@@ -21,7 +21,7 @@ pub struct Storage<'a> {
 }
 
 impl<'a> Storage<'a> {
-    pub fn of(spec: &'a Spec, user: Option<User>) -> Self {
+    pub fn of(spec: &'a Spec, user: Option<User>, shm_bytes: Option<u64>) -> Self {
         let mut volumes = vec![json!({"name": "guest", "emptyDir": {}})];
         let mut mounts = vec![guest_mount()];
 
@@ -58,7 +58,7 @@ impl<'a> Storage<'a> {
         }
 
         let shm =
-            spec.shm_bytes.map(|bytes| json!({"medium": "Memory", "sizeLimit": bytes.to_string()}));
+            shm_bytes.map(|bytes| json!({"medium": "Memory", "sizeLimit": bytes.to_string()}));
         let scratch = [("tmp", "/tmp", spec.read_only_root.then(|| json!({}))), ("shm", SHM, shm)];
         for (name, path, source) in scratch {
             if source.is_some() && seeded_dir != Some(path) && !in_claim(path) {

@@ -28,7 +28,7 @@ from sandgate.v1 import capability_pb2 as sandgate_dot_v1_dot_capability__pb2
 from sandgate.v1 import sandboxes_pb2 as sandgate_dot_v1_dot_sandboxes__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18sandgate/v1/access.proto\x12\x0bsandgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1csandgate/v1/capability.proto\x1a\x1bsandgate/v1/sandboxes.proto\"|\n\x0f\x44\x65legateRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12-\n\x0c\x63\x61pabilities\x18\x02 \x03(\x0e\x32\x17.sandgate.v1.Capability\x12&\n\x03ttl\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"Q\n\x10\x44\x65legateResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12.\n\nexpires_at\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x0f\n\rWhoAmIRequest\"\xe8\x01\n\x0eWhoAmIResponse\x12\x10\n\x08identity\x18\x01 \x01(\t\x12\x15\n\radministrator\x18\x02 \x01(\x08\x12-\n\x0c\x63\x61pabilities\x18\x03 \x03(\x0e\x32\x17.sandgate.v1.Capability\x12:\n\x16\x63\x65rtificate_expires_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\x12\x63ontroller_version\x18\x05 \x01(\t\x12&\n\x05token\x18\x06 \x01(\x0b\x32\x17.sandgate.v1.TokenScope\"\x87\x01\n\nTokenScope\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12\x12\n\nsandbox_id\x18\x02 \x01(\t\x12.\n\nexpires_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x07sandbox\x18\x04 \x01(\x0b\x32\x14.sandgate.v1.Sandbox2\xa0\x01\n\x06\x41\x63\x63\x65ss\x12M\n\x08\x44\x65legate\x12\x1c.sandgate.v1.DelegateRequest\x1a\x1d.sandgate.v1.DelegateResponse\"\x04\x88\x91\x19\x0b\x12G\n\x06WhoAmI\x12\x1a.sandgate.v1.WhoAmIRequest\x1a\x1b.sandgate.v1.WhoAmIResponse\"\x04\x88\x91\x19\x0c\x42%Z#sandgate/gen/sandgate/v1;sandgatev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18sandgate/v1/access.proto\x12\x0bsandgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1csandgate/v1/capability.proto\x1a\x1bsandgate/v1/sandboxes.proto\"\x8b\x01\n\x0f\x44\x65legateRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12-\n\x0c\x63\x61pabilities\x18\x02 \x03(\x0e\x32\x17.sandgate.v1.Capability\x12&\n\x03ttl\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05users\x18\x04 \x03(\t\"Q\n\x10\x44\x65legateResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12.\n\nexpires_at\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x0f\n\rWhoAmIRequest\"\xe8\x01\n\x0eWhoAmIResponse\x12\x10\n\x08identity\x18\x01 \x01(\t\x12\x15\n\radministrator\x18\x02 \x01(\x08\x12-\n\x0c\x63\x61pabilities\x18\x03 \x03(\x0e\x32\x17.sandgate.v1.Capability\x12:\n\x16\x63\x65rtificate_expires_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\x12\x63ontroller_version\x18\x05 \x01(\t\x12&\n\x05token\x18\x06 \x01(\x0b\x32\x17.sandgate.v1.TokenScope\"\x96\x01\n\nTokenScope\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12\x12\n\nsandbox_id\x18\x02 \x01(\t\x12.\n\nexpires_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x07sandbox\x18\x04 \x01(\x0b\x32\x14.sandgate.v1.Sandbox\x12\r\n\x05users\x18\x05 \x03(\t2\xa0\x01\n\x06\x41\x63\x63\x65ss\x12M\n\x08\x44\x65legate\x12\x1c.sandgate.v1.DelegateRequest\x1a\x1d.sandgate.v1.DelegateResponse\"\x04\x88\x91\x19\x0b\x12G\n\x06WhoAmI\x12\x1a.sandgate.v1.WhoAmIRequest\x1a\x1b.sandgate.v1.WhoAmIResponse\"\x04\x88\x91\x19\x0c\x42%Z#sandgate/gen/sandgate/v1;sandgatev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,16 +40,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACCESS'].methods_by_name['Delegate']._serialized_options = b'\210\221\031\013'
   _globals['_ACCESS'].methods_by_name['WhoAmI']._loaded_options = None
   _globals['_ACCESS'].methods_by_name['WhoAmI']._serialized_options = b'\210\221\031\014'
-  _globals['_DELEGATEREQUEST']._serialized_start=165
-  _globals['_DELEGATEREQUEST']._serialized_end=289
-  _globals['_DELEGATERESPONSE']._serialized_start=291
-  _globals['_DELEGATERESPONSE']._serialized_end=372
-  _globals['_WHOAMIREQUEST']._serialized_start=374
-  _globals['_WHOAMIREQUEST']._serialized_end=389
-  _globals['_WHOAMIRESPONSE']._serialized_start=392
-  _globals['_WHOAMIRESPONSE']._serialized_end=624
-  _globals['_TOKENSCOPE']._serialized_start=627
-  _globals['_TOKENSCOPE']._serialized_end=762
-  _globals['_ACCESS']._serialized_start=765
-  _globals['_ACCESS']._serialized_end=925
+  _globals['_DELEGATEREQUEST']._serialized_start=166
+  _globals['_DELEGATEREQUEST']._serialized_end=305
+  _globals['_DELEGATERESPONSE']._serialized_start=307
+  _globals['_DELEGATERESPONSE']._serialized_end=388
+  _globals['_WHOAMIREQUEST']._serialized_start=390
+  _globals['_WHOAMIREQUEST']._serialized_end=405
+  _globals['_WHOAMIRESPONSE']._serialized_start=408
+  _globals['_WHOAMIRESPONSE']._serialized_end=640
+  _globals['_TOKENSCOPE']._serialized_start=643
+  _globals['_TOKENSCOPE']._serialized_end=793
+  _globals['_ACCESS']._serialized_start=796
+  _globals['_ACCESS']._serialized_end=956
 # @@protoc_insertion_point(module_scope)

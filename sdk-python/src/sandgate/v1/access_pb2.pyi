@@ -10,14 +10,16 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class DelegateRequest(_message.Message):
-    __slots__ = ("sandbox_id", "capabilities", "ttl")
+    __slots__ = ("sandbox_id", "capabilities", "ttl", "users")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
     TTL_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     capabilities: _containers.RepeatedScalarFieldContainer[_capability_pb2.Capability]
     ttl: _duration_pb2.Duration
-    def __init__(self, sandbox_id: _Optional[str] = ..., capabilities: _Optional[_Iterable[_Union[_capability_pb2.Capability, str]]] = ..., ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+    users: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sandbox_id: _Optional[str] = ..., capabilities: _Optional[_Iterable[_Union[_capability_pb2.Capability, str]]] = ..., ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., users: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DelegateResponse(_message.Message):
     __slots__ = ("token", "expires_at")
@@ -48,13 +50,15 @@ class WhoAmIResponse(_message.Message):
     def __init__(self, identity: _Optional[str] = ..., administrator: bool = ..., capabilities: _Optional[_Iterable[_Union[_capability_pb2.Capability, str]]] = ..., certificate_expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., controller_version: _Optional[str] = ..., token: _Optional[_Union[TokenScope, _Mapping]] = ...) -> None: ...
 
 class TokenScope(_message.Message):
-    __slots__ = ("issuer", "sandbox_id", "expires_at", "sandbox")
+    __slots__ = ("issuer", "sandbox_id", "expires_at", "sandbox", "users")
     ISSUER_FIELD_NUMBER: _ClassVar[int]
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
     issuer: str
     sandbox_id: str
     expires_at: _timestamp_pb2.Timestamp
     sandbox: _sandboxes_pb2.Sandbox
-    def __init__(self, issuer: _Optional[str] = ..., sandbox_id: _Optional[str] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., sandbox: _Optional[_Union[_sandboxes_pb2.Sandbox, _Mapping]] = ...) -> None: ...
+    users: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, issuer: _Optional[str] = ..., sandbox_id: _Optional[str] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., sandbox: _Optional[_Union[_sandboxes_pb2.Sandbox, _Mapping]] = ..., users: _Optional[_Iterable[str]] = ...) -> None: ...

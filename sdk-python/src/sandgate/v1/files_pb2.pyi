@@ -32,7 +32,7 @@ TRUNCATION_BUDGET: Truncation
 TRUNCATION_UNREADABLE: Truncation
 
 class FileInfo(_message.Message):
-    __slots__ = ("path", "kind", "size", "mode", "uid", "gid", "modified_at", "link_target")
+    __slots__ = ("path", "kind", "size", "mode", "uid", "gid", "modified_at", "link_target", "target_kind")
     PATH_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,7 @@ class FileInfo(_message.Message):
     GID_FIELD_NUMBER: _ClassVar[int]
     MODIFIED_AT_FIELD_NUMBER: _ClassVar[int]
     LINK_TARGET_FIELD_NUMBER: _ClassVar[int]
+    TARGET_KIND_FIELD_NUMBER: _ClassVar[int]
     path: str
     kind: FileKind
     size: int
@@ -49,7 +50,8 @@ class FileInfo(_message.Message):
     gid: int
     modified_at: _timestamp_pb2.Timestamp
     link_target: str
-    def __init__(self, path: _Optional[str] = ..., kind: _Optional[_Union[FileKind, str]] = ..., size: _Optional[int] = ..., mode: _Optional[int] = ..., uid: _Optional[int] = ..., gid: _Optional[int] = ..., modified_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., link_target: _Optional[str] = ...) -> None: ...
+    target_kind: FileKind
+    def __init__(self, path: _Optional[str] = ..., kind: _Optional[_Union[FileKind, str]] = ..., size: _Optional[int] = ..., mode: _Optional[int] = ..., uid: _Optional[int] = ..., gid: _Optional[int] = ..., modified_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., link_target: _Optional[str] = ..., target_kind: _Optional[_Union[FileKind, str]] = ...) -> None: ...
 
 class FileError(_message.Message):
     __slots__ = ("reason", "message")
@@ -60,16 +62,18 @@ class FileError(_message.Message):
     def __init__(self, reason: _Optional[_Union[_errors_pb2.ErrorReason, str]] = ..., message: _Optional[str] = ...) -> None: ...
 
 class ReadFileRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path", "offset", "length")
+    __slots__ = ("sandbox_id", "path", "offset", "length", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
     offset: int
     length: int
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., offset: _Optional[int] = ..., length: _Optional[int] = ..., user: _Optional[str] = ...) -> None: ...
 
 class ReadFileResponse(_message.Message):
     __slots__ = ("data", "size")
@@ -80,30 +84,34 @@ class ReadFileResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., size: _Optional[int] = ...) -> None: ...
 
 class WriteFileRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path", "data", "mode")
+    __slots__ = ("sandbox_id", "path", "data", "mode", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
     data: bytes
     mode: int
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., data: _Optional[bytes] = ..., mode: _Optional[int] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., data: _Optional[bytes] = ..., mode: _Optional[int] = ..., user: _Optional[str] = ...) -> None: ...
 
 class WriteFileResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class PutArchiveRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path", "data")
+    __slots__ = ("sandbox_id", "path", "data", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
     data: bytes
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., data: _Optional[bytes] = ..., user: _Optional[str] = ...) -> None: ...
 
 class PutArchiveResponse(_message.Message):
     __slots__ = ("written", "failures")
@@ -122,12 +130,14 @@ class ArchiveFailure(_message.Message):
     def __init__(self, name: _Optional[bytes] = ..., error: _Optional[_Union[FileError, _Mapping]] = ...) -> None: ...
 
 class GetArchiveRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path")
+    __slots__ = ("sandbox_id", "path", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
 
 class GetArchiveResponse(_message.Message):
     __slots__ = ("data", "failures")
@@ -168,12 +178,14 @@ class EntryPart(_message.Message):
     def __init__(self, header: _Optional[_Union[EntryHeader, _Mapping]] = ..., data: _Optional[bytes] = ..., last: bool = ..., error: _Optional[_Union[FileError, _Mapping]] = ...) -> None: ...
 
 class PutFilesRequest(_message.Message):
-    __slots__ = ("sandbox_id", "parts")
+    __slots__ = ("sandbox_id", "parts", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     parts: _containers.RepeatedCompositeFieldContainer[EntryPart]
-    def __init__(self, sandbox_id: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[EntryPart, _Mapping]]] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[EntryPart, _Mapping]]] = ..., user: _Optional[str] = ...) -> None: ...
 
 class PutFilesResponse(_message.Message):
     __slots__ = ("written", "failures")
@@ -192,18 +204,20 @@ class PutFailure(_message.Message):
     def __init__(self, index: _Optional[int] = ..., error: _Optional[_Union[FileError, _Mapping]] = ...) -> None: ...
 
 class GetFilesRequest(_message.Message):
-    __slots__ = ("sandbox_id", "paths", "recursive", "offset", "length")
+    __slots__ = ("sandbox_id", "paths", "recursive", "offset", "length", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATHS_FIELD_NUMBER: _ClassVar[int]
     RECURSIVE_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     paths: _containers.RepeatedScalarFieldContainer[str]
     recursive: bool
     offset: int
     length: int
-    def __init__(self, sandbox_id: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., recursive: bool = ..., offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., paths: _Optional[_Iterable[str]] = ..., recursive: bool = ..., offset: _Optional[int] = ..., length: _Optional[int] = ..., user: _Optional[str] = ...) -> None: ...
 
 class GetFilesResponse(_message.Message):
     __slots__ = ("parts",)
@@ -212,14 +226,16 @@ class GetFilesResponse(_message.Message):
     def __init__(self, parts: _Optional[_Iterable[_Union[EntryPart, _Mapping]]] = ...) -> None: ...
 
 class StatRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path", "follow_links")
+    __slots__ = ("sandbox_id", "path", "follow_links", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     FOLLOW_LINKS_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
     follow_links: bool
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., follow_links: bool = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., follow_links: bool = ..., user: _Optional[str] = ...) -> None: ...
 
 class StatResponse(_message.Message):
     __slots__ = ("info",)
@@ -228,14 +244,16 @@ class StatResponse(_message.Message):
     def __init__(self, info: _Optional[_Union[FileInfo, _Mapping]] = ...) -> None: ...
 
 class ListDirRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path", "page_token")
+    __slots__ = ("sandbox_id", "path", "page_token", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
     page_token: bytes
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., page_token: _Optional[bytes] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., page_token: _Optional[bytes] = ..., user: _Optional[str] = ...) -> None: ...
 
 class ListDirResponse(_message.Message):
     __slots__ = ("entries", "next_page_token")
@@ -246,18 +264,22 @@ class ListDirResponse(_message.Message):
     def __init__(self, entries: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., next_page_token: _Optional[bytes] = ...) -> None: ...
 
 class ReadTextRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path", "offset", "limit", "cut_notice")
+    __slots__ = ("sandbox_id", "path", "offset", "limit", "cut_notice", "user", "latin1_fallback")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     CUT_NOTICE_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    LATIN1_FALLBACK_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
     offset: int
     limit: int
     cut_notice: str
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., offset: _Optional[int] = ..., limit: _Optional[int] = ..., cut_notice: _Optional[str] = ...) -> None: ...
+    user: str
+    latin1_fallback: bool
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., offset: _Optional[int] = ..., limit: _Optional[int] = ..., cut_notice: _Optional[str] = ..., user: _Optional[str] = ..., latin1_fallback: bool = ...) -> None: ...
 
 class ReadTextResponse(_message.Message):
     __slots__ = ("text", "binary", "empty")
@@ -286,14 +308,16 @@ class TextPage(_message.Message):
     def __init__(self, text: _Optional[str] = ..., start_line: _Optional[int] = ..., end_line: _Optional[int] = ..., next_offset: _Optional[int] = ..., total_lines: _Optional[int] = ..., cut: bool = ...) -> None: ...
 
 class GlobRequest(_message.Message):
-    __slots__ = ("sandbox_id", "pattern", "path")
+    __slots__ = ("sandbox_id", "pattern", "path", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     pattern: str
     path: str
-    def __init__(self, sandbox_id: _Optional[str] = ..., pattern: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., pattern: _Optional[str] = ..., path: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
 
 class GlobResponse(_message.Message):
     __slots__ = ("matches", "truncation")
@@ -304,18 +328,20 @@ class GlobResponse(_message.Message):
     def __init__(self, matches: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., truncation: _Optional[_Union[Truncation, str]] = ...) -> None: ...
 
 class GrepRequest(_message.Message):
-    __slots__ = ("sandbox_id", "pattern", "path", "glob", "max_count")
+    __slots__ = ("sandbox_id", "pattern", "path", "glob", "max_count", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     GLOB_FIELD_NUMBER: _ClassVar[int]
     MAX_COUNT_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     pattern: str
     path: str
     glob: str
     max_count: int
-    def __init__(self, sandbox_id: _Optional[str] = ..., pattern: _Optional[str] = ..., path: _Optional[str] = ..., glob: _Optional[str] = ..., max_count: _Optional[int] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., pattern: _Optional[str] = ..., path: _Optional[str] = ..., glob: _Optional[str] = ..., max_count: _Optional[int] = ..., user: _Optional[str] = ...) -> None: ...
 
 class GrepResponse(_message.Message):
     __slots__ = ("matches", "truncation")
@@ -338,7 +364,7 @@ class GrepMatch(_message.Message):
     def __init__(self, path: _Optional[str] = ..., line: _Optional[int] = ..., text: _Optional[str] = ..., cut: bool = ...) -> None: ...
 
 class EditFileRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path", "old_text", "new_text", "replace_all", "request_id", "boot_id")
+    __slots__ = ("sandbox_id", "path", "old_text", "new_text", "replace_all", "request_id", "boot_id", "user", "latin1_fallback")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     OLD_TEXT_FIELD_NUMBER: _ClassVar[int]
@@ -346,6 +372,8 @@ class EditFileRequest(_message.Message):
     REPLACE_ALL_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     BOOT_ID_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    LATIN1_FALLBACK_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
     old_text: str
@@ -353,7 +381,9 @@ class EditFileRequest(_message.Message):
     replace_all: bool
     request_id: str
     boot_id: str
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., old_text: _Optional[str] = ..., new_text: _Optional[str] = ..., replace_all: bool = ..., request_id: _Optional[str] = ..., boot_id: _Optional[str] = ...) -> None: ...
+    user: str
+    latin1_fallback: bool
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., old_text: _Optional[str] = ..., new_text: _Optional[str] = ..., replace_all: bool = ..., request_id: _Optional[str] = ..., boot_id: _Optional[str] = ..., user: _Optional[str] = ..., latin1_fallback: bool = ...) -> None: ...
 
 class EditFileResponse(_message.Message):
     __slots__ = ("occurrences",)
@@ -361,19 +391,57 @@ class EditFileResponse(_message.Message):
     occurrences: int
     def __init__(self, occurrences: _Optional[int] = ...) -> None: ...
 
+class MakeDirRequest(_message.Message):
+    __slots__ = ("sandbox_id", "path", "mode", "user")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    path: str
+    mode: int
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., mode: _Optional[int] = ..., user: _Optional[str] = ...) -> None: ...
+
+class MakeDirResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class MovePathRequest(_message.Message):
+    __slots__ = ("sandbox_id", "source", "target", "request_id", "boot_id", "user")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    BOOT_ID_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    source: str
+    target: str
+    request_id: str
+    boot_id: str
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., source: _Optional[str] = ..., target: _Optional[str] = ..., request_id: _Optional[str] = ..., boot_id: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
+
+class MovePathResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class RemovePathRequest(_message.Message):
-    __slots__ = ("sandbox_id", "path", "recursive", "request_id", "boot_id")
+    __slots__ = ("sandbox_id", "path", "recursive", "request_id", "boot_id", "user")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     RECURSIVE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     BOOT_ID_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     path: str
     recursive: bool
     request_id: str
     boot_id: str
-    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., recursive: bool = ..., request_id: _Optional[str] = ..., boot_id: _Optional[str] = ...) -> None: ...
+    user: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., recursive: bool = ..., request_id: _Optional[str] = ..., boot_id: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
 
 class RemovePathResponse(_message.Message):
     __slots__ = ()

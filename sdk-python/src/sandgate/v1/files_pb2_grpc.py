@@ -26,8 +26,9 @@ if _version_not_supported:
 
 
 class FilesStub(object):
-    """A sandbox's files, handled as its user and with no tool from its image. A relative path
-    resolves against the sandbox's working directory.
+    """A sandbox's files, handled with no tool from its image. A relative path resolves against the
+    sandbox's working directory. A request's `user` is as in ExecRequest, and the kernel checks
+    each access as that user.
     """
 
     def __init__(self, channel):
@@ -96,6 +97,16 @@ class FilesStub(object):
                 request_serializer=sandgate_dot_v1_dot_files__pb2.EditFileRequest.SerializeToString,
                 response_deserializer=sandgate_dot_v1_dot_files__pb2.EditFileResponse.FromString,
                 _registered_method=True)
+        self.MakeDir = channel.unary_unary(
+                '/sandgate.v1.Files/MakeDir',
+                request_serializer=sandgate_dot_v1_dot_files__pb2.MakeDirRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_files__pb2.MakeDirResponse.FromString,
+                _registered_method=True)
+        self.MovePath = channel.unary_unary(
+                '/sandgate.v1.Files/MovePath',
+                request_serializer=sandgate_dot_v1_dot_files__pb2.MovePathRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_files__pb2.MovePathResponse.FromString,
+                _registered_method=True)
         self.RemovePath = channel.unary_unary(
                 '/sandgate.v1.Files/RemovePath',
                 request_serializer=sandgate_dot_v1_dot_files__pb2.RemovePathRequest.SerializeToString,
@@ -104,8 +115,9 @@ class FilesStub(object):
 
 
 class FilesServicer(object):
-    """A sandbox's files, handled as its user and with no tool from its image. A relative path
-    resolves against the sandbox's working directory.
+    """A sandbox's files, handled with no tool from its image. A relative path resolves against the
+    sandbox's working directory. A request's `user` is as in ExecRequest, and the kernel checks
+    each access as that user.
     """
 
     def ReadFile(self, request, context):
@@ -197,6 +209,21 @@ class FilesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def MakeDir(self, request, context):
+        """Makes a directory with its missing parents. Succeeds if the directory exists.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MovePath(self, request, context):
+        """Renames a file, a link or a directory atomically, and makes the target's missing parents. It
+        replaces a file or an empty directory at `target`. Both must be on one filesystem.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RemovePath(self, request, context):
         """Removes a file, a link (not its target) or a tree.
         """
@@ -267,6 +294,16 @@ def add_FilesServicer_to_server(servicer, server):
                     request_deserializer=sandgate_dot_v1_dot_files__pb2.EditFileRequest.FromString,
                     response_serializer=sandgate_dot_v1_dot_files__pb2.EditFileResponse.SerializeToString,
             ),
+            'MakeDir': grpc.unary_unary_rpc_method_handler(
+                    servicer.MakeDir,
+                    request_deserializer=sandgate_dot_v1_dot_files__pb2.MakeDirRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_files__pb2.MakeDirResponse.SerializeToString,
+            ),
+            'MovePath': grpc.unary_unary_rpc_method_handler(
+                    servicer.MovePath,
+                    request_deserializer=sandgate_dot_v1_dot_files__pb2.MovePathRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_files__pb2.MovePathResponse.SerializeToString,
+            ),
             'RemovePath': grpc.unary_unary_rpc_method_handler(
                     servicer.RemovePath,
                     request_deserializer=sandgate_dot_v1_dot_files__pb2.RemovePathRequest.FromString,
@@ -281,8 +318,9 @@ def add_FilesServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Files(object):
-    """A sandbox's files, handled as its user and with no tool from its image. A relative path
-    resolves against the sandbox's working directory.
+    """A sandbox's files, handled with no tool from its image. A relative path resolves against the
+    sandbox's working directory. A request's `user` is as in ExecRequest, and the kernel checks
+    each access as that user.
     """
 
     @staticmethod
@@ -599,6 +637,60 @@ class Files(object):
             '/sandgate.v1.Files/EditFile',
             sandgate_dot_v1_dot_files__pb2.EditFileRequest.SerializeToString,
             sandgate_dot_v1_dot_files__pb2.EditFileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MakeDir(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Files/MakeDir',
+            sandgate_dot_v1_dot_files__pb2.MakeDirRequest.SerializeToString,
+            sandgate_dot_v1_dot_files__pb2.MakeDirResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MovePath(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Files/MovePath',
+            sandgate_dot_v1_dot_files__pb2.MovePathRequest.SerializeToString,
+            sandgate_dot_v1_dot_files__pb2.MovePathResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -18,8 +18,9 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class FilesStub:
-    """A sandbox's files, handled as its user and with no tool from its image. A relative path
-    resolves against the sandbox's working directory.
+    """A sandbox's files, handled with no tool from its image. A relative path resolves against the
+    sandbox's working directory. A request's `user` is as in ExecRequest, and the kernel checks
+    each access as that user.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -103,6 +104,20 @@ class FilesStub:
     ]
     """Replaces literal text in a UTF-8 file. Concurrent edits to one file are applied in turn."""
 
+    MakeDir: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.files_pb2.MakeDirRequest,
+        sandgate.v1.files_pb2.MakeDirResponse,
+    ]
+    """Makes a directory with its missing parents. Succeeds if the directory exists."""
+
+    MovePath: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.files_pb2.MovePathRequest,
+        sandgate.v1.files_pb2.MovePathResponse,
+    ]
+    """Renames a file, a link or a directory atomically, and makes the target's missing parents. It
+    replaces a file or an empty directory at `target`. Both must be on one filesystem.
+    """
+
     RemovePath: grpc.UnaryUnaryMultiCallable[
         sandgate.v1.files_pb2.RemovePathRequest,
         sandgate.v1.files_pb2.RemovePathResponse,
@@ -110,8 +125,9 @@ class FilesStub:
     """Removes a file, a link (not its target) or a tree."""
 
 class FilesAsyncStub:
-    """A sandbox's files, handled as its user and with no tool from its image. A relative path
-    resolves against the sandbox's working directory.
+    """A sandbox's files, handled with no tool from its image. A relative path resolves against the
+    sandbox's working directory. A request's `user` is as in ExecRequest, and the kernel checks
+    each access as that user.
     """
 
     ReadFile: grpc.aio.UnaryUnaryMultiCallable[
@@ -194,6 +210,20 @@ class FilesAsyncStub:
     ]
     """Replaces literal text in a UTF-8 file. Concurrent edits to one file are applied in turn."""
 
+    MakeDir: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.files_pb2.MakeDirRequest,
+        sandgate.v1.files_pb2.MakeDirResponse,
+    ]
+    """Makes a directory with its missing parents. Succeeds if the directory exists."""
+
+    MovePath: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.files_pb2.MovePathRequest,
+        sandgate.v1.files_pb2.MovePathResponse,
+    ]
+    """Renames a file, a link or a directory atomically, and makes the target's missing parents. It
+    replaces a file or an empty directory at `target`. Both must be on one filesystem.
+    """
+
     RemovePath: grpc.aio.UnaryUnaryMultiCallable[
         sandgate.v1.files_pb2.RemovePathRequest,
         sandgate.v1.files_pb2.RemovePathResponse,
@@ -201,8 +231,9 @@ class FilesAsyncStub:
     """Removes a file, a link (not its target) or a tree."""
 
 class FilesServicer(metaclass=abc.ABCMeta):
-    """A sandbox's files, handled as its user and with no tool from its image. A relative path
-    resolves against the sandbox's working directory.
+    """A sandbox's files, handled with no tool from its image. A relative path resolves against the
+    sandbox's working directory. A request's `user` is as in ExecRequest, and the kernel checks
+    each access as that user.
     """
 
     @abc.abstractmethod
@@ -308,6 +339,24 @@ class FilesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.files_pb2.EditFileResponse, collections.abc.Awaitable[sandgate.v1.files_pb2.EditFileResponse]]:
         """Replaces literal text in a UTF-8 file. Concurrent edits to one file are applied in turn."""
+
+    @abc.abstractmethod
+    def MakeDir(
+        self,
+        request: sandgate.v1.files_pb2.MakeDirRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.files_pb2.MakeDirResponse, collections.abc.Awaitable[sandgate.v1.files_pb2.MakeDirResponse]]:
+        """Makes a directory with its missing parents. Succeeds if the directory exists."""
+
+    @abc.abstractmethod
+    def MovePath(
+        self,
+        request: sandgate.v1.files_pb2.MovePathRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.files_pb2.MovePathResponse, collections.abc.Awaitable[sandgate.v1.files_pb2.MovePathResponse]]:
+        """Renames a file, a link or a directory atomically, and makes the target's missing parents. It
+        replaces a file or an empty directory at `target`. Both must be on one filesystem.
+        """
 
     @abc.abstractmethod
     def RemovePath(

@@ -21,7 +21,7 @@ GAP_CAUSE_DROPPED: GapCause
 GAP_CAUSE_CAPTURED: GapCause
 
 class ExecRequest(_message.Message):
-    __slots__ = ("sandbox_id", "command", "argv", "cwd", "env", "timeout", "stdin", "keep_stdin_open", "merge_output", "terminal", "max_output_bytes", "process_id", "disconnect_grace", "detach", "capture", "boot_id", "output_offset", "annotate")
+    __slots__ = ("sandbox_id", "command", "argv", "cwd", "env", "timeout", "stdin", "keep_stdin_open", "merge_output", "terminal", "max_output_bytes", "process_id", "disconnect_grace", "detach", "capture", "boot_id", "output_offset", "annotate", "user", "prefer_bash")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +47,8 @@ class ExecRequest(_message.Message):
     BOOT_ID_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_OFFSET_FIELD_NUMBER: _ClassVar[int]
     ANNOTATE_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    PREFER_BASH_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     command: str
     argv: _containers.RepeatedScalarFieldContainer[str]
@@ -65,7 +67,9 @@ class ExecRequest(_message.Message):
     boot_id: str
     output_offset: int
     annotate: bool
-    def __init__(self, sandbox_id: _Optional[str] = ..., command: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., stdin: _Optional[bytes] = ..., keep_stdin_open: bool = ..., merge_output: bool = ..., terminal: _Optional[_Union[TerminalSize, _Mapping]] = ..., max_output_bytes: _Optional[int] = ..., process_id: _Optional[str] = ..., disconnect_grace: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., detach: bool = ..., capture: _Optional[_Union[Capture, _Mapping]] = ..., boot_id: _Optional[str] = ..., output_offset: _Optional[int] = ..., annotate: bool = ...) -> None: ...
+    user: str
+    prefer_bash: bool
+    def __init__(self, sandbox_id: _Optional[str] = ..., command: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., stdin: _Optional[bytes] = ..., keep_stdin_open: bool = ..., merge_output: bool = ..., terminal: _Optional[_Union[TerminalSize, _Mapping]] = ..., max_output_bytes: _Optional[int] = ..., process_id: _Optional[str] = ..., disconnect_grace: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., detach: bool = ..., capture: _Optional[_Union[Capture, _Mapping]] = ..., boot_id: _Optional[str] = ..., output_offset: _Optional[int] = ..., annotate: bool = ..., user: _Optional[str] = ..., prefer_bash: bool = ...) -> None: ...
 
 class RunResponse(_message.Message):
     __slots__ = ("stdout", "stderr", "exit", "gaps", "error")
@@ -246,17 +250,19 @@ class ListProcessesResponse(_message.Message):
     def __init__(self, processes: _Optional[_Iterable[_Union[ProcessInfo, _Mapping]]] = ...) -> None: ...
 
 class ProcessInfo(_message.Message):
-    __slots__ = ("process_id", "pid", "command", "started_at", "exit", "output_bytes")
+    __slots__ = ("process_id", "pid", "command", "started_at", "exit", "output_bytes", "user")
     PROCESS_ID_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_FIELD_NUMBER: _ClassVar[int]
     EXIT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     process_id: str
     pid: int
     command: str
     started_at: _timestamp_pb2.Timestamp
     exit: Exit
     output_bytes: int
-    def __init__(self, process_id: _Optional[str] = ..., pid: _Optional[int] = ..., command: _Optional[str] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., output_bytes: _Optional[int] = ...) -> None: ...
+    user: str
+    def __init__(self, process_id: _Optional[str] = ..., pid: _Optional[int] = ..., command: _Optional[str] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., output_bytes: _Optional[int] = ..., user: _Optional[str] = ...) -> None: ...

@@ -1,3 +1,4 @@
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from sandgate.v1 import capability_pb2 as _capability_pb2
 from sandgate.v1 import spec_pb2 as _spec_pb2
@@ -68,7 +69,7 @@ HOST_CHECK_RESULT_WARNING: HostCheckResult
 HOST_CHECK_RESULT_FAILED: HostCheckResult
 
 class Sandbox(_message.Message):
-    __slots__ = ("id", "name", "owner", "container_id", "status", "stop_reason", "stop_detail", "spec", "fingerprint", "image_id", "working_dir", "limits", "created_at", "started_at", "expires_at", "stopped_at", "adopted", "unenforced", "boot_id", "description")
+    __slots__ = ("id", "name", "owner", "container_id", "status", "stop_reason", "stop_detail", "spec", "fingerprint", "image_id", "working_dir", "limits", "created_at", "started_at", "expires_at", "stopped_at", "adopted", "unenforced", "boot_id", "description", "user")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
@@ -89,6 +90,7 @@ class Sandbox(_message.Message):
     UNENFORCED_FIELD_NUMBER: _ClassVar[int]
     BOOT_ID_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     owner: str
@@ -109,10 +111,11 @@ class Sandbox(_message.Message):
     unenforced: _containers.RepeatedScalarFieldContainer[str]
     boot_id: str
     description: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., container_id: _Optional[str] = ..., status: _Optional[_Union[SandboxStatus, str]] = ..., stop_reason: _Optional[_Union[StopReason, str]] = ..., stop_detail: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.SandboxSpec, _Mapping]] = ..., fingerprint: _Optional[str] = ..., image_id: _Optional[str] = ..., working_dir: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., stopped_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., adopted: bool = ..., unenforced: _Optional[_Iterable[str]] = ..., boot_id: _Optional[str] = ..., description: _Optional[str] = ...) -> None: ...
+    user: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., container_id: _Optional[str] = ..., status: _Optional[_Union[SandboxStatus, str]] = ..., stop_reason: _Optional[_Union[StopReason, str]] = ..., stop_detail: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.SandboxSpec, _Mapping]] = ..., fingerprint: _Optional[str] = ..., image_id: _Optional[str] = ..., working_dir: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., stopped_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., adopted: bool = ..., unenforced: _Optional[_Iterable[str]] = ..., boot_id: _Optional[str] = ..., description: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("memory_bytes", "cpus", "pids", "max_lifetime_seconds", "idle_timeout_seconds", "disk_bytes", "disk_enforcement", "network_mode", "allow_hosts", "read_only_root", "runtime")
+    __slots__ = ("memory_bytes", "cpus", "pids", "max_lifetime_seconds", "idle_timeout_seconds", "disk_bytes", "disk_enforcement", "network_mode", "allow_hosts", "read_only_root", "runtime", "profile")
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     CPUS_FIELD_NUMBER: _ClassVar[int]
     PIDS_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +127,7 @@ class Limits(_message.Message):
     ALLOW_HOSTS_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_ROOT_FIELD_NUMBER: _ClassVar[int]
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     memory_bytes: int
     cpus: float
     pids: int
@@ -135,7 +139,8 @@ class Limits(_message.Message):
     allow_hosts: _containers.RepeatedScalarFieldContainer[str]
     read_only_root: bool
     runtime: str
-    def __init__(self, memory_bytes: _Optional[int] = ..., cpus: _Optional[float] = ..., pids: _Optional[int] = ..., max_lifetime_seconds: _Optional[int] = ..., idle_timeout_seconds: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., disk_enforcement: _Optional[_Union[DiskEnforcement, str]] = ..., network_mode: _Optional[str] = ..., allow_hosts: _Optional[_Iterable[str]] = ..., read_only_root: bool = ..., runtime: _Optional[str] = ...) -> None: ...
+    profile: str
+    def __init__(self, memory_bytes: _Optional[int] = ..., cpus: _Optional[float] = ..., pids: _Optional[int] = ..., max_lifetime_seconds: _Optional[int] = ..., idle_timeout_seconds: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., disk_enforcement: _Optional[_Union[DiskEnforcement, str]] = ..., network_mode: _Optional[str] = ..., allow_hosts: _Optional[_Iterable[str]] = ..., read_only_root: bool = ..., runtime: _Optional[str] = ..., profile: _Optional[str] = ...) -> None: ...
 
 class CreateSandboxRequest(_message.Message):
     __slots__ = ("spec", "get_or_create", "idempotency_key")
@@ -294,6 +299,20 @@ class StopSandboxRequest(_message.Message):
     def __init__(self, sandbox_id: _Optional[str] = ...) -> None: ...
 
 class StopSandboxResponse(_message.Message):
+    __slots__ = ("sandbox",)
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    sandbox: Sandbox
+    def __init__(self, sandbox: _Optional[_Union[Sandbox, _Mapping]] = ...) -> None: ...
+
+class ExtendSandboxRequest(_message.Message):
+    __slots__ = ("sandbox_id", "duration")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    DURATION_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    duration: _duration_pb2.Duration
+    def __init__(self, sandbox_id: _Optional[str] = ..., duration: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+
+class ExtendSandboxResponse(_message.Message):
     __slots__ = ("sandbox",)
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     sandbox: Sandbox

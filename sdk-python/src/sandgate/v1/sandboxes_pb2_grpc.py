@@ -80,6 +80,11 @@ class SandboxesStub(object):
                 request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxRequest.SerializeToString,
                 response_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxResponse.FromString,
                 _registered_method=True)
+        self.ExtendSandbox = channel.unary_unary(
+                '/sandgate.v1.Sandboxes/ExtendSandbox',
+                request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxResponse.FromString,
+                _registered_method=True)
         self.Destroy = channel.unary_unary(
                 '/sandgate.v1.Sandboxes/Destroy',
                 request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.DestroyRequest.SerializeToString,
@@ -177,6 +182,13 @@ class SandboxesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExtendSandbox(self, request, context):
+        """Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Destroy(self, request, context):
         """Removes a sandbox with its files. Succeeds, and does nothing, if it is absent or
         another's. An adopted container is only released.
@@ -261,6 +273,11 @@ def add_SandboxesServicer_to_server(servicer, server):
                     servicer.StopSandbox,
                     request_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxRequest.FromString,
                     response_serializer=sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxResponse.SerializeToString,
+            ),
+            'ExtendSandbox': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExtendSandbox,
+                    request_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxResponse.SerializeToString,
             ),
             'Destroy': grpc.unary_unary_rpc_method_handler(
                     servicer.Destroy,
@@ -532,6 +549,33 @@ class Sandboxes(object):
             '/sandgate.v1.Sandboxes/StopSandbox',
             sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxRequest.SerializeToString,
             sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExtendSandbox(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Sandboxes/ExtendSandbox',
+            sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxRequest.SerializeToString,
+            sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxResponse.FromString,
             options,
             channel_credentials,
             insecure,

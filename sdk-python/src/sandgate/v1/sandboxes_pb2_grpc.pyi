@@ -81,6 +81,12 @@ class SandboxesStub:
     ]
     """Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one."""
 
+    ExtendSandbox: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.sandboxes_pb2.ExtendSandboxRequest,
+        sandgate.v1.sandboxes_pb2.ExtendSandboxResponse,
+    ]
+    """Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was."""
+
     Destroy: grpc.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.DestroyRequest,
         sandgate.v1.sandboxes_pb2.DestroyResponse,
@@ -177,6 +183,12 @@ class SandboxesAsyncStub:
         sandgate.v1.sandboxes_pb2.StopSandboxResponse,
     ]
     """Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one."""
+
+    ExtendSandbox: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.sandboxes_pb2.ExtendSandboxRequest,
+        sandgate.v1.sandboxes_pb2.ExtendSandboxResponse,
+    ]
+    """Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was."""
 
     Destroy: grpc.aio.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.DestroyRequest,
@@ -292,6 +304,14 @@ class SandboxesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.sandboxes_pb2.StopSandboxResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.StopSandboxResponse]]:
         """Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one."""
+
+    @abc.abstractmethod
+    def ExtendSandbox(
+        self,
+        request: sandgate.v1.sandboxes_pb2.ExtendSandboxRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.sandboxes_pb2.ExtendSandboxResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.ExtendSandboxResponse]]:
+        """Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was."""
 
     @abc.abstractmethod
     def Destroy(

@@ -25,7 +25,10 @@ struct Fixture {
 impl Fixture {
     fn new() -> Self {
         let dir = TempDir::new().unwrap();
-        Self { service: Service::new(dir.path().to_owned(), Default::default()), dir }
+        Self {
+            service: Service::new(dir.path().to_owned(), Default::default(), Default::default()),
+            dir,
+        }
     }
 
     fn path(&self, name: impl AsRef<Path>) -> PathBuf {

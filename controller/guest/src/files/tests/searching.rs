@@ -146,7 +146,7 @@ fn endless_work_lets_other_calls_run_and_ends_with_its_own() {
     let (alive, ended) = mpsc::channel::<()>();
     let mut calls: Vec<_> = std::iter::repeat_n(alive, 64)
         .map(|alive| {
-            Box::pin(on_workers(async move {
+            Box::pin(on_workers(Default::default(), async move {
                 let _alive = alive;
                 loop {
                     yield_if_due().await;
@@ -157,7 +157,7 @@ fn endless_work_lets_other_calls_run_and_ends_with_its_own() {
     for call in &mut calls {
         assert!(call.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
     }
-    assert_eq!(block_on(on_workers(async { 7 })), 7);
+    assert_eq!(block_on(on_workers(Default::default(), async { 7 })), Ok(7));
     drop(calls);
     assert_eq!(ended.recv(), Err(mpsc::RecvError));
 }

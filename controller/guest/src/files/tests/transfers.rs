@@ -23,13 +23,18 @@ use super::{
 
 impl Fixture {
     fn upload(&self, parts: Vec<EntryPart>) -> Result<Upload, ErrorReason> {
-        block_on(on_workers(Upload::new(self.service.0.clone()).write_parts(parts)))
-            .map_err(|failure| failure.reason)
+        block_on(on_workers(
+            Default::default(),
+            Upload::new(self.service.0.clone()).write_parts(parts),
+        ))?
+        .map_err(|failure| failure.reason)
     }
 
     /// The entries that failed.
     fn put(&self, parts: Vec<EntryPart>) -> Vec<(u64, ErrorReason)> {
-        let reply = block_on(on_workers(self.upload(parts).unwrap().finish())).unwrap();
+        let reply = block_on(on_workers(Default::default(), self.upload(parts).unwrap().finish()))
+            .unwrap()
+            .unwrap();
         let failures = reply.failures.into_iter();
         failures.map(|failure| (failure.index, failure.error.unwrap().reason())).collect()
     }

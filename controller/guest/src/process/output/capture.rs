@@ -13,10 +13,15 @@ use memchr::{memchr_iter, memrchr_iter};
 use sandgate_proto::v1::{self, Exit, GapCause};
 
 use super::{Channel, Piece, utf8};
-use crate::limits::{DEFAULT_CAPTURE_BYTES, PREVIEW_BYTES, PREVIEW_LINES};
+use crate::{
+    limits::{DEFAULT_CAPTURE_BYTES, PREVIEW_BYTES, PREVIEW_LINES},
+    own_proc,
+    users::User,
+};
 
 pub struct Capture {
     path: PathBuf,
+    user: User,
     max_inline_bytes: u64,
     max_file_bytes: u64,
     /// The output, until it is too large and the file is opened.
@@ -27,9 +32,10 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn new(capture: &v1::Capture, working_dir: &Path) -> Self {
+    pub fn new(capture: &v1::Capture, working_dir: &Path, user: User) -> Self {
         Self {
             path: working_dir.join(&capture.path),
+            user,
             max_inline_bytes: capture.max_inline_bytes,
             max_file_bytes: capture.max_capture_bytes.unwrap_or(DEFAULT_CAPTURE_BYTES),
             held: Vec::new(),
@@ -50,7 +56,7 @@ impl Capture {
         } else if !self.needs_file(data) {
             self.held.extend_from_slice(data);
         } else {
-            let Ok(file) = create(&self.path) else { return false };
+            let Ok(Ok(file)) = self.user.act(|| create(&self.path)) else { return false };
             self.file = Some(file);
             let all = [&mem::take(&mut self.held), data].concat();
             self.write(&all);
@@ -89,6 +95,7 @@ impl Capture {
 }
 
 fn create(path: &Path) -> io::Result<File> {
+    own_proc::check_path(path)?;
     if let Some(parent) = path.parent() {
         fs::create_dir_all(parent)?;
     }

@@ -20,6 +20,7 @@ pub use self::{
     pump::{Pump, ReplayBudget},
 };
 use super::command::OutputLimit;
+use crate::users::User;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {
@@ -42,11 +43,13 @@ pub enum Limiter {
 }
 
 impl Limiter {
-    pub fn new(output_limit: OutputLimit, working_dir: &Path) -> Self {
+    pub fn new(output_limit: OutputLimit, working_dir: &Path, user: User) -> Self {
         match output_limit {
             OutputLimit::Unlimited => Self::Unlimited,
             OutputLimit::Capped(max_bytes) => Self::Capped(Cap::new(max_bytes)),
-            OutputLimit::Captured(capture) => Self::Captured(Capture::new(&capture, working_dir)),
+            OutputLimit::Captured(capture) => {
+                Self::Captured(Capture::new(&capture, working_dir, user))
+            }
         }
     }
 

@@ -36,7 +36,7 @@ fn shape(
     writes: &Writes,
     directory: &Path,
 ) -> (Vec<Piece>, Vec<Piece>, Exit) {
-    let mut limiter = Limiter::new(output_limit, directory);
+    let mut limiter = Limiter::new(output_limit, directory, Default::default());
     let pass = |(channel, data): &(Channel, Vec<u8>)| {
         Piece::Data(*channel, limiter.pass(*channel, data.clone().into()))
     };

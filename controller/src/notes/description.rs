@@ -1,0 +1,116 @@
+//! A sandbox's description, for a model's system prompt.
+
+use sandgate_proto::v1::{DiskEnforcement, Sandbox};
+
+use super::{has_no_capabilities, is_isolated};
+use crate::model::describe_size;
+
+/// `has_bash` is None if the guest has not said.
+pub fn description(sandbox: &Sandbox, has_bash: Option<bool>) -> String {
+    let working_dir = match sandbox.working_dir.as_str() {
+        "" => "its working directory",
+        path => path,
+    };
+    let spec = sandbox.spec.clone().unwrap_or_default();
+    let shell = match (spec.shell.join(" ").as_str(), has_bash) {
+        ("" | "sh -c", Some(true)) => "bash".to_owned(),
+        ("" | "sh -c", Some(false)) => "sh (there is no bash)".to_owned(),
+        ("" | "sh -c", None) => "bash if it is installed, else sh".to_owned(),
+        (shell, _) => format!("`{shell}`"),
+    };
+    let user =
+        if sandbox.user.is_empty() { String::new() } else { format!(", as {}", sandbox.user) };
+    let mut sentences = vec![
+        format!("Commands run in a Linux container, in {working_dir}{user}, under {shell}."),
+        "Each starts a new shell, so `cd`, variables and an activated venv do not carry over."
+            .to_owned(),
+        format!(
+            "Give the file tools absolute paths, which for your work begin with {working_dir}."
+        ),
+    ];
+    let Some(limits) = &sandbox.limits else { return sentences.join(" ") };
+    if has_no_capabilities(sandbox) {
+        sentences
+            .push("apt, sudo, chown and changing user do not work here, even for root.".to_owned());
+    }
+    let resources = [
+        limits.memory_bytes.map(|bytes| format!("{} of memory", describe_size(bytes))),
+        limits.cpus.map(|cpus| count(cpus, "CPU")),
+        limits.pids.map(|pids| format!("{pids} processes and threads")),
+        limits.disk_bytes.map(|bytes| format!("{} of disk", describe_size(bytes))),
+    ];
+    let resources: Vec<_> = resources.into_iter().flatten().collect();
+    if !resources.is_empty() {
+        sentences.push(format!("The container is limited to {}.", resources.join(", ")));
+    }
+    if limits.disk_enforcement() == DiskEnforcement::Watched {
+        sentences.push("It is stopped if it writes more than its disk limit.".to_owned());
+    }
+    if limits.read_only_root {
+        sentences.push(format!("Write under {working_dir} or /tmp; the rest is read-only."));
+    }
+    if !limits.allow_hosts.is_empty() {
+        sentences.push(format!(
+            "It has no network but an HTTP proxy, set in the usual variables, that reaches only {}.",
+            limits.allow_hosts.join(", ")
+        ));
+    } else if is_isolated(sandbox) {
+        sentences.push("It has no network, so nothing can be downloaded.".to_owned());
+    }
+    if let Some(seconds) = limits.max_lifetime_seconds {
+        sentences.push(format!("The container stops {} after its start.", time_span(seconds)));
+    }
+    if let Some(seconds) = limits.idle_timeout_seconds {
+        let then = ", and starts again at the next use, with its files and without its processes";
+        let then = if spec.resume_on_use { then } else { "" };
+        sentences.push(format!("It stops after {} without use{then}.", time_span(seconds)));
+    }
+    sentences.join(" ")
+}
+
+fn time_span(seconds: u32) -> String {
+    let units = [(3600, "hour"), (60, "minute")];
+    let exact = units.into_iter().find(|(unit, _)| seconds.is_multiple_of(*unit));
+    let (unit, name) = exact.unwrap_or((1, "second"));
+    count((seconds / unit).into(), name)
+}
+
+fn count(number: f64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1.0 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use sandgate_proto::v1::Limits;
+
+    use super::*;
+
+    #[test]
+    fn the_description_has_only_the_limits_that_hold() {
+        let limits = Limits {
+            memory_bytes: Some(1536 << 20),
+            cpus: Some(1.0),
+            max_lifetime_seconds: Some(7200),
+            idle_timeout_seconds: Some(90),
+            network_mode: "none".into(),
+            ..Default::default()
+        };
+        let mut sandbox = Sandbox {
+            working_dir: "/w".into(),
+            user: "app".into(),
+            limits: Some(limits),
+            ..Default::default()
+        };
+        assert_eq!(
+            description(&sandbox, Some(false)),
+            "Commands run in a Linux container, in /w, as app, under sh (there is no bash). Each \
+             starts a new shell, so `cd`, variables and an activated venv do not carry over. Give \
+             the file tools absolute paths, which for your work begin with /w. The container is \
+             limited to 1.5 GiB of memory, 1 CPU. \
+             It has no network, so nothing can be downloaded. The container stops 2 hours after \
+             its start. It stops after 90 seconds without use."
+        );
+        sandbox.unenforced.push("network_mode".into());
+        assert!(!description(&sandbox, Some(false)).contains("network"));
+    }
+}

@@ -1,0 +1,21 @@
+//! The sentences that a model reads: a sandbox's description, and the notes in a command's output.
+
+mod command;
+mod description;
+
+pub use command::{OutputTail, exit_note, gap_note};
+pub use description::description;
+use sandgate_proto::v1::Sandbox;
+
+/// Whether the sandbox surely reaches nothing but what its proxy allows.
+fn is_isolated(sandbox: &Sandbox) -> bool {
+    sandbox.limits.as_ref().is_some_and(|limits| limits.network_mode == "none")
+        && !sandbox.unenforced.iter().any(|field| field == "network_mode")
+}
+
+fn has_no_capabilities(sandbox: &Sandbox) -> bool {
+    let is_hardened = sandbox.limits.as_ref().is_some_and(|limits| limits.profile == "hardened");
+    let spec = sandbox.spec.as_ref();
+    is_hardened
+        && spec.is_some_and(|spec| spec.cap_add.is_empty() && spec.cap_drop_all != Some(false))
+}
