@@ -24,12 +24,9 @@ pub const MAX_REQUEST_ID_BYTES: usize = 64;
 /// all of them together, so that what a lost link held can be sent again.
 pub const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 
-/// The streams on one link between controller and guest.
+/// The HTTP/2 window of a whole connection or link: the largest that HTTP/2 allows. It covers 2,047
+/// stalled streams.
+pub const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
+
+/// The calls that the first release's guest takes on one link.
 pub const MAX_STREAMS: u32 = 1024;
-
-/// The HTTP/2 window of a link. It covers all streams, so a stalled stream blocks no other.
-pub const CONNECTION_WINDOW_BYTES: u32 = MAX_STREAMS * STREAM_WINDOW_BYTES;
-
-/// The HTTP/2 window of a connection between client and controller, which carries more streams
-/// than a link. This is the largest window that HTTP/2 allows.
-pub const API_CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;

@@ -73,6 +73,16 @@ def test_no_entry_is_written_outside_the_directory(box, raw, unique):
     assert output(box, f"ls {unique}; ls {unique}/top") == "top\nfine\nup\n"
 
 
+@pytest.mark.parametrize("form", ["gnu", "posix"])
+def test_a_sparse_file_is_refused_and_the_rest_arrives(box, raw, unique, form):
+    make = "seq 400000 >a; truncate -s 9M a; touch b"
+    pack = f"tar -cS --hole-detection=raw --format={form} a b"
+    packed = box.exec(f"mkdir /dev/shm/{unique}; cd /dev/shm/{unique}; {make}; {pack}").stdout
+    [failure] = put(raw, box, unique, packed).failures
+    assert "sparse" in failure.error.message
+    assert output(box, f"ls {unique}") == "b\n"
+
+
 def test_an_archive_that_is_cut_short_fails_and_leaves_no_partial_file(box, raw, unique):
     packed = box.exec(f"seq 500000 >{unique}.f; tar -c {unique}.f").stdout
     error = error_of(lambda: put(raw, box, unique, packed[: len(packed) // 2]))

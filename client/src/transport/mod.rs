@@ -17,7 +17,7 @@ use std::{
 use hyper_util::rt::TokioIo;
 use sandgate_proto::{
     Failure,
-    limits::{API_CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES},
+    limits::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES},
     v1::{
         ErrorReason, access_client::AccessClient, files_client::FilesClient,
         processes_client::ProcessesClient, sandboxes_client::SandboxesClient,
@@ -86,7 +86,7 @@ impl Connection {
         let endpoint = Endpoint::from_static("http://sandgate")
             .origin(origin)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(API_CONNECTION_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
         let channel = endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
-use sandgate_proto::limits::{API_CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+use sandgate_proto::limits::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
 
 /// What one certificate or token may have in progress, so that it cannot starve another.
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ pub const ALL_TOKENS_LIMIT_FACTOR: u32 = 4;
 /// or the client could not send a Signal.
 pub const MAX_REQUEST_STREAMS_PER_CONNECTION: u32 = 2000;
 const _: () =
-    assert!(MAX_REQUEST_STREAMS_PER_CONNECTION < API_CONNECTION_WINDOW_BYTES / STREAM_WINDOW_BYTES);
+    assert!(MAX_REQUEST_STREAMS_PER_CONNECTION < CONNECTION_WINDOW_BYTES / STREAM_WINDOW_BYTES);
 
 /// A request that is not relayed to a guest. This is the only bound on the lists in a spec.
 pub const MAX_CONTROL_REQUEST_BYTES: usize = 1 << 20;

@@ -18,7 +18,8 @@ impl Network for Handlers {
     ) -> Reply<Self::ForwardPortStream> {
         let (permit, mut rest) = Permit::<verb::Forward>::claim(request)?;
         let first = first_request(&mut rest).await?;
-        let mut relay = Relay::for_new_work(&permit, &first.sandbox_id, "").await?;
+        let mut relay =
+            Relay::for_new_work(&permit, &first.sandbox_id, "").await?.long_lived().await;
         let requests = relay.forward_requests(first, rest);
         let data = relay.call(FAST_CALL_TIMEOUT, relay.network().forward_port(requests)).await?;
         Ok(Response::new(relay.stream(data, PortRules::default())))

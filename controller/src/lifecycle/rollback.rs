@@ -86,7 +86,13 @@ impl Rollback {
             return Ok(true);
         }
         let sandbox = self.cache.insert(container.clone());
-        match self.links.propose_handover(&sandbox, Handover::RolledBack).await {
+        let propose = || self.links.propose_handover(&sandbox, Handover::RolledBack);
+        let answer = match propose().await {
+            // One failed link does not show that the guest is broken.
+            Err(failure) if failure.reason == ErrorReason::GuestUnreachable => propose().await,
+            answer => answer,
+        };
+        match answer {
             Ok(first) => Ok(first == Handover::Reused),
             Err(failure) if failure.reason == ErrorReason::EngineUnavailable => Err(failure),
             // The guest has exited or is broken, so the sandbox is of no use to any caller.

@@ -6,21 +6,17 @@
 
 use std::{
     collections::HashSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, SystemTime},
 };
 
 use sandgate_proto::{Failure, v1::ErrorReason};
 use sha2::{Digest, Sha256};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const MAX_LOGGED_REQUESTS: usize = 4096;
-/// The guest takes 1,024 calls on a link. The rest are kept free for signals and other short calls.
-const MAX_OPEN_COMMANDS: usize = 1000;
 
 pub struct OldGuest {
     state: Mutex<State>,
-    commands: Arc<Semaphore>,
 }
 
 struct State {
@@ -41,17 +37,13 @@ impl State {
 
 impl Default for OldGuest {
     fn default() -> Self {
-        Self { state: Mutex::new(State::new()), commands: Semaphore::new(MAX_OPEN_COMMANDS).into() }
+        Self { state: Mutex::new(State::new()) }
     }
 }
 
 impl OldGuest {
     pub fn boot_id(&self) -> String {
         self.state().boot_id()
-    }
-
-    pub async fn command_permit(&self) -> OwnedSemaphorePermit {
-        self.commands.clone().acquire_owned().await.expect("the semaphore is never closed")
     }
 
     /// Decides whether to start a command that the guest does not know. The guest knows every

@@ -26,7 +26,10 @@ use sandgate_proto::{
     limits::{CHUNK_BYTES, CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES},
     v1::ErrorReason,
 };
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::runtime::GuestStream;
@@ -38,6 +41,10 @@ const PING_TIMEOUT: Duration = Duration::from_secs(20);
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_HELLO_TEXT_BYTES: usize = 4096;
 const MAX_BOOT_ID_BYTES: usize = 64;
+/// Fewer than the link's window covers, so that unread streams cannot block a signal's answer.
+const MAX_LONG_CALLS: usize = 2000;
+/// An old guest takes only 1,024 calls on a link.
+const MAX_LONG_CALLS_TO_OLD_GUEST: usize = 1000;
 
 #[derive(Clone)]
 pub struct Link {
@@ -45,6 +52,7 @@ pub struct Link {
     closed: CancellationToken,
     /// Set by the first Hello.
     version: Arc<OnceLock<GuestVersion>>,
+    long_calls: Arc<Semaphore>,
 }
 
 enum GuestVersion {
@@ -90,7 +98,12 @@ impl Link {
             }
             drop(on_end);
         });
-        Ok(Self { channel: Channel::new(sender), closed, version: Arc::default() })
+        Ok(Self {
+            channel: Channel::new(sender),
+            closed,
+            version: Arc::default(),
+            long_calls: Semaphore::new(MAX_LONG_CALLS).into(),
+        })
     }
 
     pub async fn hello(&self, request: HelloRequest) -> Result<HelloResponse, Failure> {
@@ -108,10 +121,18 @@ impl Link {
             return Err(Failure::new(ErrorReason::GuestProtocol, message));
         }
         self.version.get_or_init(|| match hello.boot_id.as_str() {
-            "" => GuestVersion::Old(OldGuest::default()),
+            "" => {
+                self.long_calls.forget_permits(MAX_LONG_CALLS - MAX_LONG_CALLS_TO_OLD_GUEST);
+                GuestVersion::Old(OldGuest::default())
+            }
             boot_id => GuestVersion::Current { boot_id: Mutex::new(boot_id.to_owned()) },
         });
         Ok(hello)
+    }
+
+    /// Waits for room for a call that may stay open. Short calls, such as a signal, need none.
+    pub async fn long_call_permit(&self) -> OwnedSemaphorePermit {
+        self.long_calls.clone().acquire_owned().await.expect("the semaphore is never closed")
     }
 
     pub fn old_guest(&self) -> Option<&OldGuest> {

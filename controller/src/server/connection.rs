@@ -11,7 +11,7 @@ use std::{
 use futures_util::FutureExt;
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use sandgate_proto::limits::{API_CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+use sandgate_proto::limits::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
 use tokio::{io::BufReader, net::TcpStream, sync::watch, time::sleep};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::body::Body;
@@ -59,7 +59,7 @@ impl ApiConnection {
                 .max_pending_accept_reset_streams(max_streams as usize)
                 .max_local_error_reset_streams(max_streams as usize)
                 .initial_stream_window_size(STREAM_WINDOW_BYTES)
-                .initial_connection_window_size(API_CONNECTION_WINDOW_BYTES)
+                .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
                 .max_frame_size(STREAM_WINDOW_BYTES)
                 .auto_date_header(false)
                 .serve_connection(TokioIo::new(stream), handler)

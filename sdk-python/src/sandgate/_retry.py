@@ -18,7 +18,7 @@ _MAX_BOOT_ID_CHANGES = 3
 _jitter = random.SystemRandom()
 
 
-def may_pass(error: SandboxError) -> bool:
+def is_retryable(error: SandboxError) -> bool:
     """The controller sent a RetryInfo, or the connection failed."""
     return "retry_after_ms" in error.metadata or error.code == "UNAVAILABLE"
 
@@ -67,7 +67,7 @@ class Retry:
         self.connection.reload_credentials()
         if self.connection.credentials != self._attempt_credentials:
             return 0
-        if not may_pass(error):
+        if not is_retryable(error):
             return None
 
         progressed = self._progressed or (error.code == "UNAVAILABLE" and self.was_connected())
@@ -144,7 +144,7 @@ class AtMostOnce(Retry):
         # With a delay of 0, OVERLOADED is the request of a running command for an acknowledgement.
         refused = error.code == "OVERLOADED" and error.metadata.get("retry_after_ms") != "0"
         did_nothing = refused or self._request.boot_id == UNKNOWN_BOOT_ID
-        if (delay is not None or may_pass(error)) and not did_nothing:
+        if (delay is not None or is_retryable(error)) and not did_nothing:
             self._may_have_arrived = True
         return delay
 

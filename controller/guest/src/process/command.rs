@@ -62,7 +62,7 @@ pub enum OutputLimit {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Retention {
-    /// Only its share of that memory, since no caller is going to send the request again.
+    /// Only its share of the replay budget, since no caller is going to send the request again.
     Share,
     /// All of it, since Run reads it from the start on each attempt.
     All,
@@ -118,10 +118,10 @@ impl Command {
         })
     }
 
-    /// Tells a repeated request from another command with the same id.
+    /// Tells a repeated request from another command with the same id. `env` is left out, since
+    /// a caller may repeat a command with a fresh credential.
     pub fn digest(&self) -> u64 {
-        BuildHasherDefault::<DefaultHasher>::new()
-            .hash_one((&self.line, &self.cwd, &self.env, &self.user))
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((&self.line, &self.cwd, &self.user))
     }
 
     /// What the command keeps of its output when the sandbox is short of replay memory.

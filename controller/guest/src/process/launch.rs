@@ -85,7 +85,7 @@ impl Launcher {
         self.environment.has_program("bash")
     }
 
-    /// `tag` becomes the process's `RLIMIT_RSS`.
+    /// `tag` becomes the process's `RLIMIT_RSS`, and so marks all its descendants: see `tree.rs`.
     pub fn launch(&self, command: &Command, user: &User, tag: u64) -> Result<Launched, Failure> {
         let mut environment = self.environment_of(command, user);
         let Invocation { argv, variable, script } = match &command.line {

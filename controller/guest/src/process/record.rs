@@ -68,7 +68,7 @@ pub struct State {
 pub struct Position {
     pub offset: u64,
     /// The stream is an Exec that its caller will send again if it fails.
-    pub is_resent: bool,
+    pub will_be_resent: bool,
 }
 
 impl State {
@@ -86,7 +86,7 @@ impl State {
     pub fn has_room(&self) -> bool {
         // Streams that cannot acknowledge must not be left waiting for a caller that has gone.
         let only_attached = !self.followers.is_empty()
-            && self.followers.values().all(|position| !position.is_resent);
+            && self.followers.values().all(|position| !position.will_be_resent);
         let is_held = self.needs_acknowledgement && self.expects_reconnect && !only_attached;
         !is_held && self.log.end() - self.unsent_from() < READ_AHEAD_BYTES
     }
@@ -212,7 +212,7 @@ impl ProcessRecord {
                 let message = format!("the output ends at offset {end}; attach at or before it");
                 return Err(Failure::new(ErrorReason::OffsetOutOfRange, message));
             }
-            if position.is_resent {
+            if position.will_be_resent {
                 state.acknowledged = state.acknowledged.max(position.offset);
                 if mem::take(&mut state.needs_acknowledgement) {
                     state.log.trim(0, state.acknowledged.min(state.unsent_from()));
@@ -247,11 +247,11 @@ impl Follower {
     }
 
     async fn next(&mut self) -> Result<Event, Failure> {
-        let Position { offset, is_resent } = self.position;
+        let Position { offset, will_be_resent } = self.position;
         let (event, end) = (self.record)
             .wait(|state| match state.log.read(offset) {
                 Some(output) => Some(Ok(output)),
-                None if is_resent && state.needs_acknowledgement => Some(Err(send_again())),
+                None if will_be_resent && state.needs_acknowledgement => Some(Err(send_again())),
                 None => state.exit.map(|exit| Ok((Event::Exit(exit), offset))),
             })
             .await?;

@@ -90,7 +90,7 @@ impl processes_server::Processes for Service {
 
     async fn attach(&self, request: Request<AttachRequest>) -> Result<Response<Events>> {
         let (reach, request) = Reach::split(request);
-        let position = Position { offset: request.offset, is_resent: false };
+        let position = Position { offset: request.offset, will_be_resent: false };
         Ok(respond(self.find(&request.process_id, &reach)?.follow(position)?))
     }
 

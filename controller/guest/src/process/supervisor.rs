@@ -107,8 +107,8 @@ impl Supervisor {
 
     /// Follows the command from its `output_offset`, and starts it first if it has never run.
     pub(super) fn exec(self: &Arc<Self>, command: Command) -> Result<Follower, Failure> {
-        let is_resent = command.retention() == Retention::Unacknowledged;
-        let position = Position { offset: command.output_offset, is_resent };
+        let will_be_resent = command.retention() == Retention::Unacknowledged;
+        let position = Position { offset: command.output_offset, will_be_resent };
         let mut table = self.table();
         if let Some(record) = table.get(&command.id) {
             if record.command_digest != command.digest() {

@@ -43,7 +43,8 @@ impl Files for Handlers {
     ) -> Reply<PutArchiveResponse> {
         let (permit, mut rest) = Permit::<verb::FilesWrite>::claim(request)?;
         let first = first_request(&mut rest).await?;
-        let mut relay = Relay::for_new_work(&permit, &first.sandbox_id, &first.user).await?;
+        let mut relay =
+            Relay::for_new_work(&permit, &first.sandbox_id, &first.user).await?.long_lived().await;
         let archive = stream::iter([Ok(first.data)]).chain(rest.map_ok(|request| request.data));
         let (requests, index) = unpack::unpack(first.path, archive.boxed())?;
         let requests = relay
@@ -76,7 +77,8 @@ impl Files for Handlers {
     ) -> Reply<PutFilesResponse> {
         let (permit, mut rest) = Permit::<verb::FilesWrite>::claim(request)?;
         let first = first_request(&mut rest).await?;
-        let mut relay = Relay::for_new_work(&permit, &first.sandbox_id, &first.user).await?;
+        let mut relay =
+            Relay::for_new_work(&permit, &first.sandbox_id, &first.user).await?.long_lived().await;
         let requests = relay.forward_requests(first, rest);
         Ok(Response::new(relay.upload(FILE_CALL_TIMEOUT, relay.files().put_files(requests)).await?))
     }

@@ -34,6 +34,7 @@ const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// failure has no `name`, and only its message has the path.
 const MAX_KEPT_NAME_BYTES: usize = 16 << 20;
 const MAX_FAILURES: usize = 10_000;
+const SPARSE: &str = "is packed as a sparse file; pack it without `--sparse`";
 
 type Requests = ReceiverStream<Result<PutFilesRequest, Status>>;
 
@@ -118,28 +119,30 @@ impl Unpacker {
         let allowed = Cell::new(MAX_HEADER_BYTES);
         for entry in Archive::new(Bounded { input: &mut input, allowed: &allowed }).entries()? {
             allowed.set(u64::MAX);
-            self.read_entry(entry?)?;
-            allowed.set(MAX_HEADER_BYTES);
+            let entry = entry?;
+            // The library skips what is left of an entry when it reads the next headers.
+            let stored_bytes = match entry.header().entry_type() {
+                EntryType::GNUSparse => entry.header().entry_size()?,
+                _ => entry.size(),
+            };
+            let was_read = self.read_entry(entry)?;
+            allowed.set(MAX_HEADER_BYTES.saturating_add(if was_read { 0 } else { stored_bytes }));
         }
         // Zeros follow the end marker. Reading them lets the caller finish sending.
         io::copy(&mut input, &mut io::sink())?;
         self.flush()
     }
 
-    fn read_entry(&mut self, mut entry: Entry<impl Read>) -> io::Result<()> {
+    /// Returns whether the entry's data was read.
+    fn read_entry(&mut self, mut entry: Entry<impl Read>) -> io::Result<bool> {
+        // `git archive` begins with a global header, which is no entry.
+        if entry.header().entry_type().is_pax_global_extensions() {
+            return Ok(false);
+        }
         let name = entry.path_bytes().into_owned();
-        let header = match self.header_of(&entry, &name) {
+        let header = match self.header_of(&mut entry, &name) {
             Ok(header) => header,
-            // The library would expand a sparse file, so its data is left for it to skip.
-            Err(problem) if entry.header().entry_type().is_gnu_sparse() => {
-                return self.refuse(name, problem);
-            }
-            Err(problem) => {
-                io::copy(&mut entry, &mut io::sink())?;
-                // `git archive` begins with a global header, which is no entry.
-                let is_global = entry.header().entry_type().is_pax_global_extensions();
-                return if is_global { Ok(()) } else { self.refuse(name, problem) };
-            }
+            Err(problem) => return self.refuse(name, problem).map(|()| false),
         };
         if self.index.names.len() < MAX_KEPT_NAME_BYTES {
             self.index.names.extend(name.into_iter().chain([0]));
@@ -162,15 +165,17 @@ impl Unpacker {
                 self.flush()?;
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn header_of(
         &self,
-        entry: &Entry<impl Read>,
+        entry: &mut Entry<impl Read>,
         name: &[u8],
     ) -> Result<EntryHeader, &'static str> {
         let kind = match entry.header().entry_type() {
+            EntryType::GNUSparse => return Err(SPARSE),
+            EntryType::Regular if is_pax_sparse(entry) => return Err(SPARSE),
             EntryType::Regular | EntryType::Continuous => FileKind::File,
             EntryType::Directory => FileKind::Directory,
             EntryType::Symlink => FileKind::Symlink,
@@ -179,7 +184,7 @@ impl Unpacker {
             }
             _ => {
                 return Err(
-                    "is a device, a pipe or a sparse file; only plain files, directories and links can be written",
+                    "is a device or a pipe; only files, directories and links can be written",
                 );
             }
         };
@@ -213,6 +218,12 @@ impl Unpacker {
         let request = PutFilesRequest { parts: mem::take(&mut self.parts), ..Default::default() };
         self.sender.blocking_send(Ok(request)).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
+}
+
+/// The library takes such an entry for a plain file, though its data is a map and fragments.
+fn is_pax_sparse(entry: &mut Entry<impl Read>) -> bool {
+    let mut extensions = entry.pax_extensions().into_iter().flatten().flatten().flatten();
+    extensions.any(|extension| extension.key_bytes().starts_with(b"GNU.sparse."))
 }
 
 /// Fails where the library would not: at headers of any size, and at an archive that just stops.

@@ -7,7 +7,6 @@ use sandgate_proto::{
     Failure,
     v1::{AttachRequest, ErrorReason, ExecRequest, GapCause, ProcessEvent, process_event::Event},
 };
-use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Status, Streaming};
 
 use crate::{
@@ -22,23 +21,19 @@ use crate::{
 
 pub async fn exec(relay: Relay, request: ExecRequest) -> Result<Replies<ProcessEvent>, Status> {
     let rules = CommandRules::for_exec(&request);
-    let permit = command_permit(&relay).await;
+    let relay = relay.long_lived().await;
     let events = match relay.old_guest() {
         Some(guest) => exec_on_old_guest(&relay, guest, request).await?,
         None => relay.call(FAST_CALL_TIMEOUT, relay.processes().exec(request)).await?,
     };
-    Ok(with_notes(relay, events, rules, permit))
+    Ok(with_notes(relay, events, rules))
 }
 
 pub async fn attach(relay: Relay, request: AttachRequest) -> Result<Replies<ProcessEvent>, Status> {
     let rules = CommandRules::for_attach(request.offset);
-    let permit = command_permit(&relay).await;
+    let relay = relay.long_lived().await;
     let events = relay.call(FAST_CALL_TIMEOUT, relay.processes().attach(request)).await?;
-    Ok(with_notes(relay, events, rules, permit))
-}
-
-async fn command_permit(relay: &Relay) -> Option<OwnedSemaphorePermit> {
-    Some(relay.old_guest()?.command_permit().await)
+    Ok(with_notes(relay, events, rules))
 }
 
 /// An old guest starts any command that it does not know, so it is asked with Attach first.
@@ -87,13 +82,11 @@ fn with_notes(
     relay: Relay,
     events: Streaming<ProcessEvent>,
     rules: CommandRules,
-    permit: Option<OwnedSemaphorePermit>,
 ) -> Replies<ProcessEvent> {
     let (guest, timeout) = (relay.guest().clone(), rules.command_timeout);
     let (mut lost_output, mut tail) = (false, OutputTail::default());
     let annotated =
         relay.stream(events, rules).map_ok(move |ProcessEvent { mut event, .. }| {
-            let _held_by_the_stream = &permit;
             let note = match &mut event {
                 Some(Event::Stdout(output) | Event::Stderr(output)) => {
                     tail.push(&output.data);

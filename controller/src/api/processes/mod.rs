@@ -35,6 +35,8 @@ impl Processes for Handlers {
     async fn write_stdin(&self, request: Request<WriteStdinRequest>) -> Reply<WriteStdinResponse> {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
         let relay = Relay::for_existing_work(&permit, &request.sandbox_id).await?;
+        // Its answer is too small to fill a window, so only an old guest's limit on calls matters.
+        let relay = if relay.old_guest().is_some() { relay.long_lived().await } else { relay };
         // No timeout: a command may read its input at any time.
         Ok(Response::new(relay.call(None, relay.processes().write_stdin(request)).await?))
     }

@@ -18,6 +18,7 @@ use sandgate_proto::{
         network_client::NetworkClient, processes_client::ProcessesClient,
     },
 };
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Response, Status, Streaming};
 
 pub use self::rules::{CommandRules, DownloadRules, PortRules};
@@ -38,6 +39,7 @@ pub struct Relay {
     /// The token's users, for the guest.
     users: Option<HeaderValue>,
     request_stream: Option<RequestStream>,
+    long_call: Option<OwnedSemaphorePermit>,
 }
 
 impl Relay {
@@ -67,7 +69,7 @@ impl Relay {
         let users =
             permit.token_users().map(|users| Vec::from_iter(users.iter().cloned()).join(","));
         let users = users.map(|users| users.parse().unwrap_or(HeaderValue::from_static("")));
-        Self { guest, users, request_stream: None }
+        Self { guest, users, request_stream: None, long_call: None }
     }
 
     /// For a field that an old guest would ignore.
@@ -80,6 +82,12 @@ impl Relay {
              create a new sandbox"
         );
         Err(Failure::new(ErrorReason::Unsupported, message))
+    }
+
+    /// For a call that may stay open: a command, a transfer or a connection.
+    pub async fn long_lived(mut self) -> Self {
+        self.long_call = Some(self.guest.link().long_call_permit().await);
+        self
     }
 
     pub fn guest(&self) -> &Guest {
@@ -158,8 +166,9 @@ impl Relay {
         request: GetFilesRequest,
     ) -> Result<Replies<GetFilesResponse>, Status> {
         let rules = DownloadRules::of(&request);
-        let messages = self.call(FILE_CALL_TIMEOUT, self.files().get_files(request)).await?;
-        Ok(self.stream(messages, rules))
+        let relay = self.long_lived().await;
+        let messages = relay.call(FILE_CALL_TIMEOUT, relay.files().get_files(request)).await?;
+        Ok(relay.stream(messages, rules))
     }
 
     /// As `download`, one part at a time.

@@ -88,7 +88,7 @@ class CommandCalls(SandboxHandle):
         """Starts a command. Unless `stdin` is given, its input stays open for `write`.
 
         `terminal` is rows and columns. With `detach` the command runs on when nobody follows it.
-        A `process_id` that the sandbox knows attaches to that command, and runs nothing.
+        Repeating a command with its `process_id` attaches to it, and runs nothing.
         A detached command has taken `stdin`, if that is bytes or text, when this returns.
         """
         request = exec_request(self.id, command, options)

@@ -30,7 +30,13 @@ class Cleanup:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
-        if error is None or isinstance(error, SandboxError):
+        # A create that was given up may have succeeded, with its answer lost.
+        may_have_created = (
+            isinstance(self._request, DestroyRequest)
+            and isinstance(error, UnavailableError)
+            and self._connection.has_answered
+        )
+        if error is None or (isinstance(error, SandboxError) and not may_have_created):
             self.dismiss()
         else:
             self.run()

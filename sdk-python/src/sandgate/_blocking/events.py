@@ -46,6 +46,8 @@ class EventReader:
         if isinstance(event, Exit):
             self.exit = event
             self.disconnect()
+        elif event.offset != self._offset:
+            raise error_for("UNSUPPORTED", "the controller cannot resume output: upgrade it")
         else:
             length = event.length if isinstance(event, Gap) else len(event.data)
             self._offset = event.offset + length

@@ -136,8 +136,9 @@ class FilesServicer(object):
 
     def PutArchive(self, request_iterator, context):
         """Unpacks an uncompressed tar archive below a directory, and writes each entry as PutFiles
-        does. Owners and times are not kept. A hard link, a device, a pipe, or a name that is
-        absolute or has `..`, is that entry's failure alone. The archive must have its end marker.
+        does. Owners and times are not kept. A hard link, a sparse file, a device, a pipe, or a
+        name that is absolute or has `..`, is that entry's failure alone.
+        The archive must have its end marker.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -41,8 +41,9 @@ class FilesStub:
         sandgate.v1.files_pb2.PutArchiveResponse,
     ]
     """Unpacks an uncompressed tar archive below a directory, and writes each entry as PutFiles
-    does. Owners and times are not kept. A hard link, a device, a pipe, or a name that is
-    absolute or has `..`, is that entry's failure alone. The archive must have its end marker.
+    does. Owners and times are not kept. A hard link, a sparse file, a device, a pipe, or a
+    name that is absolute or has `..`, is that entry's failure alone.
+    The archive must have its end marker.
     """
 
     GetArchive: grpc.UnaryStreamMultiCallable[
@@ -147,8 +148,9 @@ class FilesAsyncStub:
         sandgate.v1.files_pb2.PutArchiveResponse,
     ]
     """Unpacks an uncompressed tar archive below a directory, and writes each entry as PutFiles
-    does. Owners and times are not kept. A hard link, a device, a pipe, or a name that is
-    absolute or has `..`, is that entry's failure alone. The archive must have its end marker.
+    does. Owners and times are not kept. A hard link, a sparse file, a device, a pipe, or a
+    name that is absolute or has `..`, is that entry's failure alone.
+    The archive must have its end marker.
     """
 
     GetArchive: grpc.aio.UnaryStreamMultiCallable[
@@ -259,8 +261,9 @@ class FilesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.files_pb2.PutArchiveResponse, collections.abc.Awaitable[sandgate.v1.files_pb2.PutArchiveResponse]]:
         """Unpacks an uncompressed tar archive below a directory, and writes each entry as PutFiles
-        does. Owners and times are not kept. A hard link, a device, a pipe, or a name that is
-        absolute or has `..`, is that entry's failure alone. The archive must have its end marker.
+        does. Owners and times are not kept. A hard link, a sparse file, a device, a pipe, or a
+        name that is absolute or has `..`, is that entry's failure alone.
+        The archive must have its end marker.
         """
 
     @abc.abstractmethod
