@@ -25,6 +25,7 @@ pub struct Backend {
     working_dir: Option<String>,
     command_timeout: Duration,
     max_output_bytes: u64,
+    prefer_bash: bool,
 }
 
 /// A command's result as a model should see it.
@@ -39,10 +40,16 @@ pub struct Execution {
 }
 
 impl Backend {
-    /// Commands get 150 s and 1 MiB of output.
+    /// Commands get 150 s and 1 MiB of output, and run under bash where the image has it.
     pub fn new(sandbox: Sandbox) -> Self {
         let command_timeout = Duration::from_secs(150);
-        Self { sandbox, working_dir: None, command_timeout, max_output_bytes: 1 << 20 }
+        Self {
+            sandbox,
+            working_dir: None,
+            command_timeout,
+            max_output_bytes: 1 << 20,
+            prefer_bash: true,
+        }
     }
 
     /// Where commands run and relative paths resolve. Default: the sandbox's working directory.
@@ -70,6 +77,13 @@ impl Backend {
         self
     }
 
+    /// With `false`, commands run under the spec's `shell`, whose default is `sh -c`.
+    #[must_use]
+    pub fn with_prefer_bash(mut self, on: bool) -> Self {
+        self.prefer_bash = on;
+        self
+    }
+
     pub fn sandbox(&self) -> &Sandbox {
         &self.sandbox
     }
@@ -80,7 +94,7 @@ impl Backend {
         let mut working_dir = PathBuf::from(&state.working_dir);
         working_dir.extend(&self.working_dir);
         let working_dir = working_dir.to_string_lossy();
-        let description = format!(
+        let mut description = format!(
             "{} Your commands start in {}, and are ended after {} s unless they are given another \
              timeout. Output over {} loses its middle.",
             state.description,
@@ -88,6 +102,18 @@ impl Backend {
             self.command_timeout.as_secs_f64(),
             format_size(self.max_output_bytes)
         );
+        // The controller's sentences are for a caller that asks for bash and names no user.
+        let shell = state.spec.as_ref().map(|spec| spec.shell.join(" ")).unwrap_or_default();
+        if !self.prefer_bash && matches!(shell.as_str(), "" | "sh -c") {
+            description +=
+                " Bash is turned off for your commands: they run under sh, so write POSIX shell.";
+        }
+        let user = self.sandbox.user();
+        if !user.is_empty() && user != state.user {
+            description += &format!(
+                " Your commands and file tools act as {user}, not as the container's default user."
+            );
+        }
         description.trim_start().to_owned()
     }
 
@@ -101,6 +127,7 @@ impl Backend {
             return without_result(note.to_owned(), FAILED);
         }
         let command = Command::shell(command)
+            .prefer_bash(self.prefer_bash)
             .cwd(self.working_dir.clone().unwrap_or_default())
             .timeout(timeout)
             .merge_output()
@@ -150,9 +177,15 @@ impl Backend {
         self.sandbox.list_dir(&self.resolve(path)).await
     }
 
-    /// As [`Sandbox::read_text`], with a notice for the model if the page was cut.
+    /// As [`Sandbox::read_text`], with a notice for the model if the page was cut. Text that is
+    /// not UTF-8 is read as Latin-1.
     pub async fn read(&self, path: &str, offset: u64, limit: Option<u64>) -> Result<Content> {
-        self.sandbox.read_page(&self.resolve(path), offset, limit, CUT_NOTICE).await
+        let request = v1::ReadTextRequest {
+            cut_notice: CUT_NOTICE.into(),
+            latin1_fallback: true,
+            ..self.sandbox.page_request(&self.resolve(path), offset, limit)
+        };
+        self.sandbox.read_page(request).await
     }
 
     /// Creates or replaces a file, and makes its parents.
@@ -160,9 +193,11 @@ impl Backend {
         self.sandbox.write_file(&self.resolve(path), content.to_owned()).await
     }
 
-    /// Replaces literal text, and returns the number of replacements.
+    /// Replaces literal text as [`read`](Self::read) shows it, and returns the number of
+    /// replacements.
     pub async fn edit(&self, path: &str, old: &str, new: &str, replace_all: bool) -> Result<u64> {
-        self.sandbox.edit_file(&self.resolve(path), old, new, replace_all).await
+        let request = self.sandbox.edit_request(&self.resolve(path), old, new, replace_all);
+        self.sandbox.send_edit(v1::EditFileRequest { latin1_fallback: true, ..request }).await
     }
 
     pub async fn glob(&self, pattern: &str, path: Option<&str>) -> Result<v1::GlobResponse> {

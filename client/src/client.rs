@@ -75,7 +75,8 @@ impl Client {
     }
 
     /// Returns the running sandbox with the spec's name, or creates it if there is none. Fails, and
-    /// changes nothing, if that sandbox is stopped or was made from another spec.
+    /// changes nothing, if that sandbox is stopped or was made from another spec. With
+    /// [`resume_on_use`](SandboxSpec::resume_on_use), a stopped sandbox is started if the caller may.
     pub async fn get_or_create(&self, spec: SandboxSpec) -> Result<Sandbox> {
         self.send_create(spec, true, unique_id(), &mut self.transport.retry()).await
     }

@@ -51,7 +51,7 @@ impl Sandbox {
             sandbox_id: self.id().into(),
             path: path.into(),
             follow_links,
-            ..Default::default()
+            user: self.user().into(),
         };
         required(call!(self.transport(), files.stat, request)?.info, "file")
     }
@@ -61,6 +61,7 @@ impl Sandbox {
         let mut request = v1::ListDirRequest {
             sandbox_id: self.id().into(),
             path: path.into(),
+            user: self.user().into(),
             ..Default::default()
         };
         let (mut entries, mut bytes) = (Vec::new(), 0);
@@ -85,24 +86,26 @@ impl Sandbox {
     /// Reads `limit` lines (default 2000) after skipping `offset` lines. A small binary file is
     /// returned whole.
     pub async fn read_text(&self, path: &str, offset: u64, limit: Option<u64>) -> Result<Content> {
-        self.read_page(path, offset, limit, "").await
+        self.read_page(self.page_request(path, offset, limit)).await
     }
 
-    pub(crate) async fn read_page(
+    pub(crate) fn page_request(
         &self,
         path: &str,
         offset: u64,
         limit: Option<u64>,
-        cut_notice: &str,
-    ) -> Result<Content> {
-        let request = v1::ReadTextRequest {
+    ) -> v1::ReadTextRequest {
+        v1::ReadTextRequest {
             sandbox_id: self.id().into(),
             path: path.into(),
             offset,
             limit,
-            cut_notice: cut_notice.into(),
+            user: self.user().into(),
             ..Default::default()
-        };
+        }
+    }
+
+    pub(crate) async fn read_page(&self, request: v1::ReadTextRequest) -> Result<Content> {
         required(call!(self.transport(), files.read_text, request)?.content, "content")
     }
 
@@ -112,7 +115,7 @@ impl Sandbox {
             sandbox_id: self.id().into(),
             pattern: pattern.into(),
             path: path.unwrap_or_default().into(),
-            ..Default::default()
+            user: self.user().into(),
         };
         call!(self.transport(), files.glob, request)
     }
@@ -125,7 +128,7 @@ impl Sandbox {
             path: options.path.unwrap_or_default().into(),
             glob: options.glob.unwrap_or_default().into(),
             max_count: options.max_count,
-            ..Default::default()
+            user: self.user().into(),
         };
         call!(self.transport(), files.grep, request)
     }
@@ -139,15 +142,62 @@ impl Sandbox {
         new_text: &str,
         replace_all: bool,
     ) -> Result<u64> {
-        let request = v1::EditFileRequest {
+        self.send_edit(self.edit_request(path, old_text, new_text, replace_all)).await
+    }
+
+    pub(crate) fn edit_request(
+        &self,
+        path: &str,
+        old_text: &str,
+        new_text: &str,
+        replace_all: bool,
+    ) -> v1::EditFileRequest {
+        v1::EditFileRequest {
             sandbox_id: self.id().into(),
             path: path.into(),
             old_text: old_text.into(),
             new_text: new_text.into(),
             replace_all,
+            user: self.user().into(),
+            ..Default::default()
+        }
+    }
+
+    pub(crate) async fn send_edit(&self, request: v1::EditFileRequest) -> Result<u64> {
+        Ok(call_once!(self, files.edit_file, request)?.occurrences)
+    }
+
+    /// Makes a directory with its missing parents. Succeeds if the directory exists.
+    pub async fn make_dir(&self, path: &str) -> Result<()> {
+        self.send_make_dir(path, None).await
+    }
+
+    /// As [`make_dir`](Self::make_dir), with permission bits such as `0o700` for a new directory.
+    pub async fn make_dir_with_mode(&self, path: &str, mode: u32) -> Result<()> {
+        self.send_make_dir(path, Some(mode)).await
+    }
+
+    async fn send_make_dir(&self, path: &str, mode: Option<u32>) -> Result<()> {
+        let request = v1::MakeDirRequest {
+            sandbox_id: self.id().into(),
+            path: path.into(),
+            mode,
+            user: self.user().into(),
+        };
+        call!(self.transport(), files.make_dir, request).map(drop)
+    }
+
+    /// Renames a file, a link or a directory atomically, and makes the target's missing parents. It
+    /// replaces a file or an empty directory at `target`. Both must be on one filesystem.
+    pub async fn move_path(&self, source: &str, target: &str) -> Result<()> {
+        let request = v1::MovePathRequest {
+            sandbox_id: self.id().into(),
+            source: source.into(),
+            target: target.into(),
+            user: self.user().into(),
             ..Default::default()
         };
-        Ok(call_once!(self, files.edit_file, request)?.occurrences)
+        call_once!(self, files.move_path, request).map(drop)
     }
 
     /// Removes a file, a link or an empty directory.
@@ -165,6 +215,7 @@ impl Sandbox {
             sandbox_id: self.id().into(),
             path: path.into(),
             recursive,
+            user: self.user().into(),
             ..Default::default()
         };
         call_once!(self, files.remove_path, request).map(drop)

@@ -14,13 +14,27 @@ pub struct Sandbox {
     client: Client,
     state: Arc<v1::Sandbox>,
     boot_id: BootId,
+    /// Empty for the sandbox's default user.
+    user: Arc<str>,
 }
 
 impl Sandbox {
     pub(crate) fn new(client: Client, state: v1::Sandbox) -> Self {
         let boot_id = BootId::default();
         boot_id.set(&state.boot_id);
-        Self { client, state: Arc::new(state), boot_id }
+        Self { client, state: Arc::new(state), boot_id, user: Arc::default() }
+    }
+
+    /// A handle on the same sandbox whose commands, file calls and transfers act as this user:
+    /// `user`, `uid`, `user:group` or `uid:gid`. An empty string means the sandbox's default user.
+    /// Any other user needs the profile `dev`.
+    #[must_use]
+    pub fn as_user(&self, user: impl Into<String>) -> Self {
+        Self { user: user.into().into(), ..self.clone() }
+    }
+
+    pub(crate) fn user(&self) -> &str {
+        &self.user
     }
 
     fn set_state(&mut self, state: Arc<v1::Sandbox>) {
@@ -66,6 +80,17 @@ impl Sandbox {
         Ok(())
     }
 
+    /// Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was.
+    pub async fn extend(&mut self, duration: Duration) -> Result<()> {
+        let request = v1::ExtendSandboxRequest {
+            sandbox_id: self.id().into(),
+            duration: Some(proto_duration(duration)),
+        };
+        let response = call!(self.transport(), sandboxes.extend_sandbox, request)?;
+        self.set_state(Arc::new(required(response.sandbox, "sandbox")?));
+        Ok(())
+    }
+
     /// Removes the sandbox with its files, and succeeds if it is already gone. An adopted
     /// container is only released.
     pub async fn destroy(&self) -> Result<()> {
@@ -89,17 +114,28 @@ impl Sandbox {
         required(response.snapshot, "snapshot")
     }
 
-    /// Returns a token for this sandbox alone, for [`Client::with_token`].
+    /// Returns a token for this sandbox alone, for [`Client::with_token`]. The token acts only as
+    /// the sandbox's default user.
     pub async fn delegate(
         &self,
         capabilities: &[Capability],
         ttl: Duration,
     ) -> Result<v1::DelegateResponse> {
+        self.delegate_with_users(capabilities, ttl, &[]).await
+    }
+
+    /// As [`delegate`](Self::delegate), and the token's holder may also act as these users.
+    pub async fn delegate_with_users(
+        &self,
+        capabilities: &[Capability],
+        ttl: Duration,
+        users: &[&str],
+    ) -> Result<v1::DelegateResponse> {
         let request = v1::DelegateRequest {
             sandbox_id: self.id().into(),
             capabilities: capabilities.iter().map(|&capability| capability.into()).collect(),
             ttl: Some(proto_duration(ttl)),
-            ..Default::default()
+            users: users.iter().map(|&user| user.into()).collect(),
         };
         call!(self.transport(), access.delegate, request)
     }

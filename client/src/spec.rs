@@ -20,6 +20,13 @@ impl SandboxSpec {
         self
     }
 
+    /// `hardened` (the default), or `dev`, under which apt, sudo and other users work. A profile
+    /// only chooses defaults: a field that is set wins.
+    pub fn profile(mut self, profile: impl Into<String>) -> Self {
+        self.0.profile = profile.into();
+        self
+    }
+
     pub fn working_dir(mut self, path: impl Into<String>) -> Self {
         (self.0.working_dir, self.0.keep_image_working_dir) = (path.into(), false);
         self
@@ -39,6 +46,13 @@ impl SandboxSpec {
     /// Rounded up to whole seconds.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.0.idle_timeout_seconds = Some(whole_seconds(timeout));
+        self
+    }
+
+    /// If the sandbox has stopped for idleness, a command, a file call or a connection to a port
+    /// starts it again, with its files and without its processes.
+    pub fn resume_on_use(mut self, on: bool) -> Self {
+        self.0.resume_on_use = on;
         self
     }
 

@@ -24,11 +24,15 @@ pub struct DelegateArgs {
     /// How long the token holds
     #[arg(long, value_name = "DURATION", value_parser = values::duration, default_value = "1h")]
     ttl: Duration,
+    /// A user that the holder may act as, beside the sandbox's default user
+    #[arg(short, long = "user", value_name = "USER", value_delimiter = ',')]
+    users: Vec<String>,
 }
 
 pub async fn delegate(context: &Context, args: DelegateArgs) -> CliResult {
     let sandbox = resolve::sandbox(&context.client, &args.sandbox).await?;
-    let grant = sandbox.delegate(&args.allow, args.ttl).await?;
+    let users: Vec<&str> = args.users.iter().map(String::as_str).collect();
+    let grant = sandbox.delegate_with_users(&args.allow, args.ttl, &users).await?;
     if !context.json {
         return output::line(&grant.token);
     }
@@ -43,8 +47,12 @@ pub async fn whoami(context: &Context) -> CliResult {
     let capabilities: Vec<String> = me.capabilities().map(Capability::name).collect();
     if context.json {
         let token = me.token.map(|token| {
-            let expires_at = json::time(token.expires_at);
-            json!({ "issuer": token.issuer, "sandbox_id": token.sandbox_id, "expires_at": expires_at })
+            json!({
+                "issuer": token.issuer,
+                "sandbox_id": token.sandbox_id,
+                "expires_at": json::time(token.expires_at),
+                "users": token.users,
+            })
         });
         return output::json(&json!({
             "identity": me.identity,
@@ -64,13 +72,16 @@ pub async fn whoami(context: &Context) -> CliResult {
         format!("Certificate:   expires {}", relative_time(system_time(me.certificate_expires_at))),
         format!("Controller:    version {}", me.controller_version),
     ];
-    lines.extend(me.token.map(|token| {
+    if let Some(token) = me.token {
         let gone = if token.sandbox.is_none() { " (gone)" } else { "" };
         let expiry = relative_time(system_time(token.expires_at));
-        format!(
+        lines.push(format!(
             "Token:         for {}{gone}, from {}, expires {expiry}",
             token.sandbox_id, token.issuer
-        )
-    }));
+        ));
+        if !token.users.is_empty() {
+            lines.push(format!("Other users:   {}", token.users.join(", ")));
+        }
+    }
     lines.iter().try_for_each(|line| output::line(&output::escape(line)))
 }

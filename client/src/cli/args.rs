@@ -1,10 +1,14 @@
 //! The verbs and their help. Each verb's flags are declared beside its code.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{access, copy, exec, lifecycle, overview, port_forward, processes, snapshot, values};
+use super::{
+    access, copy, exec, files, lifecycle, overview, port_forward, processes, resolve, snapshot,
+    values,
+};
+use crate::{Client, Sandbox};
 
 /// Hardened containers for AI agents
 #[derive(Parser)]
@@ -46,6 +50,7 @@ Examples:
 Examples:
   sandgate exec box ls -l
   sandgate exec -it box bash
+  sandgate exec -u root box apt-get update
   sandgate exec -i --timeout 30s box python - <script.py")]
     Exec(exec::ExecArgs),
     /// Follow a command's output; leaving does not end it
@@ -58,6 +63,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   sandgate create --name box python:3.13-slim
+  sandgate create --profile dev --idle-timeout 10m --resume-on-use python:3.13-slim
   sandgate create --name box --reuse --allow-host example.org python:3.13-slim")]
     Create(Box<lifecycle::CreateArgs>),
     #[command(flatten)]
@@ -109,12 +115,32 @@ Examples:
   sandgate cp -r ./project/. box:/workspace
   sandgate cp -r box:dist ./out")]
     Cp(copy::CpArgs),
+    /// Print a sandbox's file, or a range of its bytes
+    #[command(after_help = "\
+Examples:
+  sandgate cat box report.txt
+  sandgate cat --offset 4096 --length 512 box data.bin")]
+    Cat(files::CatArgs),
+    /// Make directories in a sandbox, with their parents
+    #[command(after_help = "Example:\n  sandgate mkdir -m 700 box out/keys")]
+    Mkdir(files::MkdirArgs),
+    /// Rename a file or a directory in a sandbox, atomically
+    #[command(after_help = "Example:\n  sandgate mv box draft.txt out/report.txt")]
+    Mv(files::MvArgs),
     /// Stop sandboxes and keep their files
     #[command(after_help = "Example:\n  sandgate stop box")]
     Stop(Targets),
     /// Start stopped sandboxes, each with a new lifetime
     #[command(after_help = "Example:\n  sandgate start box")]
     Start(Targets),
+    /// Move a running sandbox's deadline
+    #[command(after_help = "Example:\n  sandgate extend box 2h")]
+    Extend {
+        sandbox: String,
+        /// How long from now the sandbox stops, which may be sooner than before
+        #[arg(value_parser = values::duration)]
+        duration: Duration,
+    },
     /// Remove sandboxes with their files, running or not
     #[command(after_help = "Examples:\n  sandgate rm box other\n  sandgate rm --label run=nightly")]
     Rm(lifecycle::RmArgs),
@@ -175,6 +201,20 @@ Examples:
 pub struct Targets {
     #[arg(value_name = "SANDBOX", required = true)]
     pub sandboxes: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct UserFlag {
+    /// Act as USER, UID, USER:GROUP or UID:GID; needs the profile dev [default: the sandbox's]
+    #[arg(short, long)]
+    user: Option<String>,
+}
+
+impl UserFlag {
+    /// Finds the sandbox that `target` names, and returns a handle that acts as this user.
+    pub async fn sandbox(&self, client: &Client, target: &str) -> super::CliResult<Sandbox> {
+        Ok(resolve::sandbox(client, target).await?.as_user(self.user.clone().unwrap_or_default()))
+    }
 }
 
 #[derive(Args)]

@@ -12,10 +12,10 @@ use walkdir::WalkDir;
 
 use super::{
     Context,
+    args::UserFlag,
     error::{CliError, CliResult, ErrorReporter},
     output,
     progress::ProgressDisplay,
-    resolve,
 };
 use crate::{ErrorReason, Progress, Sandbox, Transfer, v1::FileKind};
 
@@ -27,6 +27,8 @@ pub struct CpArgs {
     /// Show no progress
     #[arg(short, long)]
     quiet: bool,
+    #[command(flatten)]
+    user: UserFlag,
     /// A local path, or SANDBOX:PATH. DIR/. means what DIR holds
     #[arg(value_name = "SOURCE", required = true)]
     sources: Vec<OsString>,
@@ -80,14 +82,12 @@ pub async fn cp(context: &Context, args: CpArgs) -> CliResult {
     for source in &args.sources {
         let copied = match (Location::parse(source)?, &destination) {
             (Location::Local(local), Location::Remote { sandbox, path }) => {
-                copier
-                    .upload(&local, &resolve::sandbox(&context.client, sandbox).await?, path)
-                    .await
+                let sandbox = args.user.sandbox(&context.client, sandbox).await?;
+                copier.upload(&local, &sandbox, path).await
             }
             (Location::Remote { sandbox, path }, Location::Local(local)) => {
-                copier
-                    .download(&resolve::sandbox(&context.client, &sandbox).await?, &path, local)
-                    .await
+                let sandbox = args.user.sandbox(&context.client, &sandbox).await?;
+                copier.download(&sandbox, &path, local).await
             }
             _ => {
                 let rule = "one side must be SANDBOX:PATH and the other local; write a local name \

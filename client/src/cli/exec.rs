@@ -8,6 +8,7 @@ use tokio::time::timeout;
 
 use super::{
     CLEANUP_TIMEOUT, Context,
+    args::UserFlag,
     error::{CliError, CliResult, code},
     lifecycle, output, resolve,
     session::Session,
@@ -66,6 +67,8 @@ pub struct ExecArgs {
     /// Where to run it [default: the sandbox's working directory]
     #[arg(short, long, value_name = "DIR")]
     workdir: Option<String>,
+    #[command(flatten)]
+    user: UserFlag,
     /// The command's id; if the sandbox has this command already, it is followed and not run again
     #[arg(long, value_name = "ID")]
     process_id: Option<String>,
@@ -143,7 +146,7 @@ pub async fn exec(context: &Context, args: ExecArgs, signals: &mut Signals) -> C
     let command = variables.into_iter().fold(command, |all, (name, value)| all.env(name, value));
     let id = args.process_id.filter(|id| !id.is_empty()).unwrap_or_else(unique_id);
 
-    let sandbox = signals.or_interrupted(resolve::sandbox(&context.client, &target)).await?;
+    let sandbox = signals.or_interrupted(args.user.sandbox(&context.client, &target)).await?;
     if args.streams.detach {
         signals.or_interrupted(start_detached(&sandbox, command, &id)).await?;
         return print_ids(context, &sandbox, Some(&id), &id);

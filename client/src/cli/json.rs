@@ -17,7 +17,7 @@ pub fn time(stamp: Option<Timestamp>) -> Option<String> {
     Some(humantime::format_rfc3339_millis(time).to_string())
 }
 
-fn text(value: &str) -> Option<&str> {
+pub fn text(value: &str) -> Option<&str> {
     Some(value).filter(|value| !value.is_empty())
 }
 
@@ -40,6 +40,7 @@ pub fn sandbox(state: &v1::Sandbox) -> Value {
         "fingerprint": text(&state.fingerprint),
         "image_id": state.image_id,
         "working_dir": state.working_dir,
+        "user": text(&state.user),
         "limits": state.limits.as_ref().map(limits),
         "created_at": time(state.created_at),
         "started_at": time(state.started_at),
@@ -79,6 +80,8 @@ fn spec(spec: &v1::SandboxSpec) -> Value {
         "idle_timeout_seconds": spec.idle_timeout_seconds,
         "disk_limit": text(&spec.disk_limit),
         "allow_hosts": spec.allow_hosts,
+        "profile": text(&spec.profile),
+        "resume_on_use": spec.resume_on_use,
     })
 }
 
@@ -100,6 +103,7 @@ fn limits(limits: &v1::Limits) -> Value {
         "allow_hosts": limits.allow_hosts,
         "read_only_root": limits.read_only_root,
         "runtime": text(&limits.runtime),
+        "profile": text(&limits.profile),
     })
 }
 
@@ -126,6 +130,7 @@ pub fn process(process: &v1::ProcessInfo) -> Value {
         "started_at": time(process.started_at),
         "exit": process.exit.as_ref().map(exit),
         "output_bytes": process.output_bytes,
+        "user": text(&process.user),
     })
 }
 

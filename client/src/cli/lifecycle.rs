@@ -1,4 +1,4 @@
-//! `create`, `pull`, `adopt`, `start`, `stop` and `rm`.
+//! `create`, `pull`, `adopt`, `start`, `stop`, `extend` and `rm`.
 
 use std::time::Duration;
 
@@ -166,6 +166,15 @@ pub async fn stop(context: &Context, targets: Targets) -> CliResult {
         Ok(Some(json::sandbox(sandbox.state())))
     })
     .await
+}
+
+pub async fn extend(context: &Context, target: &str, duration: Duration) -> CliResult {
+    let mut sandbox = resolve::sandbox(&context.client, target).await?;
+    sandbox.extend(duration).await?;
+    if context.json {
+        return output::json(&json::sandbox(sandbox.state()));
+    }
+    output::line(&output::escape(target))
 }
 
 pub async fn rm(context: &Context, args: RmArgs) -> CliResult {

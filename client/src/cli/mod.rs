@@ -6,6 +6,7 @@ mod copy;
 mod doctor;
 mod error;
 mod exec;
+mod files;
 mod json;
 mod lifecycle;
 mod output;
@@ -100,8 +101,12 @@ async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
         Ps { sandbox, all } => processes::ps(context, &sandbox, all).await,
         Kill(args) => processes::kill(context, args).await,
         Cp(args) => copy::cp(context, args).await,
+        Cat(args) => files::cat(context, args).await,
+        Mkdir(args) => files::mkdir(context, args).await,
+        Mv(args) => files::mv(context, args).await,
         Stop(targets) => lifecycle::stop(context, targets).await,
         Start(targets) => lifecycle::start(context, targets).await,
+        Extend { sandbox, duration } => lifecycle::extend(context, &sandbox, duration).await,
         Rm(args) => lifecycle::rm(context, args).await,
         Stats { sandboxes } => overview::stats(context, &sandboxes).await,
         Watch(filter) => overview::watch(context, filter).await,

@@ -10,7 +10,7 @@ use super::{
     error::{CliError, CliResult},
     output, resolve, values,
 };
-use crate::v1::SandboxStatus;
+use crate::{ErrorReason, v1::SandboxStatus};
 
 #[derive(Args)]
 pub struct PortForwardArgs {
@@ -28,8 +28,13 @@ pub async fn run(context: &Context, args: PortForwardArgs) -> CliResult {
     let sandbox = resolve::sandbox(&context.client, &args.sandbox).await?;
     // The status is unspecified if the caller may not inspect the sandbox.
     if !matches!(sandbox.state().status(), SandboxStatus::Running | SandboxStatus::Unspecified) {
-        // The controller's refusal gives the cause and the remedy.
-        sandbox.connect(args.ports[0].1).await?;
+        // The controller either resumes the sandbox, in which nothing listens yet, or refuses with
+        // the cause and the remedy.
+        if let Err(error) = sandbox.connect(args.ports[0].1).await
+            && error.reason() != Some(ErrorReason::PortUnreachable)
+        {
+            return Err(error.into());
+        }
     }
     let mut forwards = Vec::new();
     for (local, port) in args.ports {

@@ -25,7 +25,8 @@ pub struct KillArgs {
 }
 
 pub async fn ps(context: &Context, target: &str, all: bool) -> CliResult {
-    let mut processes = resolve::sandbox(&context.client, target).await?.processes().await?;
+    let sandbox = resolve::sandbox(&context.client, target).await?;
+    let mut processes = sandbox.processes().await?;
     processes.retain(|process| all || process.exit.is_none());
     if context.json {
         return output::json(&processes.iter().map(json::process).collect());
@@ -37,10 +38,14 @@ pub async fn ps(context: &Context, target: &str, all: bool) -> CliResult {
             status(process.exit),
             relative_time(system_time(process.started_at)),
             format_size(process.output_bytes),
+            json::text(&process.user)
+                .or(json::text(&sandbox.state().user))
+                .unwrap_or("-")
+                .to_owned(),
             process.command,
         ]
     });
-    output::table(["PROCESS", "PID", "STATUS", "STARTED", "OUTPUT", "COMMAND"], rows)
+    output::table(["PROCESS", "PID", "STATUS", "STARTED", "OUTPUT", "USER", "COMMAND"], rows)
 }
 
 fn status(exit: Option<v1::Exit>) -> String {

@@ -73,6 +73,7 @@ impl Session {
                 "stderr": String::from_utf8_lossy(&all.stderr),
                 "omitted_bytes": all.gaps.iter().fold(0u64, |sum, gap| sum.saturating_add(gap.length)),
                 "exit": json::exit(&all.exit),
+                "note": json::text(process.note().trim_end()),
             }))?;
             return Ok(all.exit);
         }

@@ -16,6 +16,9 @@ pub struct SpecFlags {
     /// Unique among your sandboxes; a named one stays until it is removed
     #[arg(long)]
     name: Option<String>,
+    /// hardened, or dev for apt, sudo and other users; other flags win [default: hardened]
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
     /// Attach a label
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = values::label)]
     label: Vec<(String, String)>,
@@ -57,7 +60,7 @@ pub struct SpecFlags {
     /// How much it may write
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     disk_limit: Option<String>,
-    /// The size of /dev/shm
+    /// The size of /dev/shm [default: the memory limit, up to 2g]
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     shm_size: Option<String>,
     /// Stop it this long after each start [default: 1h]
@@ -66,6 +69,9 @@ pub struct SpecFlags {
     /// Stop it after this long without use
     #[arg(long, value_name = "DURATION", value_parser = values::duration, help_heading = "Limits")]
     idle_timeout: Option<Duration>,
+    /// After an idle stop, start it again at the next command, file call or connection
+    #[arg(long, help_heading = "Limits")]
+    resume_on_use: bool,
 
     /// none, bridge, host, default or a network's name [default: none]
     #[arg(long, alias = "net", value_name = "MODE", help_heading = "Isolation")]
@@ -82,6 +88,9 @@ pub struct SpecFlags {
     /// Let setuid programs gain privileges
     #[arg(long, help_heading = "Isolation")]
     allow_new_privileges: bool,
+    /// Keep setuid programs from gaining privileges, even under the profile dev
+    #[arg(long, conflicts_with = "allow_new_privileges", help_heading = "Isolation")]
+    no_new_privileges: bool,
     /// Only the working directory, /tmp and volumes can be written
     #[arg(long, help_heading = "Isolation")]
     read_only: bool,
@@ -94,6 +103,8 @@ impl SpecFlags {
     pub fn into_spec(self, image: String) -> CliResult<SandboxSpec> {
         let env = values::variables(&self.env_file, &self.env).map_err(CliError::Message)?;
         let shell = self.shell.unwrap_or_default();
+        // Without either flag the field is not sent, so that the profile chooses.
+        let states_privileges = self.no_new_privileges || self.allow_new_privileges;
         let mut spec = SandboxSpec::from(v1::SandboxSpec {
             image,
             name: self.name.unwrap_or_default(),
@@ -101,7 +112,7 @@ impl SpecFlags {
             keep_image_working_dir: self.keep_image_workdir,
             mem_limit: self.memory.unwrap_or_default(),
             network_mode: self.network.unwrap_or_default(),
-            no_new_privileges: self.allow_new_privileges.then_some(false),
+            no_new_privileges: states_privileges.then_some(self.no_new_privileges),
             cap_drop_all: self.keep_default_caps.then_some(false),
             cap_add: self.cap_add,
             volumes: self.volume,
@@ -115,6 +126,8 @@ impl SpecFlags {
             runtime: self.runtime.unwrap_or_default(),
             disk_limit: self.disk_limit.unwrap_or_default(),
             allow_hosts: self.allow_host,
+            profile: self.profile.unwrap_or_default(),
+            resume_on_use: self.resume_on_use,
             ..Default::default()
         });
         spec = match self.cpus {
@@ -154,11 +167,21 @@ mod tests {
     }
 
     #[test]
+    fn a_profile_sets_no_other_field() {
+        let dev = SandboxSpec::new("image").profile("dev");
+        assert_eq!(spec_of("create --profile dev"), dev);
+        assert_eq!(
+            spec_of("create --profile dev --no-new-privileges"),
+            dev.no_new_privileges(true)
+        );
+    }
+
+    #[test]
     fn each_flag_reaches_its_field() {
         let line = "create --name n -l k=v -e A=b -w /w -u 7 -v c:/c:ro --shell bash --platform p \
             -m 1G --cpus 0.5 --pids-limit 9 --disk-limit 2g --shm-size 3m --max-lifetime 2m \
             --idle-timeout 5 --network bridge --allow-host a,b --cap-add CHOWN --runtime runsc \
-            --keep-default-caps --allow-new-privileges --read-only";
+            --keep-default-caps --allow-new-privileges --read-only --resume-on-use";
         let expected = SandboxSpec::new("image")
             .name("n")
             .label("k", "v")
@@ -182,7 +205,8 @@ mod tests {
             .runtime("runsc")
             .cap_drop_all(false)
             .no_new_privileges(false)
-            .read_only_root(true);
+            .read_only_root(true)
+            .resume_on_use(true);
         assert_eq!(spec_of(line), expected);
         assert_eq!(
             spec_of("create --cpus unlimited --pids-limit -1 --keep-image-workdir"),

@@ -126,6 +126,14 @@ pub fn volume(text: &str) -> Parsed<v1::Volume> {
     Ok(v1::Volume { source, target: target.to_owned(), writable })
 }
 
+/// Permission bits in octal, as chmod takes them.
+pub fn mode(text: &str) -> Parsed<u32> {
+    u32::from_str_radix(text, 8)
+        .ok()
+        .filter(|&mode| mode <= 0o7777 && !text.starts_with('+'))
+        .ok_or_else(|| "give permission bits in octal, such as 755".to_owned())
+}
+
 pub fn capability(text: &str) -> Parsed<Capability> {
     Capability::from_name(&text.trim().to_ascii_lowercase()).ok_or_else(|| {
         format!("choose from {}", Capability::GRANTABLE.map(Capability::name).join(", "))
@@ -196,6 +204,12 @@ mod tests {
     }
 
     #[test]
+    fn a_mode_is_octal() {
+        assert_eq!(["700", "0755", "1777"].map(mode), [0o700, 0o755, 0o1777].map(Ok));
+        assert!(["", "8", "+7", "u+x", "17777"].map(mode).iter().all(Result::is_err));
+    }
+
+    #[test]
     fn a_filter_with_an_empty_value_is_refused() {
         assert!(label_filter("run=").is_err());
         assert_eq!(label_filter("run"), Ok(("run".into(), String::new())));
@@ -210,6 +224,7 @@ mod tests {
             prop_assert!(port_pair(&text).ok().is_none_or(|(_, remote)| remote != 0));
             prop_assert!(signal(&text).ok().is_none_or(|number| (1..=64).contains(&number)));
             prop_assert!(volume(&text).ok().is_none_or(|found| found.target.starts_with('/')));
+            prop_assert!(mode(&text).ok().is_none_or(|bits| bits <= 0o7777));
             prop_assert!(label(&text).ok().is_none_or(|(key, _)| text.starts_with(&key)));
         }
 

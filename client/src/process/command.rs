@@ -27,6 +27,13 @@ impl Command {
         Self(v1::ExecRequest { argv, ..Default::default() }).disconnect_grace(DISCONNECT_GRACE)
     }
 
+    /// Whether a command line runs under bash, if the image has it and the spec's `shell` is the
+    /// default. Use it for what a model wrote. Default: on under the profile `dev`, else off.
+    pub fn prefer_bash(mut self, on: bool) -> Self {
+        self.0.prefer_bash = Some(on);
+        self
+    }
+
     pub fn cwd(mut self, path: impl Into<String>) -> Self {
         self.0.cwd = path.into();
         self

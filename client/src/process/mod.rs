@@ -104,6 +104,7 @@ impl Sandbox {
 
     fn exec_request(&self, Command(mut request): Command) -> v1::ExecRequest {
         request.sandbox_id = self.id().to_owned();
+        request.user = self.user().to_owned();
         if request.process_id.is_empty() {
             request.process_id = unique_id();
         }

@@ -37,8 +37,12 @@ impl Transfer {
         local: &Path,
         received: ByteCounter,
     ) -> Result<Progress> {
-        let (sandbox_id, paths) = (self.sandbox.id().into(), vec![remote.into()]);
-        let request = v1::GetFilesRequest { sandbox_id, paths, ..Default::default() };
+        let request = v1::GetFilesRequest {
+            sandbox_id: self.sandbox.id().into(),
+            paths: vec![remote.into()],
+            user: self.sandbox.user().into(),
+            ..Default::default()
+        };
         let response = self.sandbox.transport().files().get_files(request).await?;
         let (remote, local) = (remote.to_owned(), local.to_owned());
         let on_progress = self.on_progress.clone();
@@ -59,7 +63,7 @@ impl Transfer {
         let request = v1::GetArchiveRequest {
             sandbox_id: self.sandbox.id().into(),
             path: remote.into(),
-            ..Default::default()
+            user: self.sandbox.user().into(),
         };
         let response = self.sandbox.transport().files().get_archive(request).await?;
         write_on_thread(response.into(), move |messages| {

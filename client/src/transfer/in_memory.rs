@@ -42,7 +42,7 @@ impl Sandbox {
             path,
             data,
             mode,
-            ..Default::default()
+            user: self.user().into(),
         };
         call!(self.transport(), files.write_file, request).map(drop)
     }
@@ -61,7 +61,7 @@ impl Sandbox {
         files: Vec<(String, Bytes)>,
         mode: Option<u32>,
     ) -> Result<Vec<Result<()>>> {
-        let messages = put_files_messages(self.id(), &files, mode);
+        let messages = put_files_messages(self, &files, mode);
         let put = |sent: ByteCounter| {
             let messages = stream::iter(messages.clone()).map(move |message| {
                 sent.add(CHUNK_BYTES);
@@ -100,7 +100,7 @@ impl Sandbox {
             path: path.into(),
             offset,
             length,
-            ..Default::default()
+            user: self.user().into(),
         };
         Ok(call!(self.transport(), files.read_file, request)?.data.into())
     }
@@ -114,8 +114,12 @@ impl Sandbox {
         if paths.is_empty() {
             return Ok(Vec::new());
         }
-        let request =
-            v1::GetFilesRequest { sandbox_id: self.id().into(), paths, ..Default::default() };
+        let request = v1::GetFilesRequest {
+            sandbox_id: self.id().into(),
+            paths,
+            user: self.user().into(),
+            ..Default::default()
+        };
         self.retry_transfer(|received| self.get_files_once(&request, received)).await
     }
 
@@ -147,14 +151,14 @@ impl Sandbox {
 
 /// Splits large files, and joins small ones, into messages of about one chunk.
 fn put_files_messages(
-    sandbox_id: &str,
+    sandbox: &Sandbox,
     files: &[(String, Bytes)],
     mode: Option<u32>,
 ) -> Vec<v1::PutFilesRequest> {
     let mut message = v1::PutFilesRequest {
-        sandbox_id: sandbox_id.into(),
+        sandbox_id: sandbox.id().into(),
         parts: Vec::new(),
-        ..Default::default()
+        user: sandbox.user().into(),
     };
     let (mut messages, mut message_bytes) = (Vec::new(), 0);
     for (path, data) in files {

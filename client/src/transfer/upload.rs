@@ -62,7 +62,7 @@ impl Transfer {
                 let request = v1::PutFilesRequest {
                     sandbox_id: self.sandbox.id().into(),
                     parts,
-                    ..Default::default()
+                    user: self.sandbox.user().into(),
                 };
                 if requests.send(request).await.is_err() {
                     // The call has ended, and its answer says why.
@@ -118,12 +118,13 @@ impl Transfer {
         let send = async move {
             while let Some((data, progress)) = chunks.recv().await {
                 sent.add(data.len());
-                let (sandbox_id, path) = (self.sandbox.id().into(), remote.into());
-                if requests
-                    .send(v1::PutArchiveRequest { sandbox_id, path, data, ..Default::default() })
-                    .await
-                    .is_err()
-                {
+                let request = v1::PutArchiveRequest {
+                    sandbox_id: self.sandbox.id().into(),
+                    path: remote.into(),
+                    data,
+                    user: self.sandbox.user().into(),
+                };
+                if requests.send(request).await.is_err() {
                     // The call has ended, and its answer says why.
                     drop(chunks);
                     return Ok(join(packing).await.ok());

@@ -94,3 +94,32 @@ async fn a_dropped_execute_cancels_its_command() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn commands_run_under_bash_unless_that_is_turned_off() {
+    in_sandbox(async |sandbox| {
+        let backend = Backend::new(sandbox);
+        assert_eq!(backend.execute("echo {a,b}", None).await.output, "a b\n");
+        assert!(!backend.describe().contains("under sh"));
+        let backend = backend.with_prefer_bash(false);
+        assert_eq!(backend.execute("echo {a,b}", None).await.output, "{a,b}\n");
+        assert!(backend.describe().contains("under sh"));
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn text_in_an_old_encoding_is_read_and_edited_in_place() {
+    in_sandbox(async |sandbox| {
+        sandbox.write_file("a.c", &b"/* caf\xe9 */\nint answer = 41;\n"[..]).await?;
+        let backend = Backend::new(sandbox.clone());
+        let page = backend.read("a.c", 0, None).await?;
+        assert!(matches!(page, Content::Text(page) if page.text.contains("café")));
+        assert!(!matches!(sandbox.read_text("a.c", 0, None).await?, Content::Text(_)));
+        backend.edit("a.c", "41", "42", false).await?;
+        assert_eq!(sandbox.read_file("a.c").await?, b"/* caf\xe9 */\nint answer = 42;\n");
+        Ok(())
+    })
+    .await;
+}

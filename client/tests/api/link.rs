@@ -219,3 +219,22 @@ async fn a_server_that_is_no_controller_is_explained() {
     let error = Client::new(config).unwrap().who_am_i().await.unwrap_err();
     assert!(error.to_string().contains("--san other.example"), "{error}");
 }
+
+#[tokio::test]
+async fn a_move_whose_answer_is_lost_succeeds_once() {
+    in_sandbox(async |sandbox| {
+        sandbox.write_file("source", "first").await?;
+        let (client, link) = proxy(0, 0).await;
+        let far = client.get(sandbox.id()).await?.as_user("root");
+        link.stalled.store(true, Relaxed);
+        let moved = tokio::spawn(async move { far.move_path("source", "new/target").await });
+        eventually(async || Ok(sandbox.stat("new/target").await.is_ok())).await;
+        sandbox.write_file("source", "second").await?;
+        link.cut.notify_waiters();
+        link.stalled.store(false, Relaxed);
+        moved.await.unwrap()?;
+        assert_eq!(sandbox.read_file("new/target").await?, b"first");
+        Ok(())
+    })
+    .await;
+}

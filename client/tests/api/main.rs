@@ -2,11 +2,13 @@
 
 mod backend;
 mod files;
+mod lifetime;
 mod link;
 mod manual;
 mod processes;
 mod sandboxes;
 mod spawnable;
+mod users;
 
 use std::{fmt::Debug, time::Duration};
 

@@ -27,6 +27,7 @@ spawnable!(sandbox: Sandbox => sandbox.read_file(""));
 spawnable!(sandbox: Sandbox => sandbox.get_files([""]));
 spawnable!(sandbox: Sandbox => sandbox.list_dir(""));
 spawnable!(sandbox: Sandbox => sandbox.edit_file("", "", "", false));
+spawnable!(sandbox: Sandbox => sandbox.as_user("").move_path("", ""));
 spawnable!(sandbox: Sandbox => sandbox.upload_dir("", ""));
 spawnable!(sandbox: Sandbox => sandbox.download_dir("", ""));
 spawnable!(sandbox: Sandbox => Backend::new(sandbox).execute("", None));
