@@ -143,6 +143,9 @@ need_images() {
   python -m harness.images
 }
 
+# After the images: the packages that the coding agent's test serves on loopback.
+need_mirror() { python -m harness.mirror; }
+
 # What a private engine of any kind needs.
 need_namespaces() {
   need_program ip iproute2

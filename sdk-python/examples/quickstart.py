@@ -101,7 +101,10 @@ def main() -> None:
     options = parser.parse_args()
 
     say(f"Model: {options.model or 'scripted, with real tool calls. --model names a real one.'}")
-    with Client() as client, client.managed(SandboxSpec(image=options.image)) as sandbox:
+    # The spec for a coding agent: under `dev`, apt, sudo and other users work. The limits stay, and
+    # there is no network until `allow_hosts` names the package indexes that the agent may use.
+    spec = SandboxSpec(image=options.image, profile="dev")
+    with Client() as client, client.managed(spec) as sandbox:
         backend = SandgateBackend(sandbox)
         say(textwrap.fill(f"Sandbox {sandbox.id}: {backend.describe()}", 100))
         say(textwrap.fill(f"Task: {TASK}", 100))

@@ -35,7 +35,10 @@ def blocking_version(source: Path) -> str:
 
 
 def generate() -> dict[Path, str]:
-    sources = {PACKAGE / "deepagents/_blocking_tools.py": PACKAGE / "deepagents/_async_tools.py"}
+    sources = {
+        source.with_name(source.name.replace("_async_", "_blocking_")): source
+        for source in PACKAGE.glob("deepagents/_async_*.py")
+    }
     for source in PACKAGE.glob("_async/*.py"):
         if source.name not in HAND_WRITTEN:
             sources[PACKAGE / "_blocking" / source.name] = source

@@ -32,6 +32,8 @@ EVERYTHING = {
     "idle_timeout_seconds": 5,
     "disk_limit": "2G",
     "allow_hosts": ["example.org"],
+    "profile": "dev",
+    "resume_on_use": True,
 }
 
 
@@ -69,6 +71,16 @@ def test_every_field_reaches_the_request():
     assert request.keys() == {"image", *EVERYTHING}
     assert (request["mem_limit"], request["user"]) == ("1073741824", "0")
     assert list(request["volumes"]) == [spec_pb2.Volume(source="/h", target="/c", writable=True)]
+
+
+def test_a_profile_chooses_only_what_the_spec_leaves_out():
+    hardened = SandboxSpec(image="i")
+    dev = dataclasses.replace(hardened, profile="dev")
+    assert sent(dev) == {"image": "i", "profile": "dev"}
+    assert (hardened.no_new_privileges, dev.no_new_privileges) == (True, False)
+    assert "no_new_privileges=False" in repr(dev)
+    assert sent(dataclasses.replace(dev, no_new_privileges=True))["no_new_privileges"] is True
+    assert hardened == SandboxSpec(image="i", no_new_privileges=True)
 
 
 def test_none_is_said_explicitly():
@@ -118,6 +130,9 @@ def test_variables_stay_out_of_its_repr():
         ("max_lifetime_seconds", None),
         ("cap_drop_all", None),
         ("cap_drop_all", "no"),
+        ("no_new_privileges", None),
+        ("resume_on_use", "yes"),
+        ("profile", ""),
         ("cap_add", "CHOWN"),
         ("shell", []),
         ("env", {"A": 1}),

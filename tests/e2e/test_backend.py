@@ -98,7 +98,8 @@ def test_relative_paths_resolve_against_the_backends_working_dir(shared_sandbox,
     assert shared_sandbox.read_file(f"/workspace/{unique}/sub/a.txt") == b"needle\n"
     assert backend.execute("pwd").output == f"/workspace/{unique}\n"
     assert backend.ls("sub").entries == [{"path": "sub/a.txt", "is_dir": False}]
-    assert backend.grep("needle").matches == [{"path": "./sub/a.txt", "line": 1, "text": "needle"}]
+    match = {"path": f"/workspace/{unique}/sub/a.txt", "line": 1, "text": "needle"}
+    assert backend.grep("needle").matches == [match]
     assert backend.edit("sub/a.txt", "needle", "pin").occurrences == 1
     assert backend.read("sub/a.txt").file_data["content"] == "pin"
     assert backend.download_files(["sub/a.txt"])[0].content == b"pin\n"

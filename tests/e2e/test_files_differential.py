@@ -85,6 +85,8 @@ def kind_of_error(error):
 def test_ls(both, paths):
     for path in [*(f"{TREE}/{d}" for d in DIRECTORIES), TREE, f"{TREE}/to-a", "tree", *paths[-5:]]:
         ours, theirs = (backend.ls(path) for backend in both)
+        for entry in theirs.entries or ():
+            entry["is_dir"] |= entry["path"].endswith("/to-a")  # A link to a directory.
         assert (ours.error, ours.entries) == (theirs.error, by_place(theirs.entries)), path
 
 

@@ -23,6 +23,7 @@ from sandgate._errors import (
     SpecMismatchError,
     TransferError,
     UnavailableError,
+    UserNotAllowedError,
 )
 from sandgate._events import (
     AnnotatedResult,
@@ -94,5 +95,6 @@ __all__ = [
     "TokenScope",
     "TransferError",
     "UnavailableError",
+    "UserNotAllowedError",
     "WatchEvent",
 ]

@@ -8,7 +8,7 @@ from typing import TypeAlias, TypedDict
 
 from sandgate._errors import invalid
 from sandgate._limits import DISCONNECT_GRACE_SECONDS
-from sandgate._wire import duration, new_id
+from sandgate._wire import User, duration, new_id, user_name
 from sandgate.v1 import processes_pb2 as pb
 
 Command: TypeAlias = str | Sequence[str]
@@ -28,6 +28,10 @@ class CommandOptions(TypedDict, total=False):
     """Send stderr as stdout, in the order written."""
     max_output_bytes: int | None
     """Keep the head and the tail, with a `Gap` between them."""
+    user: User
+    """`user`, `uid`, `user:group` or `uid:gid`. Any but the sandbox's needs the profile `dev`."""
+    prefer_bash: bool | None
+    """Run a string under bash, if the image has it. Default: only under the profile `dev`."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,10 @@ def exec_request(sandbox_id: str, command: Command, options: CommandOptions) -> 
         timeout=None if timeout is None else duration("timeout", timeout),
         merge_output=options.get("merge_output", False),
         max_output_bytes=cap,
+        user=user_name(options.get("user")),
     )
+    if (prefer_bash := options.get("prefer_bash")) is not None:
+        request.prefer_bash = prefer_bash
     request.disconnect_grace.seconds = DISCONNECT_GRACE_SECONDS
     if isinstance(command, str):
         # The API takes an empty command for a missing one. To a shell, a space means the same.

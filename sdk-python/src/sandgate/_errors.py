@@ -47,6 +47,14 @@ class PermissionDeniedError(SandboxError):
     """The policy or the token does not allow the call."""
 
 
+class UserNotAllowedError(PermissionDeniedError):
+    """The call names a user that the sandbox's profile, or the token, does not allow."""
+
+    @property
+    def user(self) -> str:
+        return self.metadata.get("user", "")
+
+
 class QuotaExceededError(SandboxError):
     """The caller has as many sandboxes or snapshots as the policy allows."""
 
@@ -139,6 +147,7 @@ _CODES: dict[type[SandboxError], str] = {
     "GUEST_UNREACHABLE SHUTTING_DOWN",
     AuthenticationError: "UNAUTHENTICATED INVALID_TOKEN",
     PermissionDeniedError: "CAPABILITY_MISSING POLICY_DENIED",
+    UserNotAllowedError: "USER_NOT_ALLOWED",
     QuotaExceededError: "QUOTA_EXCEEDED",
     InvalidArgumentError: "INVALID_ARGUMENT INVALID_PATTERN LIMIT_EXCEEDED",
     SandboxNotFoundError: "SANDBOX_NOT_FOUND",

@@ -98,6 +98,8 @@ class ProcessInfo:
     exit: Exit | None
     """None while it runs."""
     output_bytes: int
+    user: str | None = None
+    """As the call named it. None for the sandbox's default user."""
 
 
 Event: TypeAlias = Stdout | Stderr | Gap | Exit
@@ -131,6 +133,7 @@ def read_process(info: pb.ProcessInfo) -> ProcessInfo:
         started_at=timestamp(info, "started_at"),
         exit=read_exit(info.exit) if info.HasField("exit") else None,
         output_bytes=info.output_bytes,
+        user=info.user or None,
     )
 
 

@@ -21,6 +21,8 @@ class FileInfo:
     gid: int
     modified_at: datetime | None
     link_target: str | None
+    target_kind: str | None = None
+    """For a link, the kind of what it finally points to. None if that does not exist."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,7 @@ def read_info(info: pb.FileInfo) -> FileInfo:
         gid=info.gid,
         modified_at=timestamp(info, "modified_at"),
         link_target=info.link_target or None,
+        target_kind=enum_name(pb.FileKind, info.target_kind) if info.target_kind else None,
     )
 
 

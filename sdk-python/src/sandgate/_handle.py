@@ -1,4 +1,4 @@
-"""The part of a sandbox's handle that makes no calls."""
+"""What the blocking and the async classes share. Nothing here makes a call."""
 
 from typing import Self
 
@@ -8,6 +8,12 @@ from sandgate.v1 import sandboxes_pb2 as pb
 
 # No sandbox has this boot id, so a request with it only fetches the real one.
 UNKNOWN_BOOT_ID = "unknown"
+
+
+class ClientBase:
+    """The base of `Client` and `AsyncClient`."""
+
+    _connection: Connection
 
 
 class SandboxRef:

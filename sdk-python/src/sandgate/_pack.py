@@ -37,10 +37,13 @@ def file_mode(path: str) -> int:
 
 
 def file_messages(
-    sandbox_id: str, headers: Iterable[pb.EntryHeader], contents: Iterable[Iterable[bytes]]
+    sandbox_id: str,
+    user: str,
+    headers: Iterable[pb.EntryHeader],
+    contents: Iterable[Iterable[bytes]],
 ) -> Iterator[pb.PutFilesRequest]:
     """Small files share a message, and each further chunk of a file begins a new message."""
-    message, size = pb.PutFilesRequest(sandbox_id=sandbox_id), 0
+    message, size = pb.PutFilesRequest(sandbox_id=sandbox_id, user=user), 0
     for header, chunks in zip(headers, contents, strict=True):
         if size >= CHUNK_BYTES:
             yield message
@@ -71,8 +74,11 @@ class Tree:
         with local_errors(root):
             os.scandir(self._root).close()
 
-    def messages(self, sandbox_id: str, remote: str) -> Iterator[pb.PutArchiveRequest]:
-        message, data = pb.PutArchiveRequest(sandbox_id=sandbox_id, path=remote), bytearray()
+    def messages(
+        self, sandbox_id: str, remote: str, user: str = ""
+    ) -> Iterator[pb.PutArchiveRequest]:
+        message = pb.PutArchiveRequest(sandbox_id=sandbox_id, path=remote, user=user)
+        data = bytearray()
         for piece in self._archive():
             data += piece
             if len(data) >= CHUNK_BYTES:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sandgate._errors import invalid
 from sandgate.v1 import spec_pb2
@@ -23,6 +23,13 @@ class _DefaultStr(_Default, str): ...
 
 
 class _DefaultInt(_Default, int): ...
+
+
+class _DefaultBool(_Default, int):
+    """Python allows no subclass of `bool`."""
+
+    def __repr__(self) -> str:
+        return repr(bool(self))
 
 
 class _DefaultFloat(_Default, float): ...
@@ -65,7 +72,7 @@ class SandboxSpec:
     cpus: float | None = _DefaultFloat(2.0)
     pids_limit: int | None = _DefaultInt(512)
     network_mode: str | None = _DefaultStr("none")
-    no_new_privileges: bool = True
+    no_new_privileges: bool = cast(bool, _DefaultBool(True))
     cap_drop_all: bool = True
     cap_add: Sequence[str] = ()
     volumes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
@@ -80,10 +87,14 @@ class SandboxSpec:
     idle_timeout_seconds: int | None = None
     disk_limit: str | int | None = None
     allow_hosts: Sequence[str] = ()
+    profile: str = _DefaultStr("hardened")
+    resume_on_use: bool = False
 
     def __post_init__(self) -> None:
         for name in (f.name for f in fields(self)):
             object.__setattr__(self, name, _frozen(getattr(self, name)))
+        if isinstance(self.no_new_privileges, _Default):
+            object.__setattr__(self, "no_new_privileges", _DefaultBool(self.profile != "dev"))
         to_message(self)
 
     def __eq__(self, other: object) -> bool:
@@ -113,7 +124,13 @@ _NONE_MEANS: dict[str, dict[str, Any]] = {
     "pids_limit": {"unlimited_pids": True},
     "network_mode": {"network_mode": "default"},
 }
-_FLAGS = {"no_new_privileges": True, "cap_drop_all": True, "read_only_root": False}
+# The value of each flag that need not be sent. The default of `no_new_privileges` is the profile's.
+_FLAGS = {
+    "no_new_privileges": None,
+    "cap_drop_all": True,
+    "read_only_root": False,
+    "resume_on_use": False,
+}
 _NUMBER_OR_TEXT = ("mem_limit", "shm_size", "disk_limit", "user")
 _LISTS = ("cap_add", "shell", "allow_hosts")
 
@@ -126,6 +143,8 @@ def to_message(spec: SandboxSpec) -> spec_pb2.SandboxSpec:
         except (TypeError, ValueError, OverflowError) as error:
             problem = "must map strings to strings" if name == "env" else str(error)
             raise invalid(name, problem) from None
+    if message.no_new_privileges and not message.profile:
+        message.ClearField("no_new_privileges")  # So that the spec equals one that leaves it out.
     return message
 
 
@@ -137,7 +156,7 @@ def _wire_fields(name: str, value: Any) -> dict[str, Any]:
             raise TypeError(f"must be True or False, not {value!r}")
         return {} if value == _FLAGS[name] else {name: value}
     if value is None:
-        if name in ("image", "max_lifetime_seconds"):
+        if name in ("image", "max_lifetime_seconds", "profile"):
             raise ValueError("cannot be None")
         return _NONE_MEANS.get(name, {})
     # On the wire, an empty value would quietly become the default.

@@ -56,6 +56,10 @@ class SandboxState:
     """The spec's fields that the platform does not enforce, as its operator accepted."""
     description: str = ""
     """A few sentences on the limits in force, for a model's system prompt."""
+    user: str | None = None
+    """Whom a call acts as by default. None until the controller has reached the sandbox."""
+    profile: str | None = None
+    """`hardened` or `dev`. None for an adopted container."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +105,8 @@ class TokenScope:
     issuer: str
     sandbox_id: str
     expires_at: datetime | None
+    users: tuple[str, ...] = ()
+    """The users that a call may name, beside the sandbox's default user."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +144,8 @@ def read_state(sandbox: pb.Sandbox) -> SandboxState:
         adopted=sandbox.adopted,
         unenforced=tuple(sandbox.unenforced),
         description=sandbox.description,
+        user=sandbox.user or None,
+        profile=sandbox.limits.profile or None,
     )
 
 
@@ -192,6 +200,7 @@ def read_caller(reply: access_pb2.WhoAmIResponse) -> Caller:
         issuer=reply.token.issuer,
         sandbox_id=reply.token.sandbox_id,
         expires_at=timestamp(reply.token, "expires_at"),
+        users=tuple(reply.token.users),
     )
     return Caller(
         identity=reply.identity,

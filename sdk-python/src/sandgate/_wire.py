@@ -3,12 +3,14 @@
 import math
 import os
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 
 from sandgate._errors import invalid
+
+User: TypeAlias = str | int | None
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MAX_DURATION_SECONDS = 315_576_000_000
@@ -39,6 +41,13 @@ def duration(field: str, value: float | timedelta) -> Duration:
         raise invalid(field, f"must be a positive, finite number of seconds, not {value!r}")
     whole, nanos = divmod(math.ceil(seconds * 1_000_000_000), 1_000_000_000)
     return Duration(seconds=whole, nanos=nanos)
+
+
+def user_name(user: User) -> str:
+    """On the wire, the empty name stands for the sandbox's default user."""
+    if user == "" or isinstance(user, bool) or not isinstance(user, User):
+        raise invalid("user", f"must be a name or a number, not {user!r}")
+    return "" if user is None else str(user)
 
 
 def enum_name(enum: Any, number: int) -> str:

@@ -15,13 +15,15 @@ from sandgate.v1 import files_pb2 as pb
 
 
 async def put_bytes(
-    sandbox: SandboxRef, files: Sequence[tuple[str, bytes]], mode: int | None = None
+    sandbox: SandboxRef, user: str, files: Sequence[tuple[str, bytes]], mode: int | None = None
 ) -> list[FileError | None]:
     headers = [pb.EntryHeader(path=path, mode=mode) for path, _ in files]
     reply = await calls.upload(
         sandbox.connection,
         lambda api: api.files.PutFiles,
-        lambda: _pack.file_messages(sandbox.id, headers, (_pack.split(data) for _, data in files)),
+        lambda: _pack.file_messages(
+            sandbox.id, user, headers, (_pack.split(data) for _, data in files)
+        ),
         from_disk=False,
     )
     errors = {failure.index: failure.error for failure in reply.failures}
@@ -31,19 +33,19 @@ async def put_bytes(
     ]
 
 
-async def put_file(sandbox: SandboxRef, local: str, remote: str) -> None:
+async def put_file(sandbox: SandboxRef, user: str, local: str, remote: str) -> None:
     header = pb.EntryHeader(path=remote, mode=_pack.file_mode(local))
     reply = await calls.upload(
         sandbox.connection,
         lambda api: api.files.PutFiles,
-        lambda: _pack.file_messages(sandbox.id, [header], [_pack.read_chunks(local)]),
+        lambda: _pack.file_messages(sandbox.id, user, [header], [_pack.read_chunks(local)]),
         from_disk=True,
     )
     if reply.failures:
         raise entry_error(reply.failures[0].error, remote)
 
 
-async def put_tree(sandbox: SandboxRef, local: str, remote: str) -> None:
+async def put_tree(sandbox: SandboxRef, user: str, local: str, remote: str) -> None:
     tree = _pack.Tree(local)
     reply = None
     while reply is None:
@@ -51,7 +53,7 @@ async def put_tree(sandbox: SandboxRef, local: str, remote: str) -> None:
             reply = await calls.upload(
                 sandbox.connection,
                 lambda api: api.files.PutArchive,
-                lambda: tree.messages(sandbox.id, remote),
+                lambda: tree.messages(sandbox.id, remote, user),
                 from_disk=True,
             )
     refused = [archive_error(failure, remote) for failure in reply.failures]
@@ -59,7 +61,7 @@ async def put_tree(sandbox: SandboxRef, local: str, remote: str) -> None:
 
 
 async def get_bytes(
-    sandbox: SandboxRef, paths: Sequence[str], offset: int = 0, length: int | None = None
+    sandbox: SandboxRef, user: str, paths: Sequence[str], offset: int = 0, length: int | None = None
 ) -> list[bytes | FileError]:
     retry = Retry(sandbox.connection)
     results: list[bytes | FileError] = []
@@ -68,7 +70,11 @@ async def get_bytes(
     async def get_remaining() -> None:
         nonlocal room
         request = pb.GetFilesRequest(
-            sandbox_id=sandbox.id, paths=paths[len(results) :], offset=offset, length=length
+            sandbox_id=sandbox.id,
+            user=user,
+            paths=paths[len(results) :],
+            offset=offset,
+            length=length,
         )
         # Its `getvalue` hands the buffer over, where a join would hold everything twice.
         content = io.BytesIO()
@@ -94,9 +100,9 @@ async def get_bytes(
     return results
 
 
-async def get_file(sandbox: SandboxRef, remote: str, local: str) -> None:
+async def get_file(sandbox: SandboxRef, user: str, remote: str, local: str) -> None:
     retry = Retry(sandbox.connection)
-    request = pb.GetFilesRequest(sandbox_id=sandbox.id, paths=[remote])
+    request = pb.GetFilesRequest(sandbox_id=sandbox.id, user=user, paths=[remote])
 
     async def download() -> None:
         with (
@@ -117,10 +123,10 @@ async def get_file(sandbox: SandboxRef, remote: str, local: str) -> None:
         await calls.retrying(retry, download)
 
 
-async def get_tree(sandbox: SandboxRef, remote: str, local: str) -> None:
+async def get_tree(sandbox: SandboxRef, user: str, remote: str, local: str) -> None:
     """`tarfile` blocks while it reads, so the whole archive goes to a temporary file first."""
     retry = Retry(sandbox.connection)
-    request = pb.GetArchiveRequest(sandbox_id=sandbox.id, path=remote)
+    request = pb.GetArchiveRequest(sandbox_id=sandbox.id, user=user, path=remote)
 
     async def download() -> dict[bytes, FileError]:
         failures: dict[bytes, FileError] = {}

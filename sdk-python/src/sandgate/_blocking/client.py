@@ -16,7 +16,7 @@ from sandgate._blocking.sandbox import Sandbox, fetch
 from sandgate._config import load_config
 from sandgate._connection import Connection
 from sandgate._errors import ReuseError, SandboxError, SandboxNotFoundError, invalid
-from sandgate._handle import SandboxRef
+from sandgate._handle import ClientBase, SandboxRef
 from sandgate._limits import RETRY_SECONDS
 from sandgate._local import LocalController
 from sandgate._retry import Retry
@@ -36,7 +36,7 @@ class HasId(Protocol):
     def id(self) -> str | None: ...
 
 
-class Client:
+class Client(ClientBase):
     """A client of one controller. Safe to share between threads, and between event loops.
 
     `config` is the path of a client.toml; by default SANDGATE_CONFIG, else the file in the
@@ -73,6 +73,13 @@ class Client:
         # The connection owns the controller, since a sandbox's handle may outlive the client.
         client._connection.stop_controller = controller.close
         return client
+
+    @classmethod
+    def from_client(cls, client: ClientBase) -> Self:
+        """Converts between the blocking and the client. Closing either closes both."""
+        converted = cls.__new__(cls)
+        converted._connection = client._connection
+        return converted
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._connection.config.endpoint}>"
@@ -112,6 +119,7 @@ class Client:
         """Gives the running sandbox of the spec's name, or creates it.
 
         Raises a ReuseError, and touches nothing, if the existing sandbox differs or is stopped.
+        A stopped sandbox with `resume_on_use` is started instead, if the caller may start it.
         """
         try:
             return self._create(spec, progress, new_id(), get_or_create=True)

@@ -25,6 +25,7 @@ from sandgate._events import (
 from sandgate._handle import SandboxHandle
 from sandgate._limits import DISCONNECT_GRACE_SECONDS, MAX_UNARY_BYTES, MIB
 from sandgate._retry import AtMostOnce
+from sandgate._wire import User
 from sandgate.v1 import processes_pb2 as pb
 
 
@@ -46,6 +47,8 @@ class CommandCalls(SandboxHandle):
         max_output_bytes: int = MIB,
         capture: Capture | None = None,
         answer_timeout: float = 7,
+        user: User = None,
+        prefer_bash: bool | None = None,
     ) -> AnnotatedResult:
         """Runs a command for a model, and gives its output with the controller's notes.
 
@@ -54,7 +57,13 @@ class CommandCalls(SandboxHandle):
         raised if there is no output, and otherwise is the result's `error`.
         """
         options = CommandOptions(
-            cwd=cwd, env=env, timeout=timeout, merge_output=True, max_output_bytes=max_output_bytes
+            cwd=cwd,
+            env=env,
+            timeout=timeout,
+            merge_output=True,
+            max_output_bytes=max_output_bytes,
+            user=user,
+            prefer_bash=prefer_bash,
         )
         request = exec_request(self.id, command, options)
         if capture is not None:

@@ -13,7 +13,7 @@ from sandgate._connection import Connection
 from sandgate._errors import PermissionDeniedError, error_for, invalid
 from sandgate._forward import PortForward, try_connecting
 from sandgate._state import SandboxState, Snapshot, Stats
-from sandgate._wire import duration, new_id
+from sandgate._wire import duration, new_id, user_name
 from sandgate.v1 import access_pb2, capability_pb2
 from sandgate.v1 import sandboxes_pb2 as pb
 
@@ -58,6 +58,14 @@ class Sandbox(CommandCalls, FileCalls):
         reply = calls.unary(self._connection, lambda api: api.sandboxes.StopSandbox, request)
         return self._ref.update(reply.sandbox)
 
+    def extend(self, seconds: float | timedelta) -> SandboxState:
+        """Moves a running sandbox's deadline to `seconds` from now, which may be sooner."""
+        request = pb.ExtendSandboxRequest(sandbox_id=self.id, duration=duration("seconds", seconds))
+        reply = calls.unary(
+            self._connection, lambda api: api.sandboxes.ExtendSandbox, request
+        )
+        return self._ref.update(reply.sandbox)
+
     def destroy(self) -> None:
         """Removes it with its files, if it still exists. An adopted container is only released."""
         request = pb.DestroyRequest(sandbox_id=self.id)
@@ -78,8 +86,17 @@ class Sandbox(CommandCalls, FileCalls):
         )
         return _state.read_snapshot(reply.snapshot)
 
-    def delegate(self, capabilities: Iterable[str], ttl: float | timedelta) -> str:
-        """Gives a token for `Client(token=...)`, good for this sandbox and `ttl` seconds."""
+    def delegate(
+        self,
+        capabilities: Iterable[str],
+        ttl: float | timedelta,
+        *,
+        users: Iterable[str | int] = (),
+    ) -> str:
+        """Gives a token for `Client(token=...)`, good for this sandbox and `ttl` seconds.
+
+        Its calls act as the sandbox's default user, and may also name the `users`.
+        """
         names = [capabilities] if isinstance(capabilities, str) else list(capabilities)
         if unknown := [name for name in names if name not in _CAPABILITIES]:
             raise invalid("capabilities", f"{unknown[0]!r} is none of {', '.join(_CAPABILITIES)}")
@@ -87,6 +104,7 @@ class Sandbox(CommandCalls, FileCalls):
             sandbox_id=self.id,
             capabilities=[_CAPABILITIES[name] for name in names],
             ttl=duration("ttl", ttl),
+            users=map(user_name, [users] if isinstance(users, str) else users),
         )
         reply = calls.unary(self._connection, lambda api: api.access.Delegate, request)
         return reply.token

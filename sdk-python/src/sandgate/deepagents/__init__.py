@@ -2,9 +2,10 @@
 
 try:
     from sandgate.deepagents._backend import SandgateBackend
+    from sandgate.deepagents._per_thread import PerThreadBackend
 except ModuleNotFoundError as error:
     if error.name == "deepagents":
         error.add_note("Install this package with its extra: sandgate[deepagents]")
     raise
 
-__all__ = ["SandgateBackend"]
+__all__ = ["PerThreadBackend", "SandgateBackend"]

@@ -1,13 +1,15 @@
 # Generated from deepagents/_async_tools.py by scripts/generate_blocking.py. Do not edit.
-"""Deep Agents' tools on a sandbox's own calls: one round trip each, and no exceptions."""
+"""Deep Agents' tools on a sandbox's own calls. A failure is a result, not an exception."""
 
+import contextlib
 import posixpath
+from collections.abc import Callable, Mapping
 
 from deepagents.backends import protocol as tools
 from deepagents.backends.sandbox import TRUNCATION_MSG
 from deepagents.backends.utils import normalize_read_bounds
 
-from sandgate import Sandbox, Capture, SandboxError
+from sandgate import Sandbox, Capture, FileError, GlobResult, SandboxError
 from sandgate.deepagents import _results as results
 from sandgate.deepagents._results import explain
 
@@ -15,16 +17,22 @@ from sandgate.deepagents._results import explain
 # of a surrogate pair.
 _FAILURES = (SandboxError, ValueError)
 _MAX_TIMEOUT_SECONDS = 366 * 24 * 3600
-_TRUNCATIONS: dict[str | None, tools.GlobTruncationReason] = {
-    "budget": "budget",
-    "unreadable": "unreadable",
-}
+# Deep Agents puts `/` before a relative path, so a model's `.` arrives as this.
+_DOT = "/."
 
 
 class Tools:
-    def __init__(self, sandbox: Sandbox, working_dir: str | None) -> None:
-        self._sandbox = sandbox
+    """`get_sandbox` is asked at each call, so the sandbox can depend on who calls."""
+
+    def __init__(
+        self,
+        get_sandbox: Callable[[], Sandbox],
+        working_dir: str | None,
+        prefer_bash: bool,
+    ) -> None:
+        self._get_sandbox = get_sandbox
         self._working_dir = working_dir
+        self._prefer_bash = prefer_bash
 
     def resolve(self, path: str) -> str:
         return posixpath.join(self._working_dir, path) if self._working_dir and path else path
@@ -37,13 +45,15 @@ class Tools:
             return tools.ExecuteOffloadResult(False, tools.ExecuteResponse(message, 1))
         timeout = min(timeout, _MAX_TIMEOUT_SECONDS)
         try:
-            result = self._sandbox.exec_annotated(
+            sandbox = self._get_sandbox()
+            result = sandbox.exec_annotated(
                 command,
                 timeout=timeout,
                 cwd=self._working_dir,
                 max_output_bytes=max_output_bytes,
                 capture=capture,
                 answer_timeout=results.ANSWER_TIMEOUT_SECONDS,
+                prefer_bash=self._prefer_bash,
             )
         except _FAILURES as error:
             return results.command_failure(error, timeout)
@@ -51,30 +61,40 @@ class Tools:
 
     def ls(self, path: str) -> tools.LsResult:
         try:
-            entries = self._sandbox.list_dir(self.resolve(path))
+            sandbox = self._get_sandbox()
+            path = self._start_dir(sandbox) if path == _DOT else path
+            entries = sandbox.list_dir(self.resolve(path))
         except _FAILURES as error:
-            return tools.LsResult(error=explain(error, f"Path '{path}': ", results.SEARCH_WORDS))
+            message = self._explain(error, f"Path '{path}': ", results.SEARCH_WORDS)
+            return tools.LsResult(error=message)
         added = len(self.resolve(path)) - len(path)
         return tools.LsResult(
             entries=[
-                {"path": entry.path[added:], "is_dir": entry.kind == "directory"}
-                for entry in entries
+                {"path": e.path[added:], "is_dir": "directory" in (e.kind, e.target_kind)}
+                for e in entries
             ]
         )
 
     def read(self, path: str, offset: int, limit: int) -> tools.ReadResult:
         offset, limit = normalize_read_bounds(offset, limit)
         try:
-            content = self._sandbox.view_file(
-                self.resolve(path), offset=offset, limit=limit, cut_notice=TRUNCATION_MSG
+            sandbox = self._get_sandbox()
+            content = sandbox.view_file(
+                self.resolve(path),
+                offset=offset,
+                limit=limit,
+                cut_notice=TRUNCATION_MSG,
+                latin1_fallback=True,
             )
             return results.read_result(content)
         except _FAILURES as error:
-            return tools.ReadResult(error=explain(error, f"File '{path}': ", results.READ_WORDS))
+            message = self._explain(error, f"File '{path}': ", results.READ_WORDS)
+            return tools.ReadResult(error=message)
 
     def write(self, path: str, content: str) -> tools.WriteResult:
         try:
-            self._sandbox.write_file(self.resolve(path), content)
+            sandbox = self._get_sandbox()
+            sandbox.write_file(self.resolve(path), content)
         except _FAILURES as error:
             subject = f"Failed to write file '{path}': "
             return tools.WriteResult(error=explain(error, subject, results.TRANSFER_WORDS))
@@ -85,44 +105,55 @@ class Tools:
         if not old:
             return tools.EditResult(error=f"{subject}old_string cannot be empty")
         try:
-            count = self._sandbox.edit_file(
-                self.resolve(path), old, new, replace_all=replace_all
+            sandbox = self._get_sandbox()
+            count = sandbox.edit_file(
+                self.resolve(path), old, new, replace_all=replace_all, latin1_fallback=True
             )
         except _FAILURES as error:
-            return tools.EditResult(error=explain(error, subject, results.EDIT_WORDS))
+            return tools.EditResult(error=self._explain(error, subject, results.EDIT_WORDS))
         return tools.EditResult(path=path, occurrences=count)
 
     def delete(self, path: str) -> tools.DeleteResult:
         try:
-            self._sandbox.remove(self.resolve(path), recursive=True)
+            sandbox = self._get_sandbox()
+            sandbox.remove(self.resolve(path), recursive=True)
         except _FAILURES as error:
             subject = f"Error deleting '{path}': "
-            return tools.DeleteResult(error=explain(error, subject, results.DELETE_WORDS))
+            message = self._explain(error, subject, results.DELETE_WORDS)
+            return tools.DeleteResult(error=message)
         return tools.DeleteResult(path=path)
 
     def glob(self, pattern: str, path: str | None) -> tools.GlobResult:
         # Deep Agents roots a glob at `/`, unlike its other tools.
         root = posixpath.join("/", path or "")
+        searches: list[GlobResult] = []
         try:
-            found = self._sandbox.glob(pattern, root)
+            sandbox = self._get_sandbox()
+            if path == _DOT:
+                root = self._start_dir(sandbox)
+            elif not path and self._start_dir(sandbox) != root:
+                # The backend's working directory may not exist yet.
+                with contextlib.suppress(FileError):
+                    searches.append(sandbox.glob(pattern, self._start_dir(sandbox)))
+            # After a search that used up its budget, Deep Agents would not wait for another.
+            if not any(found.truncation == "budget" for found in searches):
+                searches.append(sandbox.glob(pattern, root))
         except _FAILURES as error:
-            return tools.GlobResult(error=explain(error, f"Path '{root}': ", results.SEARCH_WORDS))
-        return tools.GlobResult(
-            matches=[{"path": match.path, "is_dir": False} for match in found.matches],
-            truncated=found.truncation is not None,
-            truncation_reason=_TRUNCATIONS.get(found.truncation),
-        )
+            message = self._explain(error, f"Path '{root}': ", results.SEARCH_WORDS)
+            return tools.GlobResult(error=message)
+        return results.glob_result(searches)
 
     def grep(
         self, pattern: str, path: str | None, glob: str | None, max_count: int | None
     ) -> tools.GrepResult:
-        path = path or "."
+        path = path or _DOT
         try:
-            found = self._sandbox.grep(
-                pattern, self.resolve(path), glob=glob, max_count=max_count
-            )
+            sandbox = self._get_sandbox()
+            path = self._start_dir(sandbox) if path == _DOT else path
+            found = sandbox.grep(pattern, self.resolve(path), glob=glob, max_count=max_count)
         except _FAILURES as error:
-            return tools.GrepResult(error=explain(error, f"Path '{path}': ", results.SEARCH_WORDS))
+            message = self._explain(error, f"Path '{path}': ", results.SEARCH_WORDS)
+            return tools.GrepResult(error=message)
         added = len(self.resolve(path)) - len(path)
         return tools.GrepResult(
             matches=[
@@ -137,8 +168,9 @@ class Tools:
         valid = [index for index, (path, _) in enumerate(files) if _is_valid(path)]
         errors: list[SandboxError | None]
         try:
+            sandbox = self._get_sandbox()
             pairs = [(self.resolve(files[index][0]), files[index][1]) for index in valid]
-            errors = list(self._sandbox.put_files(pairs))
+            errors = list(sandbox.put_files(pairs))
         except SandboxError as failure:
             errors = [failure] * len(valid)
         for index, error in zip(valid, errors, strict=True):
@@ -150,7 +182,8 @@ class Tools:
         valid = [response for response in responses if _is_valid(response.path)]
         outcomes: list[bytes | SandboxError]
         try:
-            outcomes = list(self._sandbox.get_files(self.resolve(r.path) for r in valid))
+            sandbox = self._get_sandbox()
+            outcomes = list(sandbox.get_files(self.resolve(r.path) for r in valid))
         except SandboxError as failure:
             outcomes = [failure] * len(valid)
         for response, outcome in zip(valid, outcomes, strict=True):
@@ -159,6 +192,23 @@ class Tools:
             else:
                 response.error = explain(outcome, "", results.TRANSFER_WORDS)
         return responses
+
+    def _start_dir(self, sandbox: Sandbox) -> str:
+        """Where commands start."""
+        return posixpath.normpath(self._working_dir or sandbox.state.working_dir or "/")
+
+    def _explain(self, error: Exception, subject: str, words: Mapping[str, str]) -> str:
+        """For a miss at `/X`, it also names X in the working directory, if that exists."""
+        message = explain(error, subject, words)
+        if not isinstance(error, FileError) or error.code != "FILE_NOT_FOUND":
+            return message
+        meant = error.metadata.get("suggested_path")
+        if self._working_dir:
+            # The controller knows only the sandbox's working directory, and not the backend's.
+            with contextlib.suppress(SandboxError):
+                sandbox = self._get_sandbox()
+                meant = (sandbox.stat(self.resolve(error.path.lstrip("/")))).path
+        return f"{message}. Did you mean '{meant}'?" if meant else message
 
 
 def _is_valid(path: str) -> bool:

@@ -7,11 +7,22 @@ from collections.abc import Mapping
 from deepagents.backends import protocol as tools
 from deepagents.backends.utils import EMPTY_CONTENT_WARNING
 
-from sandgate import AnnotatedResult, FileError, InvalidArgumentError, SandboxError, TextPage
+from sandgate import (
+    AnnotatedResult,
+    FileError,
+    GlobResult,
+    InvalidArgumentError,
+    SandboxError,
+    TextPage,
+)
 
 # How long the backend waits for a command's result after the command's timeout.
 ANSWER_TIMEOUT_SECONDS = 7
 _TIMED_OUT = 124
+_TRUNCATIONS: dict[str | None, tools.GlobTruncationReason] = {
+    "budget": "budget",
+    "unreadable": "unreadable",
+}
 
 # Older releases of Deep Agents lack this field.
 _MARKER_FIELD = {"preview_has_truncation_marker"} & {
@@ -58,6 +69,17 @@ def explain(error: Exception, subject: str, words: Mapping[str, str]) -> str:
     # The guest's message begins with the path, which `subject` names already.
     repeated = f"'{error.metadata.get('path')}': " if subject else ""
     return subject + text.removeprefix(repeated)
+
+
+def glob_result(searches: list[GlobResult]) -> tools.GlobResult:
+    """The matches of each search in turn, without repeats."""
+    paths = dict.fromkeys(match.path for found in searches for match in found.matches)
+    truncation = next((found.truncation for found in searches if found.truncation), None)
+    return tools.GlobResult(
+        matches=[{"path": path, "is_dir": False} for path in paths],
+        truncated=truncation is not None,
+        truncation_reason=_TRUNCATIONS.get(truncation),
+    )
 
 
 def command_result(result: AnnotatedResult, timeout: float) -> tools.ExecuteOffloadResult:
