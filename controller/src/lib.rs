@@ -1,8 +1,8 @@
 //! The Sandgate controller.
 //!
 //! A module imports only those after it: `cli`, `server`, `config`, `telemetry`, `api`, `access`,
-//! `lifecycle`, `notes`, `egress`, `link`, `runtime`, `spec`, `pki`, `state_dir`, `disk`, `model`,
-//! `audit_backlog`.
+//! `lifecycle`, `notes`, `egress`, `link`, `runtime`, `store`, `spec`, `pki`, `state_dir`, `disk`,
+//! `model`, `audit_backlog`.
 #![forbid(unsafe_code)]
 
 mod access;
@@ -21,6 +21,7 @@ mod runtime;
 mod server;
 mod spec;
 mod state_dir;
+mod store;
 mod telemetry;
 
 use std::process::ExitCode;

@@ -46,11 +46,17 @@ def test_a_process_limit_is_refused_unless_its_gap_is_accepted(client_with, imag
         ("volumes", {"/srv": {"bind": "/srv"}}),
         ("user", "nobody"),
         ("platform", "windows/amd64"),
+        ("resume_on_use", True),
     ],
 )
 def test_what_a_pod_cannot_be_is_refused_by_its_field(create, field, value):
     with refused("UNSUPPORTED", field=field):
         create(**{field: value})
+
+
+def test_extend_is_refused(create):
+    with refused("UNSUPPORTED", match="`extend` needs Docker or Podman"):
+        create().extend(60)
 
 
 def test_adoption_is_refused(client):

@@ -188,3 +188,35 @@ def test_an_edit_sent_again_is_refused_and_made_once(old, unique, between):
     assert old.output(f"cat {unique}") == "ab"
     if between == "nothing":
         assert "guest" in error.message
+
+
+@pytest.mark.parametrize(
+    ("name", "rpc", "fields"),
+    [
+        ("`extend`", "ExtendSandbox", {"duration": {"seconds": 7200}}),
+        ("`user`", "Run", {"command": "true", "user": "nobody"}),
+        ("`user`", "ReadFile", {"path": "/etc/passwd", "user": "nobody"}),
+        ("MovePath", "MovePath", {"source": "a", "target": "b"}),
+    ],
+)
+def test_a_feature_that_the_guest_lacks_is_refused_by_name(old, name, rpc, fields):
+    expires_at = old.call("GetSandbox").sandbox.expires_at
+    error = old.refusal(rpc, **fields)
+    assert error.code == "UNSUPPORTED" and name in error.message
+    assert old.call("GetSandbox").sandbox.expires_at == expires_at
+
+
+def test_a_directory_is_made_with_its_parents(old, unique):
+    for _ in range(2):
+        old.call("MakeDir", path=f"{unique}/a/b", mode=0o700)
+    assert old.output(f"stat -c '%F %a' {unique}/a/b") == "directory 700\n"
+
+
+def test_prefer_bash_uses_bash_only_where_the_image_has_it(old, start_controller, images):
+    controller = start_controller(bin_dir=release.BIN_DIR)
+    with_bash = OldSandbox(controller, images.debian)
+    release.upgrade(controller)
+    command = "echo {a,b} $SANDGATE_COMMAND"
+    assert with_bash.call("Run", command=command, prefer_bash=True).stdout == b"a b\n"
+    assert with_bash.call("Run", command=command).stdout == b"{a,b}\n"
+    assert old.call("Run", command=command, prefer_bash=True).stdout == b"{a,b}\n"

@@ -182,7 +182,7 @@ mod tests {
             frame_bytes in 1..200usize,
         ) {
             let request =
-                StatRequest { sandbox_id: id.clone(), path: "/a".into(), follow_links: true };
+                StatRequest { sandbox_id: id.clone(), path: "/a".into(), ..Default::default() };
             let length = (request.encoded_len() as u32).to_be_bytes();
             let wire = [&[0], &length[..], &request.encode_to_vec()].concat();
             let frame = |data| Ok::<_, Status>(Frame::data(Bytes::copy_from_slice(data)));

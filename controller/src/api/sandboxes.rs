@@ -78,9 +78,11 @@ impl Sandboxes for Handlers {
 
     async fn extend_sandbox(
         &self,
-        _: Request<ExtendSandboxRequest>,
+        request: Request<ExtendSandboxRequest>,
     ) -> Reply<ExtendSandboxResponse> {
-        Err(tonic::Status::unimplemented("ExtendSandbox"))
+        let (permit, request) = Permit::<verb::Control>::claim(request)?;
+        let sandbox = permit.extend(request).await?;
+        Ok(Response::new(ExtendSandboxResponse { sandbox: Some(sandbox) }))
     }
 
     async fn stop_sandbox(

@@ -7,11 +7,11 @@ use std::{
 
 use sandgate_proto::{
     Failure,
-    v1::{ErrorReason, SandboxStatus},
+    v1::{ErrorReason, SandboxStatus, StopReason},
 };
 use tokio::time::Instant;
 
-use super::{adoption_store::AdoptionStore, sandbox::CachedSandbox};
+use super::{adoption_store::AdoptionStore, records::Records, sandbox::CachedSandbox};
 use crate::{
     model::{SandboxId, Scope},
     runtime::{Container, ForeignContainer, NameLookup, QualifiedName, Runtime, unsupported},
@@ -21,13 +21,22 @@ use crate::{
 pub struct Cache {
     runtime: Arc<dyn Runtime>,
     adoptions: AdoptionStore,
+    records: Records,
     sandboxes: RwLock<HashMap<SandboxId, Arc<CachedSandbox>>>,
 }
 
 impl Cache {
-    pub fn new(runtime: &Arc<dyn Runtime>, adoptions: &AdoptionStore) -> Arc<Self> {
+    pub fn new(
+        runtime: &Arc<dyn Runtime>,
+        adoptions: &AdoptionStore,
+        records: Records,
+    ) -> Arc<Self> {
         let (runtime, adoptions) = (runtime.clone(), adoptions.clone());
-        Arc::new(Self { runtime, adoptions, sandboxes: RwLock::default() })
+        Arc::new(Self { runtime, adoptions, records, sandboxes: RwLock::default() })
+    }
+
+    pub fn records(&self) -> &Records {
+        &self.records
     }
 
     /// The only way from a caller's id to a sandbox. Another owner's sandbox looks absent.
@@ -119,6 +128,20 @@ impl Cache {
         if container.is_running() { Ok(container) } else { Err(container.not_running()) }
     }
 
+    /// Like [`Cache::refresh`], but also drops what belongs to a run that has ended.
+    pub async fn refresh_before_start(
+        &self,
+        sandbox: &CachedSandbox,
+    ) -> Result<Arc<Container>, Failure> {
+        // Another controller may start the sandbox meanwhile. A link to that run must stay open.
+        let _opening = sandbox.lock_opening_link().await;
+        let container = self.refresh(sandbox).await?;
+        if !container.is_running() {
+            sandbox.disconnect();
+        }
+        Ok(container)
+    }
+
     /// Also deletes the adoption if its container is gone.
     async fn refresh_adopted(&self, id: &SandboxId) -> Result<Option<Container>, Failure> {
         let Some(adopted) = self.adoptions.get(id).await else { return Ok(None) };
@@ -132,12 +155,15 @@ impl Cache {
         }
     }
 
-    /// Removes a sandbox from the platform, and then from the cache.
+    /// Removes a sandbox from the platform, and then from the cache and the store.
     pub async fn remove(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
         sandbox.set_deleting(true);
         let removed = self.runtime.remove(&sandbox.container()).await;
         match removed {
-            Ok(()) => self.evict(sandbox.id()),
+            Ok(()) => {
+                self.evict(sandbox.id());
+                self.records.remove(sandbox.id()).await;
+            }
             Err(_) => sandbox.set_deleting(false),
         }
         removed
@@ -178,6 +204,11 @@ pub fn not_found_as_none<T>(result: Result<T, Failure>) -> Result<Option<T>, Fai
         Err(failure) if failure.reason == ErrorReason::SandboxNotFound => Ok(None),
         result => result.map(Some),
     }
+}
+
+pub fn is_idle_stop(failure: &Failure) -> bool {
+    failure.reason == ErrorReason::SandboxNotRunning
+        && failure.metadata.get("stop_reason") == Some(&StopReason::Idle.name())
 }
 
 pub fn is_stopped_or_gone(failure: &Failure) -> bool {

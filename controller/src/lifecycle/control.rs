@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{
     model::{SandboxId, Scope},
-    runtime::Runtime,
+    runtime::{Container, Runtime},
+    store::MutableRecord,
 };
 
 const RETRY_STOP_AFTER: Duration = Duration::from_millis(100);
@@ -51,10 +52,9 @@ impl Control {
         let (this, sandbox) = (self.clone(), self.get_unless_adopted(scope, id).await?);
         let start = async move {
             let _name_lock = this.name_locks.lock(&sandbox.container().qualified_name).await;
-            if !this.cache.refresh(&sandbox).await?.is_running() {
-                sandbox.disconnect();
-            }
+            this.cache.refresh_before_start(&sandbox).await?;
             this.provisioner.start(&sandbox).await?;
+            this.cache.records().refresh(&sandbox).await;
             Ok(sandbox.to_proto())
         };
         self.tasks.run_detached(start).await
@@ -66,12 +66,28 @@ impl Control {
         id: &SandboxId,
     ) -> Result<v1::Sandbox, Failure> {
         let (this, sandbox) = (self.clone(), self.get_unless_adopted(scope, id).await?);
-        let stop = async move { this.stop_now(&sandbox).await.map(|()| sandbox.to_proto()) };
+        let stop = async move {
+            let stopped = this.stop_now(&sandbox).await?;
+            if stopped.resumes_on_use() && stopped.stop_reason == StopReason::Idle {
+                this.prevent_resume(&sandbox).await?;
+            }
+            Ok(sandbox.to_proto())
+        };
         self.tasks.run_detached(stop).await
     }
 
+    /// For a sandbox that had already stopped for idleness, and that a call may be starting right now.
+    async fn prevent_resume(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
+        let change = |record: &mut MutableRecord| {
+            record.stop_requested = true;
+            Ok(())
+        };
+        self.cache.records().update(sandbox, change).await?;
+        self.stop_now(sandbox).await.map(drop)
+    }
+
     /// Takes no lock, so it also ends a create or a start that is waiting for the guest.
-    async fn stop_now(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
+    async fn stop_now(&self, sandbox: &CachedSandbox) -> Result<Arc<Container>, Failure> {
         let mut container = self.cache.refresh(sandbox).await?;
         while container.status != SandboxStatus::Stopped {
             // An engine ignores a stop that comes before the first start. So if a create is about
@@ -81,12 +97,12 @@ impl Control {
             self.runtime.stop(&container, StopReason::Requested).await?;
             if !is_starting {
                 sandbox.disconnect();
-                return self.cache.refresh(sandbox).await.map(drop);
+                return self.cache.refresh(sandbox).await;
             }
             sleep(RETRY_STOP_AFTER).await;
             container = self.cache.refresh(sandbox).await?;
         }
-        Ok(())
+        Ok(container)
     }
 
     async fn get_unless_adopted(

@@ -1,24 +1,26 @@
 //! Gives API calls their way to a sandbox's guest.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use sandgate_proto::{
     Failure,
     guest::{Handover, UsageRequest},
-    v1::{self, ErrorReason},
+    v1::{self, ErrorReason, processes_client::ProcessesClient},
 };
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tonic::Status;
 
 use super::{
     background::BackgroundTasks,
-    cache::Cache,
+    cache::{Cache, is_idle_stop},
+    deadline,
     links::{Links, hello},
-    sandbox::CachedSandbox,
+    sandbox::{CachedSandbox, has_resume_note_for},
 };
 use crate::{
     link::{self, ANSWER_TIMEOUT, Channel, GuestError, Link},
     model::{SandboxId, Scope},
+    store::{MutableRecord, ResumeNote},
 };
 
 /// Like [`Links`], but it also starts a sandbox's background task along with each new link.
@@ -47,9 +49,34 @@ impl Guests {
     }
 
     pub async fn get(self: &Arc<Self>, scope: &Scope, id: &SandboxId) -> Result<Guest, Failure> {
-        let guest = self.connect(scope, id).await?;
+        self.for_call(self.cache.get(scope, id).await?).await
+    }
+
+    pub(super) async fn for_call(
+        self: &Arc<Self>,
+        sandbox: Arc<CachedSandbox>,
+    ) -> Result<Guest, Failure> {
+        let guest = self.connect(sandbox).await?;
         guest.sandbox.api_call().notify_one();
         Ok(guest)
+    }
+
+    /// Makes a call that changes nothing, and that the guest counts as activity.
+    pub(super) async fn restart_idle_timer(
+        &self,
+        sandbox: &Arc<CachedSandbox>,
+    ) -> Result<(), Failure> {
+        let link = self.link(sandbox).await?;
+        let (mut client, sent_at) = (ProcessesClient::new(link.channel()), Instant::now());
+        let call = client.list_processes(v1::ListProcessesRequest::default());
+        // Even an error shows that the guest has taken the call, unless the link broke.
+        if let Err(status) = timeout(ANSWER_TIMEOUT, call).await.map_err(link::unreachable)?
+            && (matches!(link::validate_error(&status), GuestError::Broken) || !link.is_open())
+        {
+            return Err(link::unreachable("the link broke"));
+        }
+        sandbox.set_idle_timer_restarted_at(sent_at);
+        Ok(())
     }
 
     pub async fn stats(
@@ -57,7 +84,7 @@ impl Guests {
         scope: &Scope,
         id: &SandboxId,
     ) -> Result<v1::GetSandboxStatsResponse, Failure> {
-        let guest = self.connect(scope, id).await?;
+        let guest = self.connect(self.cache.get(scope, id).await?).await?;
         let mut client = guest.link.client();
         let answer = timeout(ANSWER_TIMEOUT, client.usage(UsageRequest::default())).await;
         let usage = match answer.map_err(link::unreachable)? {
@@ -72,8 +99,7 @@ impl Guests {
         })
     }
 
-    async fn connect(self: &Arc<Self>, scope: &Scope, id: &SandboxId) -> Result<Guest, Failure> {
-        let sandbox = self.cache.get(scope, id).await?;
+    async fn connect(self: &Arc<Self>, sandbox: Arc<CachedSandbox>) -> Result<Guest, Failure> {
         let link = self.link(&sandbox).await?;
         Ok(Guest { guests: self.clone(), sandbox, link })
     }
@@ -85,6 +111,11 @@ impl Guests {
         let link = self.links.get(sandbox).await?;
         self.background.ensure_running(sandbox);
         Ok(link)
+    }
+
+    /// See [`deadline::begin_lifetime`].
+    pub(super) async fn begin_lifetime(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
+        deadline::begin_lifetime(self.cache.records(), sandbox).await
     }
 
     /// Starts the timers and the background task of a pool's sandbox that now has an owner.
@@ -117,6 +148,24 @@ impl Guest {
         self.sandbox.to_proto()
     }
 
+    /// Whether this command may be the one to tell of a resume. It reads only the cache.
+    pub fn has_resume_note_for(&self, process_id: &str) -> bool {
+        self.sandbox.has_resume_note_for(process_id)
+    }
+
+    /// True for the first command to ask after a resume, on any controller, and for its repeats.
+    pub async fn take_resume_note(&self, process_id: &str) -> bool {
+        let change = |record: &mut MutableRecord| {
+            let is_due = has_resume_note_for(record, process_id);
+            if is_due {
+                record.resume_note = Some(ResumeNote::GivenTo(process_id.to_owned()));
+            }
+            Ok(is_due)
+        };
+        // If the store fails, telling a model twice is better than not telling it.
+        self.guests.cache.records().update(&self.sandbox, change).await.unwrap_or(true)
+    }
+
     /// Turns a failed call to the guest into the error that the caller sees.
     pub async fn explain(&self, status: Status) -> Failure {
         match link::validate_error(&status) {
@@ -125,6 +174,12 @@ impl Guest {
             }
             // A broken link can look like a protocol error, so the link is checked first.
             error => match self.guests.link(&self.sandbox).await {
+                // The same request, sent again, resumes the sandbox.
+                Err(failure)
+                    if is_idle_stop(&failure) && self.sandbox.container().resumes_on_use() =>
+                {
+                    failure.retry_after(Duration::ZERO)
+                }
                 Err(failure) => failure,
                 Ok(_) => match error {
                     GuestError::Answered(failure) if self.link.is_open() => failure,

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 use super::{
     cache::{Cache, not_found_as_none},
     guest::Guests,
-    sandbox::CachedSandbox,
+    sandbox::{CachedSandbox, has_deadline_unknown_to_platform},
 };
 use crate::{
     model::{Identity, Name, SandboxId, Scope},
@@ -136,7 +136,11 @@ impl Inspector {
         sandbox: &Arc<CachedSandbox>,
     ) -> Result<v1::Sandbox, Failure> {
         let container = self.cache.refresh(sandbox).await?;
-        let needs_guest = container.record.pooled || container.record.working_dir.is_empty();
+        self.cache.records().refresh(sandbox).await;
+        // A new link also sends the recorded deadline, in case its writer died before sending it.
+        let needs_guest = has_deadline_unknown_to_platform(&container)
+            || sandbox.recorded_deadline().is_some()
+            || container.record.working_dir.is_empty();
         if needs_guest && container.is_running() && !sandbox.has_guest_info() {
             drop(timeout(GUEST_INFO_TIMEOUT, self.guests.link(sandbox)).await);
         }

@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     cache::Cache,
+    deadline,
     sandbox::{CachedSandbox, GuestInfo},
 };
 use crate::{
@@ -113,6 +114,7 @@ impl Links {
         };
         let link = Link::open(stream, &secret(&self.installation, sandbox.id())).await?;
         hello(sandbox, &link, Handover::Unspecified).await?;
+        deadline::send_recorded(self.cache.records(), sandbox, &link).await?;
         Ok(link)
     }
 

@@ -1,17 +1,17 @@
-//! Creates, finds, stops and removes sandboxes. The platform is the record of what exists. All
-//! state here is a cache, which a restarted controller builds again.
+//! Creates, finds, stops and removes sandboxes. The platform is the record of what exists, and
+//! the store has what changed after a create. All state here is a cache of those two.
 //!
 //! Each part owns its state, and imports only the parts that follow it in this table:
 //!
 //! | Parts | Job |
 //! |---|---|
 //! | `destroy`, `sweep` | Remove sandboxes |
-//! | `create`, `control`, `adopt`, `snapshot`, `watch` | The RPCs of those names |
-//! | `reuse`, `inspect` | Return sandboxes that exist |
+//! | `create`, `control`, `extend`, `adopt`, `snapshot`, `watch` | The RPCs of those names |
+//! | `reuse`, `resume`, `inspect` | Return sandboxes that exist |
 //! | `pool` | Keeps sandboxes ready |
 //! | `provision`, `rollback`, `admission` | Create and start one container, or undo that |
-//! | `guest`, `background`, `disk_monitor`, `links` | Reach guests |
-//! | `cache`, `sandbox`, `adoption_store` | Know which sandboxes exist |
+//! | `guest`, `background`, `disk_monitor`, `links`, `deadline` | Reach guests |
+//! | `cache`, `records`, `sandbox`, `adoption_store` | Know which sandboxes exist |
 //! | `request`, `cancel`, `idempotency`, `locks`, `tasks` | Building blocks for all of the above |
 
 mod admission;
@@ -22,8 +22,10 @@ mod cache;
 mod cancel;
 mod control;
 mod create;
+mod deadline;
 mod destroy;
 mod disk_monitor;
+mod extend;
 mod guest;
 mod idempotency;
 mod inspect;
@@ -31,7 +33,9 @@ mod links;
 mod locks;
 mod pool;
 mod provision;
+mod records;
 mod request;
+mod resume;
 mod reuse;
 mod rollback;
 mod sandbox;
@@ -51,6 +55,7 @@ use std::{
 
 pub use guest::Guest;
 pub use request::CreateRequest;
+pub use resume::StartRights;
 use sandgate_proto::{Failure, v1};
 pub use settings::Settings;
 pub use snapshot::{SnapshotQuota, SnapshotRequest};
@@ -66,12 +71,15 @@ use self::{
     create::Creator,
     destroy::Destroyer,
     disk_monitor::DiskMonitor,
+    extend::Extender,
     guest::Guests,
     inspect::Inspector,
     links::Links,
     locks::NameLocks,
     pool::{PoolCounts, Pools},
     provision::Provisioner,
+    records::Records,
+    resume::Resumer,
     reuse::Reuse,
     rollback::Rollback,
     snapshot::Snapshots,
@@ -83,6 +91,7 @@ use crate::{
     egress::{Egress, PrivateRanges},
     model::Installation,
     runtime::Runtime,
+    store::Store,
 };
 
 /// Wires the parts together. The public fields are the parts that serve RPCs.
@@ -91,6 +100,8 @@ pub struct Lifecycle {
     pub inspector: Arc<Inspector>,
     pub watcher: Arc<Watcher>,
     pub control: Arc<Control>,
+    pub extender: Arc<Extender>,
+    pub resumer: Arc<Resumer>,
     pub destroyer: Arc<Destroyer>,
     pub adopter: Arc<Adopter>,
     pub snapshots: Arc<Snapshots>,
@@ -109,14 +120,16 @@ pub struct Counts {
 }
 
 impl Lifecycle {
+    /// `store` is None if this controller has none that all replicas share.
     pub async fn open(
         settings: Settings,
         installation: Installation,
         state_dir: PathBuf,
+        store: Option<Arc<dyn Store>>,
         private_ranges: PrivateRanges,
     ) -> Result<Arc<Self>, Failure> {
         let runtime = settings.connect(&installation, &state_dir).await?;
-        Self::start(runtime, settings, installation, &state_dir, private_ranges).await
+        Self::start(runtime, settings, installation, &state_dir, store, private_ranges).await
     }
 
     async fn start(
@@ -124,12 +137,13 @@ impl Lifecycle {
         settings: Settings,
         installation: Installation,
         state_dir: &Path,
+        store: Option<Arc<dyn Store>>,
         private_ranges: PrivateRanges,
     ) -> Result<Arc<Self>, Failure> {
         let (tasks, name_locks) = (Tasks::default(), Arc::new(NameLocks::default()));
         let destroyed_keys = Arc::new(DestroyedKeys::default());
         let adoptions = AdoptionStore::new(state_dir);
-        let cache = Cache::new(&runtime, &adoptions);
+        let cache = Cache::new(&runtime, &adoptions, Records::new(store));
 
         let links = Links::new(&runtime, &cache, &installation);
         let egress = Egress::new(settings.egress, private_ranges)?;
@@ -152,7 +166,9 @@ impl Lifecycle {
         )
         .await?;
 
-        let reuse = Reuse::new(&runtime, &cache, &guests, &provisioner, pools.claim_keys());
+        let resumer = Resumer::new(&runtime, &cache, &guests, &provisioner, &name_locks, &tasks);
+        let reuse =
+            Reuse::new(&runtime, &cache, &guests, &provisioner, &resumer, pools.claim_keys());
         let inspector = Inspector::new(&cache, &guests);
         let sweeper = Sweeper::new(&runtime, &cache, &background, &pools, &name_locks);
         tasks.spawn_until_closed(sweeper.run(settings.sweep_interval, settings.retention));
@@ -172,6 +188,8 @@ impl Lifecycle {
             ),
             watcher: Watcher::new(&runtime, &cache, &inspector),
             control: Control::new(&runtime, &cache, &provisioner, &name_locks, &tasks),
+            extender: Extender::new(&runtime, &cache, &guests, &name_locks, &tasks),
+            resumer,
             destroyer: Destroyer::new(
                 &cache,
                 &links,

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use sandgate_proto::{
     Failure,
     guest::GuestConfig,
-    v1::{ErrorReason, PullImageResponse},
+    v1::{ErrorReason, PullImageResponse, SandboxStatus},
 };
 
 use super::{
@@ -140,6 +140,19 @@ impl Provisioner {
 
     /// Starts a sandbox unless it is running, and returns once it takes commands.
     pub async fn start(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
+        let container = sandbox.container();
+        let will_boot = container.is_new() || container.status == SandboxStatus::Stopped;
+        if will_boot && container.qualified_name.identity().is_some() {
+            self.guests.begin_lifetime(sandbox).await?;
+        }
+        self.start_keeping_deadline(sandbox).await
+    }
+
+    /// Like [`Provisioner::start`], but a sandbox with `resume_on_use` keeps its recorded deadline.
+    pub async fn start_keeping_deadline(
+        &self,
+        sandbox: &Arc<CachedSandbox>,
+    ) -> Result<(), Failure> {
         let container = sandbox.container();
         if !container.is_running()
             && let Err(failure) = self.runtime.start(&container).await

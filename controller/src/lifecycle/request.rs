@@ -1,8 +1,10 @@
 //! A request to create a sandbox.
 
+use std::sync::Arc;
+
 use sandgate_proto::Failure;
 
-use super::idempotency::KeyDigest;
+use super::{idempotency::KeyDigest, resume::StartRights};
 use crate::{
     model::{Identity, Installation, Name},
     runtime::QualifiedName,
@@ -18,6 +20,8 @@ pub struct CreateRequest {
     /// Empty for none.
     pub idempotency_key: String,
     pub max_sandboxes: Option<u32>,
+    /// For a `get_or_create` that finds a stopped sandbox with `resume_on_use`.
+    pub start_rights: Arc<dyn StartRights>,
 }
 
 /// A checked request, with the values derived from it.

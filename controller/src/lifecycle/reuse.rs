@@ -10,6 +10,7 @@ use super::{
     idempotency::ClaimKeys,
     provision::Provisioner,
     request::PreparedCreate,
+    resume::Resumer,
     sandbox::CachedSandbox,
 };
 use crate::runtime::{Container, NameLookup, Runtime};
@@ -19,6 +20,7 @@ pub struct Reuse {
     cache: Arc<Cache>,
     guests: Arc<Guests>,
     provisioner: Arc<Provisioner>,
+    resumer: Arc<Resumer>,
     claim_keys: ClaimKeys,
 }
 
@@ -28,6 +30,7 @@ impl Reuse {
         cache: &Arc<Cache>,
         guests: &Arc<Guests>,
         provisioner: &Arc<Provisioner>,
+        resumer: &Arc<Resumer>,
         claim_keys: &ClaimKeys,
     ) -> Self {
         Self {
@@ -35,6 +38,7 @@ impl Reuse {
             cache: cache.clone(),
             guests: guests.clone(),
             provisioner: provisioner.clone(),
+            resumer: resumer.clone(),
             claim_keys: claim_keys.clone(),
         }
     }
@@ -55,18 +59,26 @@ impl Reuse {
         if let Some(refusal) = self.refusal(create, &sandbox.container()).await? {
             return Err(refusal.with("sandbox_id", sandbox.id()));
         }
-        Ok(not_found_as_none(self.take_over(&sandbox).await)?.map(|()| sandbox))
+        Ok(not_found_as_none(self.take_over(create, &sandbox).await)?.map(|()| sandbox))
     }
 
     /// Makes sure that the sandbox takes commands, and that its creator will not roll it back.
-    async fn take_over(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
+    async fn take_over(
+        &self,
+        create: &PreparedCreate,
+        sandbox: &Arc<CachedSandbox>,
+    ) -> Result<(), Failure> {
         let container = sandbox.container();
-        if !container.is_new() && !container.is_running() {
+        if create.request.get_or_create && container.resumes_on_use() && !container.is_new() {
+            self.resumer.for_get_or_create(sandbox, &create.request.start_rights).await?;
+        } else if container.is_new() || container.is_running() {
+            // A new sandbox's creator is another controller, which may be dead. Two starts do no harm.
+            self.provisioner.start(sandbox).await?;
+        } else {
             return Err(container.not_running());
         }
-        // A new sandbox's creator is another controller, which may be dead. Two starts do no harm.
-        self.provisioner.start(sandbox).await?;
         if self.guests.mark_reused(sandbox).await? {
+            self.cache.records().refresh(sandbox).await;
             return Ok(());
         }
         // The creator is rolling the sandbox back. This finishes the job, in case the creator dies.

@@ -2,19 +2,26 @@
 
 use std::{
     sync::{Arc, Mutex, MutexGuard},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
-use sandgate_proto::v1::{self, SandboxStatus};
+use sandgate_proto::v1::{self, SandboxStatus, StopReason};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{link::Link, model::SandboxId, notes, runtime::Container};
+use crate::{
+    link::Link,
+    model::SandboxId,
+    notes,
+    runtime::Container,
+    store::{Deadline, MutableRecord, ResumeNote},
+};
 
 pub struct CachedSandbox {
     id: SandboxId,
     state: Mutex<State>,
     opening_link: tokio::sync::Mutex<()>,
+    reading_record: tokio::sync::Mutex<()>,
     api_call: Notify,
 }
 
@@ -22,7 +29,11 @@ struct State {
     /// What the platform last reported, and when.
     container: Arc<Container>,
     seen_at: Instant,
+    /// As last read or written.
+    mutable_record: MutableRecord,
     link: Option<Link>,
+    /// When the guest on this link last confirmed that its idle timer started over.
+    idle_timer_restarted_at: Option<Instant>,
     guest_info: Option<GuestInfo>,
     disk_bytes: Option<u64>,
     background_task: Option<AbortOnDropHandle<()>>,
@@ -44,13 +55,16 @@ impl CachedSandbox {
             state: Mutex::new(State {
                 container: Arc::new(container),
                 seen_at: Instant::now(),
+                mutable_record: MutableRecord::default(),
                 link: None,
+                idle_timer_restarted_at: None,
                 guest_info: None,
                 disk_bytes: None,
                 background_task: None,
                 deleting: false,
             }),
             opening_link: Default::default(),
+            reading_record: Default::default(),
             api_call: Notify::new(),
         }
     }
@@ -93,7 +107,47 @@ impl CachedSandbox {
     }
 
     pub fn set_link(&self, link: Link) {
-        self.state().link = Some(link);
+        let mut state = self.state();
+        (state.link, state.idle_timer_restarted_at) = (Some(link), None);
+    }
+
+    /// Whether the sandbox resumes on use, and may stop for idleness before a call reaches it.
+    pub fn may_need_resume(&self) -> bool {
+        let state = self.state();
+        let idle_timeout = state.container.record.limits.idle_timeout_seconds;
+        let Some(seconds) = idle_timeout.filter(|_| state.container.resumes_on_use()) else {
+            return false;
+        };
+        let is_recent = |at: Instant| at.elapsed() < Duration::from_secs(seconds.into()) / 2;
+        !(state.idle_timer_restarted_at.is_some_and(is_recent)
+            && state.link.as_ref().is_some_and(Link::is_open))
+    }
+
+    pub fn set_idle_timer_restarted_at(&self, at: Instant) {
+        self.state().idle_timer_restarted_at = Some(at);
+    }
+
+    pub fn mutable_record(&self) -> MutableRecord {
+        self.state().mutable_record.clone()
+    }
+
+    pub fn set_mutable_record(&self, record: MutableRecord) {
+        self.state().mutable_record = record;
+    }
+
+    /// Held while the store is read or written, so that an older copy never replaces a newer one.
+    pub async fn lock_mutable_record(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.reading_record.lock().await
+    }
+
+    /// None if the record has no deadline for the current run, or an unlimited one.
+    pub fn recorded_deadline(&self) -> Option<SystemTime> {
+        let state = self.state();
+        recorded_deadline(&state.mutable_record, &state.container)
+    }
+
+    pub fn has_resume_note_for(&self, process_id: &str) -> bool {
+        has_resume_note_for(&self.state().mutable_record, process_id)
     }
 
     /// Held while a link is opened, so that concurrent calls share the new link.
@@ -150,7 +204,7 @@ impl CachedSandbox {
         &self.api_call
     }
 
-    /// The platform's report, completed with what the guest said.
+    /// The platform's report, completed with the mutable record and with what the guest said.
     pub fn to_proto(&self) -> v1::Sandbox {
         let state = self.state();
         let mut sandbox = state.container.to_proto();
@@ -159,9 +213,17 @@ impl CachedSandbox {
             if sandbox.working_dir.is_empty() {
                 sandbox.working_dir = info.working_dir.clone();
             }
-            if state.container.record.pooled && state.container.is_running() {
+            if has_deadline_unknown_to_platform(&state.container) && state.container.is_running() {
                 sandbox.expires_at = info.expires_at.map(Into::into);
             }
+        }
+        if let Some(at) = recorded_deadline(&state.mutable_record, &state.container)
+            && state.container.is_running()
+        {
+            sandbox.expires_at = Some(at.into());
+        }
+        if state.mutable_record.stop_requested && sandbox.stop_reason() == StopReason::Idle {
+            sandbox.set_stop_reason(StopReason::Requested);
         }
         if let Some(link) = state.link.as_ref().filter(|_| state.container.is_running()) {
             sandbox.boot_id = link.boot_id();
@@ -169,5 +231,26 @@ impl CachedSandbox {
         let has_bash = state.guest_info.as_ref().and_then(|info| info.has_bash);
         sandbox.description = notes::description(&sandbox, has_bash);
         sandbox
+    }
+}
+
+/// Whether the lifetime may have begun at another time than the start: at a claim from a pool, or
+/// before a resume.
+pub fn has_deadline_unknown_to_platform(container: &Container) -> bool {
+    container.record.pooled || container.resumes_on_use()
+}
+
+/// A sandbox in a pool has no deadline yet, even if a claim that failed has written one.
+pub fn recorded_deadline(record: &MutableRecord, container: &Container) -> Option<SystemTime> {
+    let Deadline { at, only_for_start } = record.deadline?;
+    let is_current = only_for_start.is_none() || only_for_start == container.started_at;
+    at.filter(|_| is_current && container.qualified_name.identity().is_some())
+}
+
+pub fn has_resume_note_for(record: &MutableRecord, process_id: &str) -> bool {
+    match &record.resume_note {
+        None => false,
+        Some(ResumeNote::Pending) => true,
+        Some(ResumeNote::GivenTo(id)) => id == process_id && !id.is_empty(),
     }
 }

@@ -2,6 +2,7 @@
 //! overdue sandboxes, and removes this installation's leftovers.
 
 use std::{
+    collections::HashSet,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -15,10 +16,15 @@ use tokio::time::{Instant, sleep};
 use super::{
     background::BackgroundTasks,
     cache::{Cache, not_found_as_none},
+    deadline::lifetime_from,
     locks::NameLocks,
     pool::{Pools, STANDBY_SECONDS},
+    sandbox::recorded_deadline,
 };
-use crate::runtime::{Container, Runtime};
+use crate::{
+    runtime::{Container, Runtime},
+    store::MutableRecord,
+};
 
 /// A sandbox that never started counts as abandoned after the retention, clamped to this range.
 const MIN_ABANDONED_AFTER: Duration = Duration::from_secs(5);
@@ -62,6 +68,8 @@ impl Sweeper {
     }
 
     async fn sweep(&self, retention: Duration) -> Result<(), Failure> {
+        // Read before the listing, so that a record whose sandbox is not listed is a leftover.
+        let records = self.cache.records().read_all().await;
         let listed_at = Instant::now();
         let summaries = self.cache.list_summaries().await?;
         for summary in &summaries {
@@ -74,16 +82,25 @@ impl Sweeper {
         }
         self.cache.evict_unseen_since(listed_at);
         for summary in &summaries {
-            if let Err(error) = self.sweep_one(summary, retention).await {
+            let record = records.get(&summary.record.id);
+            if let Err(error) = self.sweep_one(summary, record, retention).await {
                 tracing::warn!(sandbox = %summary.record.id, %error, "sandbox not swept");
             }
         }
-        let live = summaries.into_iter().map(|summary| summary.record.id).collect();
+        let live: HashSet<_> = summaries.into_iter().map(|summary| summary.record.id).collect();
+        for id in records.keys().filter(|id| !live.contains(id)) {
+            self.cache.records().remove(id).await;
+        }
         self.pools.sweep_files(&live).await;
         self.runtime.sweep().await
     }
 
-    async fn sweep_one(&self, summary: &Container, retention: Duration) -> Result<(), Failure> {
+    async fn sweep_one(
+        &self,
+        summary: &Container,
+        record: Option<&MutableRecord>,
+        retention: Duration,
+    ) -> Result<(), Failure> {
         let id = &summary.record.id;
         if summary.record.adopted {
             // The refresh deletes the adoption if its container is gone.
@@ -93,22 +110,25 @@ impl Sweeper {
         let now = SystemTime::now();
         let may_be_starting =
             summary.is_new() && summary.created_at + self.runtime.longest_start() > now;
-        if may_be_starting
-            || !(is_overdue(summary, now) || self.is_leftover(summary, retention).await)
-        {
+        // A summary has no start time, so it does not show which of the two deadlines holds.
+        let recorded = record.and_then(|record| record.deadline?.at);
+        let may_be_overdue = is_overdue(summary, None, now) || is_overdue(summary, recorded, now);
+        if may_be_starting || !(may_be_overdue || self.is_leftover(summary, retention).await) {
             return Ok(());
         }
-        // The listing may be out of date: a start or a claim may have come since.
+        // The listing may be out of date: a start, a claim or an extension may have come since.
         let Some(_name_lock) = self.name_locks.try_lock(&summary.qualified_name) else {
             return Ok(());
         };
         let Some(container) = self.runtime.refresh(summary).await? else { return Ok(()) };
+        let recorded = recorded_deadline(&self.cache.records().read(id).await, &container);
         if self.is_leftover(&container, retention).await {
             if self.remove(&container).await? {
                 self.cache.evict(id);
+                self.cache.records().remove(id).await;
                 tracing::info!(sandbox = %id, "swept");
             }
-        } else if is_overdue(&container, SystemTime::now()) {
+        } else if is_overdue(&container, recorded, SystemTime::now()) {
             tracing::warn!(sandbox = %id, "stopping a sandbox past its lifetime");
             self.runtime.stop(&container, StopReason::Expired).await?;
         }
@@ -130,16 +150,14 @@ impl Sweeper {
 }
 
 /// A guest exits at the end of its lifetime by itself, unless it is paused or compromised.
-fn is_overdue(container: &Container, now: SystemTime) -> bool {
+fn is_overdue(container: &Container, recorded: Option<SystemTime>, now: SystemTime) -> bool {
     let record = &container.record;
     let standby = if record.pooled { STANDBY_SECONDS } else { 0 };
-    let allowed = |lifetime: u32| Duration::from_secs((lifetime + standby).into()) + OVERDUE_AFTER;
     let started_at = container.started_at.unwrap_or(container.created_at);
+    let deadline =
+        recorded.or(lifetime_from(started_at + Duration::from_secs(standby.into()), container));
     matches!(container.status, SandboxStatus::Running | SandboxStatus::Paused)
-        && record
-            .limits
-            .lifetime_seconds
-            .is_some_and(|lifetime| started_at + allowed(lifetime) < now)
+        && deadline.is_some_and(|deadline| deadline + OVERDUE_AFTER < now)
 }
 
 fn retention_expired(container: &Container, retention: Duration, now: SystemTime) -> bool {
@@ -179,8 +197,8 @@ mod tests {
                 at(0),
             )
         };
-        assert!(!is_overdue(&container, at(1100)));
-        assert!(is_overdue(&container, at(1200)));
+        assert!(!is_overdue(&container, None, at(1100)));
+        assert!(is_overdue(&container, None, at(1200)));
     }
 
     #[test]

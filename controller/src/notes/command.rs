@@ -36,6 +36,10 @@ const CAPABILITY_NOTE: &str = "[This sandbox has no Linux capabilities, so apt, 
     changing user fail, even for root. Work as the current user, and install into the working \
     directory, as with a Python venv. System packages need a sandbox with the profile \"dev\".]";
 
+const RESUME_NOTE: &str = "[Before this command, the sandbox was stopped for idleness and started \
+    again. Its files are still there, but its processes are not: restart any server or background \
+    job that you need.]";
+
 /// The end of a command's output.
 #[derive(Default)]
 pub struct OutputTail(Vec<u8>);
@@ -106,6 +110,11 @@ pub fn exit_note(
         lines.push(CAPABILITY_NOTE.to_owned());
     }
     lines.join("\n")
+}
+
+/// Puts the line about a resume before an exit's other lines.
+pub fn with_resume_note(exit_note: &str) -> String {
+    format!("{RESUME_NOTE}\n{exit_note}").trim_end().to_owned()
 }
 
 fn network_note(sandbox: &Sandbox) -> Option<String> {

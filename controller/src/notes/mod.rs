@@ -3,7 +3,7 @@
 mod command;
 mod description;
 
-pub use command::{OutputTail, exit_note, gap_note};
+pub use command::{OutputTail, exit_note, gap_note, with_resume_note};
 pub use description::description;
 use sandgate_proto::v1::Sandbox;
 

@@ -93,6 +93,10 @@ impl Container {
         self.status == SandboxStatus::Running
     }
 
+    pub fn resumes_on_use(&self) -> bool {
+        self.record.requested_spec.resume_on_use
+    }
+
     /// The sandbox has never run: its create is still under way, or was interrupted.
     pub fn is_new(&self) -> bool {
         matches!(self.status, SandboxStatus::Creating | SandboxStatus::Created)

@@ -83,6 +83,11 @@ pub trait Runtime: Send + Sync {
         Duration::ZERO
     }
 
+    /// Whether the platform ends a sandbox at a deadline of its own, which cannot be postponed.
+    fn has_fixed_deadlines(&self) -> bool {
+        false
+    }
+
     /// Removes the volumes, directories and other resources that no sandbox uses any more.
     async fn sweep(&self) -> Result<(), Failure> {
         Ok(())

@@ -1,4 +1,4 @@
-//! What is stored with a sandbox, in its labels, so that a controller needs no database.
+//! What is stored with a sandbox, in its labels. It never changes.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;

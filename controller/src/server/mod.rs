@@ -48,6 +48,7 @@ use crate::{
     lifecycle::Lifecycle,
     pki::Address,
     state_dir::StateDir,
+    store::SqliteStore,
     telemetry::{Gauges, Metrics},
 };
 
@@ -124,9 +125,12 @@ impl Server {
         let (routes, health) = discovery::routes().await?;
 
         let dir = state.path().to_owned();
+        // With a key from elsewhere, other replicas may have state directories of their own.
+        let store =
+            config.installation_key_file.is_none().then(|| Arc::new(SqliteStore::new(&dir)) as _);
+        let ranges = policy.private_ranges();
         let lifecycle =
-            Lifecycle::open(config.sandboxes, installation.clone(), dir, policy.private_ranges())
-                .await?;
+            Lifecycle::open(config.sandboxes, installation.clone(), dir, store, ranges).await?;
         state.record_installation_id(&id)?;
         // Written late, so that a failed start does not redirect another controller's clients.
         credentials.write_client_configs()?;

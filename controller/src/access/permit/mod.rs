@@ -118,4 +118,9 @@ impl<V: InGuest> Permit<V> {
     pub async fn guest(&self, id: &str) -> Result<Guest, Failure> {
         self.lifecycle().guests.get(&self.scope(), &self.sandbox(id)?).await
     }
+
+    /// Like [`Permit::guest`], but it starts an idle sandbox that has `resume_on_use`.
+    pub async fn guest_resuming(&self, id: &str) -> Result<Guest, Failure> {
+        self.lifecycle().resumer.guest(&self.scope(), &self.sandbox(id)?, &self.call).await
+    }
 }

@@ -1,15 +1,33 @@
 //! The verbs of a sandbox's lifecycle.
 
+use std::time::Duration;
+
+use async_trait::async_trait;
 use sandgate_proto::{Failure, v1};
 
 use super::{Permit, Verb, verb};
 use crate::{
-    access::{caller::token_denied, policy::over_quota},
-    lifecycle::CreateRequest,
+    access::{call::Call, caller::token_denied, policy::over_quota},
+    lifecycle::{CreateRequest, StartRights},
     model::Name,
     runtime::Updates,
-    spec::{Spec, check_image},
+    spec::{Spec, check_image, limits::MAX_SECONDS},
 };
+
+#[async_trait]
+impl StartRights for Call {
+    fn has_control(&self) -> bool {
+        self.caller.capabilities(&self.grant).contains(&v1::Capability::Control)
+    }
+
+    async fn check_policy(&self, sandbox: v1::Sandbox) -> Result<(), Failure> {
+        if self.grant.administrator || sandbox.adopted {
+            return Ok(());
+        }
+        let shared = self.authorizer.lifecycle.shares_filesystem();
+        self.grant.allow_restart(self.caller.principal(), sandbox, shared).await
+    }
+}
 
 impl<V: Verb> Permit<V> {
     /// Names the sandbox in the audit line, for a call whose request has no sandbox id.
@@ -36,6 +54,7 @@ impl Permit<verb::Create> {
             get_or_create: request.get_or_create,
             idempotency_key: request.idempotency_key,
             max_sandboxes: grant.max_sandboxes,
+            start_rights: self.call.clone(),
         };
         let mut response = (self.lifecycle().creator.create(create).await)
             .map_err(|failure| over_quota(failure, owner, "max_sandboxes"))?;
@@ -103,13 +122,24 @@ impl Permit<verb::Control> {
         let (lifecycle, scope, id) = (self.lifecycle(), self.scope(), self.sandbox(id)?);
         // A start gives a whole new lifetime, so the spec must still pass the current policy.
         if !self.call.grant.administrator {
-            let sandbox = lifecycle.inspector.get(&scope, &id).await?;
-            if !sandbox.adopted {
-                let shared = lifecycle.shares_filesystem();
-                self.call.grant.allow_restart(self.principal(), sandbox, shared).await?;
-            }
+            self.call.check_policy(lifecycle.inspector.get(&scope, &id).await?).await?;
         }
         lifecycle.control.start(&scope, &id).await
+    }
+
+    pub async fn extend(&self, request: v1::ExtendSandboxRequest) -> Result<v1::Sandbox, Failure> {
+        let (lifecycle, scope, id) =
+            (self.lifecycle(), self.scope(), self.sandbox(&request.sandbox_id)?);
+        let mut sandbox = lifecycle.inspector.get(&scope, &id).await?;
+        let allowed = Duration::from_secs(1)..=Duration::from_secs(MAX_SECONDS.into());
+        let duration = (request.duration.and_then(|duration| Duration::try_from(duration).ok()))
+            .filter(|duration| allowed.contains(duration))
+            .ok_or_else(|| Failure::invalid("duration", "give a time from 1 s to 366 days"))?;
+        // Checked as a start with that lifetime, or a sandbox above a new ceiling could run forever.
+        let seconds = duration.as_secs_f64().ceil() as u32;
+        sandbox.limits.get_or_insert_default().max_lifetime_seconds = Some(seconds);
+        self.call.check_policy(sandbox).await?;
+        lifecycle.extender.extend(&scope, &id, duration).await
     }
 
     pub async fn stop(&self, id: &str) -> Result<v1::Sandbox, Failure> {

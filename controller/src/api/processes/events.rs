@@ -15,25 +15,33 @@ use crate::{
         limits::FAST_CALL_TIMEOUT,
         relay::{CommandRules, Relay},
     },
+    lifecycle::Guest,
     link::OldGuest,
     notes::{self, OutputTail},
 };
 
-pub async fn exec(relay: Relay, request: ExecRequest) -> Result<Replies<ProcessEvent>, Status> {
+/// `shows_notes` is false if the caller's answer has no place for notes.
+pub async fn exec(
+    relay: Relay,
+    request: ExecRequest,
+    shows_notes: bool,
+) -> Result<Replies<ProcessEvent>, Status> {
+    let resume_note = ResumeNote::if_due(&relay, &request.process_id).filter(|_| shows_notes);
     let rules = CommandRules::for_exec(&request);
     let relay = relay.long_lived().await;
     let events = match relay.old_guest() {
         Some(guest) => exec_on_old_guest(&relay, guest, request).await?,
         None => relay.call(FAST_CALL_TIMEOUT, relay.processes().exec(request)).await?,
     };
-    Ok(with_notes(relay, events, rules))
+    Ok(with_resume_note(with_notes(relay, events, rules), resume_note))
 }
 
 pub async fn attach(relay: Relay, request: AttachRequest) -> Result<Replies<ProcessEvent>, Status> {
+    let resume_note = ResumeNote::if_due(&relay, &request.process_id);
     let rules = CommandRules::for_attach(request.offset);
     let relay = relay.long_lived().await;
     let events = relay.call(FAST_CALL_TIMEOUT, relay.processes().attach(request)).await?;
-    Ok(with_notes(relay, events, rules))
+    Ok(with_resume_note(with_notes(relay, events, rules), resume_note))
 }
 
 /// An old guest starts any command that it does not know, so it is asked with Attach first.
@@ -105,4 +113,37 @@ fn with_notes(
             ProcessEvent { event, note }
         });
     annotated.boxed()
+}
+
+/// A command that may be the first to end since its sandbox was resumed.
+struct ResumeNote {
+    guest: Guest,
+    process_id: String,
+}
+
+impl ResumeNote {
+    fn if_due(relay: &Relay, process_id: &str) -> Option<Self> {
+        let guest = relay.guest();
+        let is_due = guest.has_resume_note_for(process_id);
+        is_due.then(|| Self { guest: guest.clone(), process_id: process_id.to_owned() })
+    }
+}
+
+/// The note is taken only at the exit, so a request that is refused before it runs leaves the note.
+fn with_resume_note(
+    mut events: Replies<ProcessEvent>,
+    note: Option<ResumeNote>,
+) -> Replies<ProcessEvent> {
+    let Some(ResumeNote { guest, process_id }) = note else { return events };
+    async_stream::stream! {
+        while let Some(mut next) = events.next().await {
+            if let Ok(ProcessEvent { event: Some(Event::Exit(_)), note }) = &mut next
+                && guest.take_resume_note(&process_id).await
+            {
+                *note = notes::with_resume_note(note);
+            }
+            yield next;
+        }
+    }
+    .boxed()
 }

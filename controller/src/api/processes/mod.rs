@@ -16,14 +16,19 @@ impl Processes for Handlers {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
         let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         let annotate = request.annotate;
-        let events = events::exec(relay, run::limit_output(request)?).await?;
+        let events = events::exec(relay, run::limit_output(request)?, annotate).await?;
         Ok(Response::new(run::gather(events, annotate).await?))
     }
 
     async fn exec(&self, request: Request<ExecRequest>) -> Reply<Self::ExecStream> {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
-        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
-        Ok(Response::new(events::exec(relay, request).await?))
+        let relay = if request.output_offset == 0 {
+            Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?
+        } else {
+            permit.check_user(&request.user)?;
+            Relay::for_existing_work(&permit, &request.sandbox_id).await?
+        };
+        Ok(Response::new(events::exec(relay, request, true).await?))
     }
 
     async fn attach(&self, request: Request<AttachRequest>) -> Reply<Self::AttachStream> {

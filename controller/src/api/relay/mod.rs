@@ -43,14 +43,15 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// For a call that starts something: a command, work on files, or a connection.
+    /// For a call that starts something: a command, work on files, or a connection. Only such a
+    /// call resumes a sandbox.
     pub async fn for_new_work(
         permit: &Permit<impl InGuest>,
         sandbox_id: &str,
         user: &str,
     ) -> Result<Self, Failure> {
         permit.check_user(user)?;
-        let relay = Self::new(permit, permit.guest(sandbox_id).await?);
+        let relay = Self::new(permit, permit.guest_resuming(sandbox_id).await?);
         if !user.is_empty() {
             relay.require_current_guest("`user`")?;
         }

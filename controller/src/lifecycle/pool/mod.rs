@@ -153,6 +153,7 @@ impl Pools {
         if let Some(key) = create.key.filter(|_| !name.name.is_generated()) {
             self.claim_keys.insert(sandbox.id(), key).await?;
         }
+        self.guests.begin_lifetime(sandbox).await?;
         let tag_has_moved = async {
             match self.runtime.images() {
                 Some(images) => images.tag_has_moved(&container).await,

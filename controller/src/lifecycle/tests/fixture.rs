@@ -2,14 +2,15 @@
 
 use std::{
     fmt::Debug,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
+use async_trait::async_trait;
 pub use sandgate_proto::v1::{ErrorReason, SandboxStatus};
 use sandgate_proto::{Failure, v1};
 use tempfile::TempDir;
@@ -23,10 +24,11 @@ pub use crate::runtime::memory::{
     Step::{self, After, Before},
 };
 use crate::{
-    lifecycle::{CreateRequest, Lifecycle},
+    lifecycle::{CreateRequest, Lifecycle, StartRights},
     model::{Identity, Installation, Name, SandboxId, Scope},
     runtime::memory::{MemoryRuntime, Platform, Script},
     spec::{Bounds, Spec},
+    store::{MutableRecord, SqliteStore, Store},
 };
 
 /// Every step of a cold create, in order.
@@ -42,6 +44,28 @@ pub const CREATE_STEPS: [Step; 8] = [
 ];
 
 pub const ONE_POOL: &str = "pools = [{ size = 2, spec = { image = 'image' } }]";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rights {
+    Control,
+    NoControl,
+    /// Has `control`, under a policy that no longer allows the sandbox.
+    Denied,
+}
+
+#[async_trait]
+impl StartRights for Rights {
+    fn has_control(&self) -> bool {
+        *self != Self::NoControl
+    }
+
+    async fn check_policy(&self, _: v1::Sandbox) -> Result<(), Failure> {
+        match self {
+            Self::Denied => Err(Failure::new(ErrorReason::PolicyDenied, "denied")),
+            _ => Ok(()),
+        }
+    }
+}
 
 pub struct Cluster {
     platform: Arc<Mutex<Platform>>,
@@ -62,6 +86,15 @@ impl Cluster {
 
     /// `settings` is the `[sandboxes]` table. Returns after the first sweep, with the pools full.
     pub async fn controller(&self, settings: &str) -> Controller {
+        self.start_controller(settings, Some(Arc::new(self.store()))).await
+    }
+
+    /// A replica that shares only the key.
+    pub async fn controller_without_store(&self) -> Controller {
+        self.start_controller("", None).await
+    }
+
+    async fn start_controller(&self, settings: &str, store: Option<Arc<dyn Store>>) -> Controller {
         let script = Script::new(self.next_seed.fetch_add(1, Ordering::Relaxed));
         let runtime = MemoryRuntime { platform: self.platform.clone(), script: script.clone() };
         let lifecycle = Lifecycle::start(
@@ -69,6 +102,7 @@ impl Cluster {
             toml::from_str(settings).unwrap(),
             Installation::new([7; 32]),
             self.state_dir(),
+            store,
             Arc::new(|_| Vec::new()),
         );
         let lifecycle = lifecycle.await.unwrap();
@@ -78,6 +112,36 @@ impl Cluster {
 
     pub fn state_dir(&self) -> &Path {
         self.state_dir.path()
+    }
+
+    pub fn store(&self) -> SqliteStore {
+        SqliteStore::new(self.state_dir())
+    }
+
+    pub fn store_file(&self) -> PathBuf {
+        self.state_dir().join("records/sandboxes.db")
+    }
+
+    /// Moves a sandbox's times back, with its deadline, since the wall clock cannot be paused.
+    pub async fn age(&self, id: &SandboxId, age: Duration) {
+        let earlier = |time: &mut Option<SystemTime>| *time = time.map(|time| time - age);
+        if let Some((mut record, revision)) = self.store().get(id).await.unwrap() {
+            if let MutableRecord { deadline: Some(deadline), .. } = &mut record {
+                earlier(&mut deadline.at);
+                earlier(&mut deadline.only_for_start);
+            }
+            assert!(self.store().compare_and_swap(id, Some(revision), &record).await.unwrap());
+        }
+        let mut platform = self.platform();
+        let container = platform.containers.get_mut(id).unwrap();
+        container.created_at -= age;
+        earlier(&mut container.started_at);
+        earlier(&mut container.stopped_at);
+    }
+
+    /// The lifetime that the guest was last given. None if the guest has the spec's.
+    pub fn guest_minutes(&self, id: &SandboxId) -> Option<u64> {
+        self.platform().guests[id].lifetime_left().map(round_to_minutes)
     }
 
     pub fn platform(&self) -> MutexGuard<'_, Platform> {
@@ -136,6 +200,17 @@ impl Controller {
         self.lifecycle.control.start(&Scope::All, id).await
     }
 
+    pub async fn extend(&self, id: &SandboxId, minutes: u64) -> Result<v1::Sandbox, Failure> {
+        self.lifecycle.extender.extend(&Scope::All, id, Duration::from_mins(minutes)).await
+    }
+
+    /// The time until `expires_at`.
+    pub async fn minutes_left(&self, id: &SandboxId) -> u64 {
+        let sandbox = self.lifecycle.inspector.get(&Scope::All, id).await.unwrap();
+        let expires_at = SystemTime::try_from(sandbox.expires_at.unwrap()).unwrap();
+        round_to_minutes(expires_at.duration_since(SystemTime::now()).unwrap())
+    }
+
     pub async fn destroy(&self, id: &SandboxId) {
         promptly(self.lifecycle.destroyer.destroy(&Scope::All, id)).await.unwrap();
     }
@@ -149,6 +224,10 @@ impl Controller {
     pub async fn can_use(&self, id: &SandboxId) -> bool {
         self.lifecycle.guests.stats(&Scope::Owner(alice()), id).await.is_ok()
     }
+}
+
+fn round_to_minutes(time: Duration) -> u64 {
+    (time.as_secs() + 30) / 60
 }
 
 pub fn alice() -> Identity {
@@ -168,6 +247,7 @@ pub fn request(key: &str, name: &str) -> CreateRequest {
         get_or_create: false,
         idempotency_key: key.into(),
         max_sandboxes: None,
+        start_rights: Arc::new(Rights::Control),
     }
 }
 

@@ -2,9 +2,11 @@
 
 mod creates;
 mod destroy_by_key;
+mod extensions;
 mod fixture;
 mod pools;
 mod repeats;
+mod resumes;
 mod rollbacks;
 mod stops;
 mod sweeps;

@@ -311,6 +311,10 @@ impl Runtime for Kubernetes {
         self.settings.start_timeout
     }
 
+    fn has_fixed_deadlines(&self) -> bool {
+        true
+    }
+
     async fn check(&self) -> Vec<v1::HostCheck> {
         check::run(&self.client, &self.namespace, &self.settings).await
     }

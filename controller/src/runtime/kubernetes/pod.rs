@@ -77,6 +77,11 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
             "`dev` needs Docker or Podman: leave it out, and add what you need to the image",
         ));
     }
+    if spec.resume_on_use {
+        let problem = "needs Docker or Podman, since a stopped pod loses its files: leave it out, \
+                       and keep the files on a PersistentVolumeClaim";
+        return Err(refuse("resume_on_use", problem));
+    }
     user(spec, settings)?;
     platform(spec)?;
     if record.limits.pids.take().is_some() {

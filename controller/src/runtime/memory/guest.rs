@@ -1,12 +1,15 @@
 //! A guest that runs in the test's process, and serves the real link protocol on a duplex stream.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, AtomicU32, Ordering},
+    },
+    time::Duration,
 };
 
 use futures_util::stream::BoxStream;
-use hyper::server::conn::http2;
+use hyper::{body::Incoming, server::conn::http2};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     service::TowerToHyperService,
@@ -15,6 +18,7 @@ use sandgate_proto::guest::{guest_server::GuestServer, *};
 use tokio::io::AsyncWriteExt;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Result, Status, Streaming};
+use tower::{ServiceExt, service_fn};
 
 use super::script::{Call, Script};
 use crate::runtime::GuestStream;
@@ -24,12 +28,24 @@ use crate::runtime::GuestStream;
 pub struct FakeGuest {
     handover: OnceLock<Handover>,
     timers_started: AtomicBool,
+    lifetime_left: Mutex<Option<Duration>>,
+    activity: AtomicU32,
     exited: CancellationToken,
 }
 
 impl FakeGuest {
     pub fn timers_started(&self) -> bool {
         self.timers_started.load(Ordering::Relaxed)
+    }
+
+    /// What the last SetLifetime said.
+    pub fn lifetime_left(&self) -> Option<Duration> {
+        *self.lifetime_left.lock().unwrap()
+    }
+
+    /// How many calls have counted as activity.
+    pub fn activity(&self) -> u32 {
+        self.activity.load(Ordering::Relaxed)
     }
 
     /// Breaks all links.
@@ -40,6 +56,18 @@ impl FakeGuest {
     pub fn connect(self: &Arc<Self>, script: &Arc<Script>) -> GuestStream {
         let (near, mut far) = tokio::io::duplex(1 << 16);
         let service = GuestServer::new(Service { guest: self.clone(), script: script.clone() });
+        let (guest, script) = (self.clone(), script.clone());
+        // A call to any other service counts as activity, and is answered as unimplemented.
+        let service = service_fn(move |request: http::Request<Incoming>| {
+            let (service, guest, script) = (service.clone(), guest.clone(), script.clone());
+            async move {
+                if !request.uri().path().contains(guest_server::SERVICE_NAME) {
+                    let count = move || Ok(guest.activity.fetch_add(1, Ordering::Relaxed));
+                    drop(script.run(Call::Activity, count).await);
+                }
+                service.oneshot(request).await
+            }
+        });
         tokio::spawn(self.exited.clone().run_until_cancelled_owned(async move {
             far.write_all(GREETING).await.ok()?;
             let server = http2::Builder::new(TokioExecutor::new());
@@ -81,6 +109,18 @@ impl guest_server::Guest for Service {
 
     async fn usage(&self, _: Request<UsageRequest>) -> Result<Response<UsageResponse>> {
         Ok(Response::new(UsageResponse::default()))
+    }
+
+    async fn set_lifetime(
+        &self,
+        request: Request<SetLifetimeRequest>,
+    ) -> Result<Response<SetLifetimeResponse>> {
+        let (guest, left) = (self.guest.clone(), request.into_inner().left.unwrap());
+        let set = move || {
+            *guest.lifetime_left.lock().unwrap() = Some(left.try_into().unwrap());
+            Ok(SetLifetimeResponse {})
+        };
+        Ok(Response::new(self.script.run(Call::SetLifetime, set).await?))
     }
 
     async fn release(&self, _: Request<ReleaseRequest>) -> Result<Response<ReleaseResponse>> {

@@ -23,6 +23,8 @@ pub struct Platform {
     pub image_id: String,
     /// What every sandbox has written.
     pub written_bytes: u64,
+    /// The starts that booted a guest.
+    pub boots: u32,
     pub changes: broadcast::Sender<SandboxId>,
 }
 
@@ -34,6 +36,7 @@ impl Default for Platform {
             snapshots: Vec::new(),
             image_id: "first".into(),
             written_bytes: 0,
+            boots: 0,
             changes: broadcast::Sender::new(1024),
         }
     }
@@ -64,6 +67,7 @@ impl Platform {
                 (SandboxStatus::Running, Some(SystemTime::now()));
             (container.stop_reason, container.stopped_at) = (StopReason::Unspecified, None);
             self.guests.entry(id.clone()).or_default();
+            self.boots += 1;
         }
         Ok(())
     }

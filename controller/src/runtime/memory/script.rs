@@ -27,6 +27,9 @@ pub enum Call {
     Inspect,
     Connect,
     Hello,
+    SetLifetime,
+    /// Any call that the guest counts as activity.
+    Activity,
     Rename,
     SaveSnapshot,
 }

@@ -1,0 +1,88 @@
+//! Reads and changes the sandboxes' mutable records, and keeps each sandbox's cached copy.
+
+use std::{collections::HashMap, sync::Arc};
+
+use sandgate_proto::Failure;
+
+use super::sandbox::CachedSandbox;
+use crate::{
+    model::SandboxId,
+    store::{MutableRecord, Store},
+};
+
+pub struct Records {
+    /// None for a replica that shares only the key. The cached copy is then the whole record, and
+    /// never has a deadline, since another replica could not replace that deadline.
+    store: Option<Arc<dyn Store>>,
+}
+
+impl Records {
+    pub fn new(store: Option<Arc<dyn Store>>) -> Self {
+        Self { store }
+    }
+
+    /// Whether a record outlives this controller, and reaches the other replicas.
+    pub fn are_stored(&self) -> bool {
+        self.store.is_some()
+    }
+
+    /// A lost or unreadable record reads as the default, which grants nothing.
+    pub async fn read(&self, id: &SandboxId) -> MutableRecord {
+        let Some(store) = &self.store else { return MutableRecord::default() };
+        let found = store.get(id).await;
+        let found =
+            found.inspect_err(|error| tracing::warn!(sandbox = %id, %error, "record not read"));
+        found.ok().flatten().map(|(record, _)| record).unwrap_or_default()
+    }
+
+    /// Brings the cached copy up to date.
+    pub async fn refresh(&self, sandbox: &CachedSandbox) {
+        if self.are_stored() {
+            let _record_lock = sandbox.lock_mutable_record().await;
+            sandbox.set_mutable_record(self.read(sandbox.id()).await);
+        }
+    }
+
+    /// Calls `change` again whenever another controller wrote first. If `change` fails, nothing
+    /// is written.
+    pub async fn update<T>(
+        &self,
+        sandbox: &CachedSandbox,
+        change: impl Fn(&mut MutableRecord) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let _record_lock = sandbox.lock_mutable_record().await;
+        loop {
+            let (before, revision) = match &self.store {
+                Some(store) => store.get(sandbox.id()).await?.unzip(),
+                None => (Some(sandbox.mutable_record()), None),
+            };
+            let before = before.unwrap_or_default();
+            let mut record = before.clone();
+            let result = change(&mut record)?;
+            if let Some(store) = self.store.as_ref().filter(|_| record != before)
+                && !store.compare_and_swap(sandbox.id(), revision, &record).await?
+            {
+                continue;
+            }
+            sandbox.set_mutable_record(record);
+            return Ok(result);
+        }
+    }
+
+    /// If this fails, a later sweep removes the record.
+    pub async fn remove(&self, id: &SandboxId) {
+        if let Some(store) = &self.store
+            && let Err(error) = store.remove(id).await
+        {
+            tracing::warn!(sandbox = %id, %error, "record not removed");
+        }
+    }
+
+    /// Like [`Records::read`], for all sandboxes that have a record.
+    pub async fn read_all(&self) -> HashMap<SandboxId, MutableRecord> {
+        let Some(store) = &self.store else { return HashMap::new() };
+        let all =
+            store.list().await.inspect_err(|error| tracing::warn!(%error, "records not read"));
+        all.into_iter().flatten().map(|(id, record)| (id, record.unwrap_or_default())).collect()
+    }
+}
