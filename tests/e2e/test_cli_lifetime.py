@@ -13,6 +13,7 @@ def deadline(state):
     return datetime.fromisoformat(state["expires_at"])
 
 
+@pytest.mark.not_on("kubernetes", reason="a pod's deadline cannot be moved")
 def test_extend_moves_the_deadline_either_way(cli, sandbox):
     [before] = parsed(cli("inspect", sandbox.id))
     later = parsed(cli("extend", "--json", sandbox.id, "3h"))
