@@ -68,15 +68,20 @@ impl Control {
         let (this, sandbox) = (self.clone(), self.get_unless_adopted(scope, id).await?);
         let stop = async move {
             let stopped = this.stop_now(&sandbox).await?;
-            if stopped.resumes_on_use() && stopped.stop_reason == StopReason::Idle {
-                this.prevent_resume(&sandbox).await?;
+            if stopped.resumes_on_use() {
+                match this.prevent_resume(&sandbox).await {
+                    // Without the record, the next call would resume the sandbox.
+                    Err(failure) if stopped.stop_reason == StopReason::Idle => return Err(failure),
+                    Err(error) => tracing::warn!(%error, "stop not recorded"),
+                    Ok(()) => {}
+                }
             }
             Ok(sandbox.to_proto())
         };
         self.tasks.run_detached(stop).await
     }
 
-    /// For a sandbox that had already stopped for idleness, and that a call may be starting right now.
+    /// The sandbox may have stopped for idleness first, and a call may be starting it right now.
     async fn prevent_resume(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
         let change = |record: &mut MutableRecord| {
             record.stop_requested = true;

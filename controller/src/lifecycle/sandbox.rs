@@ -21,7 +21,7 @@ pub struct CachedSandbox {
     id: SandboxId,
     state: Mutex<State>,
     opening_link: tokio::sync::Mutex<()>,
-    reading_record: tokio::sync::Mutex<()>,
+    mutable_record_lock: tokio::sync::Mutex<()>,
     api_call: Notify,
 }
 
@@ -64,7 +64,7 @@ impl CachedSandbox {
                 deleting: false,
             }),
             opening_link: Default::default(),
-            reading_record: Default::default(),
+            mutable_record_lock: Default::default(),
             api_call: Notify::new(),
         }
     }
@@ -137,7 +137,7 @@ impl CachedSandbox {
 
     /// Held while the store is read or written, so that an older copy never replaces a newer one.
     pub async fn lock_mutable_record(&self) -> tokio::sync::MutexGuard<'_, ()> {
-        self.reading_record.lock().await
+        self.mutable_record_lock.lock().await
     }
 
     /// None if the record has no deadline for the current run, or an unlimited one.

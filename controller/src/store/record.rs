@@ -12,7 +12,7 @@ const VERSION: u32 = 1;
 #[serde(default)]
 pub struct MutableRecord {
     pub deadline: Option<Deadline>,
-    /// StopSandbox came after an idle stop, so the platform still reports the reason `idle`.
+    /// StopSandbox was called since the last start. The platform may still report the reason `idle`.
     pub stop_requested: bool,
     pub resume_note: Option<ResumeNote>,
 }

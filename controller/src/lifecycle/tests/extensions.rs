@@ -60,7 +60,7 @@ async fn a_new_link_sends_a_deadline_that_the_guest_missed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_guest_ends_up_with_the_later_of_two_racing_requests() {
+async fn the_guest_ends_up_with_the_deadline_that_was_recorded_last() {
     let cluster = Cluster::new();
     let (first, second) = (cluster.controller("").await, cluster.controller("").await);
     let id = first.create(request("", "")).await.unwrap().id;

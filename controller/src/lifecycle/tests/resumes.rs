@@ -235,3 +235,28 @@ async fn a_stop_wins_over_a_later_or_racing_resume() {
         call(&second, &id, NoControl).await.unwrap();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_resume_does_not_undo_a_stop_that_followed_another_resume() {
+    let cluster = Cluster::new();
+    let (slow, other) = (cluster.controller("").await, cluster.controller("").await);
+    let id = idle_sandbox(&cluster, &slow).await;
+    let hold = slow.script.hold(Before(Call::Start));
+    let resume_and_stop = async {
+        hold.reached().await;
+        call(&other, &id, NoControl).await.unwrap();
+        other.stop(&id).await.unwrap();
+        drop(hold);
+    };
+    tokio::join!(refusal(&slow, &id, NoControl), resume_and_stop);
+    assert_eq!(cluster.sandboxes(), [(id, SandboxStatus::Stopped)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_sandbox_can_be_stopped_while_the_store_is_damaged() {
+    let cluster = Cluster::new();
+    let controller = cluster.controller("").await;
+    let id = controller.create(resuming(Control)).await.unwrap().id;
+    fs::write(cluster.store_file(), [7; 4096]).unwrap();
+    assert_eq!(controller.stop(&id).await.unwrap().stop_reason(), StopReason::Requested);
+}

@@ -6,20 +6,10 @@ use sandgate_proto::v1::StopReason;
 use tokio::time::sleep;
 
 use super::fixture::*;
-use crate::model::{Name, SandboxId};
+use crate::model::Name;
 
 const QUICK_SWEEP: &str = "sweep_interval = '1s'";
-
-/// Moves a container's times two days back. The sweep reads the wall clock, which cannot be paused.
-fn age(cluster: &Cluster, id: &SandboxId) {
-    let age = Duration::from_secs(48 * 3600);
-    let mut platform = cluster.platform();
-    let container = platform.containers.get_mut(id).unwrap();
-    container.created_at -= age;
-    for time in [&mut container.started_at, &mut container.stopped_at].into_iter().flatten() {
-        *time -= age;
-    }
-}
+const TWO_DAYS: Duration = Duration::from_hours(48);
 
 #[tokio::test(start_paused = true)]
 async fn it_removes_only_unnamed_sandboxes_that_stopped_long_ago() {
@@ -29,7 +19,7 @@ async fn it_removes_only_unnamed_sandboxes_that_stopped_long_ago() {
         let id = controller.create(request("", name)).await.unwrap().id;
         controller.stop(&id).await.unwrap();
         if is_old {
-            age(&cluster, &id);
+            cluster.age(&id, TWO_DAYS).await;
         }
         settle().await;
         assert_eq!(cluster.platform().containers.contains_key(&id), is_kept, "{name} {is_old}");
@@ -40,7 +30,7 @@ async fn it_removes_only_unnamed_sandboxes_that_stopped_long_ago() {
 async fn it_stops_a_sandbox_that_outlives_its_lifetime() {
     let cluster = Cluster::new();
     let id = cluster.controller(QUICK_SWEEP).await.create(request("", "box")).await.unwrap().id;
-    age(&cluster, &id);
+    cluster.age(&id, TWO_DAYS).await;
     settle().await;
     assert_eq!(cluster.platform().containers[&id].stop_reason, StopReason::Expired);
 }
@@ -53,7 +43,7 @@ async fn it_spares_a_sandbox_that_is_started_during_the_sweep() {
             (cluster.controller(QUICK_SWEEP).await, cluster.controller("").await);
         let id = other.create(request("", "")).await.unwrap().id;
         other.stop(&id).await.unwrap();
-        age(&cluster, &id);
+        cluster.age(&id, TWO_DAYS).await;
         let hold = sweeping.script.hold(step);
         hold.reached().await;
         other.start(&id).await.unwrap();
@@ -70,7 +60,7 @@ async fn it_spares_its_own_slow_create_and_removes_a_dead_controllers() {
     let hold = creator.script.hold(Before(Call::Start));
     let _create = creator.spawn_create(request("", "box"));
     hold.reached().await;
-    age(&cluster, &cluster.sandboxes()[0].0);
+    cluster.age(&cluster.sandboxes()[0].0, TWO_DAYS).await;
     settle().await;
     assert_eq!(cluster.sandboxes().len(), 1);
     cluster.controller("").await;
