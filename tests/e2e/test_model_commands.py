@@ -76,6 +76,16 @@ def test_an_archive_of_another_owner_unpacks_with_its_modes(box, typed, unique):
     assert typed(box, f"tar xzf {unique}.tgz && stat -c %a {unique}") == (0, "775\n")
 
 
+def test_git_commits_with_no_set_up_and_follows_its_own_configuration(box, typed, unique):
+    commit = "git commit -q --allow-empty -m x && git log -1 --format=%ae"
+    assert typed(box, f"git init -q {unique}; cd {unique}; {commit}") == (
+        0,
+        "root@sandbox.invalid\n",
+    )
+    own = f"git config user.email a@example.org; {commit}"
+    assert typed(box, own, cwd=unique) == (0, "a@example.org\n")
+
+
 def test_a_helpful_default_yields_to_the_spec_and_the_call(create):
     sandbox = create(env={"PYTHONUNBUFFERED": "", "USER": "spec"})
     assert output(sandbox, "echo [$PYTHONUNBUFFERED] $USER", env={"USER": "call"}) == "[] call\n"

@@ -58,7 +58,10 @@ pub fn description(sandbox: &Sandbox, has_bash: Option<bool>) -> String {
         sentences.push("It has no network, so nothing can be downloaded.".to_owned());
     }
     if let Some(seconds) = limits.max_lifetime_seconds {
-        sentences.push(format!("The container stops {} after its start.", time_span(seconds)));
+        sentences.push(format!(
+            "Unless it is extended, the container stops {} after its start.",
+            time_span(seconds)
+        ));
     }
     if let Some(seconds) = limits.idle_timeout_seconds {
         let then = ", and starts again at the next use, with its files and without its processes";
@@ -107,8 +110,8 @@ mod tests {
              starts a new shell, so `cd`, variables and an activated venv do not carry over. Give \
              the file tools absolute paths, which for your work begin with /w. The container is \
              limited to 1.5 GiB of memory, 1 CPU. \
-             It has no network, so nothing can be downloaded. The container stops 2 hours after \
-             its start. It stops after 90 seconds without use."
+             It has no network, so nothing can be downloaded. Unless it is extended, the \
+             container stops 2 hours after its start. It stops after 90 seconds without use."
         );
         sandbox.unenforced.push("network_mode".into());
         assert!(!description(&sandbox, Some(false)).contains("network"));

@@ -1,7 +1,7 @@
 """What the controller says of sandboxes, snapshots and callers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from sandgate._wire import enum_name, optional, timestamp
@@ -54,9 +54,10 @@ class SandboxState:
     """An adopted container is not hardened: it runs as its creator set it up."""
     unenforced: tuple[str, ...]
     """The spec's fields that the platform does not enforce, as its operator accepted."""
-    description: str = ""
+    # The next two grow more exact once the controller has reached the guest, so they are no change.
+    description: str = field(default="", compare=False)
     """A few sentences on the limits in force, for a model's system prompt."""
-    user: str | None = None
+    user: str | None = field(default=None, compare=False)
     """Whom a call acts as by default. None until the controller has reached the sandbox."""
     profile: str | None = None
     """`hardened` or `dev`. None for an adopted container."""

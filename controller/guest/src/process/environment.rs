@@ -71,9 +71,11 @@ impl Environment {
     fn defaults(sources: &Sources, account: &Account) -> Self {
         let mut defaults = Self::default();
         defaults.set("PATH", DEFAULT_PATH);
-        for name in ["USER", "LOGNAME"] {
-            defaults.set(name, account.name.as_deref().unwrap_or(UNLISTED_USER_NAME));
-        }
+        let user = account.name.as_deref().unwrap_or(UNLISTED_USER_NAME);
+        defaults.set("USER", user);
+        defaults.set("LOGNAME", user);
+        // git refuses to commit with no address. Its own configuration overrides this one.
+        defaults.set("EMAIL", format!("{user}@sandbox.invalid"));
         // Output that Python holds in its buffer would be lost at a timeout.
         defaults.set("PYTHONUNBUFFERED", "1");
         // As root, tar gives files to the archive's owners, and fails if it may not.
