@@ -26,7 +26,8 @@ impl Fixture {
         block_on(on_workers(
             Default::default(),
             Upload::new(self.service.0.clone()).write_parts(parts),
-        ))?
+        ))
+        .unwrap()
         .map_err(|failure| failure.reason)
     }
 
