@@ -152,7 +152,7 @@ impl Backend {
             return self.sandbox.run_annotated(command).await;
         }
         // Run's answer cannot hold this much output, so build the same answer from a stream.
-        let mut process = self.sandbox.spawn(command).await?;
+        let mut process = self.sandbox.spawn(command.annotate()).await?;
         let (mut response, mut text) = (v1::RunResponse::default(), Vec::new());
         while let Some(event) = process.next().await {
             match event {

@@ -14,7 +14,7 @@ from sandgate.v1 import sandboxes_pb2
 
 pytestmark = pytest.mark.not_on("kubernetes", reason="a pod cannot be started again or extended")
 
-NOTE = "stopped for idleness"
+NOTE = "stopped and started again"
 RESUMING = {"resume_on_use": True, "idle_timeout_seconds": BRIEF_SECONDS}
 
 
@@ -101,7 +101,9 @@ def test_a_file_call_and_a_port_resume_it(create_box):
     for_file.call("WriteFile", path="file", data=b"kept")
     assert (for_file.wait_for_stop(), for_port.wait_for_stop()) == ("idle", "idle")
     assert for_file.call("ReadFile", path="file").data == b"kept"
-    assert NOTE in for_file.call("Exec", command="true").note
+    # A program's own command does not use up the model's note.
+    assert for_file.call("Exec", command="true").note == ""
+    assert NOTE in for_file.call("Exec", command="true", annotate=True).note
     assert for_port.refusal("ForwardPort", port=8000).code == "PORT_UNREACHABLE"
 
 
@@ -249,9 +251,13 @@ def test_an_extension_is_within_the_policy(start_controller, images):
     controller = start_controller(policy='[identities.ci]\nmax_lifetime = "2h"')
     raw = caller_of(controller, "ci")
     box = Box(raw, raw.create(images.busybox).id)
-    expires_at = box.extend(7200).expires_at
+    expires_at = box.extend(7000).expires_at
     error = error_of(lambda: box.extend(3 * 3600))
-    assert (error.code, error.metadata["policy_line"]) == ("POLICY_DENIED", 'max_lifetime = "3h"')
+    assert error.code == "POLICY_DENIED"
+    assert error.metadata["policy_line"].startswith('max_lifetime = "3h')
+    # The ceiling counts from the start, so no series of calls gets past it.
+    raw.run(box.id, "sleep 1.1")
+    assert error_of(lambda: box.extend(7200)).code == "POLICY_DENIED"
     for duration in [None, {"nanos": 5}, {"seconds": -1}, {"seconds": 1 << 62}]:
         error = box.refusal("ExtendSandbox", duration=duration)
         assert (error.code, error.metadata["field"]) == ("INVALID_ARGUMENT", "duration")

@@ -82,6 +82,20 @@ def test_the_specs_user_is_the_default_and_may_have_sudo(create_dev):
     assert sandbox.run("id -u; stat -c %u f .; sudo -n id -u").split() == [*["1234"] * 3, "0"]
 
 
+def test_a_removed_working_directory_comes_back_for_its_user_and_through_no_link(create_dev):
+    sandbox = create_dev(user="1234", working_dir="/srv/work/repo")
+    sandbox.run("rmdir /srv/work/repo", "root")
+    sandbox.call("StopSandbox")
+    sandbox.call("StartSandbox")
+    assert sandbox.run("stat -c %u .") == "1234\n"
+
+    sandbox.run("rm -r /srv/work; chown 1234 /srv", "root")
+    sandbox.run("ln -s /etc /srv/work", cwd="/")
+    assert sandbox.refusal("Run", command="true").code == "SPAWN_FAILED"
+    sandbox.run("test ! -e /etc/repo && rm /srv/work", cwd="/")
+    assert sandbox.run("stat -c %u . ..") == "1234\n1234\n"
+
+
 def test_sudo_keeps_the_proxy(create_dev):
     sandbox = create_dev(allow_hosts=["example.invalid"])
     sandbox.run(SET_UP)

@@ -104,7 +104,7 @@ impl StreamFlags {
     }
 
     fn command(&self, argv: Vec<String>) -> Command {
-        let mut command = Command::argv(argv);
+        let mut command = Command::argv(argv).annotate();
         if self.interactive {
             command = command.keep_stdin_open();
         }

@@ -34,6 +34,12 @@ impl Command {
         self
     }
 
+    /// The caller shows the notes, so this command may get the note about a resume.
+    pub(crate) fn annotate(mut self) -> Self {
+        self.0.annotate = true;
+        self
+    }
+
     pub fn cwd(mut self, path: impl Into<String>) -> Self {
         self.0.cwd = path.into();
         self

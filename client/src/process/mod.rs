@@ -87,7 +87,7 @@ impl Sandbox {
 
     /// Runs a command in one call. The answer's `stdout` is the text for a model to read.
     pub(crate) async fn run_annotated(&self, command: Command) -> Result<v1::RunResponse> {
-        let request = v1::ExecRequest { annotate: true, ..self.exec_request(command) };
+        let request = self.exec_request(command.annotate());
         let mut guard = self.process(&request.process_id).cancel_on_drop();
         let mut attempts = self.at_most_once(self.transport().retry().waiting_for_command());
         let run = |boot_id| {

@@ -90,7 +90,8 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
         // With a read-only root, sudo still works, with a warning and without the proxy.
         let _ = configure_sudo();
     }
-    let working_dir = working_dir(&config)?;
+    let users = Arc::new(Users::new(&config));
+    let working_dir = working_dir(&config, &users)?;
     let clock = Clock::start(config.lifetime_seconds, config.standby_seconds)?;
     let activity = Activity::default();
     let cgroup = Arc::new(Cgroup::open());
@@ -99,7 +100,6 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
     let released = CancellationToken::new();
 
     let proxy = if config.proxy { Some(network::start_proxy(egress.clone())?) } else { None };
-    let users = Arc::new(Users::new(&config));
     let launcher = Launcher::new(&config, working_dir.clone(), proxy, users.clone())?;
     let requests = Arc::new(RequestLog::default());
     let supervisor = Supervisor::new(
@@ -157,12 +157,12 @@ fn configure_sudo() -> io::Result<()> {
     file.write_all(SETTINGS.as_bytes())
 }
 
-fn working_dir(config: &GuestConfig) -> io::Result<PathBuf> {
+fn working_dir(config: &GuestConfig, users: &Users) -> io::Result<PathBuf> {
     if config.working_dir.is_empty() {
         return env::current_dir();
     }
     // If this fails, each command says why it cannot enter the directory.
-    let _ = fs::create_dir_all(&config.working_dir);
+    let _ = crate::working_dir::restore(config.working_dir.as_ref(), users);
     Ok(PathBuf::from(&config.working_dir))
 }
 

@@ -26,6 +26,7 @@ mod signals;
 mod sys;
 mod users;
 mod workers;
+mod working_dir;
 
 use std::{env, io, path::Path};
 

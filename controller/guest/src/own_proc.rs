@@ -4,14 +4,19 @@
 //! process, and so could reach the descriptors that the guest holds for other users.
 
 use std::{
+    ffi::OsString,
     fs,
-    os::fd::{AsFd, AsRawFd},
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::ffi::OsStringExt,
+    },
     path::{Component, Path, PathBuf},
 };
 
 use rustix::{
-    fs::{PROC_SUPER_MAGIC, fstatfs},
+    fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat, openat2, readlink},
     io::{Errno, Result},
+    path::Arg,
 };
 
 use crate::users;
@@ -34,25 +39,37 @@ pub fn check_path(path: &Path) -> Result<()> {
         if is_own(&reached) {
             return Err(Errno::ACCESS);
         }
-        if let Ok(target) = fs::read_link(&reached) {
-            links += 1;
-            if links > MAX_LINKS {
-                return Err(Errno::LOOP);
-            }
-            reached.pop();
-            rest = target.join(rest);
+        let target = match readlink(&reached, Vec::new()) {
+            Ok(target) => OsString::from_vec(target.into_bytes()),
+            Err(Errno::INVAL | Errno::NOENT | Errno::NOTDIR) => continue,
+            // The kernel might get further than this check can, as in a very deep tree.
+            Err(errno) => return Err(errno),
+        };
+        links += 1;
+        if links > MAX_LINKS {
+            return Err(Errno::LOOP);
         }
+        reached.pop();
+        rest = Path::new(&target).join(rest);
     }
     Ok(())
 }
 
-/// For what a walk has opened, and for a path whose links have changed since they were checked.
-pub fn check_open(file: impl AsFd) -> Result<()> {
-    if !users::is_switched() || fstatfs(&file)?.f_type != PROC_SUPER_MAGIC {
-        return Ok(());
+/// As `openat`. It also holds for a walk, and if a link has changed since the path was checked.
+pub fn open(dir: impl AsFd, path: impl Arg + Copy, flags: OFlags) -> Result<OwnedFd> {
+    if !users::is_switched() {
+        return openat(dir, path, flags, Mode::empty());
     }
-    let path = fs::read_link(format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()));
-    if path.is_ok_and(|path| !is_own(&path)) { Ok(()) } else { Err(Errno::ACCESS) }
+    let file = match openat2(&dir, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS) {
+        // An old kernel, or an old seccomp profile.
+        Err(Errno::NOSYS | Errno::PERM) => openat(dir, path, flags, Mode::empty()),
+        opened => opened,
+    }?;
+    if fstatfs(&file)?.f_type != PROC_SUPER_MAGIC {
+        return Ok(file);
+    }
+    let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    if path.is_ok_and(|path| !is_own(&path)) { Ok(file) } else { Err(Errno::ACCESS) }
 }
 
 /// Each of the guest's threads has an entry too.

@@ -5,14 +5,18 @@
 
 use std::time::{Duration, SystemTime};
 
-use sandgate_proto::{Failure, guest::SetLifetimeRequest, v1::ErrorReason};
+use sandgate_proto::{
+    Failure,
+    guest::SetLifetimeRequest,
+    v1::{ErrorReason, SandboxStatus},
+};
 use tokio::time::timeout;
 
 use super::{records::Records, sandbox::CachedSandbox};
 use crate::{
     link::{self, ANSWER_TIMEOUT, GuestError, Link},
     runtime::Container,
-    store::{Deadline, MutableRecord},
+    store::{Deadline, MutableRecord, ResumeNote},
 };
 
 /// The deadline of a lifetime that begins at `start`. None if the lifetime is unlimited.
@@ -30,6 +34,8 @@ pub async fn begin_lifetime(records: &Records, sandbox: &CachedSandbox) -> Resul
     }
     let change = |record: &mut MutableRecord| {
         renew(records, &container, record);
+        record.resume_note =
+            (container.status == SandboxStatus::Stopped).then_some(ResumeNote::Pending);
         Ok(())
     };
     records.update(sandbox, change).await

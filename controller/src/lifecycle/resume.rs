@@ -166,9 +166,7 @@ impl Resumer {
             if record.stop_requested && trigger == Trigger::Call {
                 return Err(stopped_on_request(&container));
             }
-            if was_idle {
-                record.resume_note = Some(ResumeNote::Pending);
-            }
+            record.resume_note = Some(ResumeNote::Pending);
             if rights.has_control() {
                 deadline::renew(records, &container, record);
                 return Ok(None);

@@ -36,7 +36,7 @@ const CAPABILITY_NOTE: &str = "[This sandbox has no Linux capabilities, so apt, 
     changing user fail, even for root. Work as the current user, and install into the working \
     directory, as with a Python venv. System packages need a sandbox with the profile \"dev\".]";
 
-const RESUME_NOTE: &str = "[Before this command, the sandbox was stopped for idleness and started \
+const RESUME_NOTE: &str = "[Before this command, the sandbox was stopped and started \
     again. Its files are still there, but its processes are not: restart any server or background \
     job that you need.]";
 

@@ -19,6 +19,7 @@ use super::{
     limits::{MAX_DEPTH, MAX_LINK_HOPS, MAX_PATH_BYTES},
     paths::{from_bytes, kind_of},
 };
+use crate::own_proc;
 
 pub const NEW_DIRECTORY_MODE: u32 = 0o755;
 
@@ -65,7 +66,7 @@ impl DirEntryRef {
                 Err(errno) => return Err(errno.into()),
             };
             let (parent, name) = split(target.as_bytes())?;
-            let dir = fs::openat(&self.dir, parent, AS_HANDLE, Mode::empty())?;
+            let dir = own_proc::open(&self.dir, parent, AS_HANDLE)?;
             self = Self { dir, name: name.to_vec() };
         }
         Err(Errno::LOOP.into())
@@ -102,7 +103,7 @@ fn split(path: &[u8]) -> Result<(&Path, &[u8])> {
 }
 
 pub fn open_directory(path: &Path) -> rustix::io::Result<OwnedFd> {
-    fs::open(path, AS_HANDLE, Mode::empty())
+    own_proc::open(CWD, path, AS_HANDLE)
 }
 
 fn open_or_make_all(path: &Path) -> rustix::io::Result<OwnedFd> {
@@ -119,7 +120,7 @@ fn open_or_make_all(path: &Path) -> rustix::io::Result<OwnedFd> {
 }
 
 fn open_or_make(dir: BorrowedFd, name: &[u8], flags: OFlags) -> rustix::io::Result<OwnedFd> {
-    let open = || fs::openat(dir, name, AS_HANDLE | flags, Mode::empty());
+    let open = || own_proc::open(dir, name, AS_HANDLE | flags);
     match open() {
         Err(Errno::NOENT) => make_directory(dir, name).and_then(|()| open()),
         opened => opened,

@@ -11,7 +11,7 @@ use std::{
 
 use prost_types::Timestamp;
 use rustix::{
-    fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat},
+    fs::{self, AtFlags, CWD, FileType, OFlags, Stat},
     io::Errno,
     path::Arg,
 };
@@ -81,15 +81,12 @@ pub fn wire_kind(kind: FileType) -> FileKind {
 pub fn open_regular(path: &Path) -> Result<(OwnedFd, Stat)> {
     let status = fs::stat(path)?;
     require_regular(kind_of(&status))?;
-    let file = fs::open(path, OFlags::RDONLY | SAFE_OPEN, Mode::empty())?;
-    own_proc::check_open(&file)?;
-    Ok((file, status))
+    Ok((own_proc::open(CWD, path, OFlags::RDONLY | SAFE_OPEN)?, status))
 }
 
 /// Opens what a walk has just seen to be a regular file.
 pub fn open_entry(dir: BorrowedFd, name: &[u8]) -> rustix::io::Result<OwnedFd> {
-    let file = fs::openat(dir, name, OFlags::RDONLY | OFlags::NOFOLLOW | SAFE_OPEN, Mode::empty())?;
-    own_proc::check_open(&file).map(|()| file)
+    own_proc::open(dir, name, OFlags::RDONLY | OFlags::NOFOLLOW | SAFE_OPEN)
 }
 
 pub fn describe(path: String, status: &Stat) -> FileInfo {

@@ -4,7 +4,7 @@
 use std::{os::fd::BorrowedFd, path::Path};
 
 use rustix::{
-    fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags},
+    fs::{self, AtFlags, CWD, Dir, FileType, OFlags},
     io::Errno,
     path::Arg,
 };
@@ -105,10 +105,12 @@ impl Walk {
     }
 }
 
-fn open_directory(parent: BorrowedFd, name: impl Arg, flags: OFlags) -> rustix::io::Result<Dir> {
-    let dir = fs::openat(parent, name, AS_DIRECTORY | flags, Mode::empty())?;
-    crate::own_proc::check_open(&dir)?;
-    Dir::new(dir)
+fn open_directory(
+    parent: BorrowedFd,
+    name: impl Arg + Copy,
+    flags: OFlags,
+) -> rustix::io::Result<Dir> {
+    Dir::new(crate::own_proc::open(parent, name, AS_DIRECTORY | flags)?)
 }
 
 impl NotEntered {

@@ -8,7 +8,7 @@ use std::{
     net::SocketAddr,
     os::{
         fd::{AsFd, AsRawFd},
-        unix::{ffi::OsStringExt, fs::lchown},
+        unix::ffi::OsStringExt,
     },
     path::{Path, PathBuf},
     sync::Arc,
@@ -30,6 +30,7 @@ use super::{
 use crate::{
     sys::{self, Program, SpawnError},
     users::{User, Users},
+    working_dir,
 };
 
 pub struct Launcher {
@@ -129,7 +130,7 @@ impl Launcher {
         // A command that removed the working directory must not make all later ones fail.
         if matches!(outcome, Err(SpawnError::Directory(Errno::NOENT)))
             && cwd == self.working_dir
-            && self.restore_working_dir().is_ok()
+            && working_dir::restore(&cwd, &self.users).is_ok()
         {
             outcome = sys::spawn(&program);
         }
@@ -141,14 +142,6 @@ impl Launcher {
                 Ok(Launched::Running(spawned.pid, guest_ends))
             }
             Err(error) => explain(error, &command.line, &name, &cwd),
-        }
-    }
-
-    fn restore_working_dir(&self) -> io::Result<()> {
-        fs::create_dir_all(&self.working_dir)?;
-        match self.users.resolve("").unwrap_or_default().account() {
-            Some(owner) => lchown(&self.working_dir, Some(owner.uid), Some(owner.gid)),
-            None => Ok(()),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The verbs of a sandbox's lifecycle.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use sandgate_proto::{Failure, v1};
@@ -135,8 +135,10 @@ impl Permit<verb::Control> {
         let duration = (request.duration.and_then(|duration| Duration::try_from(duration).ok()))
             .filter(|duration| allowed.contains(duration))
             .ok_or_else(|| Failure::invalid("duration", "give a time from 1 s to 366 days"))?;
-        // Checked as a start with that lifetime, or a sandbox above a new ceiling could run forever.
-        let seconds = duration.as_secs_f64().ceil() as u32;
+        // Checked as a start with the whole lifetime, or repeated calls could keep it running forever.
+        let started_at = sandbox.started_at.and_then(|at| SystemTime::try_from(at).ok());
+        let so_far = started_at.and_then(|at| at.elapsed().ok()).unwrap_or_default().as_secs();
+        let seconds = (so_far as f64 + duration.as_secs_f64()).ceil() as u32;
         sandbox.limits.get_or_insert_default().max_lifetime_seconds = Some(seconds);
         self.call.check_policy(sandbox).await?;
         lifecycle.extender.extend(&scope, &id, duration).await

@@ -20,13 +20,8 @@ use crate::{
     notes::{self, OutputTail},
 };
 
-/// `shows_notes` is false if the caller's answer has no place for notes.
-pub async fn exec(
-    relay: Relay,
-    request: ExecRequest,
-    shows_notes: bool,
-) -> Result<Replies<ProcessEvent>, Status> {
-    let resume_note = ResumeNote::if_due(&relay, &request.process_id).filter(|_| shows_notes);
+pub async fn exec(relay: Relay, request: ExecRequest) -> Result<Replies<ProcessEvent>, Status> {
+    let resume_note = ResumeNote::if_due(&relay, &request.process_id).filter(|_| request.annotate);
     let rules = CommandRules::for_exec(&request);
     let relay = relay.long_lived().await;
     let events = match relay.old_guest() {
@@ -37,11 +32,10 @@ pub async fn exec(
 }
 
 pub async fn attach(relay: Relay, request: AttachRequest) -> Result<Replies<ProcessEvent>, Status> {
-    let resume_note = ResumeNote::if_due(&relay, &request.process_id);
     let rules = CommandRules::for_attach(request.offset);
     let relay = relay.long_lived().await;
     let events = relay.call(FAST_CALL_TIMEOUT, relay.processes().attach(request)).await?;
-    Ok(with_resume_note(with_notes(relay, events, rules), resume_note))
+    Ok(with_notes(relay, events, rules))
 }
 
 /// An old guest starts any command that it does not know, so it is asked with Attach first.

@@ -72,6 +72,7 @@ class CommandCalls(SandboxHandle):
             if capture.max_bytes is not None:
                 request.capture.max_capture_bytes = capture.max_bytes
         deadline = time.monotonic() + timeout + answer_timeout
+        request.annotate = True
         if max_output_bytes <= MAX_UNARY_BYTES:
             return await self._annotated_by_run(request, deadline)
         return await self._annotated_by_stream(request, deadline)
@@ -142,7 +143,6 @@ class CommandCalls(SandboxHandle):
                     yield event
 
     async def _annotated_by_run(self, request: pb.ExecRequest, deadline: float) -> AnnotatedResult:
-        request.annotate = True
         retry = AtMostOnce(self._ref, request, deadline=deadline, resumes=True)
 
         async def run() -> pb.RunResponse:

@@ -73,6 +73,7 @@ class CommandCalls(SandboxHandle):
             if capture.max_bytes is not None:
                 request.capture.max_capture_bytes = capture.max_bytes
         deadline = time.monotonic() + timeout + answer_timeout
+        request.annotate = True
         if max_output_bytes <= MAX_UNARY_BYTES:
             return self._annotated_by_run(request, deadline)
         return self._annotated_by_stream(request, deadline)
@@ -143,7 +144,6 @@ class CommandCalls(SandboxHandle):
                     yield event
 
     def _annotated_by_run(self, request: pb.ExecRequest, deadline: float) -> AnnotatedResult:
-        request.annotate = True
         retry = AtMostOnce(self._ref, request, deadline=deadline, resumes=True)
 
         def run() -> pb.RunResponse:
