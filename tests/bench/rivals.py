@@ -123,6 +123,6 @@ class SweRex:
         return self._loop.run_until_complete(call)
 
 
-def local_shell(command):
+def local_shell(command, shell="sh"):
     """The limit: no container at all."""
-    return subprocess.run(["sh", "-c", command], capture_output=True, text=True).stdout
+    return subprocess.run([shell, "-c", command], capture_output=True, text=True).stdout

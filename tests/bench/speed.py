@@ -40,6 +40,12 @@ def calls(stage):
     contenders[LOCAL] = (lambda: local_shell("echo hi"), 1000)
     yield race('`execute("echo hi")`', "hi\n", contenders, {ENGINE: 20, REX: 2})
 
+    contenders = {
+        OURS: (echo(SandgateBackend(stage.sandbox)), 1000),
+        "local bash -c": (lambda: local_shell("echo hi", "bash"), 1000),
+    }
+    yield race("The same under bash, the backend's default", "hi\n", contenders)
+
     contenders = both(stage, lambda backend: backend.write(path, TEXT).error, 1000, 25)
     contenders[REX] = (lambda: rex.write(path, TEXT), 300)
     yield race("`write`, 1 KiB", None, contenders, {ENGINE: 50, REX: 3})
@@ -121,7 +127,7 @@ def bridge(stage):
     config = "" if on_pods else "[sandboxes]\nshared_socket = false"
     sandbox = stage.start_controller(config).client().create(stage.spec)
     contenders = {
-        OURS: (echo(SandgateBackend(sandbox)), 1000),
+        OURS: (echo(SandgateBackend(sandbox, prefer_bash=False)), 1000),
         LOCAL: (lambda: local_shell("echo hi"), 1000),
     }
     yield race(f'`execute("echo hi")` {where}', "hi\n", contenders)

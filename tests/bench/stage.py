@@ -30,7 +30,8 @@ class Stage:
 
     @functools.cached_property
     def backend(self):
-        return SandgateBackend(self.sandbox)
+        """Under sh, as its rivals are."""
+        return SandgateBackend(self.sandbox, prefer_bash=False)
 
     @functools.cached_property
     def run_container(self):
