@@ -56,6 +56,7 @@ fn a_spec_with_only_an_image_is_hardened() {
         cpus: Some(2.0),
         pids: Some(512),
         lifetime_seconds: Some(3600),
+        shm_bytes: Some(2 << 30),
         network_mode: "none".into(),
         ..Default::default()
     };
