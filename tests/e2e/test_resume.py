@@ -202,7 +202,8 @@ def test_get_or_create_starts_an_expired_sandbox_only_with_control(start_control
     found = get_or_create(raw, **spec, resume_on_use=True)
     assert (found.created, found.sandbox.id) == (False, box.id)
     assert found.sandbox.expires_at.seconds > time.time() + 3000
-    assert box.run("cat file", process_id="p", boot_id=found.sandbox.boot_id) == "kept\n"
+    seen = box.run("cat file", process_id="p", boot_id=found.sandbox.boot_id)
+    assert seen.startswith("kept\n") and NOTE in seen
 
 
 def test_get_or_create_is_activity_only_with_the_field(create_box, raw, images, unique):
