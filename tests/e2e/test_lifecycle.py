@@ -8,7 +8,7 @@ from workloads import BRIEF_SECONDS
 
 from harness import eventually
 from harness.outcomes import output, refused, stop_reason
-from sandgate import NotRunningError, SandboxError
+from sandgate import NotRunningError, SandboxError, SandboxSpec
 from sandgate.deepagents import SandgateBackend
 from sandgate.v1 import sandboxes_pb2, sandboxes_pb2_grpc
 
@@ -49,6 +49,19 @@ def test_lists_filter_by_label_and_page(client, sandboxes, small, unique):
     assert (len(first.sandboxes), second.next_page_token) == (2, "")
     paged = [each.id for each in (*first.sandboxes, *second.sandboxes)]
     assert paged == sorted(each.id for each in made)
+
+
+def test_watches_share_one_stream_of_the_engines_events(engine_proxy, start_controller, images):
+    controller = start_controller(env=engine_proxy.env)
+    sandboxes = sandboxes_pb2_grpc.SandboxesStub(controller.channel())
+    request = sandboxes_pb2.WatchSandboxesRequest()
+    first, *others = [sandboxes.WatchSandboxes(request, timeout=300) for _ in range(50)]
+    assert all(next(watch).synced for watch in (first, *others))
+    assert engine_proxy.sent.count(b"/events?") == 1
+
+    first.cancel()
+    sandbox = controller.client().create(SandboxSpec(image=images.busybox))
+    assert {next(watch).changed.id for watch in others} == {sandbox.id}
 
 
 def test_a_watch_gives_what_is_and_then_each_change(sandboxes, small, unique):

@@ -12,7 +12,7 @@
 //! | `provision`, `rollback`, `admission` | Create and start one container, or undo that |
 //! | `guest`, `background`, `disk_monitor`, `links`, `deadline` | Reach guests |
 //! | `cache`, `records`, `sandbox`, `adoption_store` | Know which sandboxes exist |
-//! | `request`, `cancel`, `idempotency`, `locks`, `tasks` | Building blocks for all of the above |
+//! | `request`, `cancel`, `changes`, `idempotency`, `locks`, `tasks` | Building blocks for all of the above |
 
 mod admission;
 mod adopt;
@@ -20,6 +20,7 @@ mod adoption_store;
 mod background;
 mod cache;
 mod cancel;
+mod changes;
 mod control;
 mod create;
 mod deadline;

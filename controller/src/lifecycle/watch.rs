@@ -5,11 +5,13 @@ use std::{collections::HashMap, pin::pin, sync::Arc};
 use futures_util::TryStreamExt;
 use sandgate_proto::{
     Failure,
-    v1::{self, ErrorReason, WatchSandboxesResponse, watch_sandboxes_response::Event},
+    v1::{self, WatchSandboxesResponse, watch_sandboxes_response::Event},
 };
+use tokio::sync::Semaphore;
 
 use super::{
     cache::{Cache, not_found_as_none},
+    changes::SharedChanges,
     inspect::{Filter, Inspector},
 };
 use crate::{
@@ -17,8 +19,12 @@ use crate::{
     runtime::{Runtime, Updates},
 };
 
+/// How many reads of the platform all watches together may have under way.
+const MAX_READS: usize = 32;
+
 pub struct Watcher {
-    runtime: Arc<dyn Runtime>,
+    changes: SharedChanges,
+    reads: Semaphore,
     cache: Arc<Cache>,
     inspector: Arc<Inspector>,
 }
@@ -29,8 +35,8 @@ impl Watcher {
         cache: &Arc<Cache>,
         inspector: &Arc<Inspector>,
     ) -> Arc<Self> {
-        let (runtime, cache, inspector) = (runtime.clone(), cache.clone(), inspector.clone());
-        Arc::new(Self { runtime, cache, inspector })
+        let (changes, reads) = (SharedChanges::new(runtime), Semaphore::new(MAX_READS));
+        Arc::new(Self { changes, reads, cache: cache.clone(), inspector: inspector.clone() })
     }
 
     pub async fn watch(
@@ -40,20 +46,22 @@ impl Watcher {
     ) -> Result<Updates<WatchSandboxesResponse>, Failure> {
         let filter = Filter { scope, labels: request.labels };
         // Subscribes before the listing, so that no change falls between the two.
-        let mut changes = self.runtime.changes().await?;
-        let existing = self.inspector.describe_all(self.inspector.matching(&filter).await?);
+        let mut changes = self.changes.subscribe().await?;
+        let matching = self.limited(self.inspector.matching(&filter)).await?;
+        let existing = self.inspector.describe_all(matching);
         let this = self.clone();
         let respond = |event| WatchSandboxesResponse { event: Some(event) };
         Ok(Box::pin(async_stream::try_stream! {
             let mut sent = HashMap::new();
             let mut existing = pin!(existing);
-            while let Some(sandbox) = existing.try_next().await? {
+            while let Some(sandbox) = this.limited(existing.try_next()).await? {
                 sent.insert(sandbox.id.clone(), sandbox.clone());
                 yield respond(Event::Changed(sandbox));
             }
             yield respond(Event::Synced(true));
-            while let Some(id) = changes.try_next().await? {
-                match not_found_as_none(this.read(&filter, &id).await)? {
+            loop {
+                let id = changes.next().await?;
+                match not_found_as_none(this.limited(this.read(&filter, &id)).await)? {
                     Some(current) if sent.get(id.as_str()) == Some(&current) => {}
                     Some(current) => {
                         sent.insert(current.id.clone(), current.clone());
@@ -66,9 +74,12 @@ impl Watcher {
                     }
                 }
             }
-            let message = "the engine ended its stream of events: watch again";
-            Err(Failure::new(ErrorReason::EngineUnavailable, message))?;
         }))
+    }
+
+    async fn limited<T>(&self, read: impl Future<Output = T>) -> T {
+        let _permit = self.reads.acquire().await;
+        read.await
     }
 
     /// A sandbox that does not match the filter is "not found".
