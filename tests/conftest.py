@@ -9,16 +9,24 @@ import pytest
 
 from harness import images as test_images
 from harness import program, selection
-from harness.controller import Controllers
+from harness.controller import Controllers, Service
 from harness.engine_proxy import EngineProxy
 from harness.host import current_host, remove_container
 from harness.link_proxy import LinkProxy
+from harness.waiting import SLOWDOWN
 
 LOG_LINES_SHOWN = 15
 
 
 def pytest_configure(config):
     config.pluginmanager.register(selection)
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        own = item.get_closest_marker("timeout")
+        seconds = own.args[0] if own else float(config.getini("timeout"))
+        item.add_marker(pytest.mark.timeout(seconds * SLOWDOWN), append=False)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -64,9 +72,13 @@ start_session_controller = controllers_fixture("session")
 
 
 @pytest.fixture(scope="session")
-def controller(start_session_controller):
+def controller(start_session_controller, host, tmp_path_factory):
     """A controller with default settings, one for each pytest worker."""
-    return start_session_controller()
+    if os.environ.get("SANDGATE_TEST_SERVICE"):
+        with contextlib.closing(Service(tmp_path_factory.mktemp("service"), host)) as service:
+            yield service
+    else:
+        yield start_session_controller()
 
 
 @pytest.fixture(scope="session")
@@ -122,7 +134,7 @@ def cli(controller):
             [program("sandgate"), *map(str, args)],
             input=input.encode() if isinstance(input, str) else input or b"",
             env={**os.environ, "SANDGATE_CONFIG": str(controller.config), **(env or {})},
-            **{"capture_output": True, "timeout": 180, **options},
+            **{"capture_output": True, "timeout": 180 * SLOWDOWN, **options},
         )
 
     return run

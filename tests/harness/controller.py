@@ -12,9 +12,10 @@ import grpc
 import tomli_w
 
 from harness.paths import program
+from harness.waiting import SLOWDOWN
 
-START_SECONDS = 120
-STOP_SECONDS = 90
+START_SECONDS = 120 * SLOWDOWN
+STOP_SECONDS = 90 * SLOWDOWN
 
 
 class StartError(Exception):
@@ -143,6 +144,21 @@ class Controller:
 
     def _program(self):
         return program("sandgate-controller", self.bin_dir)
+
+
+class Service(Controller):
+    """The controller that the shipped systemd unit runs."""
+
+    def __init__(self, directory, host):
+        super().__init__(directory, host)
+        self.state_dir = Path("/var/lib/sandgate")
+        self.config = self.state_dir / "client.toml"
+        self.endpoint = "127.0.0.1:7464"
+
+    def log_text(self):
+        journal = ["journalctl", "--unit", "sandgate", "--output", "cat"]
+        audit = Path("/var/log/sandgate/audit.jsonl").read_text()
+        return subprocess.check_output(journal, text=True) + audit
 
 
 class Controllers:

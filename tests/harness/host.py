@@ -12,7 +12,9 @@ from typing import Protocol
 
 import docker
 
-ENGINES = ("docker", "podman", "remote", "gvisor")
+from harness.waiting import SLOWDOWN
+
+ENGINES = ("docker", "podman", "rootless", "remote", "gvisor", "xfs")
 HOSTS = (*ENGINES, "kubernetes")
 
 
@@ -37,7 +39,7 @@ class EngineHost:
 
     @functools.cached_property
     def engine(self):
-        return docker.from_env(timeout=300)
+        return docker.from_env(timeout=300 * SLOWDOWN)
 
     def settings(self):
         return {}

@@ -119,6 +119,8 @@ def entry(name, **fields):
 
 def release():
     """This system's name and suite if images can be built from its packages, else None."""
+    if named := os.environ.get("SANDGATE_TEST_IMAGES_FROM"):
+        return tuple(named.split())
     try:
         system = platform.freedesktop_os_release()
     except OSError:

@@ -10,12 +10,13 @@ LEFT_OUT = pytest.StashKey[dict]()
 
 
 def reason_to_leave_out(item, host):
+    names = {host, "podman"} if host == "rootless" else {host}
     for mark in item.iter_markers():
         if mark.name not in ("not_on", "only_on"):
             continue
         if not mark.args or not set(mark.args) <= set(HOSTS) or "reason" not in mark.kwargs:
             raise pytest.UsageError(f"{item.nodeid}: {mark.name} takes some of {HOSTS} and reason=")
-        if (host in mark.args) == (mark.name == "not_on"):
+        if bool(names & set(mark.args)) == (mark.name == "not_on"):
             return mark.kwargs["reason"]
     if host not in ENGINES and "engine" in item.fixturenames:
         return "it uses Docker's API"

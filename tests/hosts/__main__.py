@@ -4,13 +4,14 @@ import argparse
 import sys
 
 from harness.foreground import exit_with
-from hosts.engines import GvisorDocker, PrivateDocker, PrivatePodman, RemoteDocker
+from hosts.engines import GvisorDocker, PrivateDocker, PrivatePodman, RemoteDocker, XfsDocker
 
 ENGINES = {
     "docker": PrivateDocker,
     "podman": PrivatePodman,
     "remote": RemoteDocker,
     "gvisor": GvisorDocker,
+    "xfs": XfsDocker,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -131,6 +131,22 @@ class SmallDiskDocker(PrivateDocker):
         return super()._command()
 
 
+class XfsDocker(PrivateDocker):
+    """dockerd with overlay2 on an XFS that has project quotas."""
+
+    def __init__(self):
+        super().__init__({"storage-driver": "overlay2"})
+
+    def _command(self):
+        if not (data := self.directory / "data").exists():
+            data.mkdir()
+            disk = self.directory / "xfs.img"
+            subprocess.run(["mkfs.xfs", "-q", "-d", f"file,name={disk},size=2g"], check=True)
+            mount = ("mount", "-o", "loop,pquota", disk, data)
+            subprocess.run(self.namespaces.inside(*mount), check=True)
+        return super()._command()
+
+
 class GvisorDocker(PrivateDocker):
     """dockerd whose default runtime is gVisor."""
 
