@@ -157,21 +157,46 @@ need_dockerd() {
   need_namespaces
 }
 
-# Sets $engine to `present` if the machine's engine answers, else prepares a private one.
+# Sets DOCKER_HOST, if it is not set, to the first engine's socket that this user may open.
+find_engine() {
+  [[ -z ${DOCKER_HOST:-} ]] || return 0
+  local socket context='' own=${XDG_RUNTIME_DIR:-/run/user/$EUID}
+  if have docker; then
+    context=$(docker context inspect --format '{{.Endpoints.docker.Host}}' 2>/dev/null) || true
+  fi
+  for socket in "${context#unix://}" /var/run/docker.sock "$own"/{docker,podman/podman}.sock; do
+    if [[ -S $socket && -w $socket ]]; then export DOCKER_HOST=unix://$socket && return; fi
+  done
+}
+
+# A rootless engine can enforce limits only if systemd gives the user these cgroup controllers.
+can_run_rootless() {
+  grep -qsw cpu "/sys/fs/cgroup/user.slice/user-$EUID.slice/user@$EUID.service/cgroup.controllers" &&
+    [[ $EUID != 0 ]] && { have podman || on_debian; }
+}
+
+# Sets $engine to the kind of the machine's engine. If that is `absent`, it prepares a private one,
+# and sets $private_engine to its kind.
 need_engine() {
   [[ -z ${engine:-} ]] || return 0
   need_venv
-  if [[ -z ${DOCKER_HOST:-} ]] && have docker; then
-    local address
-    address=$(docker context inspect --format '{{.Endpoints.docker.Host}}' 2>/dev/null) || true
-    if [[ $address == unix://* ]]; then export DOCKER_HOST=$address; fi
-  fi
+  find_engine
   engine=$(python -m hosts.probe)
-  [[ $engine == absent ]] || return 0
+  if [[ $engine != absent ]]; then
+    export SANDGATE_TEST_HOST=${SANDGATE_TEST_HOST:-$engine}
+    return
+  fi
+  if can_run_rootless; then
+    say "No container engine answers${DOCKER_HOST:+ at $DOCKER_HOST}, so a private Podman will be used"
+    have podman || need_apt podman uidmap dbus-user-session slirp4netns
+    private_engine=rootless
+    return
+  fi
   on_debian || die "no container engine answers. Install and start Docker (Engine or Desktop), or" \
     "install Podman and set DOCKER_HOST to its socket."
   say "No container engine answers${DOCKER_HOST:+ at $DOCKER_HOST}, so a private one will be used"
   need_dockerd
+  private_engine=docker
 }
 
 # prepare [CARGO_ARGUMENT...]: the venv, the images and the programs, side by side.
@@ -191,7 +216,7 @@ with_engine() {
   local join=()
   if [[ $1 == --join ]]; then join=("$1") && shift; fi
   need_engine
-  if [[ $engine == present ]]; then "$@"; else python -m hosts "${join[@]}" docker "$@"; fi
+  if [[ $engine == absent ]]; then python -m hosts "${join[@]}" "$private_engine" "$@"; else "$@"; fi
 }
 
 # Most tests spend their time waiting, so there are more workers than a small machine has cores.

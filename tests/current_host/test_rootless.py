@@ -1,6 +1,7 @@
 """A user with no sudo, whose own Podman runs beside a Docker that the user may not open."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -28,3 +29,11 @@ def test_the_quick_start_runs_its_agent(no_docker_host):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "scripted" in done.stdout
     assert "private" not in done.stderr
+
+
+def test_with_no_engine_the_quick_start_needs_no_sudo_and_leaves_nothing(monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
+    done = subprocess.run([ROOT / "deploy/quickstart"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "scripted" in done.stdout
+    assert not os.path.exists(re.search(r"Started a private engine in (\S+)", done.stderr)[1])

@@ -4,14 +4,15 @@ import argparse
 import sys
 
 from harness.foreground import exit_with
-from hosts.engines import GvisorDocker, PrivateDocker, PrivatePodman, RemoteDocker, XfsDocker
+from hosts import engines
 
 ENGINES = {
-    "docker": PrivateDocker,
-    "podman": PrivatePodman,
-    "remote": RemoteDocker,
-    "gvisor": GvisorDocker,
-    "xfs": XfsDocker,
+    "docker": engines.PrivateDocker,
+    "podman": engines.PrivatePodman,
+    "rootless": engines.RootlessPodman,
+    "remote": engines.RemoteDocker,
+    "gvisor": engines.GvisorDocker,
+    "xfs": engines.XfsDocker,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

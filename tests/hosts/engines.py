@@ -11,15 +11,17 @@ import docker
 
 from harness import eventually
 from hosts.engine_tls import write_certificates
-from hosts.namespaces import PrivateNamespaces, as_root
+from hosts.namespaces import OwnDirectory, PrivateNamespaces, as_root
 
 ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
 
 
 class PrivateEngine:
+    surroundings = PrivateNamespaces
+
     def __enter__(self):
         with contextlib.ExitStack() as steps:
-            self.namespaces = steps.enter_context(PrivateNamespaces())
+            self.namespaces = steps.enter_context(self.surroundings())
             self.directory = self.namespaces.directory
             self.socket = self.directory / "engine.sock"
             self._log = self.directory / "engine.log"
@@ -58,7 +60,8 @@ class PrivateEngine:
 
     def stop(self, how=signal.SIGTERM):
         if self._process and self._process.poll() is None:
-            subprocess.run(as_root("sh", "-c", f"kill -{how.value} {self._pid}"), check=True)
+            kill = self.namespaces.inside("sh", "-c", f"kill -{how.value} {self._pid}")
+            subprocess.run(kill, check=True)
             self._process.communicate(timeout=180)
 
     def restart(self):
@@ -199,9 +202,7 @@ class PrivatePodman(PrivateEngine):
             f'[network]\nnetwork_config_dir = "{self.directory}/networks"\n'
             '[engine]\nlock_type = "file"\n'
         )
-        # Docker lets a registry on loopback speak plain HTTP, and Podman must be told to.
-        registries = self.directory / "registries.conf"
-        registries.write_text('[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n')
+        registries = self._registries()
         return (
             *("env", f"CONTAINERS_CONF={config}", f"CONTAINERS_REGISTRIES_CONF={registries}"),
             *(f"TMPDIR={self.directory}", "podman", "--runtime", "runc"),
@@ -210,8 +211,27 @@ class PrivatePodman(PrivateEngine):
             *("--tmpdir", self.directory / "tmp"),
         )
 
+    def _registries(self):
+        # Docker lets a registry on loopback speak plain HTTP, and Podman must be told to.
+        registries = self.directory / "registries.conf"
+        registries.write_text('[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n')
+        return registries
+
     def _shut_down(self):
         # Podman's containers outlive its service.
         self.stop()
         remove = self.namespaces.inside(*self._podman(), "rm", "--all", "--force", "--time", "0")
         subprocess.run(remove, stdout=subprocess.DEVNULL, check=True)
+
+
+class RootlessPodman(PrivatePodman):
+    """Podman's service as this user, with a store of its own."""
+
+    surroundings = OwnDirectory
+
+    def _podman(self):
+        return (
+            *("env", f"CONTAINERS_REGISTRIES_CONF={self._registries()}", "podman"),
+            *("--root", self.directory / "data", "--runroot", self.directory / "run"),
+            *("--tmpdir", self.directory / "tmp"),
+        )

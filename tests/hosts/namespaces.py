@@ -76,3 +76,22 @@ class PrivateNamespaces:
         # sudo replaces these two even when it keeps the rest.
         kept = [f"{name}={env[name]}" for name in ("PATH", "HOME")]
         return ["sudo", "--preserve-env", *enter, *user, "env", *kept, *command]
+
+
+class OwnDirectory:
+    """Stands in for `PrivateNamespaces` under rootless Podman, which makes its own namespaces."""
+
+    def __enter__(self):
+        self.directory = Path(tempfile.mkdtemp(prefix="sandgate-", dir="/var/tmp"))
+        return self
+
+    def __exit__(self, *_):
+        # The files belong to the user's subordinate ids, and the store may still be mounted.
+        remove = 'umount --quiet "$0"/data/overlay; rm -rf "$0"'
+        subprocess.run(["podman", "unshare", "sh", "-c", remove, self.directory], check=True)
+
+    def inside(self, *command):
+        return list(map(str, command))
+
+    def in_network_namespace(self, command, env):
+        return command

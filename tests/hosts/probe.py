@@ -1,10 +1,12 @@
-"""Prints `present` or `absent` for the machine's engine, or fails with a remedy if it refuses."""
+"""Prints the kind of the machine's engine, or `absent`, or fails with a remedy if it refuses."""
 
 import os
 import sys
 
 import docker
 import requests
+
+from harness.waiting import SLOWDOWN
 
 
 def causes(error):
@@ -28,14 +30,20 @@ def remedy(error):
     return None
 
 
+def kind(engine: docker.DockerClient) -> str:
+    """The engine's name among the tests' hosts."""
+    if "name=rootless" in (engine.info().get("SecurityOptions") or ()):
+        return "rootless"
+    parts = engine.version().get("Components") or ()
+    return "podman" if any("Podman" in part["Name"] for part in parts) else "docker"
+
+
 if __name__ == "__main__":
     try:
-        docker.from_env(timeout=30).ping()
+        print(kind(docker.from_env(timeout=30 * SLOWDOWN)))
     except (docker.errors.DockerException, OSError) as error:
         if advice := remedy(error):
             address = os.environ.get("DOCKER_HOST") or "/var/run/docker.sock"
             cause = list(causes(error))[-1]
             sys.exit(f"The container engine at {address} refuses you: {cause}\n{advice}")
         print("absent")
-    else:
-        print("present")
