@@ -154,6 +154,37 @@ def test_the_working_dir_hides_nothing_of_the_image(make_image, create, read_onl
     assert output(create(image=image, read_only_root=read_only_root), "cat kept") == "here"
 
 
+@pytest.mark.parametrize("profile", ["hardened", "dev"])
+@pytest.mark.parametrize("volume", [None, "/srv/work"], ids=["read-only root", "image's volume"])
+def test_a_working_dir_that_is_a_volume_belongs_to_the_user(
+    make_image, start_controller, engine, volume, profile
+):
+    image = make_image({"/srv/work/kept": b"here"}, Volumes={volume: {}} if volume else None)
+    controller = start_controller()
+    fields = {"user": "1234:567", "working_dir": "/srv/work", "read_only_root": not volume}
+    sandbox = controller.client().create(SandboxSpec(image=image, profile=profile, **fields))
+    assert output(sandbox, "touch mine && stat -c %u:%g . && cat kept") == "1234:567\nhere"
+    sandbox.stop()
+    sandbox.start()
+    assert output(sandbox, "touch more && ls") == "kept\nmine\nmore\n"
+
+    [container] = controller.containers()
+    mounts = engine.api.inspect_container(container["Id"])["Mounts"]
+    [name] = [mount["Name"] for mount in mounts if mount["Destination"] == "/srv/work"]
+    sandbox.destroy()
+    assert name not in [each.name for each in engine.volumes.list()]
+
+
+def test_an_image_adds_nothing_to_the_volume_that_holds_the_guest(
+    make_image, start_controller, images
+):
+    planted = {f"/.sandgate/bin/{name}": b"x" for name in ("complete", "sandgate-guest", "extra")}
+    client = start_controller().client()
+    for image in (make_image(planted), images.busybox):
+        sandbox = client.create(SandboxSpec(image=image))
+        assert output(sandbox, "ls /.sandgate/bin") == "complete\nsandgate-guest\n"
+
+
 def test_a_named_volume_outlives_its_sandbox(engine, create, images, unique, request):
     request.addfinalizer(engine.volumes.create(unique).remove)
     for command, printed in (("echo kept > /data/f", ""), ("cat /data/f", "kept\n")):

@@ -8,6 +8,7 @@ pub mod kubernetes;
 #[cfg(test)]
 pub mod memory;
 mod plan;
+mod pull_failure;
 mod record;
 mod streams;
 
@@ -20,6 +21,7 @@ pub use abilities::{
 use async_trait::async_trait;
 pub use container::{Container, Owner, QualifiedName, stop_reason};
 pub use plan::{CreatePlan, GUEST_DIR, GUEST_PATH, encode_guest_config};
+pub use pull_failure::PullCause;
 pub use record::{ID_LABEL, INSTALLATION_LABEL, RECORD_LABEL, Record};
 use sandgate_proto::{Failure, v1};
 pub use streams::{GuestStream, Updates};

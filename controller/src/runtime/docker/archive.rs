@@ -4,6 +4,7 @@ use std::io::Read;
 
 use bollard::{
     body_full,
+    errors::Error,
     query_parameters::{
         ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions,
     },
@@ -49,13 +50,10 @@ impl Archive {
         self.add(name, header(EntryType::Directory, owner, 0), &[])
     }
 
-    /// The directory that the archive is unpacked into. Docker skips an entry named `.`.
-    pub fn destination(mut self, owner: FileOwner) -> Self {
-        let mut header = header(EntryType::Directory, owner, 0);
-        header.as_old_mut().name[0] = b'/';
-        header.set_cksum();
-        self.0.append(&header, std::io::empty()).expect("memory can be written");
-        self
+    pub async fn upload(self, api: &bollard::Docker, id: &str, dir: &str) -> Result<(), Error> {
+        let options = UploadToContainerOptions { path: dir.to_owned(), ..Default::default() };
+        let body = body_full(self.0.into_inner().expect("memory can be written").into());
+        api.upload_to_container(id, Some(options), body).await
     }
 
     fn add(mut self, name: &str, mut header: Header, content: &[u8]) -> Self {
@@ -82,10 +80,7 @@ impl Docker {
         dir: &str,
         archive: Archive,
     ) -> Result<(), Failure> {
-        let options = UploadToContainerOptions { path: dir.to_owned(), ..Default::default() };
-        let body = body_full(archive.0.into_inner().expect("memory can be written").into());
-        let uploaded = self.api.upload_to_container(id, Some(options), body).await;
-        uploaded.or_start_failed(&format!("write to {dir:?}"))
+        archive.upload(&self.api, id, dir).await.or_start_failed(&format!("write to {dir:?}"))
     }
 
     pub(super) async fn exists(&self, id: &str, path: &str) -> Result<bool, Failure> {

@@ -28,6 +28,8 @@ use crate::{
 /// The image that a plan resolved to.
 pub struct Image {
     pub reference: String,
+    /// Empty for the engine's own.
+    pub platform: String,
     pub config: ImageConfig,
 }
 
@@ -38,7 +40,7 @@ impl Docker {
     ) -> Result<Option<Container>, Failure> {
         self.fit_to_host(&mut plan)?;
         let image = self.resolve_image(&plan).await?;
-        self.install_guest(&image.reference).await?;
+        self.install_guest(&image).await?;
         self.complete_plan(&mut plan, &image.config).await?;
         let id = plan.record.id.clone();
 
@@ -121,7 +123,7 @@ impl Docker {
         loop {
             let options = CreateContainerOptions {
                 name: Some(naming::container_name(&self.installation, &plan.qualified_name)),
-                platform: plan.spec.platform.clone().unwrap_or_default(),
+                platform: image.platform.clone(),
             };
             let body = self.body(&plan, image);
             let error =
@@ -194,7 +196,7 @@ impl Docker {
     }
 
     fn mounts(&self, plan: &CreatePlan, with_hosts: bool) -> Vec<Mount> {
-        let mut mounts = vec![self.guest_mount(false)];
+        let mut mounts = vec![self.guest_mount()];
         if let Some(dir) = &plan.record.dial_dir {
             mounts.push(mount(MountType::BIND, Some(dir), shared_socket::GUEST_DIR, false));
             let hosts = shared_socket::hosts_file(dir);
@@ -219,11 +221,11 @@ impl Docker {
         mounts
     }
 
-    pub(super) fn guest_mount(&self, writable: bool) -> Mount {
+    fn guest_mount(&self) -> Mount {
         Mount {
             // Without `no_copy`, an image could put its own files into the volume that all sandboxes share.
             volume_options: Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
-            ..mount(MountType::VOLUME, Some(self.guest.volume()), GUEST_DIR, writable)
+            ..mount(MountType::VOLUME, Some(self.guest.volume()), GUEST_DIR, false)
         }
     }
 }

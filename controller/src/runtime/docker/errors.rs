@@ -5,6 +5,15 @@ use std::error::Error as _;
 use bollard::errors::Error;
 use sandgate_proto::{Failure, v1::ErrorReason};
 
+/// How engines end the message about a name that is taken. The last is Podman's, if the winner of a
+/// race has its storage but is not yet in the database.
+const TAKEN_ENDINGS: [&str; 4] = [
+    "to be able to reuse that name.",
+    "name is already in use",
+    "container already exists",
+    "by an external entity",
+];
+
 pub fn status_of(error: &Error) -> Option<u16> {
     match error {
         Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
@@ -104,11 +113,7 @@ impl<T> EngineResult<T> for Result<T, Error> {
 
     fn name_taken_as_none(self) -> Result<Option<T>, Error> {
         // Podman uses status 500. Only the message's end is matched: the rest may quote a caller.
-        let says_taken = |text: String| {
-            ["to be able to reuse that name.", "name is already in use", "container already exists"]
-                .iter()
-                .any(|ending| text.ends_with(ending))
-        };
+        let says_taken = |text: String| TAKEN_ENDINGS.iter().any(|ending| text.ends_with(ending));
         match self {
             Err(error)
                 if matches!(status_of(&error), Some(409 | 500)) && says_taken(cause(&error)) =>
@@ -126,6 +131,21 @@ mod tests {
 
     fn answer(message: &str) -> Result<(), Error> {
         Err(Error::DockerResponseServerError { status_code: 500, message: message.into() })
+    }
+
+    /// The messages are those in the sources of Docker and of Podman 4.3 and 5.8.
+    #[test]
+    fn a_lost_race_for_a_name_is_no_error() {
+        let start = "the container name \"a\" is already in use by 1f. You have to remove that \
+                     container to be able to reuse that name";
+        for end in [
+            ".",
+            ": that name is already in use",
+            ": that name is already in use by an external entity",
+        ] {
+            assert!(matches!(answer(&format!("{start}{end}")).name_taken_as_none(), Ok(None)));
+        }
+        assert!(answer("statfs /by an external entity: not found").name_taken_as_none().is_err());
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod create;
 mod endpoint;
 mod errors;
 mod guest_volume;
+mod helper;
 mod host;
 mod inspect;
 mod naming;
@@ -51,6 +52,7 @@ pub struct Docker {
     host: host::Host,
     guest: guest_volume::GuestVolume,
     socket_dirs: shared_socket::SocketDirs,
+    helpers: helper::Helpers,
     pulls: pull::Pulls,
 }
 
@@ -78,6 +80,10 @@ impl Docker {
             "engine found"
         );
         Ok(Self {
+            helpers: helper::Helpers {
+                api: api.clone(),
+                installation: options.installation.clone(),
+            },
             api,
             endpoint,
             guest: guest_volume::GuestVolume::new(&options.installation, options.guest_binary),
@@ -87,21 +93,21 @@ impl Docker {
             pulls: pull::Pulls::default(),
         })
     }
+}
 
-    async fn remove_container(&self, container_id: &str) -> Result<(), Failure> {
-        let deadline = Instant::now() + REMOVAL_TIMEOUT;
-        loop {
-            let options = RemoveContainerOptions { v: true, force: true, link: false };
-            match self.api.remove_container(container_id, Some(options)).await {
-                Err(error) if status_of(&error) == Some(409) && Instant::now() < deadline => {
-                    sleep(POLL_INTERVAL).await;
-                }
-                result => {
-                    return result
-                        .not_found_as_none()
-                        .or_engine_error("remove the container")
-                        .map(drop);
-                }
+async fn remove_container(api: &bollard::Docker, container_id: &str) -> Result<(), Failure> {
+    let deadline = Instant::now() + REMOVAL_TIMEOUT;
+    loop {
+        let options = RemoveContainerOptions { v: true, force: true, link: false };
+        match api.remove_container(container_id, Some(options)).await {
+            Err(error) if status_of(&error) == Some(409) && Instant::now() < deadline => {
+                sleep(POLL_INTERVAL).await;
+            }
+            result => {
+                return result
+                    .not_found_as_none()
+                    .or_engine_error("remove the container")
+                    .map(drop);
             }
         }
     }
@@ -163,7 +169,7 @@ impl Runtime for Docker {
     }
 
     async fn remove(&self, container: &Container) -> Result<(), Failure> {
-        self.remove_container(&container.container_id).await?;
+        remove_container(&self.api, &container.container_id).await?;
         self.socket_dirs.remove(&container.record.id).await;
         Ok(())
     }
@@ -225,6 +231,7 @@ impl Runtime for Docker {
     }
 
     async fn sweep(&self) -> Result<(), Failure> {
+        self.helpers.sweep(std::time::SystemTime::now()).await?;
         self.sweep_guest_volumes().await?;
         let live = self.list().await?.into_iter().map(|sandbox| sandbox.record.id);
         self.socket_dirs.sweep(live.collect()).await;

@@ -36,11 +36,24 @@ fn with_dockers_states<T: DeserializeOwned>(answer: Result<T, Error>) -> Result<
     let Ok(mut document) = serde_json::from_str::<Value>(contents) else { return answer };
     match &mut document {
         Value::Array(listing) => {
-            listing.iter_mut().filter_map(|entry| entry.get_mut("State")).for_each(translate);
+            for entry in listing {
+                remove_health(entry);
+                entry.get_mut("State").into_iter().for_each(translate);
+            }
         }
-        inspection => inspection.pointer_mut("/State/Status").into_iter().for_each(translate),
+        inspection => {
+            inspection.get_mut("State").into_iter().for_each(remove_health);
+            inspection.pointer_mut("/State/Status").into_iter().for_each(translate);
+        }
     }
     serde_json::from_value(document).or(answer)
+}
+
+/// Podman has health states of its own too, and Sandgate reads none.
+fn remove_health(parent: &mut Value) {
+    if let Some(fields) = parent.as_object_mut() {
+        fields.remove("Health");
+    }
 }
 
 fn translate(state: &mut Value) {
@@ -101,6 +114,19 @@ mod tests {
     fn read<T: DeserializeOwned>(contents: &str) -> Result<T, Error> {
         let (message, contents) = (String::new(), contents.to_owned());
         with_dockers_states(Err(Error::JsonDataError { message, contents, column: 0 }))
+    }
+
+    /// Podman 5.3 added both states.
+    #[test]
+    fn a_health_state_that_docker_lacks_hides_no_container() {
+        for health in [r#""Health":{"Status":"reset"}"#, r#""Health":{"Status":"stopped"}"#] {
+            let one = format!(r#"{{"State":{{"Status":"running",{health}}}}}"#);
+            assert!(serde_json::from_str::<ContainerInspectResponse>(&one).is_err());
+            let one: ContainerInspectResponse = read(&one).unwrap();
+            assert_eq!(one.state.unwrap().status, Some(ContainerStateStatusEnum::RUNNING));
+            let all: Vec<ContainerSummary> = read(&format!("[{{{health}}}]")).unwrap();
+            assert_eq!(all.len(), 1);
+        }
     }
 
     #[test]

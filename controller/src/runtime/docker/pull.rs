@@ -24,7 +24,7 @@ use super::{
     errors::{EngineResult, cause, is_disk_full, is_unreachable},
 };
 use crate::{
-    runtime::{Container, CreatePlan, Images, Updates},
+    runtime::{Container, CreatePlan, Images, PullCause, Updates},
     spec::{ImageReference, SNAPSHOT_SCHEME},
 };
 
@@ -64,12 +64,13 @@ impl Docker {
             Some(name) => super::snapshot::image_config(name, image)?,
             None => {
                 let image = image.filter(|image| !super::snapshot::is_private(image));
-                let image =
-                    image.ok_or_else(|| not_found(requested, "the engine has no such image"))?;
+                let image = image.ok_or_else(|| {
+                    failed(requested, PullCause::NotFound, "the engine has no such image")
+                })?;
                 image.config.unwrap_or_default()
             }
         };
-        Ok(Image { reference, config })
+        Ok(Image { reference, platform: plan.spec.platform.clone().unwrap_or_default(), config })
     }
 }
 
@@ -175,11 +176,18 @@ async fn pull(
     };
     let mut events = Box::pin(api.create_image(Some(options), None, credentials));
     let mut layers: HashMap<String, (u64, u64)> = HashMap::new();
-    let stalled = |_| not_found(image, "the pull made no progress for five minutes");
+    let stalled = |_| {
+        let mut failure =
+            failed(image, PullCause::Unavailable, "the pull made no progress for five minutes");
+        // The caller has waited long enough.
+        failure.retry_after = None;
+        failure
+    };
     while let Some(event) = timeout(STALL_TIMEOUT, events.next()).await.map_err(stalled)? {
         let event = match event {
             Err(error) if !is_unreachable(&error) && !is_disk_full(&error) => {
-                return Err(not_found(image, &cause(&error)));
+                let problem = cause(&error);
+                return Err(failed(image, PullCause::of(&problem), &problem));
             }
             event => event.or_engine_error("pull the image")?,
         };
@@ -207,8 +215,10 @@ async fn pull(
         {
             Ok(())
         }
-        Some(_) => Err(not_found(image, &format!("it has no build for {platform}"))),
-        None => Err(not_found(image, "the registry did not deliver it")),
+        Some(_) => {
+            Err(failed(image, PullCause::NoPlatform, &format!("it has no build for {platform}")))
+        }
+        None => Err(failed(image, PullCause::NotFound, "the registry did not deliver it")),
     }
 }
 
@@ -243,12 +253,28 @@ fn matches_platform(image: &ImageInspect, platform: Option<&str>) -> bool {
     })
 }
 
-fn not_found(image: &str, cause: &str) -> Failure {
-    let message = format!(
-        "could not pull image {image}: {cause}. Check its name and tag; for a private registry, \
-         run `docker login` as the controller's user"
-    );
-    Failure::new(ErrorReason::ImageNotFound, message).with("image", image)
+fn failed(image: &str, cause: PullCause, problem: &str) -> Failure {
+    let remedy = match cause {
+        PullCause::NotFound => "Check its name and tag",
+        PullCause::Denied => {
+            "Check its name; for a private image, run `docker login` as the controller's user, or \
+             set DOCKER_AUTH_CONFIG for the controller"
+        }
+        PullCause::NoPlatform => {
+            "Set `platform` to one that the image is built for, such as linux/amd64, or use \
+             another image"
+        }
+        PullCause::RateLimited => {
+            "The registry limits pulls: try again later, or run `docker login` as the \
+             controller's user for a higher limit"
+        }
+        PullCause::Unavailable => "The registry is in trouble: try again later",
+        PullCause::Unreachable => {
+            "Check the registry's name, and the engine's network, proxy and trusted certificates"
+        }
+    };
+    let problem = problem.trim_end_matches('.');
+    cause.failure(image, format!("could not pull image {image}: {problem}. {remedy}"))
 }
 
 #[cfg(test)]

@@ -3,11 +3,14 @@
 
 use std::path::Path;
 
+use bollard::models::HostConfig;
 use sandgate_proto::{Failure, guest::UNLISTED_USER_NAME};
 
 use super::{
     Docker,
     archive::{Archive, FileOwner},
+    errors::EngineResult,
+    helper,
 };
 use crate::runtime::Container;
 
@@ -25,7 +28,7 @@ impl Docker {
         let owner = self.resolve_user(id, &record.user).await?;
         self.add_missing_account(container, owner).await?;
         if record.own_volumes.contains(&record.working_dir) {
-            return self.upload(id, &record.working_dir, Archive::new().destination(owner)).await;
+            return self.set_volume_owner(container, owner).await;
         }
         let dir = Path::new(&record.working_dir);
         for parent in dir.ancestors() {
@@ -41,6 +44,43 @@ impl Docker {
             }
         }
         Ok(())
+    }
+
+    /// An archive can set a directory's owner only from the directory above, since engines skip an
+    /// entry for the destination itself.
+    async fn set_volume_owner(
+        &self,
+        container: &Container,
+        owner: FileOwner,
+    ) -> Result<(), Failure> {
+        let (id, record) = (&container.container_id, &container.record);
+        if self.host.is_podman {
+            // At the first start, Podman gives a volume the owner of the directory that it hides.
+            let dir = record.working_dir.trim_start_matches('/');
+            if dir.is_empty() || dir.split('/').any(|name| name == "..") {
+                return Ok(());
+            }
+            return self.upload(id, "/", Archive::new().directory(dir, owner)).await;
+        }
+        // Docker refuses an upload to a read-only root, so a helper with a writable root takes it.
+        let mounts = self.inspect(id).await?.and_then(|details| details.mounts);
+        let is_working_dir = |target: &str| Path::new(target) == Path::new(&record.working_dir);
+        let volume = (mounts.into_iter().flatten())
+            .find(|mount| mount.destination.as_deref().is_some_and(is_working_dir))
+            .and_then(|mount| mount.name)
+            .ok_or_else(|| record.id.not_found())?;
+        let dir_name = helper::unused_dir_name();
+        let host_config = HostConfig {
+            mounts: Some(vec![helper::volume_mount(&volume, &dir_name)]),
+            // If the sandbox is removed first, its anonymous volumes then go with the helper.
+            volumes_from: Some(vec![id.clone()]),
+            ..Default::default()
+        };
+        let body = self.helpers.body(&container.image_id, host_config);
+        let archive = Archive::new().directory(&dir_name, owner);
+        let upload = |api, helper: String| async move { archive.upload(&api, &helper, "/").await };
+        let uploaded = self.helpers.run(body, &record.requested_spec.platform, upload).await;
+        uploaded.or_start_failed("give the working directory to the user")
     }
 
     /// `whoami`, ssh and git fail for a number that /etc/passwd does not list.
