@@ -11,6 +11,9 @@ services:
     restart: unless-stopped
     # Longer than the drain.
     stop_grace_period: 30s
+    environment:
+      # Logins for private registries, if the variable is set.
+      - DOCKER_AUTH_CONFIG
     ports:
       - 127.0.0.1:${SANDGATE_PORT:-7464}:7464
     volumes:

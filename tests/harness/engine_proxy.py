@@ -1,19 +1,25 @@
 """A proxy in front of the engine's socket, to watch, delay or alter a controller's requests."""
 
 import contextlib
+import http.client
+import json
 import os
+import re
 import socket
 import socketserver
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 
 class EngineProxy:
     """A controller that is started with `env` reaches the engine through this proxy.
 
     `sent` collects what the controller sends, and `rewrite` may change each piece of that. While
-    `down` is set, connections are closed at once.
+    `down` is set, connections are closed at once. `alter` and `fail` change the replies to requests
+    that have no body; a later call with the same pattern replaces an earlier one.
     """
 
     def __init__(self):
@@ -22,6 +28,7 @@ class EngineProxy:
         self.down = False
         self.holding = threading.Event()
         self._held = None
+        self._replies = {}
         self._released = threading.Event()
         self._engine = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
         self._directory = tempfile.TemporaryDirectory()
@@ -39,6 +46,30 @@ class EngineProxy:
         self._deliver, self._held = deliver, None
         self._released.set()
 
+    def alter(self, pattern: bytes, change: Callable[[Any], Any]) -> None:
+        """Passes the JSON of each successful reply to a matching GET through `change`."""
+
+        def reply(path: str) -> tuple[int, Any]:
+            with contextlib.closing(http.client.HTTPConnection("engine")) as connection:
+                connection.sock = socket.socket(socket.AF_UNIX)
+                connection.sock.connect(self._engine)
+                connection.request("GET", path)
+                response = connection.getresponse()
+                document = json.load(response)
+            return response.status, change(document) if response.status == 200 else document
+
+        self._replies[pattern] = reply
+
+    def fail(self, pattern: bytes, status: int, message: str, once: bool = False) -> None:
+        """Answers the matching requests with an error, in the engine's place."""
+
+        def reply(_: str) -> tuple[int, Any]:
+            if once:
+                del self._replies[pattern]
+            return status, {"message": message}
+
+        self._replies[pattern] = reply
+
     def __enter__(self):
         return self
 
@@ -53,7 +84,7 @@ class EngineProxy:
             far.connect(self._engine)
             back = threading.Thread(target=copy, args=(far, near, bytes), daemon=True)
             back.start()
-            copy(near, far, self._inspect)
+            copy(near, far, lambda data: self._answer(self._inspect(data), near))
             back.join()
 
     def _inspect(self, data):
@@ -66,6 +97,18 @@ class EngineProxy:
             if not self._deliver:
                 raise ConnectionAbortedError
         return self.rewrite(data)
+
+    def _answer(self, data: bytes, near: socket.socket) -> bytes:
+        """Gives what is left to send to the engine."""
+        for pattern, reply in list(self._replies.items()):
+            if re.match(pattern, data):
+                status, document = reply(data.split()[1].decode())
+                body = json.dumps(document).encode()
+                near.sendall(
+                    b"HTTP/1.1 %d -\r\nContent-Length: %d\r\n\r\n" % (status, len(body)) + body
+                )
+                return b""
+        return data
 
 
 def copy(source, sink, change):

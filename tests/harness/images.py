@@ -75,10 +75,10 @@ class Recipe:
         return path
 
 
-def image_config(layer_digest, settings=None):
+def image_config(layer_digest, settings=None, architecture=ARCHITECTURE):
     """The configuration of an image of one layer. `settings` are such as `{"User": "1234"}`."""
     config = {
-        "architecture": ARCHITECTURE,
+        "architecture": architecture,
         "os": "linux",
         "created": "2024-01-01T00:00:00Z",
         "config": {"Env": [SEARCH_PATH], **(settings or {})},

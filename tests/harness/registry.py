@@ -10,7 +10,7 @@ import subprocess
 import bcrypt
 import requests
 
-from harness.images import busybox_with, image_config
+from harness.images import ARCHITECTURE, SEARCH_PATH, busybox_with, image_config
 from harness.paths import CACHE
 from harness.waiting import eventually
 
@@ -54,19 +54,40 @@ class Registry:
 
     def push(self, repository, files):
         """Publishes busybox with `files` as `repository:1`, and gives that image's full name."""
+        self._put(repository, "1", self._manifest(repository, files, ARCHITECTURE))
+        return f"{self.address}/{repository}:1"
+
+    def push_builds(self, repository: str, architectures: list[str]) -> str:
+        """As `push`, with one build for each architecture, which `/mark` and `$BUILD` name."""
+        builds = []
+        for name in architectures:
+            manifest = self._manifest(repository, {"/mark": name.encode()}, name, f"BUILD={name}")
+            platform = {"os": "linux", "architecture": name}
+            builds.append({**self._put(repository, name, manifest), "platform": platform})
+        kind = f"{MEDIA}.distribution.manifest.list.v2+json"
+        self._put(repository, "1", {"schemaVersion": 2, "mediaType": kind, "manifests": builds})
+        return f"{self.address}/{repository}:1"
+
+    def _manifest(self, repository: str, files: dict, architecture: str, *env: str) -> dict:
         root = busybox_with(files)
-        config = self._upload(repository, image_config(hashlib.sha256(root).hexdigest()))
+        settings = {"Env": [SEARCH_PATH, *env]}
+        config = image_config(hashlib.sha256(root).hexdigest(), settings, architecture)
+        config = self._upload(repository, config)
         layer = self._upload(repository, gzip.compress(root, 1))
-        manifest = {
+        return {
             "schemaVersion": 2,
             "mediaType": f"{MEDIA}.distribution.manifest.v2+json",
             "config": {"mediaType": f"{MEDIA}.container.image.v1+json", **config},
             "layers": [{"mediaType": f"{MEDIA}.image.rootfs.diff.tar.gzip", **layer}],
         }
-        url = f"http://{self.address}/v2/{repository}/manifests/1"
-        headers = {"Content-Type": manifest["mediaType"]}
-        self._http.put(url, json.dumps(manifest), headers=headers).raise_for_status()
-        return f"{self.address}/{repository}:1"
+
+    def _put(self, repository: str, tag: str, manifest: dict) -> dict:
+        """Gives the manifest's descriptor."""
+        body, kind = json.dumps(manifest).encode(), manifest["mediaType"]
+        url = f"http://{self.address}/v2/{repository}/manifests/{tag}"
+        self._http.put(url, body, headers={"Content-Type": kind}).raise_for_status()
+        digest = f"sha256:{hashlib.sha256(body).hexdigest()}"
+        return {"mediaType": kind, "digest": digest, "size": len(body)}
 
     def _upload(self, repository, blob):
         digest = f"sha256:{hashlib.sha256(blob).hexdigest()}"

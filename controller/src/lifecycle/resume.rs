@@ -211,7 +211,9 @@ impl Resumer {
                 return Err(refusal("the controller has no record of its deadline"));
             }
             // With no store there is no `extend`, so no deadline was ever sooner than the first.
-            None => deadline::lifetime_from(container.created_at, container),
+            None => {
+                deadline::lifetime_from(container.controller_time(container.created_at), container)
+            }
         };
         match at {
             Some(at) if at <= SystemTime::now() => Err(refusal("its lifetime has ended")),

@@ -30,7 +30,7 @@ use crate::{
 const MIN_ABANDONED_AFTER: Duration = Duration::from_secs(5);
 const MAX_ABANDONED_AFTER: Duration = Duration::from_secs(15 * 60);
 
-/// The time past a sandbox's lifetime before the sweep stops it. It covers clock skew too.
+/// The time past a sandbox's lifetime before the sweep stops it. It covers a clock's drift too.
 const OVERDUE_AFTER: Duration = Duration::from_secs(120);
 
 pub struct Sweeper {
@@ -68,6 +68,7 @@ impl Sweeper {
     }
 
     async fn sweep(&self, retention: Duration) -> Result<(), Failure> {
+        self.runtime.measure_clock().await?;
         // Read before the listing, so that a record whose sandbox is not listed is a leftover.
         let records = self.cache.records().read_all().await;
         let listed_at = Instant::now();
@@ -108,8 +109,8 @@ impl Sweeper {
             return not_found_as_none(self.cache.refresh(&sandbox).await).map(drop);
         }
         let now = SystemTime::now();
-        let may_be_starting =
-            summary.is_new() && summary.created_at + self.runtime.longest_start() > now;
+        let created_at = summary.controller_time(summary.created_at);
+        let may_be_starting = summary.is_new() && created_at + self.runtime.longest_start() > now;
         // A summary has no start time, so it does not show which of the two deadlines holds.
         let recorded = record.and_then(|record| record.deadline?.at);
         let may_be_overdue = is_overdue(summary, None, now) || is_overdue(summary, recorded, now);
@@ -153,7 +154,8 @@ impl Sweeper {
 fn is_overdue(container: &Container, recorded: Option<SystemTime>, now: SystemTime) -> bool {
     let record = &container.record;
     let standby = if record.pooled { STANDBY_SECONDS } else { 0 };
-    let started_at = container.started_at.unwrap_or(container.created_at);
+    let started_at =
+        container.controller_time(container.started_at.unwrap_or(container.created_at));
     let deadline =
         recorded.or(lifetime_from(started_at + Duration::from_secs(standby.into()), container));
     matches!(container.status, SandboxStatus::Running | SandboxStatus::Paused)
@@ -161,7 +163,7 @@ fn is_overdue(container: &Container, recorded: Option<SystemTime>, now: SystemTi
 }
 
 fn retention_expired(container: &Container, retention: Duration, now: SystemTime) -> bool {
-    let age = |since| now.duration_since(since).unwrap_or_default();
+    let age = |since| now.duration_since(container.controller_time(since)).unwrap_or_default();
     if container.is_new() {
         return age(container.created_at)
             > retention.clamp(MIN_ABANDONED_AFTER, MAX_ABANDONED_AFTER);

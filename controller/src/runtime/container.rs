@@ -8,7 +8,7 @@ use sandgate_proto::{
     v1::{self, ErrorReason, SandboxStatus, StopReason},
 };
 
-use super::Record;
+use super::{ClockOffset, Record};
 use crate::model::{Identity, Name, Scope};
 
 /// A sandbox's name together with its owner. It is unique within an installation.
@@ -49,10 +49,12 @@ pub struct Container {
     pub qualified_name: QualifiedName,
     pub record: Record,
     pub status: SandboxStatus,
+    /// The three times are by the platform's clock: see [`Container::controller_time`].
     pub created_at: SystemTime,
     pub image_id: String,
     pub started_at: Option<SystemTime>,
     pub stopped_at: Option<SystemTime>,
+    pub clock_offset: ClockOffset,
     pub stop_reason: StopReason,
     pub stop_detail: String,
     /// The spec's fields whose live value differs from the record.
@@ -81,12 +83,20 @@ impl Container {
             image_id: String::new(),
             started_at: None,
             stopped_at: None,
+            clock_offset: ClockOffset::default(),
             stop_reason: StopReason::Unspecified,
             stop_detail: String::new(),
             drifted: Vec::new(),
             host_pid: None,
             restartable: true,
         }
+    }
+
+    /// Converts one of this container's times to the controller's clock.
+    pub fn controller_time(&self, time: SystemTime) -> SystemTime {
+        let time = self.clock_offset.to_controller(time);
+        // The platform's clock may have been behind then, and have caught up since.
+        self.record.requested_at.map_or(time, |earliest| time.max(earliest))
     }
 
     pub fn is_running(&self) -> bool {
@@ -133,7 +143,8 @@ impl Container {
     pub fn to_proto(&self) -> v1::Sandbox {
         let record = &self.record;
         let lifetime = record.limits.lifetime_seconds.filter(|_| self.is_running());
-        let expires_at = self.started_at.zip(lifetime);
+        let started_at = self.started_at.map(|at| self.controller_time(at));
+        let expires_at = started_at.zip(lifetime);
         let expires_at = expires_at.map(|(at, seconds)| at + Duration::from_secs(seconds.into()));
         let mut limits = record.limits.to_proto(&record.requested_spec);
         if record.adopted {
@@ -163,10 +174,10 @@ impl Container {
             image_id: self.image_id.clone(),
             working_dir: record.working_dir.clone(),
             limits: Some(limits),
-            created_at: Some(self.created_at.into()),
-            started_at: self.started_at.map(Into::into),
+            created_at: Some(self.controller_time(self.created_at).into()),
+            started_at: started_at.map(Into::into),
             expires_at: expires_at.map(Into::into),
-            stopped_at: self.stopped_at.map(Into::into),
+            stopped_at: self.stopped_at.map(|at| self.controller_time(at).into()),
             adopted: record.adopted,
             unenforced: record.unenforced.clone(),
             ..Default::default()
@@ -193,6 +204,18 @@ pub fn stop_reason(code: i32, oom_killed: bool) -> StopReason {
 mod tests {
     use super::*;
     use crate::model::SandboxId;
+
+    #[test]
+    fn a_clock_that_catches_up_does_not_age_a_new_sandbox() {
+        let qualified_name =
+            QualifiedName::owned(&Identity::parse("me").unwrap(), Name::parse("box").unwrap());
+        let now = SystemTime::now();
+        let mut record = Record::new(SandboxId::random());
+        record.requested_at = Some(now);
+        let (status, stamped) = (SandboxStatus::Running, now - Duration::from_hours(12));
+        let container = Container::summary(String::new(), qualified_name, record, status, stamped);
+        assert_eq!(container.to_proto().created_at, Some(now.into()));
+    }
 
     #[test]
     fn an_adopted_container_is_to_be_started_through_its_engine() {

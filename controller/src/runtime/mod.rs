@@ -2,6 +2,7 @@
 //! own API leaves that platform's module.
 
 mod abilities;
+mod clock_offset;
 mod container;
 pub mod docker;
 pub mod kubernetes;
@@ -19,6 +20,7 @@ pub use abilities::{
     StoredSnapshot, unsupported,
 };
 use async_trait::async_trait;
+pub use clock_offset::ClockOffset;
 pub use container::{Container, Owner, QualifiedName, stop_reason};
 pub use plan::{CreatePlan, GUEST_DIR, GUEST_PATH, encode_guest_config};
 pub use pull_failure::PullCause;
@@ -88,6 +90,11 @@ pub trait Runtime: Send + Sync {
     /// Whether the platform ends a sandbox at a deadline of its own, which cannot be postponed.
     fn has_fixed_deadlines(&self) -> bool {
         false
+    }
+
+    /// Measures the [`ClockOffset`] of the containers that are read from now on.
+    async fn measure_clock(&self) -> Result<(), Failure> {
+        Ok(())
     }
 
     /// Removes the volumes, directories and other resources that no sandbox uses any more.

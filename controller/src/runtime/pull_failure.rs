@@ -38,6 +38,8 @@ const PHRASES: [(PullCause, &[&str]); 5] = [
         PullCause::Unreachable,
         &[
             ": lookup ",
+            "no such host",
+            "server misbehaving",
             "connection refused",
             "network is unreachable",
             "no route to host",
@@ -137,6 +139,7 @@ mod tests {
             (Unavailable, "dial tcp 192.0.2.1:443: i/o timeout"),
             (Unreachable, "dial tcp: lookup r on 192.0.2.1:53: read udp: i/o timeout"),
             (Unreachable, "dial tcp 127.0.0.1:5000: connect: connection refused"),
+            (Unreachable, "no such host"),
             (Unreachable, "tls: failed to verify certificate: x509: certificate has expired"),
         ] {
             assert_eq!(PullCause::of(message), expected, "{message}");

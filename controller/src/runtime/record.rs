@@ -1,5 +1,7 @@
 //! What is stored with a sandbox, in its labels. It never changes.
 
+use std::time::SystemTime;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 use sandgate_proto::v1::SandboxSpec;
@@ -52,6 +54,9 @@ pub struct Record {
     /// The directory on the engine's host that holds the shared socket.
     #[serde(default)]
     pub dial_dir: Option<String>,
+    /// When the create began, by the controller's clock.
+    #[serde(default)]
+    pub requested_at: Option<SystemTime>,
 }
 
 impl Record {
@@ -71,6 +76,7 @@ impl Record {
             own_volumes: Vec::new(),
             checked_paths: Vec::new(),
             dial_dir: None,
+            requested_at: None,
         }
     }
 

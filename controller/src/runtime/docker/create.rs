@@ -1,6 +1,6 @@
 //! Creates a hardened container from a plan.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, path::Path, time::SystemTime};
 
 use bollard::{
     models::{
@@ -15,7 +15,7 @@ use super::{
     Docker, STOP_GRACE_SECONDS,
     errors::{EngineResult, cause},
     host::not_enforced,
-    naming, podman, shared_socket, working_dir,
+    naming, podman, selinux, shared_socket, working_dir,
 };
 use crate::{
     disk,
@@ -24,6 +24,8 @@ use crate::{
     },
     spec::{NO_NETWORK, RequestedLimit},
 };
+
+pub const NO_NEW_PRIVILEGES: &str = "no-new-privileges";
 
 /// The image that a plan resolved to.
 pub struct Image {
@@ -39,6 +41,7 @@ impl Docker {
         mut plan: CreatePlan,
     ) -> Result<Option<Container>, Failure> {
         self.fit_to_host(&mut plan)?;
+        self.check_labels(&plan).await?;
         let image = self.resolve_image(&plan).await?;
         self.install_guest(&image).await?;
         self.complete_plan(&mut plan, &image.config).await?;
@@ -49,9 +52,7 @@ impl Docker {
             self.socket_dirs.remove(&id).await;
         }
         let Some(container_id) = created? else { return Ok(None) };
-        let details = self.inspect(&container_id).await?;
-        let container = details.and_then(|details| self.read_details(details));
-        let container = container.ok_or_else(|| id.not_found())?;
+        let container = self.read_sandbox(&container_id).await?.ok_or_else(|| id.not_found())?;
         match container.drifted.first() {
             Some(field) => Err(not_enforced(field)),
             None => Ok(Some(container)),
@@ -73,6 +74,15 @@ impl Docker {
         self.host.check_limits(limits)
     }
 
+    async fn check_labels(&self, plan: &CreatePlan) -> Result<(), Failure> {
+        if !(self.host.is_local && self.host.has_security_option("selinux")) {
+            return Ok(());
+        }
+        let folders = plan.spec.volumes.iter().filter(|volume| volume.is_host_path());
+        let paths: Vec<_> = folders.map(|volume| volume.source.clone()).collect();
+        disk::run_blocking(move || selinux::check_host_paths(&paths)).await
+    }
+
     /// Fills in the parts of the plan that depend on the image and the host.
     async fn complete_plan(
         &self,
@@ -87,6 +97,7 @@ impl Docker {
         if guest.switch_users {
             guest.default_user.clone_from(&record.user);
         }
+        record.requested_at = Some(SystemTime::now());
         record.checked_paths = host_paths.values().cloned().collect();
 
         record.own_volumes = image.volumes.clone().unwrap_or_default();
@@ -256,7 +267,7 @@ fn host_config(CreatePlan { spec, record, .. }: &CreatePlan, mounts: Vec<Mount>)
         network_mode: Some(spec.network_mode.clone()),
         cap_drop: spec.cap_drop_all.then(|| vec!["ALL".into()]),
         cap_add: Some(profile_capabilities.chain(spec.cap_add.iter().cloned()).collect()),
-        security_opt: spec.no_new_privileges.then(|| vec!["no-new-privileges".into()]),
+        security_opt: spec.no_new_privileges.then(|| vec![NO_NEW_PRIVILEGES.into()]),
         readonly_rootfs: Some(spec.read_only_root),
         tmpfs: needs_tmp.then(|| [("/tmp".into(), "rw,nosuid,nodev,exec,mode=1777".into())].into()),
         shm_size: limits.shm_bytes.map(|bytes| bytes as i64),

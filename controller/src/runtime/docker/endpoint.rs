@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    os::unix::net::UnixStream,
     path::{Path, PathBuf},
 };
 
@@ -11,7 +12,7 @@ use sandgate_proto::{Failure, v1::ErrorReason};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::errors::cause;
+use super::{errors::cause, ssh};
 
 const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 const REQUEST_TIMEOUT_SECONDS: u64 = 120;
@@ -27,6 +28,7 @@ struct Endpoint {
 pub fn connect() -> Result<(Docker, String), Failure> {
     let Endpoint { host, certificates } = find()?;
     let api = match certificates {
+        _ if host.starts_with(ssh::SCHEME) => ssh::connect(&host, REQUEST_TIMEOUT_SECONDS),
         Some(dir) => Docker::connect_with_ssl(
             &host,
             &dir.join("key.pem"),
@@ -42,34 +44,46 @@ pub fn connect() -> Result<(Docker, String), Failure> {
 }
 
 pub fn unreachable(host: &str, cause: &str) -> Failure {
-    let remedy = if cause.contains("ermission denied") {
-        "Join its group (`sudo usermod -aG docker $USER`, then log in again), or use a rootless engine"
+    let remedy = if host.starts_with(ssh::SCHEME) {
+        "Check that ssh logs in there with no prompt, and that `docker version` works there"
+    } else if cause.contains("ermission denied") {
+        "Join its group (`sudo usermod -aG docker $USER`, then log in again), or start a rootless \
+         engine (`systemctl --user enable --now podman.socket`)"
     } else {
-        "Start Docker or Podman, or set DOCKER_HOST to its unix:// or tcp:// address"
+        "Start Docker, or Podman's socket (`systemctl --user enable --now podman.socket`, or \
+         `podman machine start`), or set DOCKER_HOST to the engine's unix://, tcp:// or ssh:// \
+         address"
     };
     let message = format!("no engine answers at {host}: {cause}. {remedy}");
     Failure::new(ErrorReason::EngineUnavailable, message)
 }
 
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn config_dir() -> PathBuf {
+    let in_home = || env::home_dir().unwrap_or_default().join(".docker");
+    variable("DOCKER_CONFIG").map_or_else(in_home, PathBuf::from)
 }
 
 fn find() -> Result<Endpoint, Failure> {
     if let Some(host) = variable("DOCKER_HOST") {
         return Ok(Endpoint { host, certificates: None });
     }
-    let home_config = || env::home_dir().unwrap_or_default().join(".docker");
-    let config_dir = variable("DOCKER_CONFIG").map_or_else(home_config, PathBuf::from);
+    let config_dir = config_dir();
     let current =
         || Some(read_json(&config_dir.join("config.json"))?["currentContext"].as_str()?.into());
     match variable("DOCKER_CONTEXT").or_else(current) {
         Some(name) if !matches!(name.as_str(), "" | "default") => context(&config_dir, &name),
-        _ => Ok(Endpoint { host: format!("unix://{}", usual_socket()), certificates: None }),
+        _ => {
+            let host = format!("unix://{}", choose(&usual_sockets()).display());
+            Ok(Endpoint { host, certificates: None })
+        }
     }
 }
 
-fn read_json(path: &Path) -> Option<Value> {
+pub fn read_json(path: &Path) -> Option<Value> {
     serde_json::from_str(fs::read_to_string(path).ok()?.trim_start_matches('\u{feff}')).ok()
 }
 
@@ -86,15 +100,31 @@ fn context(config_dir: &Path, name: &str) -> Result<Endpoint, Failure> {
     })
 }
 
-fn usual_socket() -> String {
-    let rootless = variable("XDG_RUNTIME_DIR")
-        .into_iter()
-        .flat_map(|dir| [format!("{dir}/docker.sock"), format!("{dir}/podman/podman.sock")]);
-    std::iter::once(DEFAULT_SOCKET.to_owned())
-        .chain(rootless)
-        .chain(["/run/podman/podman.sock".to_owned()])
-        .find(|socket| Path::new(socket).exists())
-        .unwrap_or_else(|| DEFAULT_SOCKET.to_owned())
+fn usual_sockets() -> Vec<PathBuf> {
+    const MACHINE: &str = "podman/podman-machine-default-api.sock";
+    let login_dir = || format!("/run/user/{}", rustix::process::getuid().as_raw());
+    let runtime_dir = PathBuf::from(variable("XDG_RUNTIME_DIR").unwrap_or_else(login_dir));
+    let mut sockets = vec![
+        DEFAULT_SOCKET.into(),
+        runtime_dir.join("docker.sock"),
+        runtime_dir.join("podman/podman.sock"),
+        "/run/podman/podman.sock".into(),
+        runtime_dir.join(MACHINE),
+    ];
+    // Another user could put a socket into a shared temporary directory. A Mac's is private.
+    let temp_dir = variable("TMPDIR").filter(|_| cfg!(target_os = "macos"));
+    sockets.extend(temp_dir.map(|dir| Path::new(&dir).join(MACHINE)));
+    if let Some(home) = env::home_dir() {
+        sockets.push(home.join(".docker/run/docker.sock"));
+        sockets.push(home.join(".local/share/containers/podman/machine/podman.sock"));
+    }
+    sockets
+}
+
+/// The first socket that this user can connect to. Failing that, the one whose error says most.
+fn choose(sockets: &[PathBuf]) -> &Path {
+    let open = sockets.iter().find(|socket| UnixStream::connect(socket).is_ok());
+    open.or_else(|| sockets.iter().find(|socket| socket.exists())).unwrap_or(&sockets[0])
 }
 
 /// bollard 0.21 uses the standard alphabet, and an engine ignores a header that it cannot decode.
@@ -110,7 +140,20 @@ fn with_url_safe_credentials(mut request: BollardRequest) -> BollardRequest {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::net::UnixListener;
+
     use super::*;
+
+    #[test]
+    fn a_socket_that_cannot_be_opened_does_not_hide_one_that_can() {
+        let dir = tempfile::tempdir().unwrap();
+        let sockets = ["missing", "closed", "open"].map(|name| dir.path().join(name));
+        assert_eq!(choose(&sockets), sockets[0]);
+        fs::write(&sockets[1], "").unwrap();
+        assert_eq!(choose(&sockets), sockets[1]);
+        let _listener = UnixListener::bind(&sockets[2]).unwrap();
+        assert_eq!(choose(&sockets), sockets[2]);
+    }
 
     #[test]
     fn a_context_gives_its_host_and_a_missing_one_is_no_fallback() {

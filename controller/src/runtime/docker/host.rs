@@ -1,18 +1,24 @@
 //! What the engine's host is, and what it enforces.
 
-use std::{io::ErrorKind, path::Path};
+use std::{io::ErrorKind, path::Path, time::SystemTime};
 
 use bollard::{Docker, models::SystemInfo};
-use sandgate_proto::{
-    Failure,
-    v1::{ErrorReason, HostCheck, HostCheckResult},
-};
+use sandgate_proto::{Failure, v1::ErrorReason};
 
-use super::{endpoint, errors::cause};
-use crate::{runtime::check, spec::EffectiveLimits};
+use super::{endpoint, errors::cause, inspect::timestamp};
+use crate::{runtime::ClockOffset, spec::EffectiveLimits};
 
-const CGROUP_REMEDY: &str = "Enable that cgroup controller on the host (a rootless engine needs \
-    cgroup v2 with delegation; swap needs swapaccount=1), or ask for no limit in the spec";
+/// Each limit's field, and the cgroup controller that enforces it.
+pub const LIMITS: [(&str, &str); 3] =
+    [("mem_limit", "memory"), ("cpus", "cpu"), ("pids_limit", "pids")];
+pub const CGROUP_REMEDY: &str = "Enable that cgroup controller on the host (a rootless engine \
+    needs cgroup v2, and `Delegate=cpu memory pids` in systemd's user@.service), or ask for no \
+    limit in the spec";
+
+pub const SNAP_PROBLEM: &str =
+    "Docker is the snap, whose AppArmor profile lets nothing run with no_new_privileges";
+pub const SNAP_REMEDY: &str = "Install Docker from a deb package, such as docker.io, or turn \
+    no_new_privileges off in the spec";
 
 pub struct Host {
     /// Such as `Docker 28.2.2`.
@@ -20,13 +26,19 @@ pub struct Host {
     pub is_podman: bool,
     /// The engine runs on the controller's kernel and sees its files.
     pub is_local: bool,
+    /// At the time of the query.
+    pub clock_offset: ClockOffset,
     info: SystemInfo,
 }
 
 impl Host {
     pub async fn query(api: &Docker, endpoint: &str) -> Result<Self, Failure> {
+        let asked_at = SystemTime::now();
         let (version, info) = tokio::try_join!(api.version(), api.info())
             .map_err(|error| endpoint::unreachable(endpoint, &cause(&error)))?;
+        let clock_offset = timestamp(&info.system_time)
+            .map(|reading| ClockOffset::default().updated(reading, asked_at..SystemTime::now()))
+            .unwrap_or_default();
         let is_podman =
             version.components.iter().flatten().any(|part| part.name.contains("Podman"));
         let uname = rustix::system::uname();
@@ -41,7 +53,7 @@ impl Host {
             && info.name.as_deref() == uname.nodename().to_str().ok();
         let product = if is_podman { "Podman" } else { "Docker" };
         let engine = format!("{product} {}", version.version.unwrap_or_default());
-        Ok(Self { engine, is_podman, is_local, info })
+        Ok(Self { engine, is_podman, is_local, clock_offset, info })
     }
 
     pub fn cpus(&self) -> Option<f64> {
@@ -50,8 +62,31 @@ impl Host {
 
     /// Remapped users cannot enter the state directory, and SELinux forbids the connection.
     pub fn supports_shared_socket(&self) -> bool {
+        self.is_local && !self.has_security_option("userns") && !self.has_security_option("selinux")
+    }
+
+    pub fn has_security_option(&self, name: &str) -> bool {
+        self.info.security_options.iter().flatten().any(|option| option.contains(name))
+    }
+
+    pub fn filters_system_calls(&self) -> bool {
         let mut options = self.info.security_options.iter().flatten();
-        self.is_local && !options.any(|name| name.contains("userns") || name.contains("selinux"))
+        options.any(|name| name.contains("seccomp") && !name.contains("unconfined"))
+    }
+
+    pub fn is_confined_snap(&self) -> bool {
+        let root = self.info.docker_root_dir.as_deref().unwrap_or_default();
+        Path::new(root).starts_with("/var/snap/docker") && self.has_security_option("apparmor")
+    }
+
+    pub fn has_containerd_image_store(&self) -> bool {
+        let mut status = self.info.driver_status.iter().flatten().flatten();
+        status.any(|value| value.starts_with("io.containerd.snapshotter"))
+    }
+
+    /// Without swap accounting, the engine still enforces a limit on RAM.
+    pub fn limits_swap(&self) -> bool {
+        self.info.swap_limit != Some(false)
     }
 
     /// A runtime with a kernel of its own cannot use the host's sockets.
@@ -86,15 +121,11 @@ impl Host {
         Err(Failure::new(ErrorReason::Unsupported, message))
     }
 
-    /// Each limit's field, and whether the host can enforce that limit. Podman reports false even
-    /// on hosts that can, so on Podman the created container is checked instead.
-    fn enforced_limits(&self) -> [(&'static str, bool); 3] {
-        let has = |flag: Option<bool>| self.is_podman || flag != Some(false);
-        [
-            ("mem_limit", has(self.info.memory_limit) && has(self.info.swap_limit)),
-            ("cpus", has(self.info.cpu_cfs_quota)),
-            ("pids_limit", has(self.info.pids_limit)),
-        ]
+    /// Whether the host can enforce each of [`LIMITS`]. Podman reports false even on hosts that
+    /// can, so on Podman the created container and its start are checked instead.
+    pub fn enforced_limits(&self) -> [bool; 3] {
+        [self.info.memory_limit, self.info.cpu_cfs_quota, self.info.pids_limit]
+            .map(|flag| self.is_podman || flag != Some(false))
     }
 
     /// Through Docker's API, Podman accepts any runtime and uses its own.
@@ -113,9 +144,9 @@ impl Host {
     pub fn check_limits(&self, limits: &EffectiveLimits) -> Result<(), Failure> {
         self.check_runtime(limits.runtime.as_deref())?;
         let wanted = [limits.memory_bytes.is_some(), limits.cpus.is_some(), limits.pids.is_some()];
-        let mut limits = self.enforced_limits().into_iter().zip(wanted);
+        let mut limits = LIMITS.into_iter().zip(self.enforced_limits()).zip(wanted);
         match limits.find(|((_, enforced), wanted)| *wanted && !enforced) {
-            Some(((field, _), _)) => Err(not_enforced(field)),
+            Some((((field, _), _), _)) => Err(not_enforced(field)),
             None => Ok(()),
         }
     }
@@ -131,35 +162,18 @@ pub fn not_enforced(field: &str) -> Failure {
     Failure::new(ErrorReason::NotEnforced, message).with("field", field)
 }
 
-pub async fn checks(api: &Docker, endpoint: &str, shared_socket: bool) -> Vec<HostCheck> {
-    use HostCheckResult::{Failed, Passed, Warning};
-    let host = match Host::query(api, endpoint).await {
-        Ok(host) => host,
-        Err(failure) => return vec![check("engine", Failed, "no answer", &failure.message)],
+/// The field of the limit that a start failed to set. Podman accepts a limit whose cgroup
+/// controller is not delegated to it, and only crun or runc then notices.
+pub fn unavailable_limit(cause: &str) -> Option<&'static str> {
+    let cause = cause.to_ascii_lowercase();
+    let says = |words: String| cause.contains(&words);
+    let is_missing = |controller: &str| {
+        says(format!("controller `{controller}` is not available"))
+            || says(format!("file `{controller}.max` for writing"))
+            || (cause.contains("/sys/fs/cgroup/")
+                && says(format!("/{controller}.max: no such file")))
     };
-    let mut checks = vec![check("engine", Passed, &format!("{} at {endpoint}", host.engine), "")];
-    checks.extend(host.enforced_limits().map(|(field, enforced)| match enforced {
-        true => check(field, Passed, "enforced", ""),
-        false => check(field, Failed, "not enforced", CGROUP_REMEDY),
-    }));
-    let mut options = host.info.security_options.iter().flatten();
-    checks.push(
-        match options.any(|name| name.contains("seccomp") && !name.contains("unconfined")) {
-            true => check("seccomp", Passed, "the engine filters system calls", ""),
-            false => check(
-                "seccomp",
-                Warning,
-                "no filter",
-                "Give the engine its default seccomp profile",
-            ),
-        },
-    );
-    let disk =
-        if host.may_have_disk_quota() { "a quota, if XFS has project quotas" } else { "watched" };
-    checks.push(check("disk_limit", Passed, disk, ""));
-    let link = if shared_socket { "a shared socket" } else { "the bridge" };
-    checks.push(check("link", Passed, &format!("guests are reached over {link}"), ""));
-    checks
+    LIMITS.into_iter().find(|(_, controller)| is_missing(controller)).map(|(field, _)| field)
 }
 
 #[cfg(test)]
@@ -167,7 +181,23 @@ mod tests {
     use super::*;
 
     fn host(info: SystemInfo) -> Host {
-        Host { engine: String::new(), is_podman: false, is_local: true, info }
+        let clock_offset = ClockOffset::default();
+        Host { engine: String::new(), is_podman: false, is_local: true, clock_offset, info }
+    }
+
+    /// The messages are crun's and runc's.
+    #[test]
+    fn a_start_that_lacks_a_cgroup_controller_names_the_limit() {
+        for (cause, field) in [
+            ("crun: the requested cgroup controller `cpu` is not available", Some("cpus")),
+            ("crun: controller `pids` is not available under /sys/fs/cgroup/a", Some("pids_limit")),
+            ("opening file `memory.max` for writing: Permission denied", Some("mem_limit")),
+            ("openat2 /sys/fs/cgroup/a/cpu.max: no such file or directory", Some("cpus")),
+            ("the requested cgroup controller `cpuset` is not available", None),
+            ("chdir to /cpu.max: no such file or directory", None),
+        ] {
+            assert_eq!(unavailable_limit(cause), field, "{cause}");
+        }
     }
 
     #[test]

@@ -13,10 +13,19 @@ use bollard::{
     query_parameters::{EventsOptions, ListContainersOptions},
 };
 use futures_util::{StreamExt, future::ready};
-use sandgate_proto::{Failure, v1::SandboxStatus};
+use sandgate_proto::{
+    Failure,
+    v1::{SandboxStatus, StopReason},
+};
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-use super::{Docker, errors::EngineResult, naming, podman};
+use super::{
+    Docker,
+    create::NO_NEW_PRIVILEGES,
+    errors::EngineResult,
+    host::{SNAP_PROBLEM, SNAP_REMEDY},
+    naming, podman,
+};
 use crate::{
     model::SandboxId,
     runtime::{
@@ -73,19 +82,30 @@ impl Docker {
         let created_at =
             SystemTime::UNIX_EPOCH + Duration::from_secs(summary.created?.unsigned_abs());
         let status = status(summary.state?.as_ref());
-        Some(Container::summary(summary.id?, qualified_name, record, status, created_at))
+        let summary = Container::summary(summary.id?, qualified_name, record, status, created_at);
+        Some(Container { clock_offset: self.clock_offset(), ..summary })
     }
 
-    pub(super) fn read_details(&self, details: ContainerInspectResponse) -> Option<Container> {
+    pub(super) async fn read_sandbox(&self, id: &str) -> Result<Option<Container>, Failure> {
+        let Some(details) = self.inspect(id).await? else { return Ok(None) };
+        Ok(self.read_details(details).await)
+    }
+
+    pub(super) async fn read_details(
+        &self,
+        details: ContainerInspectResponse,
+    ) -> Option<Container> {
         let (qualified_name, record) = self.recognise(&details.name?, &details.config?.labels?)?;
         let state = details.state?;
         let networks = details.network_settings.and_then(|settings| settings.networks);
         let networks: Vec<_> = networks.into_iter().flat_map(HashMap::into_keys).collect();
-        let drifted = drift(&record.limits, &details.host_config?, &networks);
+        let live = details.host_config?;
+        let drifted = drift(&record.limits, &live, &networks, self.host.limits_swap());
         let created_at = timestamp(&details.created)?;
         let mut container = Container {
             image_id: details.image?,
             started_at: timestamp(&state.started_at),
+            clock_offset: self.clock_offset(),
             drifted,
             host_pid: state.pid.and_then(|pid| pid.try_into().ok()),
             ..Container::summary(
@@ -101,6 +121,19 @@ impl Docker {
             container.stop_reason = stop_reason(code, state.oom_killed == Some(true));
             container.stopped_at = timestamp(&state.finished_at);
             container.stop_detail = state.error.unwrap_or_default();
+            if container.stop_reason == StopReason::OutOfMemory
+                && !self.ran_out_of_memory(&container).await
+            {
+                container.stop_reason = stop_reason(code, false);
+            }
+            // The runtime's own message went to the container's stderr, which is not kept.
+            if container.stop_reason == StopReason::Failed
+                && container.stop_detail.is_empty()
+                && self.host.is_confined_snap()
+                && live.security_opt.iter().flatten().any(|option| option == NO_NEW_PRIVILEGES)
+            {
+                container.stop_detail = format!("{SNAP_PROBLEM}. {SNAP_REMEDY}");
+            }
         }
         Some(container)
     }
@@ -108,7 +141,7 @@ impl Docker {
     pub(super) async fn events(&self) -> Result<Updates<SandboxId>, Failure> {
         // The request is sent only when the stream is first polled. To miss no event before then,
         // it asks for events since now, by the engine's clock.
-        let now = timestamp(&self.api.info().await.or_engine_error("report its time")?.system_time);
+        let now = self.read_clock().await?;
         let since = now.and_then(|now| now.duration_since(SystemTime::UNIX_EPOCH).ok());
         let mut filters = naming::label_filter(&self.installation);
         filters.insert("type".into(), vec!["container".into()]);
@@ -148,13 +181,18 @@ fn status(state: &str) -> SandboxStatus {
 }
 
 /// None for the year 1, which is an engine's "never".
-fn timestamp(text: &Option<String>) -> Option<SystemTime> {
+pub fn timestamp(text: &Option<String>) -> Option<SystemTime> {
     let time = OffsetDateTime::parse(text.as_deref()?, &Rfc3339).ok()?;
     (time > OffsetDateTime::UNIX_EPOCH).then(|| time.into())
 }
 
 /// The fields that the engine dropped, or that someone changed on the live container.
-fn drift(limits: &EffectiveLimits, live: &HostConfig, networks: &[String]) -> Vec<&'static str> {
+fn drift(
+    limits: &EffectiveLimits,
+    live: &HostConfig,
+    networks: &[String],
+    limits_swap: bool,
+) -> Vec<&'static str> {
     const DEFAULT_CPU_PERIOD: i64 = 100_000;
     let set = |value: Option<i64>| value.filter(|value| *value > 0);
     let memory = limits.memory_bytes.map(|bytes| bytes as i64);
@@ -163,8 +201,10 @@ fn drift(limits: &EffectiveLimits, live: &HostConfig, networks: &[String]) -> Ve
         .or(set(live.nano_cpus).map(|nanos| nanos as f64 / 1e9));
     let restarts = live.restart_policy.as_ref().and_then(|policy| policy.name);
     let connected = networks.iter().filter(|name| *name != NO_NETWORK).count();
+    // An engine that cannot limit swap drops that half of the setting, and keeps the other.
+    let swap_holds = set(live.memory_swap) == memory || !limits_swap;
     let holds = [
-        ("mem_limit", set(live.memory) == memory && set(live.memory_swap) == memory),
+        ("mem_limit", set(live.memory) == memory && swap_holds),
         ("cpus", (cpus.unwrap_or_default() - limits.cpus.unwrap_or_default()).abs() < 1e-4),
         ("pids_limit", set(live.pids_limit) == limits.pids.map(i64::from)),
         (

@@ -3,7 +3,11 @@
 mod adopt;
 mod archive;
 mod bridge;
+mod builds;
+mod checks;
+mod clock;
 mod create;
+mod credentials;
 mod endpoint;
 mod errors;
 mod guest_volume;
@@ -11,13 +15,16 @@ mod helper;
 mod host;
 mod inspect;
 mod naming;
+mod out_of_memory;
 mod podman;
 mod pull;
+mod selinux;
 mod shared_socket;
 mod snapshot;
+mod ssh;
 mod working_dir;
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Mutex, time::Duration};
 
 use async_trait::async_trait;
 use bollard::query_parameters::{
@@ -34,8 +41,8 @@ use sandgate_proto::{
 use tokio::time::{Instant, sleep};
 
 use super::{
-    Container, CreatePlan, DiskUsage, ForeignContainers, GUEST_PATH, GuestStream, Images,
-    NameLookup, QualifiedName, Rename, Runtime, SnapshotStore, Updates,
+    ClockOffset, Container, CreatePlan, DiskUsage, ForeignContainers, GUEST_PATH, GuestStream,
+    Images, NameLookup, QualifiedName, Rename, Runtime, SnapshotStore, Updates,
 };
 use crate::model::{Installation, SandboxId};
 
@@ -54,6 +61,8 @@ pub struct Docker {
     socket_dirs: shared_socket::SocketDirs,
     helpers: helper::Helpers,
     pulls: pull::Pulls,
+    clock_offset: Mutex<ClockOffset>,
+    checked_stops: out_of_memory::CheckedStops,
 }
 
 pub struct Options<'a> {
@@ -88,6 +97,8 @@ impl Docker {
             endpoint,
             guest: guest_volume::GuestVolume::new(&options.installation, options.guest_binary),
             installation: options.installation,
+            clock_offset: Mutex::new(host.clock_offset),
+            checked_stops: Default::default(),
             host,
             socket_dirs,
             pulls: pull::Pulls::default(),
@@ -145,7 +156,12 @@ impl Runtime for Docker {
             shared_socket::restore(&container.record).await?;
         }
         self.socket_dirs.listen_before_start(&container.record).await;
-        self.api.start_container(id, None).await.or_start_failed("start the container")
+        let started = self.api.start_container(id, None).await;
+        let cause = started.as_ref().err().map(errors::cause);
+        if let Some(field) = cause.as_deref().and_then(host::unavailable_limit) {
+            return Err(host::not_enforced(field));
+        }
+        started.or_start_failed("start the container")
     }
 
     async fn stop(&self, container: &Container, reason: StopReason) -> Result<(), Failure> {
@@ -198,14 +214,13 @@ impl Runtime for Docker {
     }
 
     async fn refresh(&self, container: &Container) -> Result<Option<Container>, Failure> {
-        let details = self.inspect(&container.container_id).await?;
-        Ok(details.and_then(|details| self.read_details(details)))
+        self.read_sandbox(&container.container_id).await
     }
 
     async fn find(&self, qualified_name: &QualifiedName) -> Result<Option<NameLookup>, Failure> {
-        let details =
-            self.inspect(&naming::container_name(&self.installation, qualified_name)).await?;
-        Ok(details.map(|details| match self.read_details(details) {
+        let name = naming::container_name(&self.installation, qualified_name);
+        let Some(details) = self.inspect(&name).await? else { return Ok(None) };
+        Ok(Some(match self.read_details(details).await {
             Some(container) => NameLookup::Sandbox(Box::new(container)),
             None => NameLookup::Foreign,
         }))
@@ -227,14 +242,20 @@ impl Runtime for Docker {
     }
 
     async fn check(&self) -> Vec<v1::HostCheck> {
-        host::checks(&self.api, &self.endpoint, self.socket_dirs.enabled()).await
+        checks::run(&self.api, &self.endpoint, self.socket_dirs.enabled()).await
+    }
+
+    async fn measure_clock(&self) -> Result<(), Failure> {
+        // One kernel has one clock.
+        if self.host.is_local { Ok(()) } else { self.read_clock().await.map(drop) }
     }
 
     async fn sweep(&self) -> Result<(), Failure> {
-        self.helpers.sweep(std::time::SystemTime::now()).await?;
+        self.helpers.sweep(self.now()).await?;
         self.sweep_guest_volumes().await?;
-        let live = self.list().await?.into_iter().map(|sandbox| sandbox.record.id);
-        self.socket_dirs.sweep(live.collect()).await;
+        let live = self.list().await?.into_iter().map(|sandbox| sandbox.record.id).collect();
+        self.checked_stops.retain(&live);
+        self.socket_dirs.sweep(live).await;
         Ok(())
     }
 

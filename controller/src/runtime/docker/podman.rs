@@ -3,9 +3,13 @@
 use std::path::Path;
 
 use bollard::{
+    BollardRequest,
     errors::Error,
     models::{Mount, MountType},
 };
+use bytes::BytesMut;
+use futures_util::TryStreamExt;
+use http::{Uri, uri::PathAndQuery};
 use sandgate_proto::{Failure, v1::ErrorReason};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -64,6 +68,21 @@ fn translate(state: &mut Value) {
         Some("unknown") => "dead",
         _ => return,
     });
+}
+
+/// The cgroup controllers that Podman may use, which only its own API reports.
+pub async fn cgroup_controllers(api: &bollard::Docker) -> Option<Vec<String>> {
+    // bollard has no call for an arbitrary path, so this redirects one that returns raw bytes.
+    let api = api.clone().with_request_modifier(|mut request: BollardRequest| {
+        let mut parts = request.uri().clone().into_parts();
+        parts.path_and_query = Some(PathAndQuery::from_static("/v4.0.0/libpod/info"));
+        *request.uri_mut() = Uri::from_parts(parts).expect("only the path has changed");
+        request
+    });
+    let body: BytesMut = api.export_container("none").try_collect().await.ok()?;
+    let mut info: Value = serde_json::from_slice(&body).ok()?;
+    let listed = info.pointer_mut("/host/cgroupControllers")?.take();
+    serde_json::from_value::<Option<_>>(listed).ok().map(Option::unwrap_or_default)
 }
 
 /// Podman joins a mount's fields with commas and parses them again, so a path could add options

@@ -7,10 +7,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use bollard::{
-    auth::DockerCredentials, models::ImageInspect, query_parameters::CreateImageOptions,
-};
-use docker_credential::{CredentialRetrievalError, DockerCredential};
+use bollard::{models::ImageInspect, query_parameters::CreateImageOptions};
 use futures_util::{StreamExt, stream};
 use sandgate_proto::{
     Failure,
@@ -20,7 +17,9 @@ use tokio::{sync::watch, time::timeout};
 
 use super::{
     Docker,
+    builds::{self, Builds},
     create::Image,
+    credentials,
     errors::{EngineResult, cause, is_disk_full, is_unreachable},
 };
 use crate::{
@@ -33,7 +32,6 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(300);
 /// A pull goes on this long with nobody waiting, so that a caller can reconnect and rejoin it.
 const ABANDON_AFTER: Duration = Duration::from_secs(30);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
-const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 
 #[derive(Clone)]
 enum Pull {
@@ -49,28 +47,32 @@ pub struct Pulls(Arc<Mutex<HashMap<Key, watch::Sender<Pull>>>>);
 
 impl Docker {
     pub(super) async fn image(&self, reference: &str) -> Result<Option<ImageInspect>, Failure> {
-        self.api
-            .inspect_image(reference)
-            .await
-            .not_found_as_none()
-            .or_start_failed("inspect the image")
+        builds::inspect(&self.api, reference).await.or_start_failed("inspect the image")
+    }
+
+    fn builds(&self) -> Builds {
+        let several_per_tag = self.host.has_containerd_image_store();
+        Builds { helpers: self.helpers.clone(), several_per_tag }
     }
 
     pub(super) async fn resolve_image(&self, plan: &CreatePlan) -> Result<Image, Failure> {
         let requested = &plan.spec.image;
         let reference = self.reference(requested, &plan.qualified_name)?;
         let image = self.image(&reference).await?;
+        let platform = plan.spec.platform.clone().unwrap_or_default();
         let config = match requested.strip_prefix(SNAPSHOT_SCHEME) {
-            Some(name) => super::snapshot::image_config(name, image)?,
+            Some(name) => super::snapshot::image_config(name, image, &platform)?,
             None => {
                 let image = image.filter(|image| !super::snapshot::is_private(image));
                 let image = image.ok_or_else(|| {
                     failed(requested, PullCause::NotFound, "the engine has no such image")
                 })?;
-                image.config.unwrap_or_default()
+                let config = self.builds().config(&reference, image, &platform).await;
+                let config = config.or_start_failed("inspect the image")?;
+                config.ok_or_else(|| no_build(requested, &platform))?
             }
         };
-        Ok(Image { reference, platform: plan.spec.platform.clone().unwrap_or_default(), config })
+        Ok(Image { reference, platform, config })
     }
 }
 
@@ -89,14 +91,18 @@ impl Images for Docker {
         image: &str,
         platform: Option<&str>,
     ) -> Result<Updates<PullImageResponse>, Failure> {
-        if image.starts_with(SNAPSHOT_SCHEME)
-            || self.image(image).await?.is_some_and(|present| matches_platform(&present, platform))
-        {
+        if image.starts_with(SNAPSHOT_SCHEME) {
             return Ok(stream::empty().boxed());
         }
-        let (api, key) = (self.api.clone(), (image.into(), platform.unwrap_or_default().into()));
-        let mut pull =
-            self.pulls.join(key, |key, progress| async move { pull(&api, &key, &progress).await });
+        let (builds, platform) = (self.builds(), platform.unwrap_or_default());
+        if let Some(present) = self.image(image).await? {
+            let config = builds.config(image, present, platform).await;
+            if config.or_start_failed("inspect the image")?.is_some() {
+                return Ok(stream::empty().boxed());
+            }
+        }
+        let start = |key, progress| async move { pull(&builds, &key, &progress).await };
+        let mut pull = self.pulls.join((image.into(), platform.into()), start);
         Ok(Box::pin(async_stream::try_stream! {
             loop {
                 let state = pull.borrow_and_update().clone();
@@ -158,15 +164,13 @@ impl Pulls {
 }
 
 async fn pull(
-    api: &bollard::Docker,
+    builds: &Builds,
     (image, platform): &Key,
     progress: &watch::Sender<Pull>,
 ) -> Result<(), Failure> {
     tracing::info!(image, "pulling");
     let reference = ImageReference::parse(image);
-    let server =
-        if reference.is_on_docker_hub() { DOCKER_HUB_KEY } else { reference.registry }.to_owned();
-    let credentials = tokio::task::spawn_blocking(move || credentials(server)).await.ok().flatten();
+    let (api, login) = (&builds.helpers.api, credentials::find(&reference).await);
     let options = CreateImageOptions {
         from_image: Some(reference.name.to_owned()),
         // Without a tag, an engine would pull every tag.
@@ -174,7 +178,9 @@ async fn pull(
         platform: platform.clone(),
         ..Default::default()
     };
-    let mut events = Box::pin(api.create_image(Some(options), None, credentials));
+    // Podman sends no headers while it retries a registry, which can take minutes.
+    let patient = api.clone().with_timeout(STALL_TIMEOUT * 2);
+    let mut events = Box::pin(patient.create_image(Some(options), None, login.credentials));
     let mut layers: HashMap<String, (u64, u64)> = HashMap::new();
     let stalled = |_| {
         let mut failure =
@@ -186,8 +192,7 @@ async fn pull(
     while let Some(event) = timeout(STALL_TIMEOUT, events.next()).await.map_err(stalled)? {
         let event = match event {
             Err(error) if !is_unreachable(&error) && !is_disk_full(&error) => {
-                let problem = cause(&error);
-                return Err(failed(image, PullCause::of(&problem), &problem));
+                return Err(refused(image, &cause(&error), login.failed_helper.as_deref()));
             }
             event => event.or_engine_error("pull the image")?,
         };
@@ -207,50 +212,31 @@ async fn pull(
         }));
     }
     // Not every engine reports a failure in the form that bollard knows.
-    let pulled =
-        api.inspect_image(image).await.not_found_as_none().or_engine_error("inspect the image")?;
-    match pulled {
-        Some(pulled)
-            if matches_platform(&pulled, Some(platform.as_str()).filter(|p| !p.is_empty())) =>
-        {
-            Ok(())
+    let pulled = builds::inspect(api, image).await.or_engine_error("inspect the image")?;
+    let pulled = pulled
+        .ok_or_else(|| failed(image, PullCause::NotFound, "the registry did not deliver it"))?;
+    let config = builds.config(image, pulled, platform).await;
+    config.or_engine_error("inspect the image")?.map(drop).ok_or_else(|| no_build(image, platform))
+}
+
+/// The helper's own message is only in the log, since it may name the operator's accounts.
+fn refused(image: &str, problem: &str, failed_helper: Option<&str>) -> Failure {
+    match (PullCause::of(problem), failed_helper) {
+        (cause @ (PullCause::Denied | PullCause::NotFound), Some(helper)) => {
+            let message = format!(
+                "could not pull image {image}: {}. The credential helper {helper} failed, and the \
+                 controller's log says why: if the image is private, renew or unlock that login",
+                problem.trim_end_matches('.')
+            );
+            cause.failure(image, message)
         }
-        Some(_) => {
-            Err(failed(image, PullCause::NoPlatform, &format!("it has no build for {platform}")))
-        }
-        None => Err(failed(image, PullCause::NotFound, "the registry did not deliver it")),
+        (cause, _) => failed(image, cause, problem),
     }
 }
 
-/// What `docker login` or `podman login` stored for the controller's user.
-fn credentials(server: String) -> Option<DockerCredentials> {
-    let found = docker_credential::get_credential(&server).or_else(|error| {
-        if matches!(error, CredentialRetrievalError::HelperCommunicationError) {
-            tracing::warn!(server, "the credential helper cannot be run");
-        }
-        docker_credential::get_podman_credential(&server)
-    });
-    let anonymous = DockerCredentials { serveraddress: Some(server), ..Default::default() };
-    Some(match found.ok()? {
-        DockerCredential::IdentityToken(token) => {
-            DockerCredentials { identitytoken: Some(token), ..anonymous }
-        }
-        DockerCredential::UsernamePassword(username, password) => {
-            DockerCredentials { username: Some(username), password: Some(password), ..anonymous }
-        }
-    })
-}
-
-/// `platform` is `OS[/ARCHITECTURE[/VARIANT]]`, or an architecture alone.
-fn matches_platform(image: &ImageInspect, platform: Option<&str>) -> bool {
-    let has = [&image.os, &image.architecture].map(Option::as_deref);
-    platform.into_iter().flat_map(|platform| platform.split('/').take(2)).all(|part| {
-        has.contains(&Some(match part {
-            "x86_64" => "amd64",
-            "aarch64" => "arm64",
-            part => part,
-        }))
-    })
+fn no_build(image: &str, platform: &str) -> Failure {
+    let platform = if platform.is_empty() { "the engine's platform" } else { platform };
+    failed(image, PullCause::NoPlatform, &format!("it has no build for {platform}"))
 }
 
 fn failed(image: &str, cause: PullCause, problem: &str) -> Failure {

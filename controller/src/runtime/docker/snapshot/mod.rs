@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
-    Docker,
+    Docker, builds,
     errors::{EngineResult, status_of},
 };
 use crate::{
@@ -88,8 +88,8 @@ impl SnapshotStore for Docker {
         let NewSnapshot { owner, name, request_digest } = new;
         let record = &container.record;
         let details = self.inspect(&container.container_id).await?;
-        let config =
-            details.and_then(|details| details.config).ok_or_else(|| record.id.not_found())?;
+        let found = details.and_then(|details| details.config.zip(details.image));
+        let (config, image_id) = found.ok_or_else(|| record.id.not_found())?;
         let mut env = config.env.unwrap_or_default();
         env.retain(|entry| entry.split('=').next() != Some(CONFIG_VARIABLE));
         let manifest = Manifest {
@@ -102,10 +102,13 @@ impl SnapshotStore for Docker {
             request_digest: request_digest.clone(),
         };
         let label = hex::encode(serde_json::to_vec(&manifest).expect("a manifest is plain text"));
+        let image = self.image(&image_id).await?.unwrap_or_default();
         let options = CreateImageOptions {
             from_src: Some("-".into()),
             repo: Some(self.snapshot_reference(owner.as_str(), name.as_str())),
             changes: vec![format!("LABEL {LABEL}={label}")],
+            // The engine would mark the image with its own platform.
+            platform: builds::platform_of(&image, &record.requested_spec.platform),
             ..Default::default()
         };
         let files = merge::files(&self.api, &container.container_id, &record.own_volumes);
@@ -138,7 +141,7 @@ impl SnapshotStore for Docker {
                     name,
                     owner,
                     size_bytes: image.size.unsigned_abs(),
-                    created_at: Some(created_at.into()),
+                    created_at: Some(self.clock_offset().to_controller(created_at).into()),
                 };
                 is_visible.then_some(StoredSnapshot { snapshot, request_digest })
             });
@@ -166,9 +169,18 @@ fn label(image: &ImageInspect) -> Option<&String> {
     image.config.as_ref()?.labels.as_ref()?.get(LABEL)
 }
 
-pub fn image_config(name: &str, image: Option<ImageInspect>) -> Result<ImageConfig, Failure> {
+pub fn image_config(
+    name: &str,
+    image: Option<ImageInspect>,
+    platform: &str,
+) -> Result<ImageConfig, Failure> {
     let manifest = image.as_ref().and_then(label).and_then(|label| Manifest::decode(label));
     let Manifest { env, user, working_dir, .. } = manifest.ok_or_else(|| not_found(name))?;
+    if let Some(image) = image.filter(|image| !builds::is_for(image, platform)) {
+        let own = builds::platform_of(&image, "");
+        let problem = format!("snapshot {name} is for {own}: name that, or leave the field out");
+        return Err(Failure::invalid("platform", problem));
+    }
     Ok(ImageConfig {
         env: Some(env),
         user: Some(user),

@@ -1,0 +1,129 @@
+//! Finds an image's build for a platform.
+//!
+//! Docker's containerd image store keeps several builds under one tag, and an inspection describes
+//! the host's. Other stores keep one build, which a pull for another platform replaces.
+
+use bollard::{
+    errors::Error,
+    models::{HostConfig, ImageConfig, ImageInspect},
+};
+use serde_json::Value;
+
+use super::{errors::EngineResult, helper::Helpers};
+
+#[derive(Clone)]
+pub struct Builds {
+    pub helpers: Helpers,
+    pub several_per_tag: bool,
+}
+
+/// If the containerd image store has no complete build for the host, it gives no architecture, no
+/// settings, and an empty `RootFS` that bollard cannot read.
+pub async fn inspect(
+    api: &bollard::Docker,
+    reference: &str,
+) -> Result<Option<ImageInspect>, Error> {
+    let answer = api.inspect_image(reference).await.not_found_as_none();
+    let Err(Error::JsonDataError { contents, .. }) = &answer else { return answer };
+    let Ok(Value::Object(mut fields)) = serde_json::from_str(contents) else { return answer };
+    fields.remove("RootFS");
+    serde_json::from_value(fields.into()).or(answer)
+}
+
+impl Builds {
+    /// The settings of the build for `platform`, or None if the engine does not have that build.
+    /// `image` is the inspection of `reference`.
+    pub async fn config(
+        &self,
+        reference: &str,
+        image: ImageInspect,
+        platform: &str,
+    ) -> Result<Option<ImageConfig>, Error> {
+        let is_described = image.architecture.as_ref().is_some_and(|name| !name.is_empty());
+        if is_for(&image, platform) && (is_described || !self.several_per_tag) {
+            return Ok(Some(image.config.unwrap_or_default()));
+        }
+        if !self.several_per_tag {
+            return Ok(None);
+        }
+        // An inspection can name a platform only from Docker 28.1, and a create always can.
+        let body = self.helpers.body(reference, HostConfig::default());
+        let inspect = |api: bollard::Docker, id: String| async move {
+            api.inspect_container(&id, None).await
+        };
+        let helper = self.helpers.run(body, platform, inspect).await.not_found_as_none()?;
+        Ok(helper.and_then(|helper| helper.config).map(|config| ImageConfig {
+            env: config.env,
+            user: config.user,
+            volumes: config.volumes,
+            working_dir: config.working_dir,
+            ..Default::default()
+        }))
+    }
+}
+
+/// `platform` is `OS[/ARCHITECTURE[/VARIANT]]`, an architecture alone, or empty for any.
+fn parts(platform: &str) -> impl Iterator<Item = &str> {
+    platform.split_terminator('/').map(|part| match part {
+        "x86_64" | "x86-64" => "amd64",
+        "aarch64" => "arm64",
+        "i386" => "386",
+        part => part,
+    })
+}
+
+pub fn is_for(image: &ImageInspect, platform: &str) -> bool {
+    let has = [&image.os, &image.architecture].map(Option::as_deref);
+    parts(platform).take(2).all(|part| has.contains(&Some(part)))
+}
+
+/// The platform, as `OS/ARCHITECTURE[/VARIANT]`, of a container that was created from `image` for
+/// `requested`. Empty if it is not known.
+pub fn platform_of(image: &ImageInspect, requested: &str) -> String {
+    let mut parts: Vec<_> = parts(requested).filter(|part| *part != "linux").collect();
+    if parts.is_empty() {
+        let of_image = [&image.architecture, &image.variant].into_iter().flatten();
+        parts.extend(of_image.map(String::as_str).filter(|part| !part.is_empty()));
+    }
+    if parts.is_empty() { String::new() } else { format!("linux/{}", parts.join("/")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn image(architecture: &str) -> ImageInspect {
+        let (os, architecture) = (Some("linux".into()), Some(architecture.into()));
+        ImageInspect { os, architecture, ..Default::default() }
+    }
+
+    #[test]
+    fn a_platform_may_be_short_or_use_the_kernels_names() {
+        for (requested, matches, full) in [
+            ("", true, "linux/amd64"),
+            ("linux", true, "linux/amd64"),
+            ("x86_64", true, "linux/amd64"),
+            ("linux/aarch64", false, "linux/arm64"),
+            ("arm64", false, "linux/arm64"),
+            ("linux/arm/v7", false, "linux/arm/v7"),
+        ] {
+            assert_eq!(is_for(&image("amd64"), requested), matches, "{requested}");
+            assert_eq!(platform_of(&image("amd64"), requested), full);
+        }
+        assert_eq!(platform_of(&ImageInspect::default(), ""), "");
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_a_snapshot_is_for_the_platform_that_its_sandbox_asked_for(
+            requested in "(linux/)?(amd64|x86_64|aarch64|i386|s390x)|linux/arm(64)?/v[5-8]",
+        ) {
+            let platform = platform_of(&image("riscv64"), &requested);
+            prop_assert!(is_for(&image(platform.split('/').nth(1).unwrap()), &requested));
+        }
+    }
+}
