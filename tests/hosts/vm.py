@@ -18,6 +18,11 @@ from harness.foreground import exit_with
 from hosts import vm_image
 
 BOOT_SECONDS = 900
+KERNEL_ARGUMENTS = (
+    "root=/dev/vda rw console=ttyS0 quiet mitigations=off "
+    f"systemd.default_timeout_start_sec={BOOT_SECONDS} "
+    f"systemd.default_device_timeout_sec={BOOT_SECONDS}"
+)
 SSH_CONFIG = """
 Host root
   User root
@@ -49,9 +54,9 @@ def booted(scratch: Path) -> Iterator[Path]:
     config.write_text(SSH_CONFIG.format(user=vm_image.USER, port=port, key=image / "key"))
     command, env = vm_image.emulator()
     command += ["-nodefaults", "-display", "none", "-serial", f"file:{console}"]
-    command += ["-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "6144"]
+    command += ["-accel", "tcg,thread=multi", "-cpu", "Westmere", "-smp", "2", "-m", "6144"]
     command += ["-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img"]
-    command += ["-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off"]
+    command += ["-append", KERNEL_ARGUMENTS]
     command += ["-drive", f"file={image}/disk,format=raw,if=virtio,snapshot=on,cache=unsafe"]
     command += ["-netdev", f"user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"]
     command += ["-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci"]
