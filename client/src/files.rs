@@ -16,6 +16,8 @@ pub struct GrepOptions<'a> {
     pub(crate) path: Option<&'a str>,
     pub(crate) glob: Option<&'a str>,
     pub(crate) max_count: Option<u64>,
+    pub(crate) exclude_dirs: &'a [&'a str],
+    pub(crate) include_git: bool,
 }
 
 impl<'a> GrepOptions<'a> {
@@ -32,6 +34,16 @@ impl<'a> GrepOptions<'a> {
     /// The most matches to return, over all files.
     pub fn max_count(self, count: u64) -> Self {
         Self { max_count: Some(count), ..self }
+    }
+
+    /// Leaves out the directories with these names, which may hold `*` and `?`, at any depth.
+    pub fn exclude_dirs(self, names: &'a [&'a str]) -> Self {
+        Self { exclude_dirs: names, ..self }
+    }
+
+    /// Searches directories named `.git` too.
+    pub fn include_git(self) -> Self {
+        Self { include_git: true, ..self }
     }
 }
 
@@ -128,6 +140,8 @@ impl Sandbox {
             path: options.path.unwrap_or_default().into(),
             glob: options.glob.unwrap_or_default().into(),
             max_count: options.max_count,
+            exclude_dirs: options.exclude_dirs.iter().map(|&name| name.into()).collect(),
+            include_git: options.include_git,
             user: self.user().into(),
         };
         call!(self.transport(), files.grep, request)

@@ -108,6 +108,20 @@ def test_relative_paths_resolve_against_the_backends_working_dir(shared_sandbox,
     assert backend.ls(".").entries == []
 
 
+def test_a_subclass_chooses_the_directories_that_grep_leaves_out(shared_sandbox, unique):
+    class Choosy(SandgateBackend):
+        grep_exclude_dirs = ("node_modules",)
+
+    backend = Choosy(shared_sandbox, working_dir=unique)
+    files = ["app/.git/a", "app/a", "app/node_modules/a", "app/node_modules/b/node_modules/a"]
+    backend.upload_files([(path, b"needle") for path in files])
+    for found in (backend.grep("needle", "app"), asyncio.run(backend.agrep("needle", "app"))):
+        assert [match["path"] for match in found.matches] == files[:2]
+    assert [m["path"] for m in backend.grep("needle", "app/node_modules").matches] == files[2:]
+    found = shared_sandbox.grep("needle", unique, exclude_dirs="node_*")
+    assert [match.path for match in found.matches] == [f"{unique}/app/a"]
+
+
 def test_what_no_message_can_hold_is_a_result_too(backend):
     assert backend.execute("echo \ud800").exit_code == 1
     assert backend.execute("echo \0").exit_code == 1

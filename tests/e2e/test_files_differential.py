@@ -137,6 +137,15 @@ def test_grep(both, paths, rng):
     assert matched
 
 
+@pytest.mark.parametrize("excluded", [(), ("b",), (".git", "a", "é 1"), (".*",), ("b/", "a/b")])
+def test_grep_exclude_dirs(both, paths, monkeypatch, excluded):
+    for backend in both:
+        monkeypatch.setattr(backend, "grep_exclude_dirs", excluded, raising=False)
+    for top in (TREE, f"{TREE}/a"):
+        ours, theirs = (backend.grep("a", top) for backend in both)
+        assert ours.matches and ours.matches == by_place(theirs.matches), top
+
+
 def test_write_and_edit(both, shared_sandbox, rng):
     edited = 0
     for case in range(CASES):

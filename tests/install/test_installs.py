@@ -40,6 +40,18 @@ for absent in (backend.id, copy.id, "no-such-name"):
         print("absent")
 """
 
+DCODE_IN_A_WORKSPACE = """
+import os, sys
+from deepagents_code.config import use_environment
+from deepagents_code.integrations import sandbox_factory
+from sandgate import Client
+
+image, config = sys.argv[1:]
+with use_environment({**os.environ, "SANDGATE_IMAGE": image, "SANDGATE_CONFIG": config}):
+    with sandbox_factory.create_sandbox("sandgate") as backend:
+        print("image:", Client(config).get(backend.id).state.spec.image)
+"""
+
 
 @pytest.fixture
 def run(host, tmp_path):
@@ -98,3 +110,10 @@ def test_the_demo_agent_runs(run, controller, images, tmp_path):
 def test_dcode_loads_the_provider_and_works_through_it(run, images):
     output = run("with-dcode/bin/python", "-c", DCODE, SANDGATE_IMAGE=images.busybox)
     assert output.splitlines().count("absent") == 3
+
+
+def test_dcodes_provider_reads_the_variables_of_a_workspace(run, controller, images):
+    output = run(
+        "with-dcode/bin/python", "-c", DCODE_IN_A_WORKSPACE, images.busybox, controller.config
+    )
+    assert f"image: {images.busybox}" in output.splitlines()

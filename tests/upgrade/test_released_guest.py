@@ -96,6 +96,13 @@ def test_a_range_in_get_files_is_refused_by_name(old, unique, part):
     assert "GetFiles" in error.message and "ReadFile" in error.message
 
 
+def test_grep_leaves_out_the_named_directories(old, unique):
+    for path in ("a/out/file", "b/file", "out/file"):
+        old.call("WriteFile", path=f"{unique}/{path}", data=b"needle")
+    reply = old.call("Grep", pattern="needle", path=unique, exclude_dirs=["o?t"], max_count=1)
+    assert ([match.path for match in reply.matches], reply.truncation) == ([f"{unique}/b/file"], 0)
+
+
 def test_an_archive_is_unpacked_and_packed_again(old, unique, tmp_path):
     (tmp_path / "dir").mkdir()
     (tmp_path / "dir/data").write_bytes(CONTENT)
@@ -196,6 +203,7 @@ def test_an_edit_sent_again_is_refused_and_made_once(old, unique, between):
         ("`extend`", "ExtendSandbox", {"duration": {"seconds": 7200}}),
         ("`user`", "Run", {"command": "true", "user": "nobody"}),
         ("`user`", "ReadFile", {"path": "/etc/passwd", "user": "nobody"}),
+        ("`include_git`", "Grep", {"pattern": "x", "include_git": True}),
         ("MovePath", "MovePath", {"source": "a", "target": "b"}),
     ],
 )

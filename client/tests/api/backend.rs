@@ -17,6 +17,8 @@ async fn the_file_tools_work_in_the_backends_directory() {
         assert_eq!(backend.grep("teal", GrepOptions::default()).await?.matches[0].line, 2);
         let narrow = GrepOptions::default().path("src").glob("*.txt").max_count(1);
         assert_eq!(backend.grep("e", narrow).await?.matches.len(), 1);
+        let elsewhere = GrepOptions::default().exclude_dirs(&["src"]).include_git();
+        assert_eq!(backend.grep("teal", elsewhere).await?.matches, []);
         let relative = Backend::new(backend.sandbox().clone()).with_working_dir("job");
         assert!(relative.describe().contains("in /workspace/job,"));
         assert_eq!(backend.execute("cat src/a.txt", None).await.output, "red\r\nteal\r\n");

@@ -16,3 +16,7 @@ pub const MAX_GAPS: usize = 2;
 
 /// A path in a tree: more than the greatest depth times the longest name.
 pub const MAX_NAME_BYTES: usize = 128 << 10;
+
+/// The names in Grep's `exclude_dirs`, and the length of each.
+pub const MAX_EXCLUDED_DIRS: usize = 256;
+pub const MAX_FILE_NAME_BYTES: usize = 255;

@@ -56,7 +56,9 @@ pub async fn grep(
     };
     let mut truncation = Truncation::Unspecified;
     if kind_of(&fs::stat(top)?) == FileType::Directory {
-        let mut search = Search::new(top, glob, GREP_TIME)?.skipping(b".git");
+        let git = (!request.include_git).then_some(".git");
+        let skipped = request.exclude_dirs.iter().map(String::as_str).chain(git);
+        let mut search = Search::new(top, glob, GREP_TIME)?.skipping(skipped);
         while !found.overflowed
             && let Some(kind) = search.next().await
         {

@@ -7,6 +7,7 @@ use std::{
 
 use rustix::fs::{self, FileType};
 use sandgate_proto::v1::Truncation;
+use wildmatch::WildMatch;
 
 use super::{
     error::Result,
@@ -22,7 +23,7 @@ pub struct Search {
     pub walk: Walk,
     /// With its positions in each directory that the walk is in.
     pattern: Option<(Pattern, Vec<Positions>)>,
-    skipped_name: Option<&'static [u8]>,
+    skipped_dirs: Vec<WildMatch>,
     from_root: bool,
     pub deadline: Instant,
     pub truncation: Truncation,
@@ -38,15 +39,15 @@ impl Search {
                 let positions = vec![pattern.at_top()];
                 (pattern, positions)
             }),
-            skipped_name: None,
+            skipped_dirs: Vec::new(),
             from_root: (top.st_dev, top.st_ino) == (root.st_dev, root.st_ino),
             deadline: Instant::now() + time,
             truncation: Truncation::Unspecified,
         })
     }
 
-    pub fn skipping(self, directory_name: &'static [u8]) -> Self {
-        Self { skipped_name: Some(directory_name), ..self }
+    pub fn skipping<'a>(self, directory_names: impl Iterator<Item = &'a str>) -> Self {
+        Self { skipped_dirs: directory_names.map(WildMatch::new).collect(), ..self }
     }
 
     /// Records a gap in the result. `Unreadable` ranks highest, since no narrower search mends it.
@@ -83,16 +84,14 @@ impl Search {
 
     fn enter(&mut self) {
         let (name, depth) = (self.walk.name(), self.walk.depth());
-        if self.skipped_name == Some(name)
+        let text = String::from_utf8_lossy(name);
+        if self.skipped_dirs.iter().any(|skipped| skipped.matches(&text))
             || (self.from_root && depth == 0 && KERNEL_TREES.contains(&name))
         {
             return;
         }
         if let Some((pattern, positions)) = &mut self.pattern {
-            let Some(below) = pattern.enter(&positions[depth], &String::from_utf8_lossy(name))
-            else {
-                return;
-            };
+            let Some(below) = pattern.enter(&positions[depth], &text) else { return };
             positions.truncate(depth + 1);
             positions.push(below);
         }

@@ -1,3 +1,4 @@
+mod grep;
 mod pack;
 mod single;
 #[cfg(test)]
@@ -119,7 +120,7 @@ impl Files for Handlers {
     async fn grep(&self, request: Request<GrepRequest>) -> Reply<GrepResponse> {
         let (permit, request) = Permit::<verb::FilesRead>::claim(request)?;
         let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
-        Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().grep(request)).await?))
+        Ok(Response::new(grep::grep(&relay, request).await?))
     }
 
     async fn edit_file(&self, request: Request<EditFileRequest>) -> Reply<EditFileResponse> {

@@ -194,9 +194,15 @@ class FileCalls(SandboxHandle):
         *,
         glob: str | None = None,
         max_count: int | None = None,
+        exclude_dirs: str | Iterable[str] = (),
+        include_git: bool = False,
         user: User = None,
     ) -> GrepResult:
-        """Finds the lines that hold a literal string."""
+        """Finds the lines that hold a literal string.
+
+        It leaves out directories whose name is in `exclude_dirs`, where `*` and `?` are wildcards,
+        and those named `.git` unless `include_git` is set.
+        """
         request = pb.GrepRequest(
             sandbox_id=self.id,
             user=user_name(user),
@@ -204,6 +210,8 @@ class FileCalls(SandboxHandle):
             path=path,
             glob=glob,
             max_count=max_count,
+            exclude_dirs=[exclude_dirs] if isinstance(exclude_dirs, str) else exclude_dirs,
+            include_git=include_git,
         )
         reply = await calls.unary(self._connection, lambda api: api.files.Grep, request)
         matches = [GrepMatch(m.path, m.line, m.text, m.cut) for m in reply.matches]

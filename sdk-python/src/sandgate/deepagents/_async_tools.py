@@ -1,8 +1,10 @@
 """Deep Agents' tools on a sandbox's own calls. A failure is a result, not an exception."""
 
 import contextlib
+import functools
 import posixpath
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from pathlib import PurePosixPath
 
 from deepagents.backends import protocol as tools
 from deepagents.backends.sandbox import TRUNCATION_MSG
@@ -143,13 +145,33 @@ class AsyncTools:
         return results.glob_result(searches)
 
     async def grep(
-        self, pattern: str, path: str | None, glob: str | None, max_count: int | None
+        self,
+        pattern: str,
+        path: str | None,
+        glob: str | None,
+        max_count: int | None,
+        exclude_dirs: Iterable[str],
     ) -> tools.GrepResult:
         path = path or _DOT
+        excluded = _excluded_names(exclude_dirs, path)
         try:
             sandbox = await self._get_sandbox()
             path = self._start_dir(sandbox) if path == _DOT else path
-            found = await sandbox.grep(pattern, self.resolve(path), glob=glob, max_count=max_count)
+            search = functools.partial(
+                sandbox.grep,
+                pattern,
+                self.resolve(path),
+                glob=glob,
+                max_count=max_count,
+                exclude_dirs=sorted(excluded - {".git"}),
+            )
+            try:
+                found = await search(include_git=".git" not in excluded)
+            except SandboxError as error:
+                if error.code != "UNSUPPORTED":
+                    raise
+                # The first release's guest always leaves out `.git`.
+                found = await search()
         except _FAILURES as error:
             message = await self._explain(error, f"Path '{path}': ", results.SEARCH_WORDS)
             return tools.GrepResult(error=message)
@@ -208,6 +230,12 @@ class AsyncTools:
                 sandbox = await self._get_sandbox()
                 meant = (await sandbox.stat(self.resolve(error.path.lstrip("/")))).path
         return f"{message}. Did you mean '{meant}'?" if meant else message
+
+
+def _excluded_names(exclude_dirs: Iterable[str], path: str) -> set[str]:
+    """As in Deep Agents, a path excludes nothing, and neither does the searched folder's name."""
+    names = {name.rstrip("/") for name in exclude_dirs}
+    return {name for name in names if name and "/" not in name} - {PurePosixPath(path).name}
 
 
 def _is_valid(path: str) -> bool:

@@ -39,6 +39,8 @@ class BaseBackend(BaseSandbox):
     """The two functions give the sandbox for a blocking call and for an async call."""
 
     enable_capture_offload = True
+    # Older releases of Deep Agents lack this attribute.
+    grep_exclude_dirs: tuple[str, ...] = (".git",)
 
     def __init__(
         self,
@@ -156,7 +158,7 @@ class BaseBackend(BaseSandbox):
         *,
         max_count: int | None = None,
     ) -> tools.GrepResult:
-        return self._tools.grep(pattern, path, glob, max_count)
+        return self._tools.grep(pattern, path, glob, max_count, self.grep_exclude_dirs)
 
     @_honours_override
     async def agrep(
@@ -167,7 +169,7 @@ class BaseBackend(BaseSandbox):
         *,
         max_count: int | None = None,
     ) -> tools.GrepResult:
-        return await self._async_tools.grep(pattern, path, glob, max_count)
+        return await self._async_tools.grep(pattern, path, glob, max_count, self.grep_exclude_dirs)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[tools.FileUploadResponse]:
         return self._tools.upload(files)

@@ -2,11 +2,11 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Iterator
 from typing import Any
 
 from deepagents_code.integrations import sandbox_provider as dcode
+from deepagents_code.model_config import resolve_env_var
 
 from sandgate import (
     Client,
@@ -24,7 +24,10 @@ _DEFAULT_IMAGE = "python:3.13-slim"
 
 
 class SandgateProvider(dcode.SandboxProvider):  # type: ignore[misc]
-    """Uses the configured controller, or a private one if none is set up."""
+    """Uses the configured controller, or a private one if none is set up.
+
+    Variables are read through dcode, which keeps a workspace's `.env` out of `os.environ`.
+    """
 
     @property
     def metadata(self) -> dcode.SandboxProviderMetadata:
@@ -39,7 +42,7 @@ class SandgateProvider(dcode.SandboxProvider):  # type: ignore[misc]
         with _as_dcode_errors():
             if sandbox_id is not None:
                 return SandgateBackend(self._find(sandbox_id))
-            fields.setdefault("image", os.environ.get("SANDGATE_IMAGE") or _DEFAULT_IMAGE)
+            fields.setdefault("image", resolve_env_var("SANDGATE_IMAGE") or _DEFAULT_IMAGE)
             if snapshot is not None:
                 fields["image"] = f"snapshot://{snapshot}"
             return SandgateBackend(self._client.create(SandboxSpec(**fields)))
@@ -61,8 +64,8 @@ class SandgateProvider(dcode.SandboxProvider):  # type: ignore[misc]
 
     @functools.cached_property
     def _client(self) -> Client:
-        if os.environ.get("SANDGATE_CONFIG"):
-            return Client()
+        if config := resolve_env_var("SANDGATE_CONFIG"):
+            return Client(config)
         try:
             client = Client()
             client.who_am_i()

@@ -328,20 +328,24 @@ class GlobResponse(_message.Message):
     def __init__(self, matches: _Optional[_Iterable[_Union[FileInfo, _Mapping]]] = ..., truncation: _Optional[_Union[Truncation, str]] = ...) -> None: ...
 
 class GrepRequest(_message.Message):
-    __slots__ = ("sandbox_id", "pattern", "path", "glob", "max_count", "user")
+    __slots__ = ("sandbox_id", "pattern", "path", "glob", "max_count", "user", "exclude_dirs", "include_git")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PATTERN_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     GLOB_FIELD_NUMBER: _ClassVar[int]
     MAX_COUNT_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_DIRS_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_GIT_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     pattern: str
     path: str
     glob: str
     max_count: int
     user: str
-    def __init__(self, sandbox_id: _Optional[str] = ..., pattern: _Optional[str] = ..., path: _Optional[str] = ..., glob: _Optional[str] = ..., max_count: _Optional[int] = ..., user: _Optional[str] = ...) -> None: ...
+    exclude_dirs: _containers.RepeatedScalarFieldContainer[str]
+    include_git: bool
+    def __init__(self, sandbox_id: _Optional[str] = ..., pattern: _Optional[str] = ..., path: _Optional[str] = ..., glob: _Optional[str] = ..., max_count: _Optional[int] = ..., user: _Optional[str] = ..., exclude_dirs: _Optional[_Iterable[str]] = ..., include_git: bool = ...) -> None: ...
 
 class GrepResponse(_message.Message):
     __slots__ = ("matches", "truncation")

@@ -57,6 +57,28 @@ fn grep_searches_hidden_files_but_not_git_binaries_links_or_pipes() {
 }
 
 #[test]
+fn grep_leaves_out_the_named_directories_below_its_path() {
+    let files = Fixture::new();
+    for name in [".git/a", "d/out", "d/x.egg/a", "out/a", "out/out/a", "outer/a"] {
+        files.write(name, "needle");
+    }
+    let found = |path: &str, exclude_dirs: &[&str], include_git| {
+        let request = GrepRequest {
+            pattern: "needle".into(),
+            path: path.into(),
+            exclude_dirs: exclude_dirs.iter().map(|&name| name.into()).collect(),
+            include_git,
+            ..Default::default()
+        };
+        let reply = call(|request| files.service.grep(request), request).unwrap();
+        reply.matches.into_iter().map(|found| found.path).collect::<Vec<_>>()
+    };
+    assert_eq!(found("", &["out", "*.e?g"], false), ["./d/out", "./outer/a"]);
+    assert_eq!(found("", &["out*", "d"], true), ["./.git/a"]);
+    assert_eq!(found("out", &["out"], false), ["out/a"]);
+}
+
+#[test]
 fn grep_is_cut_only_if_a_further_match_exists() {
     let files = Fixture::new();
     files.write("f", "a\na\n");
