@@ -75,7 +75,16 @@ spec:
   # Removes the finished pod, and with it any sandbox that the agent left.
   ttlSecondsAfterFinished: 300
   template:
+    metadata:
+      # The sandboxes go with this pod, so an autoscaler must not evict it.
+      annotations:
+        karpenter.sh/do-not-disrupt: "true"
+        cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
     spec:
+      # If the cluster has nodes that your two images are not built for, add their architecture, as
+      # in `kubernetes.io/arch: amd64`. The sandboxes get the architecture of this pod.
+      nodeSelector:
+        kubernetes.io/os: linux
       restartPolicy: Never
       serviceAccountName: sandgate
       # Only the controller mounts the token, below.

@@ -48,6 +48,12 @@ def pods(namespace, selector):
     return (get(namespace, "pods", "-l", selector) or {"items": []})["items"]
 
 
+def architecture():
+    """The node's, as its label has it."""
+    (node,) = get("default", "nodes")["items"]
+    return node["metadata"]["labels"]["kubernetes.io/arch"]
+
+
 def apply(namespace, *objects):
     document = {"apiVersion": "v1", "kind": "List", "items": objects}
     kubectl("apply", "-n", namespace, "-f", "-", input=json.dumps(document))

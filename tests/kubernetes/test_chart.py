@@ -115,6 +115,15 @@ def test_a_stream_arrives_whole_while_its_replica_is_deleted(release, images):
         assert output(box, "cat runs") == "run\n"
 
 
+def test_a_sandbox_gets_the_architecture_of_its_controller(release, images):
+    with (
+        release.client(release.service) as client,
+        client.managed(SandboxSpec(image=images.busybox)) as box,
+    ):
+        pod = kubernetes.get(f"{release.namespace}-sandboxes", "pod", box.container_id)
+        assert pod["spec"]["nodeSelector"]["kubernetes.io/arch"] == kubernetes.architecture()
+
+
 def test_an_upgrade_keeps_the_installation_key(release):
     before = kubernetes.get(release.namespace, "secret", "sandgate-key")["data"]
     release.helm("upgrade")
@@ -158,6 +167,35 @@ def test_values_reach_the_configuration_with_their_types():
     rendered = sandboxes["kubernetes"]["template"]
     assert json.dumps({key: rendered[key] for key in template}) == json.dumps(template)
     assert sandboxes["retention"] == "1h"
+
+
+@pytest.mark.parametrize(
+    "stated, required, preferred",
+    [([], None, "amd64"), (["arm64"], "arm64", None), (["arm64", "amd64"], None, "arm64")],
+)
+def test_the_images_architectures_place_controllers_and_sandboxes(stated, required, preferred):
+    objects = render(
+        "--set=tls.secretName=tls,nodeSelector.pool=system",
+        f"--set-json=image.architectures={json.dumps(stated)}",
+    )
+    pod = objects["Deployment"]["spec"]["template"]["spec"]
+    assert pod["nodeSelector"]["pool"] == "system"
+    assert pod["nodeSelector"].get("kubernetes.io/arch") == required
+    affinity = pod.get("affinity", {}).get("nodeAffinity", {})
+    terms = affinity.get("preferredDuringSchedulingIgnoredDuringExecution", [])
+    values = [term["preference"]["matchExpressions"][0]["values"] for term in terms]
+    assert values == ([[preferred]] if preferred else [])
+    sandboxes = tomllib.loads(objects["ConfigMap"]["data"]["controller.toml"])["sandboxes"]
+    assert sandboxes["kubernetes"].get("architectures", []) == stated
+
+
+def test_the_operators_own_placement_is_kept():
+    term = {"matchExpressions": [{"key": "pool", "operator": "Exists"}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    given = {"affinity": {"nodeAffinity": required}, "tolerations": [{"operator": "Exists"}]}
+    options = [f"--set-json={key}={json.dumps(value)}" for key, value in given.items()]
+    pod = render("--set=tls.secretName=tls", *options)["Deployment"]["spec"]["template"]["spec"]
+    assert {key: pod[key] for key in given} == given
 
 
 def test_unsafe_or_missing_values_are_refused():

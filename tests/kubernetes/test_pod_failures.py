@@ -1,12 +1,14 @@
 """Pods that never start, and pods that the cluster ends."""
 
-import http.server
 import json
-import threading
+import tarfile
 
 import pytest
+from loopback import Handler, serving
+from raw_calls import caller_of, error_of
 
 from harness import eventually, kubernetes
+from harness import images as test_images
 from harness.controller import StartError
 from harness.kubernetes import NAMESPACE
 from harness.outcomes import refused, stop_reason
@@ -21,14 +23,12 @@ def small(create, images):
 
 @pytest.fixture
 def empty_registry():
-    class Nothing(http.server.BaseHTTPRequestHandler):
+    class Nothing(Handler):
         def do_HEAD(self):
             self.send_error(404)
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Nothing) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"localhost:{server.server_port}"
-        server.shutdown()
+    with serving(Nothing) as port:
+        yield f"localhost:{port}"
 
 
 def wait_until_gone(sandbox):
@@ -48,6 +48,48 @@ def test_a_guest_image_that_is_missing_is_not_blamed_on_the_caller(
     client = client_with(guest_image=f"{empty_registry}/sandgate:1")
     with refused("START_FAILED", match="guest_image"):
         client.create(SandboxSpec(image=images.busybox))
+
+
+def test_a_registry_that_fails_once_is_asked_again(client_with, namespace):
+    """Its second answer is final, so the error shows which answer the create waited for."""
+
+    class Recovering(Handler):
+        def do_HEAD(self):
+            events = kubernetes.kubectl("get", "events", "-n", namespace)
+            self.send_error(404 if "Failed to pull" in events else 503)
+
+    with serving(Recovering) as port, refused("IMAGE_NOT_FOUND", cause="not_found"):
+        client_with().create(SandboxSpec(image=f"localhost:{port}/absent:1"))
+
+
+def test_a_registry_that_stays_down_is_not_called_a_wrong_name(namespace, start_controller):
+    class Down(Handler):
+        def do_HEAD(self):
+            self.send_error(503)
+
+    config = f'[sandboxes.kubernetes]\nnamespace = "{namespace}"\nstart_timeout = "1m"'
+    controller = start_controller(config, env={"KUBECONFIG": kubernetes.admin_kubeconfig()})
+    # A client would send the create again.
+    with serving(Down) as port:
+        error = error_of(lambda: caller_of(controller).create(f"localhost:{port}/any:1"))
+    assert (error.code, error.metadata["cause"]) == ("IMAGE_NOT_FOUND", "unavailable")
+    assert "503 Service Unavailable" in error.message
+
+
+def test_a_guest_that_the_node_cannot_run_names_the_architecture(
+    client_with, images, tmp_path, unique
+):
+    root, packed, tag = tmp_path / "root.tar", tmp_path / "image.tar", f"localhost/{unique}:1"
+    # The kernel refuses this file as it does a program for another CPU.
+    (guest := tmp_path / "guest").write_bytes(bytes(64))
+    guest.chmod(0o755)
+    test_images.link_busybox(root)
+    with tarfile.open(root, "a") as archive:
+        archive.add(guest, "usr/local/bin/sandgate-guest")
+    test_images.pack(root, tag, packed)
+    kubernetes.import_image(tag, packed)
+    with refused("START_FAILED", match="node's architecture.*exec format error"):
+        client_with(guest_image=tag).create(SandboxSpec(image=images.busybox))
 
 
 def test_a_pod_that_no_node_takes_fails_with_the_reason(client_with, namespace, images):

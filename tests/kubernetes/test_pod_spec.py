@@ -1,5 +1,6 @@
 """How a spec and the operator's template become a pod."""
 
+import os
 import tarfile
 
 import pytest
@@ -25,6 +26,24 @@ def test_a_spec_with_only_an_image_is_hardened(shared_sandbox):
     assert pod["spec"]["activeDeadlineSeconds"] == 3600 + 120
 
 
+def test_autoscalers_are_told_to_keep_a_sandbox(shared_sandbox):
+    pod = kubernetes.get(NAMESPACE, "pod", shared_sandbox.container_id)
+    annotations = pod["metadata"]["annotations"]
+    assert annotations["karpenter.sh/do-not-disrupt"] == "true"
+    assert annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
+
+
+def test_the_architecture_is_the_specs_or_else_the_operators_first(client_with, namespace, images):
+    client = client_with(architectures=["s390x", kubernetes.architecture()], schedule_timeout="20s")
+    with refused("UNSUPPORTED", match="architectures", field="platform"):
+        client.create(SandboxSpec(image=images.busybox, platform="linux/riscv64"))
+    sandbox = client.create(SandboxSpec(image=images.busybox, platform=os.uname().machine))
+    pod = kubernetes.get(namespace, "pod", sandbox.container_id)
+    assert pod["spec"]["nodeSelector"]["kubernetes.io/arch"] == kubernetes.architecture()
+    with refused("START_FAILED", match="no node took its pod.*node affinity/selector"):
+        client.create(SandboxSpec(image=images.busybox))
+
+
 def test_the_state_shows_the_gap_that_the_operator_accepted(shared_sandbox):
     state = shared_sandbox.refresh()
     assert (state.unenforced, state.limits.pids) == (("pids_limit",), None)
@@ -46,6 +65,7 @@ def test_a_process_limit_is_refused_unless_its_gap_is_accepted(client_with, imag
         ("volumes", {"/srv": {"bind": "/srv"}}),
         ("user", "nobody"),
         ("platform", "windows/amd64"),
+        ("platform", "linux/amd46"),
         ("resume_on_use", True),
     ],
 )
@@ -138,3 +158,26 @@ def test_a_claim_is_a_volume(create, images, tmp_path, unique):
     sandbox = create(image=images.busybox, volumes={unique: {"bind": "/data", "mode": "ro"}})
     assert output(sandbox, "cat /data/given") == "on the claim"
     assert b"Read-only" in sandbox.exec("touch /data/new").stderr
+
+
+def test_a_user_other_than_root_writes_a_new_claim(create, images, tmp_path, unique):
+    """The kubelet gives a local volume to a group as it does a block volume, unlike a hostPath."""
+    (disk := tmp_path / "disk").mkdir(mode=0o755)
+    shape = {"accessModes": ["ReadWriteOnce"], "storageClassName": unique}
+    any_node = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
+    volume = {
+        **shape,
+        "capacity": {"storage": "1Mi"},
+        "local": {"path": str(disk)},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [any_node]}},
+    }
+    claim = {**shape, "resources": {"requests": {"storage": "1Mi"}}}
+    named = {"apiVersion": "v1", "metadata": {"name": unique}}
+    kubernetes.apply(NAMESPACE, {**named, "kind": "PersistentVolume", "spec": volume})
+    kubernetes.apply(NAMESPACE, {**named, "kind": "PersistentVolumeClaim", "spec": claim})
+
+    volumes = {unique: {"bind": "/data", "mode": "rw"}}
+    sandbox = create(image=images.busybox, user="1234", volumes=volumes)
+    sandbox.write_file("/data/by-call", b"")
+    owners = output(sandbox, "touch here /data/by-command && stat -c %u:%g /data/by-*")
+    assert owners.split() == ["1234:1234"] * 2

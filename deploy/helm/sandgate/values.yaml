@@ -6,6 +6,10 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
+  # Those that the image and your nodes have, such as [arm64] or [amd64, arm64]. A sandbox that
+  # names no `platform` runs on the first. Default: the controllers prefer amd64 nodes, and
+  # sandboxes get their controller's architecture. Set it if your cluster has both kinds of node.
+  architectures: []
 
 replicas: 2
 

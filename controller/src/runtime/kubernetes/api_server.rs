@@ -2,17 +2,11 @@
 
 use std::{error::Error, time::Duration};
 
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::TokioExecutor,
-};
-use kube::{Client, Config, client::ConfigExt};
+use kube::{Client, Config};
 use sandgate_proto::{Failure, v1::ErrorReason};
-use tower::{BoxError, ServiceBuilder};
 
-use super::limits::REQUEST_TIMEOUT;
+use super::{limits::REQUEST_TIMEOUT, transport};
 
-const KEEPALIVE: Duration = Duration::from_secs(15);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Finds the cluster as kubectl does, else uses the pod's service account.
@@ -26,27 +20,7 @@ pub async fn connect() -> Result<Client, Failure> {
         Failure::new(ErrorReason::EngineUnavailable, message)
     };
     let config = Config::infer().await.map_err(|error| no_cluster(&error))?;
-    client(config).map_err(|error| no_cluster(&error))
-}
-
-/// kube's default client leaves Nagle's algorithm on, which adds 40 ms to each command. It also
-/// has no TCP keepalive, so it would not notice that a watch's server has vanished.
-fn client(config: Config) -> kube::Result<Client> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_keepalive(Some(KEEPALIVE));
-    tcp.set_keepalive_interval(Some(KEEPALIVE));
-    tcp.set_keepalive_retries(Some(3));
-    tcp.set_connect_timeout(Some(REQUEST_TIMEOUT));
-    let tls = config.rustls_https_connector_with_connector(tcp)?;
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(legacy::Client::builder(TokioExecutor::new()).build(tls));
-    Ok(Client::new(service, config.default_namespace))
+    transport::client(config).map_err(|error| no_cluster(&error))
 }
 
 /// One request, with a deadline. `action` completes "could not ...".

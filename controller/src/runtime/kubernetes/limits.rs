@@ -5,6 +5,15 @@ use std::time::Duration;
 /// For one request to the API server.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// How often a request is sent again to an API server that is busy.
+pub const MAX_RETRIES: u32 = 5;
+
+/// Between two runs of the kubeconfig's plugin, while requests keep failing.
+pub const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How long a registry may fail. The kubelet tries again after about 10, 30 and 70 seconds.
+pub const PULL_RETRY_TIMEOUT: Duration = Duration::from_secs(2 * 60);
+
 /// Long enough for an autoscaler to add a node.
 pub const DEFAULT_SCHEDULE_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 

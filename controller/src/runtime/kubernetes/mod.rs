@@ -1,6 +1,7 @@
 //! One pod for each sandbox.
 
 mod api_server;
+mod architecture;
 mod bridge;
 mod check;
 mod events;
@@ -8,9 +9,12 @@ mod limits;
 mod network;
 mod pod;
 mod pod_state;
+mod pull;
 mod quantity;
+mod resources;
 mod settings;
 mod storage;
+mod transport;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
@@ -34,6 +38,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use self::{
     api_server::{call, ignore_status},
+    architecture::Architecture,
     limits::*,
     pod_state::{DESTROYED, ENDING_ANNOTATION, PodState, STOPPED, Startup, start_failed},
     settings::Unenforced,
@@ -66,11 +71,15 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    pub async fn connect(settings: Settings, installation: Installation) -> Result<Self, Failure> {
+    pub async fn connect(
+        mut settings: Settings,
+        installation: Installation,
+    ) -> Result<Self, Failure> {
         if settings.guest_image.is_empty() {
             let problem = "is required: name the controller's image as the nodes can pull it";
             return Err(Failure::invalid("sandboxes.kubernetes.guest_image", problem));
         }
+        settings.own_architecture = Architecture::of_own_pod();
         let client = api_server::connect().await?;
         let namespace =
             settings.namespace.as_deref().unwrap_or(client.default_namespace()).to_owned();
@@ -125,6 +134,39 @@ impl Kubernetes {
         }
     }
 
+    /// Returns the pod as admission has changed it, or None if its name is taken.
+    async fn post(&self, pod: &Pod, dry_run: bool) -> Result<Option<Pod>, Failure> {
+        let posted = async {
+            match self.pods.create(&PostParams { dry_run, ..Default::default() }, pod).await {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                    // A request that got a 504 and was sent again may have made this very pod.
+                    let holder = self.pods.get_opt(&pod.name_any()).await?;
+                    let id = pod.labels().get(ID_LABEL);
+                    Ok(holder.filter(|holder| holder.labels().get(ID_LABEL) == id))
+                }
+                result => result.map(Some),
+            }
+        };
+        call("create the pod", posted).await
+    }
+
+    /// Waits for a scheduled pod to start or fail. A registry that fails gets a shorter time.
+    async fn wait_for_node(
+        &self,
+        id: &SandboxId,
+        deadline: Instant,
+    ) -> Result<Option<Arc<PodState>>, Failure> {
+        let has_news = |pod: &PodState| !matches!(pod.startup, Startup::Starting(_));
+        let pod = self.wait(id, deadline, has_news).await?;
+        if !matches!(pod.as_deref(), Some(PodState { startup: Startup::RetryingPull(_), .. })) {
+            return Ok(pod);
+        }
+        let is_settled =
+            |pod: &PodState| matches!(pod.startup, Startup::Started | Startup::Failed(_));
+        self.wait(id, deadline.min(Instant::now() + PULL_RETRY_TIMEOUT), is_settled).await?;
+        self.wait(id, deadline, has_news).await
+    }
+
     async fn mark_ending(&self, pod: &PodState, ending: &str, spec: Value) -> Result<(), Failure> {
         let metadata = json!({"uid": pod.uid, "annotations": {ENDING_ANNOTATION: ending}});
         let patch = Patch::Merge(json!({"metadata": metadata, "spec": spec}));
@@ -158,19 +200,33 @@ impl Runtime for Kubernetes {
                 plan.record.unenforced.push(Unenforced::NetworkMode.field().to_owned());
             }
         }
-        let pod = pod::build(&plan, &self.settings, &self.installation, self.owner_pod.as_ref())?;
-        let seen = self.watch.next_change(&plan.record.id);
-        let posted = async {
-            match self.pods.create(&PostParams::default(), &pod).await {
-                Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(None),
-                result => result.map(Some),
-            }
+        let requested = resources::requested(&plan.record.limits, &self.settings.template.requests);
+        let build = |plan: &CreatePlan| {
+            pod::build(
+                plan,
+                &requested,
+                &self.settings,
+                &self.installation,
+                self.owner_pod.as_ref(),
+            )
         };
-        let Some(created) = call("create the pod", posted).await? else { return Ok(None) };
+        // The record is written with the pod, so a dry run must find the limits that it will get.
+        let Some(admitted) = self.post(&build(&plan)?, true).await? else { return Ok(None) };
+        resources::fit_to_admitted(&mut plan, &admitted)?;
+        let seen = self.watch.next_change(&plan.record.id);
+        let Some(created) = self.post(&build(&plan)?, false).await? else { return Ok(None) };
         // Quotas count what `list` gives, so the watch must see this pod before the next create.
         let _ = timeout(WATCH_LAG, seen).await;
         let stripped = || start_failed("an admission webhook removed the pod's annotations");
-        Ok(Some(PodState::from_pod(&created).ok_or_else(stripped)?.container))
+        let container = PodState::from_pod(&created).ok_or_else(stripped)?.container;
+        if let Some(field) = container.drifted.first() {
+            let message = format!(
+                "{field} would not be enforced: an admission webhook changed it in the pod. Have \
+                 the operator exempt the sandboxes' namespace"
+            );
+            return Err(Failure::new(ErrorReason::NotEnforced, message).with("field", field));
+        }
+        Ok(Some(container))
     }
 
     async fn start(&self, container: &Container) -> Result<(), Failure> {
@@ -185,8 +241,7 @@ impl Runtime for Kubernetes {
         let mut pod =
             self.wait(id, began + schedule_timeout.min(start_timeout), is_scheduled).await?;
         if pod.as_deref().is_some_and(is_scheduled) {
-            let is_settled = |pod: &PodState| !matches!(pod.startup, Startup::Starting(_));
-            pod = self.wait(id, began + start_timeout, is_settled).await?;
+            pod = self.wait_for_node(id, began + start_timeout).await?;
         }
         let waited = humantime::format_duration(Duration::from_secs(began.elapsed().as_secs()));
         match pod.as_deref() {
@@ -194,6 +249,7 @@ impl Runtime for Kubernetes {
             Some(PodState { startup: Startup::Started, .. }) => Ok(()),
             Some(PodState { startup: Startup::Failed(failure), .. }) => Err(failure.clone()),
             None | Some(PodState { gone: true, .. }) => Err(start_failed("its pod was deleted")),
+            Some(PodState { startup: Startup::RetryingPull(failure), .. }) => Err(failure.clone()),
             Some(PodState { startup: Startup::Unscheduled(reason), .. }) => {
                 Err(start_failed(&format!("no node took its pod in {waited}: {reason}")))
             }

@@ -7,8 +7,8 @@ use sandgate_proto::{Failure, guest::CONFIG_VARIABLE, v1::ErrorReason};
 use serde_json::{Value, json};
 
 use super::{
+    architecture::{self, ARCHITECTURE_LABEL},
     network::NETWORK_LABEL,
-    quantity::millicores,
     settings::{Settings, Unenforced, User},
     storage::{Storage, guest_mount},
 };
@@ -32,6 +32,12 @@ pub const NAME_ANNOTATION: &str = "sandgate.name";
 const GUEST_IN_IMAGE: &str = "/usr/local/bin/sandgate-guest";
 const GUEST_IMAGE_USER: User = User { uid: 65532, gid: Some(65532) };
 const SEED_DIR: &str = "/.sandgate/seed";
+
+/// An autoscaler takes a sandbox's small requests for an idle node, and no one replaces its pod.
+const NO_DISRUPTION: [(&str, &str); 2] = [
+    ("karpenter.sh/do-not-disrupt", "true"),
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+];
 
 /// The kubelet sets these in every container that does not set them itself.
 const SERVICE_VARIABLES: [&str; 8] = [
@@ -83,7 +89,7 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
         return Err(refuse("resume_on_use", problem));
     }
     user(spec, settings)?;
-    platform(spec)?;
+    architecture::choose(spec.platform.as_deref(), settings)?;
     if record.limits.pids.take().is_some() {
         if !settings.accepts(Unenforced::PidsLimit) {
             return Err(
@@ -98,7 +104,7 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
     Ok(())
 }
 
-fn refuse(field: &str, problem: &str) -> Failure {
+pub fn refuse(field: &str, problem: &str) -> Failure {
     Failure::new(ErrorReason::Unsupported, format!("{field}: {problem}")).with("field", field)
 }
 
@@ -107,17 +113,12 @@ fn user(spec: &Spec, settings: &Settings) -> Result<Option<User>, Failure> {
     Ok(requested.map_err(|problem| refuse("user", &problem))?.or(settings.template.user))
 }
 
-fn platform(spec: &Spec) -> Result<Option<&str>, Failure> {
-    let Some(platform) = &spec.platform else { return Ok(None) };
-    match platform.strip_prefix("linux/").unwrap_or(platform) {
-        "arm64/v8" => Ok(Some("arm64")),
-        architecture if architecture != "linux" && !architecture.contains('/') => {
-            Ok(Some(architecture))
-        }
-        _ => {
-            Err(refuse("platform", "it picks a node, so write it as in linux/amd64 or linux/arm64"))
-        }
-    }
+/// A new volume belongs to root, so another user needs the kubelet to give it to a group. That
+/// changes a claim's files for good, so it is not done for the image's user, who may be root.
+fn fs_group(spec: &Spec, user: Option<User>, settings: &Settings) -> Option<u32> {
+    let own_group = user.filter(|user| user.uid != 0).map(|user| user.gid.unwrap_or(user.uid));
+    let writes_a_claim = spec.volumes.iter().any(|volume| volume.writable);
+    settings.template.fs_group.or(own_group).filter(|_| writes_a_claim)
 }
 
 /// A caller's own labels stay in the record: on the pod they could opt into a Service or a policy.
@@ -147,6 +148,7 @@ fn overlaid<'a>(
 /// `plan` has been through [`fit`].
 pub fn build(
     plan: &CreatePlan,
+    resources: &Value,
     settings: &Settings,
     installation: &Installation,
     owner_pod: Option<&OwnerReference>,
@@ -155,7 +157,6 @@ pub fn build(
     let owner = plan.qualified_name.identity().ok_or_else(|| unsupported("warm pools"))?;
     let user = user(spec, settings)?;
     let isolated = spec.network_mode == NO_NETWORK;
-    let resources = resources(plan, settings);
     let storage = Storage::of(spec, user, record.limits.shm_bytes);
 
     let network_check = match (isolated, settings.accepts(Unenforced::NetworkMode)) {
@@ -170,6 +171,7 @@ pub fn build(
         "resources": resources,
         "securityContext": hardened(Some(GUEST_IMAGE_USER)),
         "volumeMounts": [{"name": "guest", "mountPath": GUEST_DIR}],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
     })];
     if let Some(working_dir) = storage.seeded_dir {
         // Kubernetes expands `$(NAME)` in a command, and `$$` stands for `$`.
@@ -208,12 +210,18 @@ pub fn build(
     });
 
     let encoded_record = record.encode();
-    let annotations = [
+    let ours = [
         (OWNER_ANNOTATION, owner.as_str()),
         (NAME_ANNOTATION, plan.qualified_name.name.as_str()),
         (RECORD_LABEL, &encoded_record),
     ];
-    let architecture = platform(spec)?.map(|architecture| ("kubernetes.io/arch", architecture));
+    let mut annotations = overlaid(&template.annotations, ours);
+    for (key, value) in NO_DISRUPTION {
+        annotations.entry(key.to_owned()).or_insert_with(|| value.to_owned());
+    }
+    let fs_group = fs_group(spec, user, settings);
+    let architecture = architecture::choose(spec.platform.as_deref(), settings)?;
+    let architecture = architecture.map(|architecture| (ARCHITECTURE_LABEL, architecture));
     let node = [("kubernetes.io/os", "linux")].into_iter().chain(architecture);
     let pull_secrets = template.image_pull_secrets.iter().map(|name| json!({"name": name}));
     // The guest enforces the lifetime. This deadline is a fallback, and includes the pull.
@@ -223,7 +231,7 @@ pub fn build(
         "metadata": {
             "name": name(installation, owner, &plan.qualified_name.name),
             "labels": labels(plan, settings, installation),
-            "annotations": overlaid(&template.annotations, annotations),
+            "annotations": annotations,
             "ownerReferences": owner_pod.as_slice(),
         },
         "spec": {
@@ -232,7 +240,11 @@ pub fn build(
             "terminationGracePeriodSeconds": 2,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
-            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+            "securityContext": {
+                "seccompProfile": {"type": "RuntimeDefault"},
+                "fsGroup": fs_group,
+                "fsGroupChangePolicy": fs_group.map(|_| "OnRootMismatch"),
+            },
             "runtimeClassName": record.limits.runtime,
             "priorityClassName": template.priority_class,
             "nodeSelector": overlaid(&template.node_selector, node),
@@ -261,21 +273,5 @@ fn hardened(user: Option<User>) -> Value {
     })
 }
 
-fn resources(plan: &CreatePlan, settings: &Settings) -> Value {
-    let (effective, requests) = (&plan.record.limits, &settings.template.requests);
-    let cpu = |cpus| format!("{}m", millicores(cpus));
-    let limits = [
-        ("cpu", effective.cpus.map(cpu)),
-        ("memory", effective.memory_bytes.map(|bytes| bytes.to_string())),
-        ("ephemeral-storage", effective.disk_bytes.map(|bytes| bytes.to_string())),
-    ];
-    let limits: BTreeMap<_, _> =
-        limits.into_iter().filter_map(|(name, amount)| Some((name, amount?))).collect();
-    json!({
-        "limits": limits,
-        "requests": {
-            "cpu": cpu(requests.cpu.min(effective.cpus.unwrap_or(f64::MAX))),
-            "memory": requests.memory.min(effective.memory_bytes.unwrap_or(u64::MAX)).to_string(),
-        },
-    })
-}
+#[cfg(test)]
+mod tests;

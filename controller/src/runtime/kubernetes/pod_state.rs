@@ -16,7 +16,8 @@ use sandgate_proto::{
 use super::{
     network::NETWORK_LABEL,
     pod::{GUEST_CONTAINER, NAME_ANNOTATION, OWNER_ANNOTATION, SANDBOX_CONTAINER},
-    quantity,
+    pull, quantity,
+    resources::PodLimits,
     settings::Unenforced,
 };
 use crate::{
@@ -47,6 +48,8 @@ pub enum Startup {
     Unscheduled(String),
     /// With what the node is doing.
     Starting(String),
+    /// The kubelet will try again. With the failure to report if that does not help.
+    RetryingPull(Failure),
     Started,
     Failed(Failure),
 }
@@ -166,8 +169,10 @@ fn startup(status: &PodStatus, container: &Container) -> Startup {
     if container.started_at.is_some() {
         return Startup::Started;
     }
-    if let Some(failure) = statuses(status).find_map(|each| start_failure(each, container)) {
-        return Startup::Failed(failure);
+    match statuses(status).find_map(|each| start_failure(each, container)) {
+        Some(Startup::RetryingPull(_)) if container.status == SandboxStatus::Stopped => {}
+        Some(startup) => return startup,
+        None => {}
     }
     if container.status == SandboxStatus::Stopped {
         let (reason, detail) = (container.stop_reason.name(), &container.stop_detail);
@@ -188,46 +193,34 @@ fn startup(status: &PodStatus, container: &Container) -> Startup {
     })
 }
 
-fn start_failure(status: &ContainerStatus, container: &Container) -> Option<Failure> {
+fn start_failure(status: &ContainerStatus, container: &Container) -> Option<Startup> {
+    let is_guest = status.name == GUEST_CONTAINER;
     if let Some(ended) = terminated(status).filter(|ended| ended.exit_code != 0) {
         let message = ended.message.as_deref().unwrap_or_default().trim();
-        if status.name == GUEST_CONTAINER && message == NETWORK_REACHABLE {
+        return Some(Startup::Failed(if is_guest && message == NETWORK_REACHABLE {
             let cause = "the pod reached the cluster's network in spite of a deny-all \
                          NetworkPolicy, so the network plugin does not enforce policies";
-            return Some(Unenforced::NetworkMode.refusal(cause));
-        }
-        let (name, reason) = (&status.name, ended.reason.as_deref().unwrap_or_default());
-        return Some(start_failed(&format!("container {name} ended with {reason}: {message}")));
+            Unenforced::NetworkMode.refusal(cause)
+        } else if is_guest && message.to_ascii_lowercase().contains("exec format error") {
+            pull::guest_lacks_architecture(message)
+        } else {
+            let (name, code) = (&status.name, ended.exit_code);
+            let reason = ended.reason.as_deref().unwrap_or_default();
+            let message = if message.is_empty() { "it printed nothing" } else { message };
+            start_failed(&format!(
+                "container {name} ended with {reason} (exit code {code}): {message}"
+            ))
+        }));
     }
     let waiting = status.state.as_ref()?.waiting.as_ref()?;
     let (reason, message) =
         (waiting.reason.as_deref()?, waiting.message.as_deref().unwrap_or_default());
-    match reason {
-        // A burst of creates hits the kubelet's rate limit. The kubelet retries by itself.
-        _ if message.contains("pull QPS exceeded") => None,
-        "ErrImagePull"
-        | "ImagePullBackOff"
-        | "InvalidImageName"
-        | "ErrImageNeverPull"
-        | "RegistryUnavailable"
-        | "SignatureValidationFailed" => {
-            if status.name == GUEST_CONTAINER {
-                let cause =
-                    format!("the operator's guest_image was not pulled: {reason}: {message}");
-                return Some(start_failed(&cause));
-            }
-            let image = &container.record.requested_spec.image;
-            let message = format!(
-                "image {image} could not be pulled: {reason}: {message}. Check its name, and that \
-                 the operator's image_pull_secrets cover its registry"
-            );
-            Some(Failure::new(ErrorReason::ImageNotFound, message).with("image", image))
-        }
-        "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
-            Some(start_failed(&format!("{reason}: {message}")))
-        }
-        _ => None,
+    if matches!(reason, "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError")
+    {
+        return Some(Startup::Failed(start_failed(&format!("{reason}: {message}"))));
     }
+    let image = (!is_guest).then_some(container.record.requested_spec.image.as_str());
+    pull::startup(image, reason, message)
 }
 
 pub fn start_failed(cause: &str) -> Failure {
@@ -239,21 +232,13 @@ pub fn start_failed(cause: &str) -> Failure {
 
 /// What a resize or a relabelling has changed.
 fn drifted(pod: &Pod, record: &Record) -> Vec<&'static str> {
-    let limit = |name: &str| {
-        let containers = &pod.spec.as_ref()?.containers;
-        let sandbox = containers.iter().find(|container| container.name == SANDBOX_CONTAINER)?;
-        quantity::parse(&sandbox.resources.as_ref()?.limits.as_ref()?.get(name)?.0)
-    };
-    let wanted = &record.limits;
+    let (wanted, live) = (&record.limits, PodLimits::of(pod));
     let isolated = pod.labels().get(NETWORK_LABEL).is_some_and(|value| value == NO_NETWORK);
     // A LimitRange may add a limit where the spec has none.
     let cpus = wanted.cpus.map(quantity::millicores);
     let differences = [
-        ("cpus", cpus.is_some() && cpus != limit("cpu").map(quantity::millicores)),
-        (
-            "mem_limit",
-            wanted.memory_bytes.is_some_and(|bytes| limit("memory") != Some(bytes as f64)),
-        ),
+        ("cpus", cpus.is_some() && cpus != live.millicores),
+        ("mem_limit", wanted.memory_bytes.is_some() && wanted.memory_bytes != live.memory_bytes),
         ("network_mode", isolated != (wanted.network_mode == NO_NETWORK)),
     ];
     differences.into_iter().filter_map(|(field, differs)| differs.then_some(field)).collect()

@@ -10,7 +10,7 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::{limits::*, quantity};
+use super::{architecture::Architecture, limits::*, quantity};
 use crate::model::{deserialize_duration, parse_size};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -20,6 +20,11 @@ pub struct Settings {
     pub(super) namespace: Option<String>,
     /// Holds `/usr/local/bin/sandgate-guest`, as the controller's own image does.
     pub(super) guest_image: String,
+    /// Those that `guest_image` has. The first is for a spec that names no `platform`.
+    pub(super) architectures: Vec<Architecture>,
+    /// The controller's own, if it runs in a pod.
+    #[serde(skip)]
+    pub(super) own_architecture: Option<Architecture>,
     pub(super) accept_unenforced: Vec<Unenforced>,
     #[serde(deserialize_with = "wait")]
     pub(super) schedule_timeout: Duration,
@@ -33,6 +38,8 @@ impl Default for Settings {
         Self {
             namespace: None,
             guest_image: String::new(),
+            architectures: Vec::new(),
+            own_architecture: None,
             accept_unenforced: Vec::new(),
             schedule_timeout: DEFAULT_SCHEDULE_TIMEOUT,
             start_timeout: DEFAULT_START_TIMEOUT,
@@ -94,6 +101,9 @@ pub struct Template {
     pub runtime_class: Option<String>,
     /// For a spec that names no `user`.
     pub user: Option<User>,
+    /// The group that is given a sandbox's writable claims. Default: that of its user.
+    #[serde(deserialize_with = "group")]
+    pub fs_group: Option<u32>,
     pub requests: Requests,
 }
 
@@ -105,11 +115,14 @@ pub struct Requests {
     pub cpu: f64,
     #[serde(deserialize_with = "bytes")]
     pub memory: u64,
+    /// For a sandbox with no disk limit.
+    #[serde(deserialize_with = "some_bytes")]
+    pub disk: Option<u64>,
 }
 
 impl Default for Requests {
     fn default() -> Self {
-        Self { cpu: 0.1, memory: 128 << 20 }
+        Self { cpu: 0.1, memory: 128 << 20, disk: None }
     }
 }
 
@@ -167,6 +180,18 @@ fn cpus<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
 
 fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     parse_size(&text_or_number(deserializer)?).map_err(Error::custom)
+}
+
+fn some_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    bytes(deserializer).map(Some)
+}
+
+fn group<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+    let text = text_or_number(deserializer)?;
+    match User::parse(&text) {
+        Ok(User { uid: id, gid: None }) => Ok(Some(id)),
+        _ => Err(Error::custom(format!("{text:?} is no group's number: write it as in 1000"))),
+    }
 }
 
 /// Kubernetes' types ignore a key that they do not know, which would hide a typo.
@@ -236,6 +261,7 @@ mod tests {
         );
         assert!(refusal("template.affinity.nodeAffinity.any = 1").contains("unknown key `any`"));
         assert!(refusal("template.user = 'app'").contains("UID or UID:GID"));
+        assert!(refusal("template.fs_group = 'staff'").contains("as in 1000"));
         assert!(refusal("schedule_timeout = 90").contains("such as \"20s\""));
         assert!(refusal("start_timeout = '2d'").contains("at most \"24h\""));
     }

@@ -39,6 +39,9 @@ sandboxes:
   kubernetes:
     namespace: {{ include "sandgate.sandboxNamespace" . | quote }}
     guest_image: {{ include "sandgate.image" . | quote }}
+    {{- with .Values.image.architectures }}
+    architectures: {{ toJson . }}
+    {{- end }}
     accept_unenforced: {{ .Values.sandboxes.acceptUnenforced | default list | toJson }}
     template: {{ .Values.sandboxes.template | default dict | toJson }}
 {{- end -}}

@@ -36,11 +36,7 @@ spec:
         - name: {{ quote . }}
         {{- end }}
       {{- end }}
-      {{- range $key := list "nodeSelector" "tolerations" "affinity" }}
-      {{- with get $.Values $key }}
-      {{ $key }}: {{ toJson . }}
-      {{- end }}
-      {{- end }}
+      {{- include "sandgate.placement" . | nindent 6 }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

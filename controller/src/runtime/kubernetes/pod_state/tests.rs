@@ -59,7 +59,23 @@ fn a_pull_that_the_kubelet_only_put_off_is_waited_for() {
         observe(json!({"conditions": [scheduled], "containerStatuses": containers})).startup
     };
     assert!(matches!(pulling("pull QPS exceeded"), Startup::Starting(_)));
+    assert!(matches!(pulling("503 Service Unavailable"), Startup::RetryingPull(_)));
     assert!(matches!(pulling("not found"), Startup::Failed(_)));
+}
+
+#[test]
+fn a_guest_that_cannot_be_installed_gives_the_cause() {
+    for (printed, said) in [
+        ("exec /usr/local/bin/sandgate-guest: exec format error\n", "the node's architecture"),
+        ("cannot install: no space", "(exit code 255): cannot install: no space"),
+        ("", "(exit code 255): it printed nothing"),
+    ] {
+        let state = json!({"terminated": {"exitCode": 255, "reason": "Error", "message": printed}});
+        let containers = json!([{"name": GUEST_CONTAINER, "state": state}]);
+        let pod = observe(json!({"phase": "Failed", "initContainerStatuses": containers}));
+        let Startup::Failed(failure) = pod.startup else { panic!("{printed}") };
+        assert!(failure.message.contains(said), "{}", failure.message);
+    }
 }
 
 #[test]
