@@ -95,9 +95,35 @@ need_venv() {
   echo "$wanted" >.venv/.installed
 }
 
+has_rust_target() { [[ -d $(rustc --print target-libdir --target "$1" 2>/dev/null) ]]; }
+has_static_libc() { [[ $("$1" -print-file-name=libc.a 2>/dev/null) == /* ]]; }
+
+# add_rust_targets TARGET...: fails unless the Rust in use is rustup's, which Homebrew's is not.
+add_rust_targets() {
+  have rustup && [[ $(rustup which rustc 2>/dev/null) -ef $(rustc --print sysroot)/bin/rustc ]] || return
+  say "Adding Rust's target $*"
+  rustup target add "$@"
+}
+
+# The guest is a static Linux program. macOS has no glibc, and Fedora has no static one by default.
+need_guest_target() {
+  local host musl
+  host=$(rustc --print host-tuple)
+  musl=${host%%-*}-unknown-linux-musl
+  if [[ -n ${SANDGATE_EMBED_GUEST:-} ]] || has_rust_target "$musl"; then return; fi
+  if [[ $host == *-linux-* ]]; then
+    has_static_libc cc || add_rust_targets "$musl" ||
+      die "the guest needs a static C library: install glibc-static, or run \`rustup target add $musl\`"
+  else
+    add_rust_targets "$musl" ||
+      die "the guest is a Linux program: use rustup's Rust, and run \`rustup target add $musl\`"
+  fi
+}
+
 need_rust() {
   have cargo || die "install Rust with rustup, and run this again"
   need_program cc build-essential
+  need_guest_target
 }
 
 # need_programs [CARGO_ARGUMENT...]: builds both programs, unless SANDGATE_BIN_DIR names them.

@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use sandgate_proto::Failure;
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -19,7 +18,7 @@ use crate::{
     runtime::{Runtime, docker, kubernetes},
 };
 
-static EMBEDDED_GUEST: &[u8] = include_bytes!(env!("GUEST_PATH"));
+static EMBEDDED_GUESTS: &[&[u8]] = include!(concat!(env!("OUT_DIR"), "/guests.rs"));
 const GUEST_VARIABLE: &str = "SANDGATE_GUEST_BINARY";
 
 #[derive(Deserialize)]
@@ -88,10 +87,8 @@ impl Settings {
                 "would be ignored: set runtime = \"kubernetes\" in [sandboxes], or remove it",
             )),
             RuntimeKind::Docker => {
-                let (guest_binary, shared_socket) =
-                    (self.guest_binary().await?, self.shared_socket);
-                let options =
-                    docker::Options { installation, state_dir, guest_binary, shared_socket };
+                let (guests, shared_socket) = (self.guests().await?, self.shared_socket);
+                let options = docker::Options { installation, state_dir, guests, shared_socket };
                 Ok(Arc::new(docker::Docker::connect(options).await?))
             }
             RuntimeKind::Kubernetes if !self.pools.is_empty() => {
@@ -104,12 +101,16 @@ impl Settings {
         }
     }
 
-    async fn guest_binary(&self) -> Result<Bytes, Failure> {
+    async fn guests(&self) -> Result<docker::Guests, Failure> {
         match self.guest_binary.clone().or_else(|| env::var_os(GUEST_VARIABLE).map(Into::into)) {
-            Some(path) => tokio::fs::read(&path).await.map(Bytes::from).map_err(|error| {
-                Failure::invalid("guest_binary", format!("cannot read {}: {error}", path.display()))
-            }),
-            None => Ok(Bytes::from_static(EMBEDDED_GUEST)),
+            Some(path) => match tokio::fs::read(&path).await {
+                Ok(binary) => Ok(docker::Guests::Configured(binary.into())),
+                Err(error) => {
+                    let problem = format!("cannot read {}: {error}", path.display());
+                    Err(Failure::invalid("guest_binary", problem))
+                }
+            },
+            None => Ok(docker::Guests::Embedded(EMBEDDED_GUESTS)),
         }
     }
 }

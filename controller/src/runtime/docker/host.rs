@@ -102,23 +102,9 @@ impl Host {
             && status.any(|pair| *pair == ["Backing Filesystem", "xfs"])
     }
 
-    pub fn check_guest(&self, binary: &[u8]) -> Result<(), Failure> {
-        const ELF_MACHINE_AT: usize = 18;
-        let architecture = self.info.architecture.as_deref().unwrap_or_default();
-        let machine = match architecture {
-            "x86_64" | "amd64" => Some(62),
-            "aarch64" | "arm64" => Some(183),
-            _ => None,
-        };
-        let built_for = binary.get(ELF_MACHINE_AT).filter(|_| binary.starts_with(b"\x7fELF"));
-        if built_for.zip(machine).is_none_or(|(built_for, machine)| *built_for == machine) {
-            return Ok(());
-        }
-        let message = format!(
-            "the guest is not built for the engine's {architecture}: build one for it, \
-             and name it as guest_binary under [sandboxes]"
-        );
-        Err(Failure::new(ErrorReason::Unsupported, message))
+    /// The engine's CPU: Docker gives the kernel's name for it, and Podman gives Go's.
+    pub fn architecture(&self) -> &str {
+        self.info.architecture.as_deref().unwrap_or_default()
     }
 
     /// Whether the host can enforce each of [`LIMITS`]. Podman reports false even on hosts that

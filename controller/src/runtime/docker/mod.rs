@@ -11,6 +11,7 @@ mod credentials;
 mod endpoint;
 mod errors;
 mod guest_volume;
+mod guests;
 mod helper;
 mod host;
 mod inspect;
@@ -31,8 +32,8 @@ use bollard::query_parameters::{
     InspectContainerOptions, KillContainerOptions, RemoveContainerOptions, RenameContainerOptions,
     StopContainerOptions,
 };
-use bytes::Bytes;
 use errors::{EngineResult, status_of};
+pub use guests::Guests;
 use sandgate_proto::{
     Failure,
     guest::DISK_LIMIT_SIGNAL,
@@ -68,7 +69,7 @@ pub struct Docker {
 pub struct Options<'a> {
     pub installation: Installation,
     pub state_dir: &'a Path,
-    pub guest_binary: Bytes,
+    pub guests: Guests,
     /// Use the shared socket where controller and engine share a kernel.
     pub shared_socket: bool,
 }
@@ -77,7 +78,7 @@ impl Docker {
     pub async fn connect(options: Options<'_>) -> Result<Self, Failure> {
         let (api, endpoint) = endpoint::connect()?;
         let host = host::Host::query(&api, &endpoint).await?;
-        host.check_guest(&options.guest_binary)?;
+        let guest = options.guests.pick(host.architecture())?;
         let socket_dirs = shared_socket::SocketDirs::new(
             options.state_dir,
             options.shared_socket && host.supports_shared_socket(),
@@ -95,7 +96,7 @@ impl Docker {
             },
             api,
             endpoint,
-            guest: guest_volume::GuestVolume::new(&options.installation, options.guest_binary),
+            guest: guest_volume::GuestVolume::new(&options.installation, guest),
             installation: options.installation,
             clock_offset: Mutex::new(host.clock_offset),
             checked_stops: Default::default(),
