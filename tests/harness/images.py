@@ -130,13 +130,16 @@ def release():
     return None
 
 
+def apt_sources(system):
+    """The system's own sources, so that its mirror is used."""
+    lists = [Path("/etc/apt/sources.list"), Path(f"/etc/apt/sources.list.d/{system}.sources")]
+    return [path for path in lists if path.exists() and path.stat().st_size]
+
+
 def bootstrap(root):
     system, suite = release()
-    # The system's own sources, so that its mirror is used.
-    lists = [Path("/etc/apt/sources.list"), Path(f"/etc/apt/sources.list.d/{system}.sources")]
-    sources = [path for path in lists if path.exists() and path.stat().st_size]
     with root.open("wb") as output:
-        command = ["mmdebstrap", "--quiet", *BOOTSTRAP, suite, "-", *sources]
+        command = ["mmdebstrap", "--quiet", *BOOTSTRAP, suite, "-", *apt_sources(system)]
         subprocess.run(command, stdin=subprocess.DEVNULL, stdout=output, check=True)
 
 
