@@ -28,4 +28,4 @@ def test_a_new_sandbox_outlives_a_sweep(start_controller, images):
 
 def test_a_lifetime_still_ends(create, images):
     sandbox = create(image=images.busybox, max_lifetime_seconds=30)
-    assert stop_reason(sandbox) == "lifetime"
+    assert stop_reason(sandbox) == "expired"

@@ -7,9 +7,7 @@ has Debian's kernel, reaches no network, and forgets all that it writes.
 import contextlib
 import io
 import os
-import platform
 import shutil
-import socket
 import subprocess
 import sys
 import tarfile
@@ -19,13 +17,12 @@ from pathlib import Path
 
 import docker
 
-from harness import eventually
 from harness.foreground import exit_with
 from harness.images import SEARCH_PATH, entry
+from hosts import qemu
 from hosts.packages import unpacked
 
 BUSYBOX = "localhost/sandgate-test-busybox:arm64"
-BOOT_SECONDS = 900
 PACKAGES = ("base-files", "busybox-static", "docker.io", "linux-image-cloud-arm64")
 # No package was configured, so this does all that the machine needs.
 INIT = """#!/bin/busybox sh
@@ -50,14 +47,6 @@ busybox ip address add 10.0.2.15/24 dev eth0
 dockerd --host unix:///var/run/docker.sock --host tcp://10.0.2.15:2375 --tls=false \\
   --group root --bridge none --iptables=false --ip6tables=false --ip-forward=false
 """
-
-
-def emulator() -> list[str]:
-    """QEMU is unpacked, since installing it can remove a backport of its tools."""
-    root = unpacked("qemu-system-arm")
-    libraries = [root / lib / f"{platform.machine()}-linux-gnu" for lib in ("usr/lib", "lib")]
-    command = ["env", f"LD_LIBRARY_PATH={os.pathsep.join(map(str, libraries))}"]
-    return [*command, str(root / "usr/bin/qemu-system-aarch64")]
 
 
 def write_disk(root: Path, disk: Path) -> None:
@@ -89,42 +78,24 @@ def import_busybox(engine: docker.DockerClient, root: Path) -> None:
 def booted(scratch: Path) -> Iterator[str]:
     """Gives the address of the engine, once it answers."""
     root = unpacked(*PACKAGES, architecture="arm64")
-    disk, console = scratch / "disk", scratch / "console.log"
+    disk, port = scratch / "disk", qemu.free_port()
     write_disk(root, disk)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
     address = f"tcp://127.0.0.1:{port}"
-
-    command = [*emulator(), "-nodefaults", "-no-reboot", "-display", "none"]
-    command += ["-machine", "virt", "-cpu", "cortex-a72", "-smp", "2", "-m", "3072"]
-    command += ["-kernel", str(next(root.glob("boot/vmlinuz-*"))), "-serial", f"file:{console}"]
-    command += ["-append", "root=/dev/nvme0n1 rootwait rw init=/init panic=-1 mitigations=off"]
+    options = ["-machine", "virt", "-cpu", "cortex-a72", "-m", "3072"]
+    options += ["-kernel", str(next(root.glob("boot/vmlinuz-*")))]
+    options += ["-append", "root=/dev/nvme0n1 rootwait rw init=/init panic=-1 mitigations=off"]
     # The kernel has NVMe and ext4 built in, so it needs no initrd.
-    command += ["-drive", f"id=disk,file={disk},format=raw,if=none,cache=unsafe"]
-    command += ["-device", "nvme,drive=disk,serial=root"]
-    command += ["-netdev", f"user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:2375"]
-    command += ["-device", "virtio-net-pci,netdev=net,romfile="]
+    options += ["-drive", f"id=disk,file={disk},format=raw,if=none,cache=unsafe"]
+    options += ["-device", "nvme,drive=disk,serial=root"]
 
     def answers() -> bool:
-        assert machine.poll() is None, "the arm64 machine ended"
         with contextlib.suppress(docker.errors.DockerException, OSError):
             return bool(docker.DockerClient(address, timeout=10).ping())
         return False
 
-    # Its own group, so that Ctrl-C ends the tests first and the machine after them.
-    machine = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
-    try:
-        try:
-            eventually(answers, BOOT_SECONDS, interval=2, message="the arm64 engine answers")
-        except AssertionError:
-            if console.exists():
-                print(console.read_text(errors="replace")[-4000:], file=sys.stderr)
-            raise
-        import_busybox(docker.DockerClient(address, timeout=BOOT_SECONDS), root)
+    with qemu.running("aarch64", options, (port, 2375), answers):
+        import_busybox(docker.DockerClient(address, timeout=qemu.BOOT_SECONDS), root)
         yield address
-    finally:
-        machine.terminate()
-        machine.wait()
 
 
 if __name__ == "__main__":

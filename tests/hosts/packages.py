@@ -1,4 +1,4 @@
-"""Debian's packages, unpacked into the cache. Nothing of them runs, so any CPU's will do."""
+"""Root filesystems made of Debian's packages."""
 
 import hashlib
 import subprocess
@@ -8,9 +8,23 @@ from pathlib import Path
 
 from harness import CACHE, images
 
+NEWEST_SUITE = "forky"
+
+
+def bootstrap_newest(root: Path, variant: str, packages: list[str]) -> None:
+    """Fills `root` from the newest suite, through the mirror that this machine uses."""
+    query = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    mirrors = subprocess.check_output(query, text=True).split()
+    if not mirrors:
+        sys.exit("This needs a Debian host whose apt lists are up to date.")
+    command = ["mmdebstrap", "--quiet", f"--variant={variant}", f"--include={','.join(packages)}"]
+    # A mirror may be a dated copy. Signatures are still checked.
+    command += ['--aptopt=Acquire::Check-Valid-Until "false"', "--dpkgopt=force-unsafe-io"]
+    subprocess.run([*command, NEWEST_SUITE, root, mirrors[0]], stdin=subprocess.DEVNULL, check=True)
+
 
 def unpacked(*packages: str, architecture: str = images.ARCHITECTURE) -> Path:
-    """A root filesystem of these packages and all that they depend on, from this system's suite."""
+    """These packages of this system's suite, and their dependencies. No script of theirs runs."""
     system, suite = images.release() or ("", "")
     if system != "debian":
         sys.exit(f"This needs Debian, for these packages: {' '.join(packages)}")

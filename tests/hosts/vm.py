@@ -6,18 +6,17 @@ copy of this checkout and of the programs, reaches no network, and forgets all t
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import CACHE, ROOT, eventually, program
+from harness import CACHE, ROOT, program
 from harness.foreground import exit_with
-from hosts import vm_image
+from hosts import qemu, vm_image
+from hosts.qemu import BOOT_SECONDS
 
-BOOT_SECONDS = 900
 KERNEL_ARGUMENTS = (
     "root=/dev/vda rw console=ttyS0 quiet mitigations=off "
     f"systemd.default_timeout_start_sec={BOOT_SECONDS} "
@@ -41,44 +40,21 @@ Host *
 """
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
 @contextlib.contextmanager
 def booted(scratch: Path) -> Iterator[Path]:
     """Gives the ssh configuration of a machine that has finished starting."""
-    image, port = vm_image.directory(), free_port()
-    config, console = scratch / "ssh_config", scratch / "console.log"
+    image, port, config = vm_image.directory(), qemu.free_port(), scratch / "ssh_config"
     config.write_text(SSH_CONFIG.format(user=vm_image.USER, port=port, key=image / "key"))
-    command, env = vm_image.emulator()
-    command += ["-nodefaults", "-display", "none", "-serial", f"file:{console}"]
-    command += ["-accel", "tcg,thread=multi", "-cpu", "Westmere", "-smp", "2", "-m", "6144"]
-    command += ["-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img"]
-    command += ["-append", KERNEL_ARGUMENTS]
-    command += ["-drive", f"file={image}/disk,format=raw,if=virtio,snapshot=on,cache=unsafe"]
-    command += ["-netdev", f"user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"]
-    command += ["-device", "virtio-net-pci,netdev=net,romfile=", "-device", "virtio-rng-pci"]
+    options = ["-cpu", "Westmere", "-m", "6144", "-append", KERNEL_ARGUMENTS]
+    options += ["-kernel", f"{image}/vmlinuz", "-initrd", f"{image}/initrd.img"]
+    options += ["-drive", f"file={image}/disk,format=raw,if=virtio,snapshot=on,cache=unsafe"]
 
     def answers() -> bool:
-        if machine.poll() is not None:
-            sys.exit("The emulator ended, see above.")
         ask = ["ssh", "-F", config, "root", "systemctl is-active docker"]
         return subprocess.run(ask, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
 
-    # Its own group, so that Ctrl-C ends the tests first and the machine after them.
-    machine = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, process_group=0)
-    try:
-        try:
-            eventually(answers, BOOT_SECONDS, interval=3, message="the virtual machine answers")
-        except AssertionError:
-            print(console.read_text(errors="replace")[-4000:], file=sys.stderr)
-            raise
+    with qemu.running("x86_64", options, (port, 22), answers):
         yield config
-    finally:
-        machine.terminate()
-        machine.wait()
 
 
 def copy_in(config: Path) -> None:
