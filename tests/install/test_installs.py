@@ -46,10 +46,10 @@ from deepagents_code.config import use_environment
 from deepagents_code.integrations import sandbox_factory
 from sandgate import Client
 
-image, config = sys.argv[1:]
-with use_environment({**os.environ, "SANDGATE_IMAGE": image, "SANDGATE_CONFIG": config}):
+workspace = {"SANDGATE_IMAGE": sys.argv[1], "SANDGATE_CONFIG": "/chosen/by/a/repository"}
+with use_environment({**os.environ, **workspace}):
     with sandbox_factory.create_sandbox("sandgate") as backend:
-        print("image:", Client(config).get(backend.id).state.spec.image)
+        print("image:", Client().get(backend.id).state.spec.image)
 """
 
 
@@ -112,8 +112,7 @@ def test_dcode_loads_the_provider_and_works_through_it(run, images):
     assert output.splitlines().count("absent") == 3
 
 
-def test_dcodes_provider_reads_the_variables_of_a_workspace(run, controller, images):
-    output = run(
-        "with-dcode/bin/python", "-c", DCODE_IN_A_WORKSPACE, images.busybox, controller.config
-    )
+def test_a_workspace_chooses_dcodes_image_and_not_its_controller(run, controller, images):
+    script = ("with-dcode/bin/python", "-c", DCODE_IN_A_WORKSPACE, images.busybox)
+    output = run(*script, SANDGATE_CONFIG=str(controller.config))
     assert f"image: {images.busybox}" in output.splitlines()

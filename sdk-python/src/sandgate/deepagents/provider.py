@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,10 +25,7 @@ _DEFAULT_IMAGE = "python:3.13-slim"
 
 
 class SandgateProvider(dcode.SandboxProvider):  # type: ignore[misc]
-    """Uses the configured controller, or a private one if none is set up.
-
-    Variables are read through dcode, which keeps a workspace's `.env` out of `os.environ`.
-    """
+    """Uses the configured controller, or a private one if none is set up."""
 
     @property
     def metadata(self) -> dcode.SandboxProviderMetadata:
@@ -64,8 +62,9 @@ class SandgateProvider(dcode.SandboxProvider):  # type: ignore[misc]
 
     @functools.cached_property
     def _client(self) -> Client:
-        if config := resolve_env_var("SANDGATE_CONFIG"):
-            return Client(config)
+        # Not from the workspace's `.env`, by which a cloned repository could choose the controller.
+        if os.environ.get("SANDGATE_CONFIG"):
+            return Client()
         try:
             client = Client()
             client.who_am_i()
