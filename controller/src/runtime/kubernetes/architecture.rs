@@ -77,7 +77,6 @@ pub fn choose(
     Ok(Some(wanted.0))
 }
 
-/// The controller runs from the guest's image, so that image has the controller's architecture.
 fn default(settings: &Settings) -> Option<Architecture> {
     let template = &settings.template;
     let affinity = serde_json::json!(template.affinity).to_string();
@@ -86,7 +85,10 @@ fn default(settings: &Settings) -> Option<Architecture> {
     {
         return None;
     }
-    settings.architectures.first().copied().or(settings.own_architecture)
+    // The controller usually runs from the guest's image. But a template may select nodes of
+    // another architecture by a label of its own.
+    let picks_nodes = !template.node_selector.is_empty() || affinity.contains("nodeAffinity");
+    settings.architectures.first().copied().or(settings.own_architecture.filter(|_| !picks_nodes))
 }
 
 #[cfg(test)]
@@ -108,6 +110,7 @@ mod tests {
         assert_eq!(chosen(""), Some("arm64"));
         assert_eq!(chosen("architectures = ['x86_64', 'arm64']"), Some("amd64"));
         assert_eq!(chosen("template.node_selector.'kubernetes.io/arch' = 'amd64'"), None);
+        assert_eq!(chosen("template.node_selector.pool = 'intel'"), None);
         let affinity = "[template.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution]
             nodeSelectorTerms = [{ matchExpressions = [{ key = 'kubernetes.io/arch', operator = 'In', values = ['amd64'] }] }]";
         assert_eq!(chosen(affinity), None);

@@ -249,7 +249,12 @@ impl Runtime for Kubernetes {
             Some(PodState { startup: Startup::Started, .. }) => Ok(()),
             Some(PodState { startup: Startup::Failed(failure), .. }) => Err(failure.clone()),
             None | Some(PodState { gone: true, .. }) => Err(start_failed("its pod was deleted")),
-            Some(PodState { startup: Startup::RetryingPull(failure), .. }) => Err(failure.clone()),
+            Some(PodState { startup: Startup::RetryingPull(failure), .. }) => {
+                // The kubelet has retried already.
+                let mut failure = failure.clone();
+                failure.retry_after = None;
+                Err(failure)
+            }
             Some(PodState { startup: Startup::Unscheduled(reason), .. }) => {
                 Err(start_failed(&format!("no node took its pod in {waited}: {reason}")))
             }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     architecture::{self, ARCHITECTURE_LABEL},
     network::NETWORK_LABEL,
-    settings::{Settings, Unenforced, User},
+    settings::{FsGroup, Settings, Unenforced, User},
     storage::{Storage, guest_mount},
 };
 use crate::{
@@ -116,9 +116,14 @@ fn user(spec: &Spec, settings: &Settings) -> Result<Option<User>, Failure> {
 /// A new volume belongs to root, so another user needs the kubelet to give it to a group. That
 /// changes a claim's files for good, so it is not done for the image's user, who may be root.
 fn fs_group(spec: &Spec, user: Option<User>, settings: &Settings) -> Option<u32> {
-    let own_group = user.filter(|user| user.uid != 0).map(|user| user.gid.unwrap_or(user.uid));
-    let writes_a_claim = spec.volumes.iter().any(|volume| volume.writable);
-    settings.template.fs_group.or(own_group).filter(|_| writes_a_claim)
+    let group = match settings.template.fs_group {
+        FsGroup::OfUser => {
+            user.filter(|user| user.uid != 0).map(|user| user.gid.unwrap_or(user.uid))
+        }
+        FsGroup::Fixed(group) => Some(group),
+        FsGroup::Off => None,
+    };
+    group.filter(|_| spec.volumes.iter().any(|volume| volume.writable))
 }
 
 /// A caller's own labels stay in the record: on the pod they could opt into a Service or a policy.

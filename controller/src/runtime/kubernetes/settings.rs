@@ -101,10 +101,28 @@ pub struct Template {
     pub runtime_class: Option<String>,
     /// For a spec that names no `user`.
     pub user: Option<User>,
-    /// The group that is given a sandbox's writable claims. Default: that of its user.
-    #[serde(deserialize_with = "group")]
-    pub fs_group: Option<u32>,
+    pub fs_group: FsGroup,
     pub requests: Requests,
+}
+
+/// The group that is given a sandbox's writable claims.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum FsGroup {
+    #[default]
+    OfUser,
+    Fixed(u32),
+    Off,
+}
+
+impl<'de> Deserialize<'de> for FsGroup {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = text_or_number(deserializer)?;
+        match User::parse(&text) {
+            Ok(User { uid: id, gid: None }) => Ok(Self::Fixed(id)),
+            _ if text == "false" => Ok(Self::Off),
+            _ => Err(Error::custom(format!("{text:?} is no group: write it as in 1000, or false"))),
+        }
+    }
 }
 
 /// What the scheduler reserves for a sandbox, unless its limit is lower.
@@ -184,14 +202,6 @@ fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
 
 fn some_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
     bytes(deserializer).map(Some)
-}
-
-fn group<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
-    let text = text_or_number(deserializer)?;
-    match User::parse(&text) {
-        Ok(User { uid: id, gid: None }) => Ok(Some(id)),
-        _ => Err(Error::custom(format!("{text:?} is no group's number: write it as in 1000"))),
-    }
 }
 
 /// Kubernetes' types ignore a key that they do not know, which would hide a typo.

@@ -69,6 +69,7 @@ fn a_writable_claim_is_given_to_the_group_of_a_user_other_than_root() {
         ("", true, "template.fs_group = 5", Some(5)),
         ("1234", true, "template.fs_group = '5'", Some(5)),
         ("1234", false, "template.fs_group = 5", None),
+        ("1234", true, "template.fs_group = false", None),
         ("0:99", true, "", None),
         ("", true, "", None),
     ] {
