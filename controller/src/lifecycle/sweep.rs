@@ -155,7 +155,7 @@ fn is_overdue(container: &Container, recorded: Option<SystemTime>, now: SystemTi
     let record = &container.record;
     let standby = if record.pooled { STANDBY_SECONDS } else { 0 };
     let started_at =
-        container.controller_time(container.started_at.unwrap_or(container.created_at));
+        container.last_start().unwrap_or(container.controller_time(container.created_at));
     let deadline =
         recorded.or(lifetime_from(started_at + Duration::from_secs(standby.into()), container));
     matches!(container.status, SandboxStatus::Running | SandboxStatus::Paused)

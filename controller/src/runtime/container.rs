@@ -55,6 +55,8 @@ pub struct Container {
     pub started_at: Option<SystemTime>,
     pub stopped_at: Option<SystemTime>,
     pub clock_offset: ClockOffset,
+    /// When this controller last started it after a stop, by its own clock.
+    pub restarted_at: Option<SystemTime>,
     pub stop_reason: StopReason,
     pub stop_detail: String,
     /// The spec's fields whose live value differs from the record.
@@ -84,6 +86,7 @@ impl Container {
             started_at: None,
             stopped_at: None,
             clock_offset: ClockOffset::default(),
+            restarted_at: None,
             stop_reason: StopReason::Unspecified,
             stop_detail: String::new(),
             drifted: Vec::new(),
@@ -97,6 +100,11 @@ impl Container {
         let time = self.clock_offset.to_controller(time);
         // The platform's clock may have been behind then, and have caught up since.
         self.record.requested_at.map_or(time, |earliest| time.max(earliest))
+    }
+
+    /// The last start, by the controller's clock.
+    pub fn last_start(&self) -> Option<SystemTime> {
+        self.started_at.map(|at| self.controller_time(at)).max(self.restarted_at)
     }
 
     pub fn is_running(&self) -> bool {
@@ -143,7 +151,7 @@ impl Container {
     pub fn to_proto(&self) -> v1::Sandbox {
         let record = &self.record;
         let lifetime = record.limits.lifetime_seconds.filter(|_| self.is_running());
-        let started_at = self.started_at.map(|at| self.controller_time(at));
+        let started_at = self.last_start();
         let expires_at = started_at.zip(lifetime);
         let expires_at = expires_at.map(|(at, seconds)| at + Duration::from_secs(seconds.into()));
         let mut limits = record.limits.to_proto(&record.requested_spec);
@@ -206,7 +214,7 @@ mod tests {
     use crate::model::SandboxId;
 
     #[test]
-    fn a_clock_that_catches_up_does_not_age_a_new_sandbox() {
+    fn a_clock_that_catches_up_does_not_age_a_new_or_restarted_sandbox() {
         let qualified_name =
             QualifiedName::owned(&Identity::parse("me").unwrap(), Name::parse("box").unwrap());
         let now = SystemTime::now();
@@ -215,6 +223,11 @@ mod tests {
         let (status, stamped) = (SandboxStatus::Running, now - Duration::from_hours(12));
         let container = Container::summary(String::new(), qualified_name, record, status, stamped);
         assert_eq!(container.to_proto().created_at, Some(now.into()));
+
+        let later = now + Duration::from_hours(24);
+        let started_at = Some(later - Duration::from_hours(12));
+        let restarted = Container { started_at, restarted_at: Some(later), ..container };
+        assert_eq!(restarted.last_start(), Some(later));
     }
 
     #[test]

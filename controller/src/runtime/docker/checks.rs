@@ -40,7 +40,7 @@ pub async fn run(api: &Docker, endpoint: &str, shared_socket: bool) -> Vec<HostC
     });
     if host.has_security_option("selinux") {
         let detail = "a sandbox can use a host folder only if that is labelled for containers";
-        checks.push(check("selinux", Warning, detail, &selinux::remedy("FOLDER")));
+        checks.push(check("selinux", Warning, detail, selinux::REMEDY));
     }
     let disk =
         if host.may_have_disk_quota() { "a quota, if XFS has project quotas" } else { "watched" };

@@ -1,33 +1,25 @@
 //! Finds the controller's user's login for a registry, in the order that `docker` uses, and then
 //! where `podman login` stores it.
 
-use std::{
-    env,
-    io::{self, Write},
-    os::fd::OwnedFd,
-    path::PathBuf,
-    process::{Child, Command, Stdio},
-    time::Duration,
-};
+use std::{env, io, path::PathBuf, process::Stdio, time::Duration};
 
 use bollard::auth::DockerCredentials;
 use docker_credential::DockerCredential;
 use serde_json::{Value, json};
 use tokio::{
-    io::AsyncReadExt,
-    net::unix::pipe,
-    time::{sleep, timeout},
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::Command,
+    time::timeout,
 };
 
-use super::{
-    POLL_INTERVAL,
-    endpoint::{config_dir, read_json, variable},
-};
+use super::endpoint::{config_dir, read_json, variable};
 use crate::{disk, spec::ImageReference};
 
 const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 /// Long enough for a person to unlock a keychain.
 const HELPER_TIMEOUT: Duration = Duration::from_secs(30);
+/// An agent that the helper started may keep its stderr open.
+const STDERR_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 const MAX_LOGGED_CHARS: usize = 500;
 
@@ -147,35 +139,18 @@ fn read_answer(
     }
 }
 
-struct KillOnDrop(Child);
-
-impl Drop for KillOnDrop {
-    fn drop(&mut self) {
-        if self.0.kill().is_ok() {
-            drop(self.0.wait());
-        }
-    }
-}
-
 /// Returns whether the command succeeded, its stdout and its stderr.
 async fn run(command: &mut Command, input: &str) -> io::Result<(bool, String, String)> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = KillOnDrop(command.spawn()?);
-    // A server's name fits in the pipe. If the write fails, the exit code says why.
-    drop(child.0.stdin.take().expect("it is piped").write_all(input.as_bytes()));
-    let reader = |fd: OwnedFd| pipe::Receiver::from_owned_fd(fd).map(|r| r.take(MAX_OUTPUT_BYTES));
-    let mut stdout = reader(child.0.stdout.take().expect("it is piped").into())?;
-    let mut stderr = reader(child.0.stderr.take().expect("it is piped").into())?;
+    let mut child = command.kill_on_drop(true).spawn()?;
+    // If the write fails, the exit code says why.
+    drop(child.stdin.take().expect("it is piped").write_all(input.as_bytes()).await);
+    let mut stdout = child.stdout.take().expect("it is piped").take(MAX_OUTPUT_BYTES);
+    let mut stderr = child.stderr.take().expect("it is piped").take(MAX_OUTPUT_BYTES);
     let (mut output, mut errors) = (Vec::new(), Vec::new());
     stdout.read_to_end(&mut output).await?;
-    let status = loop {
-        match child.0.try_wait()? {
-            Some(status) => break status,
-            None => sleep(POLL_INTERVAL / 10).await,
-        }
-    };
-    // An agent that the helper started may keep stderr open.
-    drop(timeout(POLL_INTERVAL, stderr.read_to_end(&mut errors)).await);
+    let status = child.wait().await?;
+    drop(timeout(STDERR_TIMEOUT, stderr.read_to_end(&mut errors)).await);
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Ok((status.success(), text(&output), text(&errors)))
 }

@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    io::{self, ErrorKind},
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
 };
@@ -77,7 +78,8 @@ fn find() -> Result<Endpoint, Failure> {
     match variable("DOCKER_CONTEXT").or_else(current) {
         Some(name) if !matches!(name.as_str(), "" | "default") => context(&config_dir, &name),
         _ => {
-            let host = format!("unix://{}", choose(&usual_sockets()).display());
+            let connect = |socket: &Path| UnixStream::connect(socket).map(drop);
+            let host = format!("unix://{}", choose(&usual_sockets(), connect).display());
             Ok(Endpoint { host, certificates: None })
         }
     }
@@ -121,10 +123,20 @@ fn usual_sockets() -> Vec<PathBuf> {
     sockets
 }
 
-/// The first socket that this user can connect to. Failing that, the one whose error says most.
-fn choose(sockets: &[PathBuf]) -> &Path {
-    let open = sockets.iter().find(|socket| UnixStream::connect(socket).is_ok());
-    open.or_else(|| sockets.iter().find(|socket| socket.exists())).unwrap_or(&sockets[0])
+/// The first socket that this user may open. Failing that, the one whose error says most.
+///
+/// An engine that is only stopped is still chosen. On the next engine the sweep would find none of
+/// the sandboxes, and would delete their records.
+fn choose(sockets: &[PathBuf], connect: impl Fn(&Path) -> io::Result<()>) -> &Path {
+    let mut forbidden = None;
+    for socket in sockets {
+        match connect(socket).map_err(|error| error.kind()) {
+            Ok(()) | Err(ErrorKind::ConnectionRefused) => return socket,
+            Err(ErrorKind::PermissionDenied) => forbidden = forbidden.or(Some(socket)),
+            Err(_) => {}
+        }
+    }
+    forbidden.unwrap_or(&sockets[0])
 }
 
 /// bollard 0.21 uses the standard alphabet, and an engine ignores a header that it cannot decode.
@@ -140,19 +152,25 @@ fn with_url_safe_credentials(mut request: BollardRequest) -> BollardRequest {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::net::UnixListener;
-
     use super::*;
 
     #[test]
-    fn a_socket_that_cannot_be_opened_does_not_hide_one_that_can() {
-        let dir = tempfile::tempdir().unwrap();
-        let sockets = ["missing", "closed", "open"].map(|name| dir.path().join(name));
-        assert_eq!(choose(&sockets), sockets[0]);
-        fs::write(&sockets[1], "").unwrap();
-        assert_eq!(choose(&sockets), sockets[1]);
-        let _listener = UnixListener::bind(&sockets[2]).unwrap();
-        assert_eq!(choose(&sockets), sockets[2]);
+    fn a_forbidden_socket_is_passed_over_and_a_stopped_engines_is_not() {
+        let connect = |socket: &Path| match socket.to_str().unwrap() {
+            "missing" => Err(ErrorKind::NotFound.into()),
+            "forbidden" => Err(ErrorKind::PermissionDenied.into()),
+            "stopped" => Err(ErrorKind::ConnectionRefused.into()),
+            _ => Ok(()),
+        };
+        for (sockets, expected) in [
+            ("missing forbidden open", "open"),
+            ("missing stopped open", "stopped"),
+            ("missing forbidden", "forbidden"),
+            ("missing", "missing"),
+        ] {
+            let sockets: Vec<_> = sockets.split(' ').map(PathBuf::from).collect();
+            assert_eq!(choose(&sockets, connect), Path::new(expected));
+        }
     }
 
     #[test]

@@ -106,6 +106,7 @@ impl Docker {
             image_id: details.image?,
             started_at: timestamp(&state.started_at),
             clock_offset: self.clock_offset(),
+            restarted_at: self.restarts.lock().unwrap().get(&record.id).copied(),
             drifted,
             host_pid: state.pid.and_then(|pid| pid.try_into().ok()),
             ..Container::summary(

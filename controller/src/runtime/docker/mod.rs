@@ -25,7 +25,12 @@ mod snapshot;
 mod ssh;
 mod working_dir;
 
-use std::{path::Path, sync::Mutex, time::Duration};
+use std::{
+    collections::HashMap,
+    path::Path,
+    sync::Mutex,
+    time::{Duration, SystemTime},
+};
 
 use async_trait::async_trait;
 use bollard::query_parameters::{
@@ -63,6 +68,8 @@ pub struct Docker {
     helpers: helper::Helpers,
     pulls: pull::Pulls,
     clock_offset: Mutex<ClockOffset>,
+    /// For [`Container::restarted_at`].
+    restarts: Mutex<HashMap<SandboxId, SystemTime>>,
     checked_stops: out_of_memory::CheckedStops,
 }
 
@@ -99,6 +106,7 @@ impl Docker {
             guest: guest_volume::GuestVolume::new(&options.installation, guest),
             installation: options.installation,
             clock_offset: Mutex::new(host.clock_offset),
+            restarts: Mutex::default(),
             checked_stops: Default::default(),
             host,
             socket_dirs,
@@ -157,7 +165,11 @@ impl Runtime for Docker {
             shared_socket::restore(&container.record).await?;
         }
         self.socket_dirs.listen_before_start(&container.record).await;
+        let asked_at = SystemTime::now();
         let started = self.api.start_container(id, None).await;
+        if started.is_ok() && container.status == v1::SandboxStatus::Stopped {
+            self.restarts.lock().unwrap().insert(container.record.id.clone(), asked_at);
+        }
         let cause = started.as_ref().err().map(errors::cause);
         if let Some(field) = cause.as_deref().and_then(host::unavailable_limit) {
             return Err(host::not_enforced(field));
@@ -256,6 +268,7 @@ impl Runtime for Docker {
         self.sweep_guest_volumes().await?;
         let live = self.list().await?.into_iter().map(|sandbox| sandbox.record.id).collect();
         self.checked_stops.retain(&live);
+        self.restarts.lock().unwrap().retain(|id, _| live.contains(id));
         self.socket_dirs.sweep(live).await;
         Ok(())
     }

@@ -5,9 +5,9 @@ use std::fs;
 
 use sandgate_proto::{Failure, v1::ErrorReason};
 
-pub fn remedy(path: &str) -> String {
-    format!("Run `chcon -R -t container_file_t {path}` on the engine's machine")
-}
+/// It names no path, since the one that was asked for may be a whole home.
+pub const REMEDY: &str = "Put the files in a folder of their own, and run `chcon -R -t \
+    container_file_t FOLDER` on the engine's machine. Never relabel a whole home or /tmp";
 
 /// Refuses the paths on this machine whose labels are known to be closed to containers.
 pub fn check_host_paths(paths: &[String]) -> Result<(), Failure> {
@@ -19,8 +19,7 @@ pub fn check_host_paths(paths: &[String]) -> Result<(), Failure> {
         let length = rustix::fs::getxattr(path, "security.selinux", &mut label[..]).unwrap_or(0);
         if let Some(kind) = closed_type(&String::from_utf8_lossy(&label[..length])) {
             let message = format!(
-                "volumes: SELinux keeps sandboxes out of {path:?}, whose type is {kind}. {}",
-                remedy(&format!("{path:?}"))
+                "volumes: SELinux keeps sandboxes out of {path:?}, whose type is {kind}. {REMEDY}"
             );
             return Err(Failure::new(ErrorReason::StartFailed, message).with("field", "volumes"));
         }

@@ -5,7 +5,7 @@ use std::{
     future::ready,
     io,
     os::{fd::OwnedFd, unix::net::UnixStream},
-    process::{Command, Stdio},
+    process::Stdio,
 };
 
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker, errors::Error};
@@ -14,6 +14,7 @@ use hyper_util::{
     client::legacy::Client,
     rt::{TokioExecutor, TokioIo},
 };
+use tokio::process::Command;
 
 pub const SCHEME: &str = "ssh://";
 
@@ -50,20 +51,22 @@ fn dial(arguments: &[String]) -> io::Result<TokioIo<tokio::net::UnixStream>> {
         .stderr(Stdio::piped())
         .spawn()
         .map_err(|error| io::Error::other(format!("ssh cannot be run: {error}")))?;
-    std::thread::Builder::new().spawn(move || {
-        if let Ok(ended) = ssh.wait_with_output()
+    tokio::spawn(async move {
+        if let Ok(ended) = ssh.wait_with_output().await
             && !ended.status.success()
             && !ended.stderr.is_empty()
         {
             tracing::warn!(output = String::from_utf8_lossy(&ended.stderr).trim(), "ssh failed");
         }
-    })?;
+    });
     near.set_nonblocking(true)?;
     Ok(TokioIo::new(tokio::net::UnixStream::from_std(near)?))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::process::Command;
+
     use proptest::prelude::*;
 
     use super::*;
