@@ -72,7 +72,11 @@ fn parts(platform: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-pub fn is_for(image: &ImageInspect, platform: &str) -> bool {
+pub fn satisfies(platform: &str, requested: &str) -> bool {
+    parts(requested).take(2).all(|part| parts(platform).any(|own| own == part))
+}
+
+fn is_for(image: &ImageInspect, platform: &str) -> bool {
     let has = [&image.os, &image.architecture].map(Option::as_deref);
     parts(platform).take(2).all(|part| has.contains(&Some(part)))
 }
@@ -123,7 +127,8 @@ mod tests {
             requested in "(linux/)?(amd64|x86_64|aarch64|i386|s390x)|linux/arm(64)?/v[5-8]",
         ) {
             let platform = platform_of(&image("riscv64"), &requested);
-            prop_assert!(is_for(&image(platform.split('/').nth(1).unwrap()), &requested));
+            prop_assert!(satisfies(&platform, &requested));
+            prop_assert!(!satisfies("linux/riscv64", &requested));
         }
     }
 }

@@ -60,7 +60,7 @@ impl Docker {
         let reference = self.reference(requested, &plan.qualified_name)?;
         let image = self.image(&reference).await?;
         let platform = plan.spec.platform.clone().unwrap_or_default();
-        let config = match requested.strip_prefix(SNAPSHOT_SCHEME) {
+        let (config, platform) = match requested.strip_prefix(SNAPSHOT_SCHEME) {
             Some(name) => super::snapshot::image_config(name, image, &platform)?,
             None => {
                 let image = image.filter(|image| !super::snapshot::is_private(image));
@@ -69,7 +69,7 @@ impl Docker {
                 })?;
                 let config = self.builds().config(&reference, image, &platform).await;
                 let config = config.or_start_failed("inspect the image")?;
-                config.ok_or_else(|| no_build(requested, &platform))?
+                (config.ok_or_else(|| no_build(requested, &platform))?, platform)
             }
         };
         Ok(Image { reference, platform, config })

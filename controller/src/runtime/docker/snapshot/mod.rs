@@ -49,6 +49,9 @@ struct Manifest {
     working_dir: String,
     #[serde(default)]
     request_digest: Option<String>,
+    /// Empty if it is not known. An old engine marks each import with its own platform.
+    #[serde(default)]
+    platform: String,
 }
 
 impl Manifest {
@@ -92,6 +95,11 @@ impl SnapshotStore for Docker {
         let (config, image_id) = found.ok_or_else(|| record.id.not_found())?;
         let mut env = config.env.unwrap_or_default();
         env.retain(|entry| entry.split('=').next() != Some(CONFIG_VARIABLE));
+        let image = self.image(&image_id).await?.unwrap_or_default();
+        let platform = manifest_of(&image)
+            .map(|parent| parent.platform)
+            .filter(|platform| !platform.is_empty())
+            .unwrap_or_else(|| builds::platform_of(&image, &record.requested_spec.platform));
         let manifest = Manifest {
             version: VERSION,
             owner: owner.to_string(),
@@ -100,15 +108,14 @@ impl SnapshotStore for Docker {
             user: record.user.clone(),
             working_dir: record.working_dir.clone(),
             request_digest: request_digest.clone(),
+            platform: platform.clone(),
         };
         let label = hex::encode(serde_json::to_vec(&manifest).expect("a manifest is plain text"));
-        let image = self.image(&image_id).await?.unwrap_or_default();
         let options = CreateImageOptions {
             from_src: Some("-".into()),
             repo: Some(self.snapshot_reference(owner.as_str(), name.as_str())),
             changes: vec![format!("LABEL {LABEL}={label}")],
-            // The engine would mark the image with its own platform.
-            platform: builds::platform_of(&image, &record.requested_spec.platform),
+            platform,
             ..Default::default()
         };
         let files = merge::files(&self.api, &container.container_id, &record.own_volumes);
@@ -169,24 +176,31 @@ fn label(image: &ImageInspect) -> Option<&String> {
     image.config.as_ref()?.labels.as_ref()?.get(LABEL)
 }
 
+fn manifest_of(image: &ImageInspect) -> Option<Manifest> {
+    Manifest::decode(label(image)?)
+}
+
+/// The snapshot's settings, and the platform that the engine has marked it with.
 pub fn image_config(
     name: &str,
     image: Option<ImageInspect>,
-    platform: &str,
-) -> Result<ImageConfig, Failure> {
-    let manifest = image.as_ref().and_then(label).and_then(|label| Manifest::decode(label));
-    let Manifest { env, user, working_dir, .. } = manifest.ok_or_else(|| not_found(name))?;
-    if let Some(image) = image.filter(|image| !builds::is_for(image, platform)) {
-        let own = builds::platform_of(&image, "");
-        let problem = format!("snapshot {name} is for {own}: name that, or leave the field out");
+    requested: &str,
+) -> Result<(ImageConfig, String), Failure> {
+    let found = image.as_ref().and_then(manifest_of).zip(image);
+    let (Manifest { env, user, working_dir, platform, .. }, image) =
+        found.ok_or_else(|| not_found(name))?;
+    if !platform.is_empty() && !builds::satisfies(&platform, requested) {
+        let problem =
+            format!("snapshot {name} is for {platform}: name that, or leave the field out");
         return Err(Failure::invalid("platform", problem));
     }
-    Ok(ImageConfig {
+    let config = ImageConfig {
         env: Some(env),
         user: Some(user),
         working_dir: Some(working_dir),
         ..Default::default()
-    })
+    };
+    Ok((config, builds::platform_of(&image, "")))
 }
 
 /// A snapshot cannot be used by its engine name or image id, which would bypass the owner check.
