@@ -36,6 +36,8 @@ class EngineProxy:
         self.env = {"DOCKER_HOST": f"unix://{path}"}
         self._server = socketserver.ThreadingUnixStreamServer(str(path), self._relay)
         self._server.daemon_threads = True
+        # As an engine does. The default of five would refuse a burst.
+        self._server.socket.listen(socket.SOMAXCONN)
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def hold(self, pattern):
