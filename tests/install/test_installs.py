@@ -49,7 +49,7 @@ from sandgate import Client
 workspace = {"SANDGATE_IMAGE": sys.argv[1], "SANDGATE_CONFIG": "/chosen/by/a/repository"}
 with use_environment({**os.environ, **workspace}):
     with sandbox_factory.create_sandbox("sandgate") as backend:
-        print("image:", Client().get(backend.id).state.spec.image)
+        print("image:", Client().get(backend.id).state.image)
 """
 
 
