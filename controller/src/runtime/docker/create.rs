@@ -184,6 +184,13 @@ impl Docker {
                 .volumes
                 .iter()
                 .all(|volume| !Path::new(shared_socket::HOSTS).starts_with(&volume.target));
+        let hostname = (spec.network_mode == NO_NETWORK).then_some(shared_socket::HOSTNAME);
+        // Docker lists the host name only with a network's address, and sudo wants to resolve it.
+        let own_entry = hostname.filter(|_| !network_disabled && !self.host.is_podman);
+        let host_config = HostConfig {
+            extra_hosts: own_entry.map(|name| vec![format!("{name}:127.0.0.1")]),
+            ..host_config(plan, self.mounts(plan, network_disabled))
+        };
         ContainerCreateBody {
             image: Some(image.reference.clone()),
             entrypoint: Some(vec![GUEST_PATH.into()]),
@@ -195,10 +202,10 @@ impl Docker {
             stop_signal: Some("SIGTERM".into()),
             // Podman's default is zero, which would turn `podman stop` into a kill.
             stop_timeout: Some(STOP_GRACE_SECONDS.into()),
-            hostname: (spec.network_mode == NO_NETWORK).then(|| shared_socket::HOSTNAME.into()),
+            hostname: hostname.map(Into::into),
             network_disabled: network_disabled.then_some(true),
             working_dir: Some(engine_dir.into()),
-            host_config: Some(host_config(plan, self.mounts(plan, network_disabled))),
+            host_config: Some(host_config),
             user: Some(if plan.guest.switch_users { "0:0".into() } else { record.user.clone() }),
             env: Some(env),
             labels: Some(labels),
