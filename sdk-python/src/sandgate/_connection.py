@@ -36,7 +36,6 @@ class Connection:
         self.closed = False
         # The requests that closing must send, because their senders could no longer do so.
         self.pending_cleanups: dict[object, CleanupRequest] = {}
-        self.finished_cancels = 0
         self.stop_controller: Callable[[], None] | None = None
         self._lock = threading.Lock()
         self._channels: list[BaseChannel] = []

@@ -33,8 +33,9 @@ CONNECTED_SECONDS = 0.25
 MAX_RESTARTS = 20
 # For one attempt at a call that does bounded work. The controller allows file work 300 s.
 CALL_SECONDS = 330.0
-# How long an interrupted call tries to cancel its command.
+# How long an interrupted call tries to cancel its command, and how much each open call adds.
 CANCEL_SECONDS = 5.0
+CANCEL_SECONDS_EACH = 0.05
 # A silent connection is pinged this often, and dropped if a ping goes unanswered for as long.
 KEEPALIVE_SECONDS = 10
 # For the controller of `Client.local()`.

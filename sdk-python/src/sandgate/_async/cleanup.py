@@ -7,7 +7,7 @@ from typing import Self
 from sandgate._async import calls, concurrency, transport
 from sandgate._connection import CleanupRequest, Connection
 from sandgate._errors import SandboxError, UnavailableError
-from sandgate._limits import CANCEL_SECONDS, DISCONNECT_GRACE_SECONDS
+from sandgate._limits import CANCEL_SECONDS, CANCEL_SECONDS_EACH, DISCONNECT_GRACE_SECONDS
 from sandgate._retry import Retry
 from sandgate.v1.processes_pb2 import SignalRequest
 from sandgate.v1.sandboxes_pb2 import DestroyRequest
@@ -95,18 +95,12 @@ async def _destroy(connection: Connection, request: DestroyRequest) -> None:
 
 async def _cancel(connection: Connection, request: SignalRequest) -> None:
     """Works even if it overtakes its command, since the guest remembers the id."""
-    cancels_before = connection.finished_cancels
-    for seconds in (CANCEL_SECONDS, DISCONNECT_GRACE_SECONDS):
-        retry = Retry(connection, deadline=time.monotonic() + seconds)
-        try:
-            await calls.unary(retry, lambda api: api.processes.Signal, request)
-        except UnavailableError as error:
-            # If other cancels got through, the sandbox is only busy, as with thousands at once.
-            if seconds == CANCEL_SECONDS and connection.finished_cancels > cancels_before:
-                continue
-            logger.warning("could not cancel command %s: %s", request.process_id, error)
-        except (SandboxError, RuntimeError):
-            pass  # The sandbox has ended, or the client has closed and sent this cancel itself.
-        else:
-            connection.finished_cancels += 1
-        return
+    # Thousands of cancels at once take longer than one.
+    seconds = CANCEL_SECONDS + CANCEL_SECONDS_EACH * len(connection.pending_cleanups)
+    retry = Retry(connection, deadline=time.monotonic() + min(seconds, DISCONNECT_GRACE_SECONDS))
+    try:
+        await calls.unary(retry, lambda api: api.processes.Signal, request)
+    except UnavailableError as error:
+        logger.warning("could not cancel command %s: %s", request.process_id, error)
+    except (SandboxError, RuntimeError):
+        pass  # The sandbox has ended, or the client has closed and sent this cancel itself.
