@@ -60,7 +60,7 @@ def test_each_cpu_gets_both_programs_with_both_guests_in_an_archive_and_a_wheel(
     guests = GUEST_HEADER.findall(programs["sandgate-controller"], pos=1)
     assert sorted(machine[0] for machine in guests) == sorted(ELF_MACHINES.values())
 
-    (wheel,) = dist.glob(f"sandgate_programs-*-py3-none-manylinux_2_17_{cpu}.*whl")
+    (wheel,) = dist.glob(f"sandgate_programs-*-py3-none-*manylinux_2_17_{cpu}*.whl")
     scripts = zipfile.Path(wheel, f"{'-'.join(wheel.name.split('-')[:2])}.data/scripts/")
     assert {script.name: script.read_bytes() for script in scripts.iterdir()} == programs
 
@@ -72,10 +72,13 @@ def test_with_no_compiler_pip_installs_the_wheels_and_an_agent_works(
     ask = ["python3", "-c", "import platform; print(platform.python_version())"]
     version = run_container(engine, images.debian, ask).strip()
     (wheel,) = dist.glob("sandgate-*-py3-none-any.whl")
+    # pip alone would choose by this machine's version of Python.
+    resolve = ["uv", "pip", "compile", "--quiet", "--python-version", version, "-"]
+    resolve += ["--constraint", ROOT / "tests/requirements.txt", "--no-emit-package", "sandgate"]
+    pinned = subprocess.check_output(resolve, input=f"{wheel}[deepagents]".encode())
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary", ":all:"]
-    download += ["--python-version", version, "--dest", tmp_path / "dependencies"]
-    download += ["--constraint", ROOT / "tests/requirements.txt", f"{wheel}[deepagents]"]
-    subprocess.run(download, check=True)
+    download += ["--no-deps", "--python-version", version, "--dest", tmp_path / "dependencies"]
+    subprocess.run([*download, "-r", "/dev/stdin"], input=pinned, check=True)
 
     socket = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
     volumes = [f"{dist}:/dist:ro", f"{tmp_path}/dependencies:/dependencies:ro"]

@@ -29,7 +29,7 @@ INIT = """#!/bin/busybox sh
 set -e
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin:/applets
 busybox mkdir /applets
-busybox --install -s /applets
+/bin/busybox --install -s /applets
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
