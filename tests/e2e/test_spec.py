@@ -282,7 +282,7 @@ def test_a_comma_in_a_path_never_adds_an_option_to_a_mount(host, create, images,
     (tmp_path / "private").touch()
     working_dir = f"/w,type=bind,source={tmp_path}"
     fields = {"image": images.busybox, "read_only_root": True, "working_dir": working_dir}
-    if host.name == "podman":
+    if host.name in ("podman", "rootless"):
         with refused("UNSUPPORTED", match="comma"):
             create(**fields)
     else:
