@@ -250,7 +250,7 @@ pytest=(pytest -q -n "${SANDGATE_TEST_WORKERS:-4}")
 
 # For a second engine: all end-to-end tests but those of the clients, of access and of the API alone.
 # shellcheck disable=SC2034
-engine_tests=(tests/e2e --ignore-glob=tests/e2e/test_{access_,backend,cli_,per_thread,python_}'*'
+engine_tests=(tests/e2e --ignore-glob=tests/e2e/test_{access_,backend,cli_,http_,per_thread,python_}'*'
   --ignore=tests/e2e/test_{broken_guest,call_limits,certificate_files,files_differential,tls}.py)
 
 run_pytest() {

@@ -1,8 +1,8 @@
 //! The Sandgate controller.
 //!
-//! A module imports only those after it: `cli`, `server`, `config`, `telemetry`, `api`, `access`,
-//! `lifecycle`, `notes`, `egress`, `link`, `runtime`, `store`, `spec`, `pki`, `state_dir`, `disk`,
-//! `model`, `audit_backlog`.
+//! A module imports only those after it: `cli`, `server`, `config`, `telemetry`, `connect`, `api`,
+//! `access`, `lifecycle`, `notes`, `egress`, `link`, `runtime`, `store`, `spec`, `pki`,
+//! `state_dir`, `disk`, `model`, `audit_backlog`.
 #![forbid(unsafe_code)]
 
 mod access;
@@ -10,6 +10,7 @@ mod api;
 mod audit_backlog;
 mod cli;
 mod config;
+mod connect;
 mod disk;
 mod egress;
 mod lifecycle;

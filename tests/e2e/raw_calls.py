@@ -126,7 +126,8 @@ def caller_of(controller, identity=None):
 def audit_lines(controller, **wanted):
     text = controller.log_text()
     whole = text[: text.rfind("\n") + 1].splitlines()
-    lines = [json.loads(line) for line in whole if line.startswith("{")]
+    request_id = wanted.get("request_id") or ""
+    lines = [json.loads(line) for line in whole if line.startswith("{") and request_id in line]
     wanted = {"target": "audit", **wanted}.items()
     return [line for line in lines if all(line.get(key) == value for key, value in wanted)]
 

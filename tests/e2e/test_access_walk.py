@@ -1,9 +1,14 @@
-"""Walks the API's descriptor, so that a new RPC is tested here without being named."""
+"""Walks the API's descriptor, so that a new RPC is tested here without being named.
 
+Each test runs over gRPC, and in JSON over both versions of HTTP.
+"""
+
+import functools
 import json
 
 import pytest
-from raw_calls import RPCS, audit_lines, caller_of, capability_numbers, needs
+from curl_calls import CurlCaller
+from raw_calls import RPCS, Caller, audit_lines, capability_numbers, needs
 
 from harness import eventually
 
@@ -38,21 +43,26 @@ def gate(start_module_controller):
 
 
 @pytest.fixture(scope="module")
-def called(gate):
-    callers = {}
-
-    def caller(identity):
-        if identity not in callers:
-            callers[identity] = caller_of(gate, identity)
-        return callers[identity]
-
-    return caller
+def config_of(gate):
+    return functools.cache(lambda identity: gate.issue(identity) if identity else gate.config)
 
 
 @pytest.fixture(scope="module")
-def target(called, images):
+def over_grpc(gate, config_of):
+    return functools.cache(lambda identity: Caller(gate.channel(config_of(identity))))
+
+
+@pytest.fixture(params=["grpc", "http1.1", "http2"])
+def called(request, config_of, over_grpc):
+    if request.param == "grpc":
+        return over_grpc
+    return lambda identity: CurlCaller(config_of(identity), f"--{request.param}")
+
+
+@pytest.fixture(scope="module")
+def target(over_grpc, images):
     """The sandbox that every refused call aims at. It must come through them unharmed."""
-    owner = called("owner")
+    owner = over_grpc("owner")
     sandbox = owner.create(images.busybox, name="target")
     yield sandbox.id
     assert owner.call("GetSandbox", sandbox_id=sandbox.id).sandbox.started_at == sandbox.started_at
@@ -60,8 +70,8 @@ def target(called, images):
 
 
 @pytest.fixture(scope="module")
-def other_token(called, images):
-    owner = called("owner")
+def other_token(over_grpc, images):
+    owner = over_grpc("owner")
     return owner.delegate(owner.create(images.busybox).id, FOR_TOKENS)
 
 
@@ -86,10 +96,13 @@ def test_refused_without_its_capability(rpc, gate, called, target):
 def test_its_capability_alone_lets_a_call_in(rpc, gate, called):
     identity = f"only-{needs(rpc)}"
     responses = called(identity).stream(rpc, **aimed_at(rpc, "absent"))
-    responses.initial_metadata()
+    request_id = dict(responses.initial_metadata()).get("x-request-id")
+    # gRPC puts the headers of a call that fails at once in its trailers.
+    request_id = request_id or dict(responses.trailing_metadata())["x-request-id"]
     responses.cancel()
 
-    [line] = eventually(lambda: audit_lines(gate, identity=identity, verb=rpc))
+    [line] = eventually(lambda: audit_lines(gate, request_id=request_id))
+    assert (line["identity"], line["verb"]) == (identity, rpc)
     assert line["allowed"] and line["outcome"] != "INTERNAL"
 
 

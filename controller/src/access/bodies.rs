@@ -11,17 +11,11 @@ use futures_util::{FutureExt, future::BoxFuture};
 use http::HeaderMap;
 use http_body::Frame;
 use sandgate_proto::{Failure, REQUEST_ID_HEADER, v1::ErrorReason};
-use tokio::{sync::OwnedSemaphorePermit, time::timeout};
-use tonic::{Code, Status, Streaming, body::Body, codec::BufferSettings};
-use tonic_prost::ProstDecoder;
+use tokio::sync::OwnedSemaphorePermit;
+use tonic::{Code, Status, body::Body};
 use tracing::Span;
 
-use super::{
-    audit::AuditLine,
-    call::Call,
-    limiter::CallPermit,
-    limits::{MAX_REFUSED_REQUEST_BYTES, REFUSED_REQUEST_TIMEOUT},
-};
+use super::{audit::AuditLine, call::Call, limiter::CallPermit};
 
 type Revocation = BoxFuture<'static, Failure>;
 /// What a call holds of its caller's limits, and of its connection's.
@@ -145,53 +139,5 @@ pub fn unreadable(status: Status, max_bytes: usize) -> Status {
             Failure::new(ErrorReason::Unsupported, message).into()
         }
         _ => Status::cancelled("the caller ended the call"),
-    }
-}
-
-/// Every request that names a sandbox has the id in field 1. Decoding skips the other fields.
-#[derive(prost::Message)]
-struct AnyRequest {
-    #[prost(string, tag = "1")]
-    sandbox_id: String,
-}
-
-/// Reads the sandbox's id from a refused call's first request, for the audit line.
-pub async fn read_sandbox_id(body: Body) -> Option<String> {
-    let decoder = ProstDecoder::<AnyRequest>::new(BufferSettings::default());
-    let mut requests = Streaming::new_request(decoder, body, None, Some(MAX_REFUSED_REQUEST_BYTES));
-    let request = timeout(REFUSED_REQUEST_TIMEOUT, requests.message()).await.ok()?.ok()??;
-    Some(request.sandbox_id).filter(|id| !id.is_empty())
-}
-
-#[cfg(test)]
-mod tests {
-    use futures_util::stream;
-    use http_body_util::StreamBody;
-    use proptest::prelude::*;
-    use prost::Message;
-    use sandgate_proto::v1::StatRequest;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(crate::model::proptest_config())]
-
-        #[test]
-        fn prop_a_sandbox_is_named_however_its_request_is_split_into_frames(
-            id in "[a-z0-9é]{0,100}",
-            frame_bytes in 1..200usize,
-        ) {
-            let request =
-                StatRequest { sandbox_id: id.clone(), path: "/a".into(), ..Default::default() };
-            let length = (request.encoded_len() as u32).to_be_bytes();
-            let wire = [&[0], &length[..], &request.encode_to_vec()].concat();
-            let frame = |data| Ok::<_, Status>(Frame::data(Bytes::copy_from_slice(data)));
-            let frames: Vec<_> = wire.chunks(frame_bytes).map(frame).collect();
-            let body = Body::new(StreamBody::new(stream::iter(frames)));
-
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-            let named = runtime.unwrap().block_on(read_sandbox_id(body));
-            prop_assert_eq!(named, (!id.is_empty()).then_some(id));
-        }
     }
 }

@@ -171,7 +171,7 @@ mod tests {
         assert!(exec.on_one_sandbox && exec.is_open_ended());
     }
 
-    /// `bodies::read_sandbox_id` relies on this.
+    /// `Protocol::read_sandbox_id` relies on this.
     #[test]
     fn the_sandbox_is_always_the_first_field() {
         for method in methods() {

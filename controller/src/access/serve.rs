@@ -4,6 +4,7 @@ use std::{convert::Infallible, sync::Arc, time::SystemTime};
 
 use http::{Request, Response, header::AUTHORIZATION};
 use sandgate_proto::{Failure, REQUEST_ID_HEADER, v1::ErrorReason};
+use tokio::time::timeout;
 use tonic::{Status, body::Body};
 use tower::{Service, ServiceExt};
 use tracing::{Instrument, Span};
@@ -14,7 +15,8 @@ use super::{
     bodies::{self, RequestBody, ResponseBody},
     call::Call,
     caller::{Caller, Peer},
-    limits::AUDIT_RETRY_DELAY,
+    limits::{AUDIT_RETRY_DELAY, MAX_REFUSED_REQUEST_BYTES, REFUSED_REQUEST_TIMEOUT},
+    protocol::Protocol,
     rpc::Rpc,
     trace::TraceParent,
 };
@@ -25,6 +27,7 @@ pub async fn serve<S>(
     authorizer: Arc<Authorizer>,
     peer: Arc<Peer>,
     request: Request<Body>,
+    protocol: impl Protocol,
     handlers: S,
 ) -> Response<Body>
 where
@@ -37,7 +40,8 @@ where
 
     let span = span_of(&line);
     let request_id = line.request_id.parse().expect("hex is a header value");
-    let mut response = respond(authorizer, &peer, request, handlers, line).instrument(span).await;
+    let mut response =
+        respond(authorizer, &peer, request, protocol, handlers, line).instrument(span).await;
     response.headers_mut().insert(REQUEST_ID_HEADER, request_id);
     response
 }
@@ -45,7 +49,8 @@ where
 async fn respond<S>(
     authorizer: Arc<Authorizer>,
     peer: &Peer,
-    mut request: Request<Body>,
+    request: Request<Body>,
+    protocol: impl Protocol,
     handlers: S,
     mut line: AuditLine,
 ) -> Response<Body>
@@ -80,8 +85,10 @@ where
     let call = match authorized {
         Ok(call) => call,
         Err(failure) => {
+            let id = protocol.read_sandbox_id(request.into_body(), MAX_REFUSED_REQUEST_BYTES);
             if rpc.on_one_sandbox
-                && let Some(id) = bodies::read_sandbox_id(request.into_body()).await
+                && let Ok(Some(id)) = timeout(REFUSED_REQUEST_TIMEOUT, id).await
+                && !id.is_empty()
             {
                 line.targets.note_sandbox(&id);
             }
@@ -90,10 +97,15 @@ where
     };
 
     tracing::debug!("call admitted");
-    request.extensions_mut().insert(call.clone());
+    let (mut head, mut body) = request.into_parts();
+    head.extensions.insert(call.clone());
     if rpc.streams_requests {
-        request = request.map(|body| Body::new(RequestBody::new(body, call.clone())));
+        body = Body::new(RequestBody::new(body, call.clone()));
     }
+    let request = match protocol.into_grpc(body) {
+        Ok(body) => Request::from_parts(head, body),
+        Err(failure) => return fail(line, failure),
+    };
     let mut revocation = Box::pin(call.wait_for_revocation());
     let response = tokio::select! {
         biased;
@@ -141,7 +153,8 @@ fn fail(mut line: AuditLine, status: impl Into<Status>) -> Response<Body> {
 
 fn no_such_rpc(path: &str) -> Failure {
     let message = format!(
-        "this controller (version {}) has no RPC {path}. Check the name, or upgrade the controller.",
+        "this controller (version {}) has no RPC {path}. Check the name, which has the form \
+         /sandgate.v1.Processes/Run, or upgrade the controller.",
         env!("CARGO_PKG_VERSION")
     );
     Failure::new(ErrorReason::Unsupported, message)

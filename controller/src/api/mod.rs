@@ -20,7 +20,7 @@ use sandgate_proto::{
 };
 use tonic::{Response, Status, body::Body, service::Routes};
 
-use crate::access::{Authorizer, MAX_CONTROL_REQUEST_BYTES, Peer};
+use crate::access::{Authorizer, MAX_CONTROL_REQUEST_BYTES, Peer, Protocol};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -55,7 +55,9 @@ impl Service {
         &self,
         peer: Arc<Peer>,
         request: http::Request<Body>,
+        protocol: impl Protocol,
     ) -> BoxFuture<'static, http::Response<Body>> {
-        crate::access::serve(self.authorizer.clone(), peer, request, self.routes.clone()).boxed()
+        let (authorizer, routes) = (self.authorizer.clone(), self.routes.clone());
+        crate::access::serve(authorizer, peer, request, protocol, routes).boxed()
     }
 }

@@ -142,7 +142,7 @@ impl Trust {
                 rustls::Error::InvalidCertificate(_) => Error::unusable(cert.path, error),
                 _ => Error::unusable(key.path, error),
             })?;
-        tls.alpn_protocols = vec![b"h2".to_vec()];
+        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
         // No resumption: connections are long-lived, and each must prove that it holds its key.
         tls.session_storage = Arc::new(NoServerSessionStorage {});
         tls.send_tls13_tickets = 0;

@@ -27,5 +27,11 @@ pub const MAX_MONITORING_CONNECTIONS: usize = 64;
 /// From the accept on the monitoring port to the end of the response.
 pub const MONITORING_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The head of an HTTP/1 request, on the monitoring port or on a refused connection.
+/// From the start of an HTTP/1 connection, or the end of a response, to the end of the next head.
+pub const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long the rest of a refused HTTP/1 request is read and discarded.
+pub const HTTP1_LINGER: Duration = Duration::from_secs(5);
+
+/// The head of an HTTP/1 request. It is also hyper's limit on the headers in HTTP/2.
 pub const MAX_HTTP1_HEAD_BYTES: usize = 16 << 10;

@@ -5,6 +5,8 @@ mod connection;
 mod connection_limiter;
 mod credentials;
 mod discovery;
+mod http1;
+mod http2;
 mod limits;
 mod listener;
 mod monitoring;

@@ -5,7 +5,7 @@
 
 use std::{convert::Infallible, future::ready, num::NonZeroU32, pin::pin, time::Duration};
 
-use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
+use http::{Request, Response, StatusCode};
 use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
@@ -14,13 +14,13 @@ use hyper_util::{
 use sandgate_proto::{Failure, REQUEST_ID_HEADER, v1::ErrorReason};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
+use tonic::{Status, body::Body};
 
 use super::{
     limits::{MAX_HTTP1_HEAD_BYTES, MAX_REFUSED_STREAMS},
     monitoring::plain_text,
 };
-use crate::{access::random_id, model::Identity, pki::Rejection};
+use crate::{access::random_id, connect, model::Identity, pki::Rejection};
 
 /// The connection stays open this long after its first response, so that calls which were sent
 /// together are all answered. This is less than the retry delay, so a retry opens a new connection.
@@ -76,16 +76,18 @@ impl ConnectionRefusal {
         let _ = connection.await;
     }
 
-    fn response<B>(&self, request: &Request<B>) -> Response<String> {
-        let content_type = request.headers().get(CONTENT_TYPE);
-        let is_grpc =
-            content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
-        let mut response = match self.failure.reason {
-            _ if is_grpc => Status::from(self.failure.clone()).into_http(),
-            ErrorReason::Overloaded => {
-                plain_text(StatusCode::TOO_MANY_REQUESTS, &self.failure.message)
-            }
-            _ => plain_text(StatusCode::FORBIDDEN, &self.failure.message),
+    fn response<B>(&self, request: &Request<B>) -> Response<Body> {
+        let failure = self.failure.clone();
+        let mut response = if connect::is_grpc(request) {
+            Status::from(failure).into_http()
+        } else {
+            connect::refuse_connection(failure, request.headers()).unwrap_or_else(|| {
+                let status = match self.failure.reason {
+                    ErrorReason::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+                    _ => StatusCode::FORBIDDEN,
+                };
+                plain_text(status, &self.failure.message).map(Body::new)
+            })
         };
         let request_id = self.request_id.parse().expect("hex is a header value");
         response.headers_mut().insert(REQUEST_ID_HEADER, request_id);

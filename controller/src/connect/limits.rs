@@ -1,0 +1,15 @@
+//! The limits on a request in JSON. Once decoded, the request must also fit gRPC's limits.
+
+use sandgate_proto::limits::MAX_MESSAGE_ITEMS;
+
+/// A message in JSON may be this many times as large as in protobuf, for base64 and escapes.
+pub const JSON_SIZE_FACTOR: usize = 2;
+
+/// The values in one message, at any depth. A value of two bytes can take a hundred in memory.
+pub const MAX_JSON_VALUES: usize = MAX_MESSAGE_ITEMS;
+
+/// A larger message is parsed on a thread of its own, so that it does not delay other calls.
+pub const MAX_INLINE_JSON_BYTES: usize = 1 << 20;
+
+/// The protocol's bound on `Connect-Timeout-Ms`: ten digits.
+pub const MAX_TIMEOUT_MS: u64 = 9_999_999_999;
