@@ -5,8 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand};
 
 use super::{
-    access, copy, exec, files, lifecycle, overview, port_forward, processes, resolve, snapshot,
-    values,
+    access, copy, exec, files, lifecycle, mcp, overview, port_forward, processes, resolve,
+    snapshot, values,
 };
 use crate::{Client, Sandbox};
 
@@ -66,6 +66,15 @@ Examples:
   sandgate create --profile dev --idle-timeout 10m --resume-on-use python:3.13-slim
   sandgate create --name box --reuse --allow-host example.org python:3.13-slim")]
     Create(Box<lifecycle::CreateArgs>),
+    /// Give an agent a sandbox, as an MCP server on stdin and stdout
+    #[command(after_help = "\
+Examples:
+  sandgate mcp --image python:3.13-slim
+  sandgate mcp --image python:3.13-slim --name notes --profile dev --allow-host example.org
+
+The sandbox is created at the first tool call. Unless it is named, it is removed at the end.
+If no configuration is named and the default controller does not answer, a private one is started.")]
+    Mcp(Box<mcp::McpArgs>),
     #[command(flatten)]
     Simple(SimpleVerb),
     /// Check the configuration, the certificates, the controller and its host

@@ -9,6 +9,7 @@ mod exec;
 mod files;
 mod json;
 mod lifecycle;
+mod mcp;
 mod output;
 mod overview;
 mod port_forward;
@@ -73,7 +74,7 @@ impl Context {
 }
 
 async fn run(cli: Cli) -> CliResult {
-    let config = cli.config.unwrap_or_else(Config::default_path);
+    let config = cli.config.clone().unwrap_or_else(Config::default_path);
     let connect = || Ok::<_, CliError>(Context { client: client(&config)?, json: cli.json });
     match cli.verb {
         Verb::Completions { shell } => {
@@ -87,6 +88,7 @@ async fn run(cli: Cli) -> CliResult {
         Verb::Run(args) => exec::run(&connect()?, *args, &mut Signals::listen()?).await,
         Verb::Exec(args) => exec::exec(&connect()?, args, &mut Signals::listen()?).await,
         Verb::Attach(args) => exec::attach(&connect()?, args, &mut Signals::listen()?).await,
+        Verb::Mcp(args) => mcp::serve(*args, cli.config, &mut Signals::listen()?).await,
         Verb::Simple(verb) => {
             Signals::listen()?.or_interrupted(run_simple(&connect()?, verb)).await
         }
