@@ -5,7 +5,7 @@ import contextlib
 import sys
 import tempfile
 
-from bench import footprint, report, speed
+from bench import footprint, http_json, report, speed
 from bench.measure import Row
 from bench.stage import Stage
 from harness.controller import Controllers
@@ -15,7 +15,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(speed.calls, speed.transfers, speed.bridge, speed.search, speed.creates, speed.callers),
-        *(footprint.memory, footprint.overshoot, footprint.crowd),
+        *(footprint.memory, footprint.overshoot, footprint.crowd, http_json.in_json),
     )
 }
 

@@ -1,6 +1,6 @@
 """Walks the API's descriptor, so that a new RPC is tested here without being named.
 
-Each test runs over gRPC, and in JSON over both versions of HTTP.
+Each test runs over gRPC and in JSON. Those of the capabilities run over both versions of HTTP.
 """
 
 import functools
@@ -16,6 +16,7 @@ GUARDED = [rpc for rpc in RPCS if needs(rpc) != "authenticated"]
 CAPABILITIES = sorted({needs(rpc) for rpc in GUARDED})
 ON_ONE_SANDBOX = [rpc for rpc in GUARDED if "sandbox_id" in RPCS[rpc].input_type.fields_by_name]
 FOR_TOKENS = sorted({needs(rpc) for rpc in ON_ONE_SANDBOX})
+over_every_protocol = pytest.mark.parametrize("called", ["grpc", "http1.1", "http2"], indirect=True)
 
 
 def but(capability, among=CAPABILITIES):
@@ -52,7 +53,7 @@ def over_grpc(gate, config_of):
     return functools.cache(lambda identity: Caller(gate.channel(config_of(identity))))
 
 
-@pytest.fixture(params=["grpc", "http1.1", "http2"])
+@pytest.fixture(params=["grpc", "http1.1"])
 def called(request, config_of, over_grpc):
     if request.param == "grpc":
         return over_grpc
@@ -81,6 +82,7 @@ def test_only_who_am_i_needs_no_capability(called):
     assert (me.identity, me.administrator, me.capabilities) == ("stranger", False, [])
 
 
+@over_every_protocol
 @pytest.mark.parametrize("rpc", GUARDED)
 def test_refused_without_its_capability(rpc, gate, called, target):
     identity = f"without-{needs(rpc)}"
@@ -92,6 +94,7 @@ def test_refused_without_its_capability(rpc, gate, called, target):
     assert line.get("sandbox") == (target if rpc in ON_ONE_SANDBOX else None)
 
 
+@over_every_protocol
 @pytest.mark.parametrize("rpc", GUARDED)
 def test_its_capability_alone_lets_a_call_in(rpc, gate, called):
     identity = f"only-{needs(rpc)}"

@@ -295,10 +295,16 @@ def test_json_carries_as_much_as_grpc_and_no_more(gate, admin, box):
     assert many.code == "LIMIT_EXCEEDED" and "131072 values" in many.message
 
 
+def test_headers_have_a_limit(curl):
+    response = curl.post("WhoAmI", {}, "-H", JSON, "-H", f"X-Long: {'x' * (16 << 10)}")
+    response.initial_metadata()
+    response.cancel()
+    assert response.status == 431
+
+
 def test_health(curl):
-    assert list(curl.start("/grpc.health.v1.Health/Check", "--json", "{}")) == [
-        {"status": "SERVING"}
-    ]
+    [health] = curl.start("/grpc.health.v1.Health/Check", "--json", "{}")
+    assert health == {"status": "SERVING"}
 
 
 def test_buf_curl_finds_the_api_by_reflection_and_calls_it(gate, box, unique):

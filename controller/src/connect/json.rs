@@ -169,6 +169,17 @@ mod tests {
         }
 
         #[test]
+        fn prop_any_string_in_any_field_is_parsed_or_refused_by_that_fields_name(
+            field in prop::sample::select(descriptor("ExecRequest").fields().collect::<Vec<_>>()),
+            value in r"-?[0-9]{0,22}(\.[0-9]{0,12})?[sé=]?|.{0,8}",
+        ) {
+            let json = json!({ field.json_name(): value }).to_string();
+            if let Err(failure) = to_protobuf(&descriptor("ExecRequest"), json.as_bytes()) {
+                prop_assert_eq!(&failure.metadata["field"], field.name());
+            }
+        }
+
+        #[test]
         fn prop_any_text_is_parsed_or_refused_as_invalid(
             json in r#"\{?("(argv|env|timeout|terminal|rows|x)":|[\[\]{},]|"a"|-1|null){0,12}"#,
         ) {

@@ -11,5 +11,8 @@ pub const MAX_JSON_VALUES: usize = MAX_MESSAGE_ITEMS;
 /// A larger message is parsed on a thread of its own, so that it does not delay other calls.
 pub const MAX_INLINE_JSON_BYTES: usize = 1 << 20;
 
+/// The larger messages that are parsed at once. Further ones wait.
+pub const MAX_PARSING_THREADS: usize = 4;
+
 /// The protocol's bound on `Connect-Timeout-Ms`: ten digits.
 pub const MAX_TIMEOUT_MS: u64 = 9_999_999_999;

@@ -6,13 +6,14 @@ use futures_util::{Stream, TryStreamExt};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use sandgate_proto::{Failure, v1::ErrorReason};
+use tokio::sync::Semaphore;
 use tonic::{Status, body::Body};
 
 use super::{
     envelope::{self, Reader},
     head::{Head, Refusal},
     json,
-    limits::{JSON_SIZE_FACTOR, MAX_INLINE_JSON_BYTES},
+    limits::{JSON_SIZE_FACTOR, MAX_INLINE_JSON_BYTES, MAX_PARSING_THREADS},
 };
 use crate::access::{Protocol, sandbox_id_in};
 
@@ -62,6 +63,13 @@ async fn to_protobuf(head: &Head, message: Bytes) -> Result<Bytes, Failure> {
     if is_small {
         return parse();
     }
-    let parsed = tokio::task::spawn_blocking(parse).await;
+    static THREADS: Semaphore = Semaphore::const_new(MAX_PARSING_THREADS);
+    let permit = THREADS.acquire().await;
+    // The thread holds the permit, since it runs on if the call is cancelled.
+    let parsed = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        parse()
+    });
+    let parsed = parsed.await;
     parsed.map_err(|_| Failure::new(ErrorReason::Internal, "the request could not be parsed"))?
 }
