@@ -7,8 +7,8 @@ import uuid
 
 import pytest
 
+from harness import analysis, program, selection
 from harness import images as test_images
-from harness import program, selection
 from harness.controller import Controllers, Service
 from harness.engine_proxy import EngineProxy
 from harness.host import current_host, remove_container
@@ -55,6 +55,13 @@ def engine(host):
 @pytest.fixture(scope="session")
 def images(host):
     return test_images.load(host)
+
+
+@pytest.fixture(scope="session")
+def analysis_image(host):
+    """Has pandas and matplotlib."""
+    host.load_image(analysis.recipe())
+    return analysis.recipe().tag
 
 
 def controllers_fixture(scope):

@@ -158,6 +158,8 @@ impl Backend {
             match event {
                 Ok(Event::Stdout(output) | Event::Stderr(output)) => text.extend(output.data),
                 Ok(Event::Gap(gap)) => response.gaps.push(gap),
+                Ok(Event::Result(result)) => response.results.push(result),
+                Ok(Event::CellError(error)) => response.cell_error = Some(error),
                 Ok(Event::Exit(exit)) => response.exit = Some(exit),
                 Err(error) => {
                     response.error = error.to_string();

@@ -17,6 +17,16 @@ pub const MAX_RESPONSE_BYTES: usize = 4 * MIB;
 /// The output in Run's answer, and the data in ReadFile's. The rest of a response is left for notes.
 pub const MAX_UNARY_DATA_BYTES: usize = 3 * MIB;
 
+/// One result of a cell, as it is encoded. `driver.py` has the same number.
+pub const MAX_RESULT_BYTES: usize = 2 * MIB;
+
+/// All results of one cell. Each counts as at least [`MIN_RESULT_BYTES`].
+pub const MAX_CELL_RESULTS_BYTES: u64 = 8 * MIB as u64;
+pub const MIN_RESULT_BYTES: usize = 1 << 10;
+
+/// A cell's error, as it is encoded.
+pub const MAX_CELL_ERROR_BYTES: usize = 128 << 10;
+
 /// A `request_id`.
 pub const MAX_REQUEST_ID_BYTES: usize = 64;
 

@@ -54,7 +54,7 @@ def draw(rows, path):
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sandgate", "font.size": 9})
-    rows = [row for row in rows if row.goals]
+    rows = [row for row in rows if row.goals.keys() & COLOURS.keys()]
     chart = Figure(figsize=(8, 0.52 * len(rows) + 1), layout="constrained")
     axes = chart.subplots()
     top, middles = 0, []

@@ -41,7 +41,7 @@ def manuals_controller(start_module_controller):
 
 
 @pytest.mark.parametrize("block", EXAMPLES)
-def test_example_runs(block, manuals_controller, images, host, tmp_path):
+def test_example_runs(block, manuals_controller, images, host, tmp_path, request):
     work, state = tmp_path / "work", tmp_path / "state"
     work.mkdir()
     programs = (program("sandgate").parent, Path(sys.executable).parent, os.environ["PATH"])
@@ -52,6 +52,8 @@ def test_example_runs(block, manuals_controller, images, host, tmp_path):
         "XDG_STATE_HOME": str(state),
     }
     code = block.code.replace("python:3.13-slim", images.debian)
+    if '"analysis"' in code:
+        code = code.replace('"analysis"', repr(request.getfixturevalue("analysis_image")))
     try:
         done = subprocess.run(
             [*INTERPRETERS[block.language], code],

@@ -204,6 +204,9 @@ def test_an_edit_sent_again_is_refused_and_made_once(old, unique, between):
         ("`user`", "Run", {"command": "true", "user": "nobody"}),
         ("`user`", "ReadFile", {"path": "/etc/passwd", "user": "nobody"}),
         ("`include_git`", "Grep", {"pattern": "x", "include_git": True}),
+        ("cells", "Run", {"cell": {"code": "1"}}),
+        ("contexts", "ListContexts", {}),
+        ("contexts", "ResetContext", {}),
         ("MovePath", "MovePath", {"source": "a", "target": "b"}),
     ],
 )

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand};
 
 use super::{
-    access, copy, exec, files, lifecycle, mcp, overview, port_forward, processes, resolve,
+    access, copy, exec, files, lifecycle, mcp, overview, port_forward, processes, python, resolve,
     snapshot, values,
 };
 use crate::{Client, Sandbox};
@@ -53,6 +53,13 @@ Examples:
   sandgate exec -u root box apt-get update
   sandgate exec -i --timeout 30s box python - <script.py")]
     Exec(exec::ExecArgs),
+    /// Run Python in a sandbox, in a context that keeps its variables
+    #[command(after_help = "\
+Examples:
+  sandgate python box 'rows = open(\"data.csv\").readlines()'
+  sandgate python box 'len(rows)'
+  sandgate python --json box <chart.py")]
+    Python(python::PythonArgs),
     /// Follow a command's output; leaving does not end it
     #[command(after_help = "\
 Examples:
@@ -87,7 +94,7 @@ If no configuration is named and the default controller does not answer, a priva
 
 impl Verb {
     pub fn runs_a_command(&self) -> bool {
-        matches!(self, Self::Run(_) | Self::Exec(_) | Self::Attach(_))
+        matches!(self, Self::Run(_) | Self::Exec(_) | Self::Python(_) | Self::Attach(_))
     }
 }
 
@@ -117,6 +124,11 @@ Examples:
   sandgate kill -s HUP box \"$job\""
     )]
     Kill(processes::KillArgs),
+    /// List the Python contexts of a sandbox, or reset one
+    #[command(
+        after_help = "Examples:\n  sandgate contexts box\n  sandgate contexts box --reset default"
+    )]
+    Contexts(python::ContextsArgs),
     /// Copy files and trees to or from a sandbox
     #[command(after_help = "\
 Examples:

@@ -151,10 +151,21 @@ pub async fn exec(context: &Context, args: ExecArgs, signals: &mut Signals) -> C
         signals.or_interrupted(start_detached(&sandbox, command, &id)).await?;
         return print_ids(context, &sandbox, Some(&id), &id);
     }
+    follow_or_cancel(&sandbox, command, &id, session, signals).await
+}
+
+/// Runs a command to its end, and cancels it if this program is interrupted.
+pub async fn follow_or_cancel(
+    sandbox: &Sandbox,
+    command: Command,
+    id: &str,
+    session: Session,
+    signals: &mut Signals,
+) -> CliResult {
     let mut process = None;
     let work = async {
-        let process = process.insert(sandbox.spawn(command.process_id(&id)).await?);
-        session.follow(&sandbox, process).await
+        let process = process.insert(sandbox.spawn(command.process_id(id)).await?);
+        session.follow(sandbox, process).await
     };
     let outcome = signals.or_interrupted(work).await;
     // An exit code with no process means that a signal came while the command was being started.
@@ -163,7 +174,7 @@ pub async fn exec(context: &Context, args: ExecArgs, signals: &mut Signals) -> C
         None => matches!(outcome, Err(CliError::Exit(_))),
     };
     if may_run {
-        let _ = signals.or_interrupted(cancel_and_wait(sandbox.process(&id), process)).await;
+        let _ = signals.or_interrupted(cancel_and_wait(sandbox.process(id), process)).await;
     }
     outcome
 }

@@ -2,11 +2,15 @@
 
 use std::time::{Duration, SystemTime};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use prost_types::Timestamp;
 use serde_json::{Value, json};
 
 use super::output::system_time;
-use crate::v1::{self, DiskEnforcement, StopReason};
+use crate::{
+    ExecOutput,
+    v1::{self, DiskEnforcement, StopReason},
+};
 
 /// The last second that RFC 3339 can write.
 const END_OF_9999: Duration = Duration::from_secs(253_402_300_799);
@@ -120,6 +124,20 @@ pub fn exit(exit: &v1::Exit) -> Value {
         "truncated": exit.truncated,
         "duration_seconds": duration.map(|duration| duration.as_secs_f64()),
     })
+}
+
+/// In a result, the binary formats are in base64.
+pub fn cell(all: &ExecOutput) -> Value {
+    let result = |result: &v1::CellResult| {
+        let binary = result.binary.iter().map(|(name, data)| (name.clone(), STANDARD.encode(data)));
+        Value::from_iter(result.text.clone().into_iter().chain(binary))
+    };
+    let error = all.error.as_ref().map(|v1::CellError { name, message, traceback, .. }| {
+        json!({ "name": name, "message": message, "traceback": traceback })
+    });
+    let v1::CellExit { state_lost, restarted, .. } = all.exit.cell.unwrap_or_default();
+    let results: Value = all.results.iter().map(result).collect();
+    json!({ "results": results, "error": error, "state_lost": state_lost, "restarted": restarted })
 }
 
 pub fn process(process: &v1::ProcessInfo) -> Value {

@@ -15,6 +15,7 @@ mod overview;
 mod port_forward;
 mod processes;
 mod progress;
+mod python;
 mod resolve;
 mod session;
 mod signals;
@@ -87,6 +88,7 @@ async fn run(cli: Cli) -> CliResult {
         Verb::Create(args) => lifecycle::create(&connect()?, *args, &mut Signals::listen()?).await,
         Verb::Run(args) => exec::run(&connect()?, *args, &mut Signals::listen()?).await,
         Verb::Exec(args) => exec::exec(&connect()?, args, &mut Signals::listen()?).await,
+        Verb::Python(args) => python::run(&connect()?, args, &mut Signals::listen()?).await,
         Verb::Attach(args) => exec::attach(&connect()?, args, &mut Signals::listen()?).await,
         Verb::Mcp(args) => mcp::serve(*args, cli.config, &mut Signals::listen()?).await,
         Verb::Simple(verb) => {
@@ -102,6 +104,7 @@ async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
         Inspect(targets) => overview::inspect(context, targets).await,
         Ps { sandbox, all } => processes::ps(context, &sandbox, all).await,
         Kill(args) => processes::kill(context, args).await,
+        Contexts(args) => python::contexts(context, args).await,
         Cp(args) => copy::cp(context, args).await,
         Cat(args) => files::cat(context, args).await,
         Mkdir(args) => files::mkdir(context, args).await,

@@ -66,7 +66,7 @@ impl Session {
     async fn show_output(&self, sandbox: &Sandbox, process: &mut Process) -> CliResult<v1::Exit> {
         if self.json {
             let all = process.output().await?;
-            output::json(&json!({
+            let mut answer = json!({
                 "sandbox_id": sandbox.id(),
                 "process_id": process.id(),
                 "stdout": all.text(),
@@ -74,7 +74,11 @@ impl Session {
                 "omitted_bytes": all.gaps.iter().fold(0u64, |sum, gap| sum.saturating_add(gap.length)),
                 "exit": json::exit(&all.exit),
                 "note": json::text(process.note().trim_end()),
-            }))?;
+            });
+            if all.exit.cell.is_some() {
+                answer["cell"] = json::cell(&all);
+            }
+            output::json(&answer)?;
             return Ok(all.exit);
         }
         while let Some(event) = process.next().await {
@@ -82,6 +86,13 @@ impl Session {
                 Event::Stdout(out) => terminal::write(stdio::stdout(), out.data).await?,
                 Event::Stderr(out) => terminal::write(stdio::stderr(), out.data).await?,
                 Event::Gap(_) => show_note(process.note()),
+                Event::CellError(_) => {
+                    terminal::write(stdio::stderr(), process.note().to_owned().into()).await?;
+                }
+                Event::Result(mut result) => {
+                    let text = result.text.remove("text/plain").unwrap_or_default() + "\n";
+                    terminal::write(stdio::stdout(), text.into()).await?;
+                }
                 Event::Exit(_) => {}
             }
         }

@@ -27,6 +27,25 @@ impl Command {
         Self(v1::ExecRequest { argv, ..Default::default() }).disconnect_grace(DISCONNECT_GRACE)
     }
 
+    /// A cell of Python, in a context that keeps its variables. A timeout or a cancel interrupts
+    /// the cell. A context's first cell chooses its `cwd`, `env` and `interpreter`.
+    pub fn python(code: impl Into<String>) -> Self {
+        let cell = Some(v1::Cell { code: code.into(), ..Default::default() });
+        Self(v1::ExecRequest { cell, ..Default::default() }).disconnect_grace(DISCONNECT_GRACE)
+    }
+
+    /// The context of a cell. Default: `default`.
+    pub fn context(mut self, name: impl Into<String>) -> Self {
+        self.0.cell.get_or_insert_default().context = name.into();
+        self
+    }
+
+    /// The Python of a cell's context, such as `.venv/bin/python`. Default: `python3`.
+    pub fn interpreter(mut self, program: impl Into<String>) -> Self {
+        self.0.cell.get_or_insert_default().interpreter = program.into();
+        self
+    }
+
     /// Whether a command line runs under bash, if the image has it and the spec's `shell` is the
     /// default. Use it for what a model wrote. Default: on under the profile `dev`, else off.
     pub fn prefer_bash(mut self, on: bool) -> Self {

@@ -19,6 +19,10 @@ pub enum Event {
     Stderr(v1::Output),
     /// Output that is left out, and why.
     Gap(v1::Gap),
+    /// Something that a cell shows.
+    Result(v1::CellResult),
+    /// Why a cell failed.
+    CellError(v1::CellError),
     Exit(v1::Exit),
 }
 
@@ -129,6 +133,8 @@ impl Position {
                 self.has_lost_output |= gap.cause() != GapCause::Captured;
                 (gap.offset, gap.length, Event::Gap(gap))
             }
+            Some(ProtoEvent::Result(result)) => (result.offset, 1, Event::Result(result)),
+            Some(ProtoEvent::CellError(error)) => (error.offset, 1, Event::CellError(error)),
             Some(ProtoEvent::Exit(mut exit)) => {
                 exit.truncated |= self.has_lost_output;
                 return Ok(Some(Event::Exit(exit)));

@@ -20,6 +20,10 @@ pub struct ExecOutput {
     pub stderr: Vec<u8>,
     /// Where output is left out. Empty if the output is complete.
     pub gaps: Vec<v1::Gap>,
+    /// What a cell showed.
+    pub results: Vec<v1::CellResult>,
+    /// Why a cell failed.
+    pub error: Option<v1::CellError>,
     pub exit: v1::Exit,
 }
 
@@ -106,6 +110,8 @@ impl Process {
                 Event::Stdout(output) => all.stdout.extend_from_slice(&output.data),
                 Event::Stderr(output) => all.stderr.extend_from_slice(&output.data),
                 Event::Gap(gap) => all.gaps.push(gap),
+                Event::Result(result) => all.results.push(result),
+                Event::CellError(error) => all.error = Some(error),
                 Event::Exit(_) => {}
             }
             let bytes = all.stdout.len() + all.stderr.len() + size_of_val(all.gaps.as_slice());

@@ -19,7 +19,7 @@ pub use self::{
 use crate::{
     Error, Result, Sandbox,
     limits::MAX_INLINE_STDIN_BYTES,
-    transport::{AtMostOnce, CleanupGuard, call, unique_id},
+    transport::{AtMostOnce, CleanupGuard, call, call_once, unique_id},
 };
 
 /// When the caller begins to read a command's events.
@@ -33,6 +33,12 @@ impl Sandbox {
     /// Runs a command to its end.
     pub async fn exec(&self, command: impl Into<Command>) -> Result<ExecOutput> {
         self.start_command(command.into(), Reading::Immediately).await?.output().await
+    }
+
+    /// Runs a cell of Python in the default context. For more, give [`Command::python`] to `exec`
+    /// or `spawn`.
+    pub async fn run_code(&self, code: impl Into<String>) -> Result<ExecOutput> {
+        self.exec(Command::python(code)).await
     }
 
     /// Starts a command. It runs once, whatever happens to the connection.
@@ -132,6 +138,23 @@ impl Sandbox {
     pub async fn processes(&self) -> Result<Vec<v1::ProcessInfo>> {
         let request = v1::ListProcessesRequest { sandbox_id: self.id().into() };
         Ok(call!(self.transport(), processes.list_processes, request)?.processes)
+    }
+
+    /// The contexts in which cells have run.
+    pub async fn contexts(&self) -> Result<Vec<v1::ContextInfo>> {
+        let request = v1::ListContextsRequest { sandbox_id: self.id().into() };
+        Ok(call!(self.transport(), processes.list_contexts, request)?.contexts)
+    }
+
+    /// Cancels a context's cells, and kills its interpreter with all that the cells started.
+    pub async fn reset_context(&self, name: &str) -> Result<()> {
+        let request = v1::ResetContextRequest {
+            sandbox_id: self.id().into(),
+            context: name.into(),
+            user: self.user().into(),
+            ..Default::default()
+        };
+        call_once!(self, processes.reset_context, request).map(drop)
     }
 }
 

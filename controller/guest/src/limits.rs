@@ -48,6 +48,15 @@ pub const MAX_ARGUMENT_BYTES: usize = 128 * KIB;
 pub const LISTED_COMMAND_BYTES: usize = 256;
 pub const MAX_REMEMBERED_WRITERS: usize = 256;
 
+// Cells
+
+pub const MAX_CONTEXTS: usize = 16;
+/// From the interrupt of the interpreter alone to that of its process group, which reaches a
+/// child that the cell waits for, but also the servers that earlier cells started.
+pub const GROUP_INTERRUPT_DELAY: Duration = Duration::from_secs(1);
+/// From a timeout or a cancel to the kill of the interpreter.
+pub const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(5);
+
 // Output
 
 /// How far a command may write ahead of its slowest stream.

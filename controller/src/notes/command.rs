@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sandgate_proto::v1::{Exit, Gap, Sandbox};
 
-use super::{has_no_capabilities, is_isolated};
+use super::{cell, has_no_capabilities, is_isolated};
 use crate::model::describe_size;
 
 /// A failure's cause is near the end of the output, though a traceback may follow it.
@@ -74,15 +74,16 @@ pub fn exit_note(
     let of = |limit: Option<String>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
     let limits = || sandbox().limits.unwrap_or_default();
     let mut lines = Vec::new();
-    if exit.timed_out {
-        let after = timeout.map(|timeout| format!(" after {} s", timeout.as_secs_f32()));
+    let after = timeout.map(|timeout| format!(" after {} s", timeout.as_secs_f32()));
+    let after = after.unwrap_or_default();
+    if let Some(cell) = &exit.cell {
+        lines = cell::exit_lines(exit, cell, &after);
+    } else if exit.timed_out {
         lines.push(format!(
-            "[The command timed out{}, and was ended with all that it started. Give it a longer \
-             timeout, or run it in the background.]",
-            after.unwrap_or_default()
+            "[The command timed out{after}, and was ended with all that it started. Give it a \
+             longer timeout, or run it in the background.]"
         ));
-    }
-    if exit.cancelled {
+    } else if exit.cancelled {
         lines.push("[The command was cancelled.]".to_owned());
     }
     if exit.out_of_memory {

@@ -1,8 +1,10 @@
 //! The sentences that a model reads: a sandbox's description, and the notes in a command's output.
 
+mod cell;
 mod command;
 mod description;
 
+pub use cell::{CellNotes, error_note};
 pub use command::{OutputTail, exit_note, gap_note, with_resume_note};
 pub use description::description;
 use sandgate_proto::v1::Sandbox;

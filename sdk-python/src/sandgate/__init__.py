@@ -6,7 +6,8 @@ from sandgate._async.sandbox import AsyncSandbox
 from sandgate._blocking.client import Client
 from sandgate._blocking.process import Process
 from sandgate._blocking.sandbox import Sandbox
-from sandgate._command import Capture, CommandOptions
+from sandgate._cells import CellError, CellResult, ContextInfo
+from sandgate._command import Capture, Cell, CommandOptions
 from sandgate._errors import (
     AuthenticationError,
     ConfigError,
@@ -27,6 +28,7 @@ from sandgate._errors import (
 )
 from sandgate._events import (
     AnnotatedResult,
+    CodeResult,
     Event,
     ExecResult,
     Exit,
@@ -57,9 +59,14 @@ __all__ = [
     "AuthenticationError",
     "Caller",
     "Capture",
+    "Cell",
+    "CellError",
+    "CellResult",
     "Client",
+    "CodeResult",
     "CommandOptions",
     "ConfigError",
+    "ContextInfo",
     "Event",
     "ExecResult",
     "Exit",

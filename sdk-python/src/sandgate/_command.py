@@ -9,9 +9,20 @@ from typing import TypeAlias, TypedDict
 from sandgate._errors import invalid
 from sandgate._limits import DISCONNECT_GRACE_SECONDS
 from sandgate._wire import User, duration, new_id, user_name
+from sandgate.v1 import code_pb2
 from sandgate.v1 import processes_pb2 as pb
 
-Command: TypeAlias = str | Sequence[str]
+
+@dataclass(frozen=True)
+class Cell:
+    """Python code for `stream` and `spawn`, which take it in place of a command. See `run_code`."""
+
+    code: str
+    context: str = "default"
+    interpreter: str | None = None
+
+
+Command: TypeAlias = str | Sequence[str] | Cell
 Stdin: TypeAlias = bytes | str | Iterable[bytes] | Iterable[str]
 
 
@@ -66,6 +77,8 @@ def exec_request(sandbox_id: str, command: Command, options: CommandOptions) -> 
     if isinstance(command, str):
         # The API takes an empty command for a missing one. To a shell, a space means the same.
         request.command = command or " "
+    elif isinstance(command, Cell):
+        request.cell.CopyFrom(code_pb2.Cell(**vars(command)))
     else:
         request.argv.extend(map(os.fspath, command))
     return request

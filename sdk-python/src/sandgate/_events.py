@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeAlias
 
+from sandgate._cells import CellError, CellResult, Formats, read_cell_error, read_result
 from sandgate._errors import SandboxError, error_for
 from sandgate._limits import MAX_IN_MEMORY_BYTES
 from sandgate._wire import enum_name, timestamp
@@ -60,6 +61,12 @@ class Exit:
     """The output is in the file of a `Capture`, and only a preview was sent."""
     note: str = field(default="", compare=False, repr=False)
     """Lines that tell a model which limits the command hit. Empty if it hit none."""
+    cell_number: int = field(default=0, repr=False)
+    """Counts an interpreter's cells from 1. 0 for a command, and for a cell that never began."""
+    state_lost: bool = field(default=False, repr=False)
+    """The cell's interpreter ended, with its variables. The next cell gets a new one."""
+    restarted: bool = field(default=False, repr=False)
+    """The interpreter had ended since the context's last cell, so this cell got a new one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +84,20 @@ class ExecResult(Exit):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CodeResult(Exit):
+    """A finished cell. If `truncated`, some of its output or its results is left out."""
+
+    stdout: str
+    stderr: str
+    results: list[Formats]
+    """What the cell displayed, the value of its last expression, and then its open figures."""
+    value: str | None
+    """The `repr` of the last expression's value. None if the cell has none."""
+    error: CellError | None
+    gaps: tuple[Gap, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class AnnotatedResult:
     """A command's outcome, for a model to read."""
 
@@ -87,6 +108,8 @@ class AnnotatedResult:
     """None only if `error` is set."""
     error: SandboxError | None
     """The sandbox failed after the command had written `text`."""
+    results: tuple[CellResult, ...] = ()
+    """A cell's. `text` has each as text, and the cell's traceback."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +125,7 @@ class ProcessInfo:
     """As the call named it. None for the sandbox's default user."""
 
 
-Event: TypeAlias = Stdout | Stderr | Gap | Exit
+Event: TypeAlias = Stdout | Stderr | Gap | CellResult | CellError | Exit
 
 
 def read_gap(gap: pb.Gap, note: str = "") -> Gap:
@@ -122,6 +145,9 @@ def read_exit(ended: pb.Exit, note: str = "") -> Exit:
         duration=ended.duration.seconds + ended.duration.nanos / 1e9,
         captured=ended.captured,
         note=note,
+        cell_number=ended.cell.number,
+        state_lost=ended.cell.state_lost,
+        restarted=ended.cell.restarted,
     )
 
 
@@ -146,6 +172,10 @@ def read_event(message: pb.ProcessEvent) -> Event | None:
             return Stderr(message.stderr.data, message.stderr.offset)
         case "gap":
             return read_gap(message.gap, message.note)
+        case "result":
+            return read_result(message.result, message.note)
+        case "cell_error":
+            return read_cell_error(message.cell_error, message.note)
         case "exit":
             return read_exit(message.exit, message.note)
     return None
@@ -157,6 +187,7 @@ def read_annotated(reply: pb.RunResponse) -> AnnotatedResult:
         gaps=tuple(map(read_gap, reply.gaps)),
         exit=read_exit(reply.exit) if reply.HasField("exit") else None,
         error=SandboxError(reply.error) if reply.error else None,
+        results=tuple(map(read_result, reply.results)),
     )
 
 
@@ -187,6 +218,20 @@ class EventBuffer:
             **fields,
         )
 
+    def code_result(self, ended: Exit) -> CodeResult:
+        output, results = self.result(ended), self._results()
+        fields: dict[str, Any] = {
+            **vars(output),
+            "stdout": output.text,
+            "stderr": output.stderr.decode(errors="replace"),
+        }
+        return CodeResult(
+            results=[result.formats for result in results],
+            value=next((result.text for result in results if result.is_value), None),
+            error=next((event for event in self.events if isinstance(event, CellError)), None),
+            **fields,
+        )
+
     def annotated(self, ended: Exit | None, error: SandboxError | None) -> AnnotatedResult:
         """What Run's `annotate` gives: the output, with each note on lines of its own."""
         text = bytearray()
@@ -197,7 +242,12 @@ class EventBuffer:
                 text += b"\n" if text and not text.endswith(b"\n") else b""
                 text += event.note.encode()
         output = text.decode(errors="replace")
-        return AnnotatedResult(text=output, gaps=self._gaps(), exit=ended, error=error)
+        return AnnotatedResult(
+            text=output, gaps=self._gaps(), exit=ended, error=error, results=self._results()
+        )
+
+    def _results(self) -> tuple[CellResult, ...]:
+        return tuple(event for event in self.events if isinstance(event, CellResult))
 
     def _gaps(self) -> tuple[Gap, ...]:
         return tuple(event for event in self.events if isinstance(event, Gap))

@@ -13,8 +13,8 @@ use rustix::{
 };
 use sandgate_proto::{
     Failure,
-    limits::MAX_UNARY_DATA_BYTES,
-    v1::{Capture, ErrorReason, ExecRequest, TerminalSize},
+    limits::{MAX_CELL_RESULTS_BYTES, MAX_UNARY_DATA_BYTES},
+    v1::{Capture, Cell, ErrorReason, ExecRequest, TerminalSize},
 };
 
 use crate::limits::{
@@ -44,6 +44,7 @@ pub struct Command {
 pub enum CommandLine {
     Shell(String),
     Argv(Vec<String>),
+    Cell(Cell),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -93,6 +94,7 @@ impl Command {
             None if request.merge_output || request.capture.is_some() => OutputMode::Merged,
             None => OutputMode::Split,
         };
+        check_cell(&request)?;
         Ok(Self {
             output_mode,
             output_limit: output_limit(&request)?,
@@ -100,10 +102,13 @@ impl Command {
                 id if id.is_empty() => generate_id()?,
                 id => check_id(&id).map(|()| id)?,
             },
-            line: match (request.command.is_empty(), request.argv.is_empty()) {
-                (false, true) => CommandLine::Shell(request.command),
-                (true, false) => CommandLine::Argv(request.argv),
-                _ => return Err(Failure::invalid("command", "set either this or `argv`")),
+            line: match (request.command.is_empty(), request.argv.is_empty(), request.cell) {
+                (false, true, None) => CommandLine::Shell(request.command),
+                (true, false, None) => CommandLine::Argv(request.argv),
+                (true, true, Some(cell)) => CommandLine::Cell(cell),
+                _ => {
+                    return Err(Failure::invalid("command", "set either this or `argv` or `cell`"));
+                }
             },
             cwd: request.cwd,
             env: request.env,
@@ -146,6 +151,7 @@ impl Command {
         match &self.line {
             CommandLine::Shell(text) => start(text),
             CommandLine::Argv(argv) => start(&argv.join(" ")),
+            CommandLine::Cell(cell) => start(&cell.code),
         }
     }
 }
@@ -168,13 +174,31 @@ fn output_limit(request: &ExecRequest) -> Result<OutputLimit, Failure> {
     Ok(OutputLimit::Captured(capture.clone()))
 }
 
+fn check_cell(request: &ExecRequest) -> Result<(), Failure> {
+    let Some(cell) = &request.cell else { return Ok(()) };
+    let has_input = !request.stdin.is_empty() || request.keep_stdin_open;
+    if has_input || request.terminal.is_some() || request.capture.is_some() {
+        let problem = "excludes `stdin`, `keep_stdin_open`, `terminal` and `capture`";
+        return Err(Failure::invalid("cell", problem));
+    }
+    if cell.max_result_bytes() > MAX_CELL_RESULTS_BYTES {
+        let problem = format!("is at most {MAX_CELL_RESULTS_BYTES}");
+        return Err(Failure::invalid("cell.max_result_bytes", problem));
+    }
+    refuse_nul("cell.interpreter", [&cell.interpreter])
+}
+
 pub fn check_id(id: &str) -> Result<(), Failure> {
+    check_name("process_id", id)
+}
+
+pub fn check_name(field: &str, id: &str) -> Result<(), Failure> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
     if (1..=MAX_PROCESS_ID_BYTES).contains(&id.len()) && id.bytes().all(allowed) {
         return Ok(());
     }
     let problem = format!("must be 1 to {MAX_PROCESS_ID_BYTES} of `A-Z a-z 0-9 _ . -`");
-    Err(Failure::invalid("process_id", problem))
+    Err(Failure::invalid(field, problem))
 }
 
 fn generate_id() -> Result<String, Failure> {

@@ -2,13 +2,13 @@
 
 use std::{
     borrow::Cow,
-    ffi::CString,
+    ffi::{CString, OsStr},
     fs::{self, File},
     io,
     net::SocketAddr,
     os::{
-        fd::{AsFd, AsRawFd},
-        unix::ffi::OsStringExt,
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::ffi::{OsStrExt, OsStringExt},
     },
     path::{Path, PathBuf},
     sync::Arc,
@@ -25,7 +25,7 @@ use super::{
     command::{Command, CommandLine, OutputMode},
     environment::{Environment, Sources},
     shell::{Invocation, Shell},
-    stdio::{self, GuestEnds},
+    stdio::CommandEnds,
 };
 use crate::{
     sys::{self, Program, SpawnError},
@@ -46,7 +46,7 @@ pub struct Launcher {
 }
 
 pub enum Launched {
-    Running(Pid, GuestEnds),
+    Running(Pid),
     /// As a shell would report it.
     NotRun {
         code: i32,
@@ -87,28 +87,30 @@ impl Launcher {
     }
 
     /// `tag` becomes the process's `RLIMIT_RSS`, and so marks all its descendants: see `tree.rs`.
-    pub fn launch(&self, command: &Command, user: &User, tag: u64) -> Result<Launched, Failure> {
+    /// `extra` becomes its descriptor 3.
+    pub fn launch(
+        &self,
+        command: &Command,
+        ends: &CommandEnds,
+        extra: Option<BorrowedFd<'_>>,
+        user: &User,
+        tag: u64,
+    ) -> Result<Launched, Failure> {
         let mut environment = self.environment_of(command, user);
         let Invocation { argv, variable, script } = match &command.line {
             CommandLine::Argv(argv) => Invocation { argv: argv.clone(), ..Default::default() },
             CommandLine::Shell(text) => {
                 self.shell.invoke(text, command.prefer_bash, &environment).map_err(cannot_start)?
             }
+            CommandLine::Cell(_) => unreachable!("a cell runs in its context's interpreter"),
         };
         if let Some((name, value)) = variable {
             environment.to_mut().set(name, value);
         }
-        let cwd = match command.cwd.as_str() {
-            "" => self.working_dir.clone(),
-            cwd => self.working_dir.join(cwd),
-        };
-        let (guest_ends, command_ends) = stdio::open(command).map_err(cannot_start)?;
-        let mut descriptors = vec![
-            command_ends.stdin.as_ref().map_or(self.null.as_fd(), AsFd::as_fd),
-            command_ends.stdout.as_fd(),
-            command_ends.stderr.as_ref().unwrap_or(&command_ends.stdout).as_fd(),
-        ];
-        descriptors.extend(script.as_ref().map(AsFd::as_fd));
+        let cwd = self.cwd_of(command);
+        let mut descriptors = vec![ends.stdin.as_ref().map_or(self.null.as_fd(), AsFd::as_fd)];
+        descriptors.extend(ends.outputs());
+        descriptors.extend(script.as_ref().map(AsFd::as_fd).or(extra));
         let own_files = descriptors.iter().filter(|file| file.as_raw_fd() != self.null.as_raw_fd());
         own_files.for_each(|file| user.give(file));
 
@@ -119,7 +121,7 @@ impl Launcher {
             env: &environment.entries(),
             cwd: &c_string(cwd.clone().into_os_string().into_vec()),
             descriptors: &descriptors,
-            terminal: guest_ends.terminal.is_some(),
+            terminal: matches!(command.output_mode, OutputMode::Terminal(_)),
             limits: &[
                 (Resource::Rss, Rlimit { current: Some(tag), maximum: Some(tag) }),
                 (Resource::Nofile, self.descriptor_limit),
@@ -139,9 +141,23 @@ impl Launcher {
                 if !spawned.oom_score_raised {
                     offer_to_oom_killer(spawned.pid.as_raw_pid());
                 }
-                Ok(Launched::Running(spawned.pid, guest_ends))
+                Ok(Launched::Running(spawned.pid))
             }
             Err(error) => explain(error, &command.line, &name, &cwd),
+        }
+    }
+
+    /// Whether `launch` would find a program of this name.
+    pub fn finds(&self, program: &str, command: &Command, user: &User) -> bool {
+        let (cwd, environment) = (self.cwd_of(command), self.environment_of(command, user));
+        let mut paths = environment.candidates(program).into_iter();
+        paths.any(|path| cwd.join(OsStr::from_bytes(path.as_bytes())).is_file())
+    }
+
+    fn cwd_of(&self, command: &Command) -> PathBuf {
+        match command.cwd.as_str() {
+            "" => self.working_dir.clone(),
+            cwd => self.working_dir.join(cwd),
         }
     }
 
@@ -190,10 +206,10 @@ fn explain(
     match error {
         SpawnError::Exec(Errno::NOENT) => {
             let message = match line {
-                CommandLine::Argv(_) => format!("{name}: command not found\n"),
                 CommandLine::Shell(_) => format!(
                     "{name}: shell not found; give the command as argv, or set the spec's `shell`\n"
                 ),
+                _ => format!("{name}: command not found\n"),
             };
             Ok(Launched::NotRun { code: 127, message })
         }
@@ -220,6 +236,6 @@ fn explain(
     }
 }
 
-fn cannot_start(error: io::Error) -> Failure {
+pub fn cannot_start(error: io::Error) -> Failure {
     Failure::new(ErrorReason::SpawnFailed, format!("the command could not be started: {error}"))
 }

@@ -1,5 +1,6 @@
 //! Commands. Each belongs to the sandbox, and streams come and go.
 
+mod cells;
 mod command;
 mod environment;
 mod input;
@@ -7,6 +8,7 @@ mod launch;
 mod output;
 mod process_list;
 mod record;
+mod running;
 mod service;
 mod shell;
 mod stdio;

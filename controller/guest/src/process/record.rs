@@ -88,7 +88,7 @@ impl State {
         let only_attached = !self.followers.is_empty()
             && self.followers.values().all(|position| !position.will_be_resent);
         let is_held = self.needs_acknowledgement && self.expects_reconnect && !only_attached;
-        !is_held && self.log.end() - self.unsent_from() < READ_AHEAD_BYTES
+        !is_held && self.log.bytes_from(self.unsent_from()) < READ_AHEAD_BYTES
     }
 
     /// Trims the log to `allowance`, as far as that loses nothing that a caller may ask for again.
@@ -109,7 +109,7 @@ impl State {
     /// Does nothing for a small amount of output, which is not worth a round trip.
     pub fn request_acknowledgement(&mut self) {
         self.needs_acknowledgement |= self.retention == Retention::Unacknowledged
-            && self.log.end() - self.acknowledged > CHUNK_BYTES as u64;
+            && self.log.bytes_from(self.acknowledged) > CHUNK_BYTES as u64;
     }
 
     /// A thousand finished commands should not double the guest's memory.

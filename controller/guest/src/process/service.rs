@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream::BoxStream};
 use rustix::termios::tcsetwinsize;
 use sandgate_proto::{Failure, guest::USERS_HEADER, limits::CHUNK_BYTES, v1::*};
 use tokio::time::timeout;
@@ -35,7 +35,10 @@ impl Service {
     fn find(&self, id: &str, reach: &Reach) -> Result<Arc<ProcessRecord>, Failure> {
         command::check_id(id)?;
         let table = self.supervisor.table();
-        table.get(id).filter(|record| reach.includes(record)).ok_or_else(|| table.not_found(id))
+        table
+            .get(id)
+            .filter(|record| reach.includes(&record.user))
+            .ok_or_else(|| table.not_found(id))
     }
 
     async fn send_signal(self, id: String, reach: Reach, signal: i32) -> Result<u64, Failure> {
@@ -57,9 +60,9 @@ impl Reach {
         (Self(users), request.into_inner())
     }
 
-    fn includes(&self, record: &ProcessRecord) -> bool {
-        let is_listed = |users: &String| users.split(',').any(|user| user == record.user);
-        record.user.is_empty() || self.0.as_ref().is_none_or(is_listed)
+    fn includes(&self, user: &str) -> bool {
+        let is_listed = |users: &String| users.split(',').any(|listed| listed == user);
+        user.is_empty() || self.0.as_ref().is_none_or(is_listed)
     }
 }
 
@@ -145,8 +148,31 @@ impl processes_server::Processes for Service {
     ) -> Result<Response<ListProcessesResponse>> {
         let (reach, _) = Reach::split(request);
         let records = self.supervisor.table().all().into_iter();
-        let processes =
-            records.filter(|record| reach.includes(record)).map(|record| record.info()).collect();
+        let processes = records
+            .filter(|record| reach.includes(&record.user))
+            .map(|record| record.info())
+            .collect();
         Ok(Response::new(ListProcessesResponse { processes }))
+    }
+
+    async fn list_contexts(
+        &self,
+        request: Request<ListContextsRequest>,
+    ) -> Result<Response<ListContextsResponse>> {
+        let (reach, _) = Reach::split(request);
+        let mut contexts = self.supervisor.contexts.list();
+        contexts.retain(|context| reach.includes(&context.user));
+        Ok(Response::new(ListContextsResponse { contexts }))
+    }
+
+    async fn reset_context(
+        &self,
+        request: Request<ResetContextRequest>,
+    ) -> Result<Response<ResetContextResponse>> {
+        let (supervisor, request) = (self.supervisor.clone(), request.into_inner());
+        let attempt = self.requests.attempt(&request.request_id, &request.boot_id, &request);
+        let reset = async move { supervisor.contexts.reset(&request.user, &request.context).await };
+        attempt.once(reset.map_ok(|()| 0)).await?;
+        Ok(Response::new(ResetContextResponse {}))
     }
 }

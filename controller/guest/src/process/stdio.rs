@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    os::fd::{AsFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::Arc,
 };
 
@@ -34,6 +34,12 @@ pub struct CommandEnds {
     pub stdout: OwnedFd,
     /// None for the same as stdout.
     pub stderr: Option<OwnedFd>,
+}
+
+impl CommandEnds {
+    pub fn outputs(&self) -> [BorrowedFd<'_>; 2] {
+        [self.stdout.as_fd(), self.stderr.as_ref().unwrap_or(&self.stdout).as_fd()]
+    }
 }
 
 pub fn open(command: &Command) -> io::Result<(GuestEnds, CommandEnds)> {

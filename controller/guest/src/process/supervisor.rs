@@ -1,7 +1,6 @@
 //! Starts commands, waits for their end, and keeps their records until they expire.
 
 use std::{
-    future::pending,
     sync::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -16,50 +15,42 @@ use sandgate_proto::{
 };
 use tokio::{
     sync::{Notify, oneshot},
-    time::{Instant, sleep, sleep_until, timeout_at},
+    time::sleep_until,
 };
 
 use super::{
-    command::{Command, OutputMode, Retention},
+    cells::{self, Contexts},
+    command::{Command, CommandLine, OutputMode, Retention},
     input::Input,
-    launch::{Launched, Launcher},
+    launch::{Launched, Launcher, cannot_start},
     output::{Channel, Limiter, Piece, Pump, ReplayBudget},
     record::{Follower, Position, ProcessRecord},
+    running::{Running, exit_of, grace_expired},
+    stdio,
     table::Table,
     tree::{ProcessTree, Tags},
 };
 use crate::{
-    activity::Activity,
-    cgroup::Cgroup,
-    disk,
-    limits::{MAX_DISCONNECT_GRACE, MAX_RUNNING_COMMANDS},
-    reaper::Reaper,
-    request_log::RequestLog,
-    sys,
-    users::User,
+    activity::Activity, cgroup::Cgroup, limits::MAX_RUNNING_COMMANDS, reaper::Reaper,
+    request_log::RequestLog, sys, users::User,
 };
 
 /// Expired commands are forgotten in batches, to spare an idle guest a wake-up for each.
 const EXPIRY_SLACK: Duration = Duration::from_secs(60);
 
 pub struct Supervisor {
-    launcher: Launcher,
-    reaper: Arc<Reaper>,
-    cgroup: Arc<Cgroup>,
-    activity: Activity,
+    pub(super) launcher: Launcher,
+    pub(super) reaper: Arc<Reaper>,
+    pub(super) cgroup: Arc<Cgroup>,
+    pub(super) activity: Activity,
     requests: Arc<RequestLog>,
-    tags: Tags,
-    replay: Arc<ReplayBudget>,
+    pub(super) tags: Tags,
+    pub(super) replay: Arc<ReplayBudget>,
+    pub(super) contexts: Contexts,
     table: Mutex<Table>,
     retired: Notify,
-    starts: AtomicU64,
-    running: AtomicUsize,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Cause {
-    Timeout,
-    Cancel,
+    pub(super) starts: AtomicU64,
+    pub(super) running: AtomicUsize,
 }
 
 impl Supervisor {
@@ -80,6 +71,7 @@ impl Supervisor {
             activity,
             requests,
             tags: Tags::new(),
+            contexts: Contexts::default(),
             table: Mutex::new(Table::new(memory_bytes)),
             retired: Notify::new(),
             starts: AtomicU64::new(0),
@@ -140,7 +132,13 @@ impl Supervisor {
         }
         let user = self.launcher.users.resolve(&command.user)?;
         let number = self.starts.fetch_add(1, Relaxed);
-        if table.was_cancelled_early(&command.id) {
+        let is_cancelled = table.was_cancelled_early(&command.id);
+        if let CommandLine::Cell(cell) = &command.line {
+            let record = cells::start(self, &command, cell, user, number)?;
+            record.update(|state| state.cancelled = is_cancelled);
+            return Ok(record);
+        }
+        if is_cancelled {
             let signal = libc::SIGTERM;
             let exit = Exit { code: 128 + signal, signal, cancelled: true, ..Exit::default() };
             return Ok(self.not_run(command, user, number, String::new(), exit));
@@ -154,11 +152,11 @@ impl Supervisor {
         user: User,
         number: u64,
     ) -> Result<Arc<ProcessRecord>, Failure> {
-        // The dead count against the process limit until they are reaped.
-        self.reaper.reap();
-        let (events, started) = (self.cgroup.events(), Instant::now());
-        let (pid, ends) = match self.launcher.launch(&command, &user, self.tags.nth(number))? {
-            Launched::Running(pid, ends) => (pid, ends),
+        let (ends, command_ends) = stdio::open(&command).map_err(cannot_start)?;
+        let running = Running::begin(self, number, &command);
+        let tag = self.tags.nth(number);
+        let pid = match self.launcher.launch(&command, &command_ends, None, &user, tag)? {
+            Launched::Running(pid) => pid,
             Launched::NotRun { code, message } => {
                 let exit = Exit { code, ..Exit::default() };
                 return Ok(self.not_run(command, user, number, message, exit));
@@ -173,41 +171,16 @@ impl Supervisor {
         });
         write_first_input(&record, &mut command);
 
-        let Command { timeout, grace, output_limit, .. } = command;
-        let limiter = Limiter::new(output_limit, &self.launcher.working_dir, user);
-        let pump = Pump::new(ends.stdout, ends.stderr, limiter, self.replay.clone());
-        let (busy, others_ran) = (self.activity.begin(), self.running.fetch_add(1, Relaxed) > 0);
-        let (this, started_record) = (self.clone(), record.clone());
+        let limiter = Limiter::new(&command.output_limit, &self.launcher.working_dir, user);
+        let mut pump = Pump::new(ends.stdout, ends.stderr, limiter, self.replay.clone());
+        let started_record = record.clone();
         tokio::spawn(async move {
-            let mut pump = pump;
-            let (status, cause) = tokio::select! {
+            let exit = tokio::select! {
                 biased;
-                outcome = wait_for_end(&record, status, tree, timeout, grace) => outcome,
+                exit = wait_for_end(&running, &record, status, tree) => exit,
                 never = pump.run(&record) => match never {},
             };
-            let (pieces, mut exit) = pump.finish(&record).await;
-            exit.signal = status.and_then(WaitStatus::terminating_signal).unwrap_or(0);
-            exit.code = status.and_then(WaitStatus::exit_status).unwrap_or(128 + exit.signal);
-            exit.timed_out = cause == Some(Cause::Timeout);
-            exit.cancelled = cause == Some(Cause::Cancel);
-            exit.duration = started.elapsed().try_into().ok();
-            if exit.code != 0 {
-                // The counts are the whole sandbox's. A kill is blamed on this command only if
-                // its code says so, or no other ran meanwhile.
-                let alone = !others_ran && this.starts.load(Relaxed) == number + 1;
-                let killed = exit.code == 128 + libc::SIGKILL && cause.is_none();
-                let now = this.cgroup.events();
-                exit.out_of_memory = now.oom_kills > events.oom_kills && (killed || alone);
-                exit.hit_process_limit = now.refused_forks > events.refused_forks;
-                exit.disk_full = disk::is_full(&this.launcher.working_dir);
-            }
-            record.finish(pieces, exit);
-            this.running.fetch_sub(1, Relaxed);
-            drop(busy);
-            record.input.lock().await.close();
-            this.retire(record, grace).await;
-            // Until here its output counted against the running commands' budget.
-            drop(pump);
+            running.finish(record, pump, None, exit).await;
         });
         Ok(started_record)
     }
@@ -223,7 +196,7 @@ impl Supervisor {
         let record = ProcessRecord::new(&command, number, 0, Input::default());
         let is_split = matches!(command.output_mode, OutputMode::Split);
         let channel = if is_split { Channel::Stderr } else { Channel::Stdout };
-        let mut limiter = Limiter::new(command.output_limit, &self.launcher.working_dir, user);
+        let mut limiter = Limiter::new(&command.output_limit, &self.launcher.working_dir, user);
         let head = Piece::Data(channel, limiter.pass(channel, message.into()));
         let (mut pieces, Exit { truncated, captured, .. }) = limiter.finish();
         pieces.insert(0, head);
@@ -235,7 +208,7 @@ impl Supervisor {
     }
 
     /// A finished command keeps all its output while a stream reads it, or may come back.
-    async fn retire(&self, record: Arc<ProcessRecord>, grace: Option<Duration>) {
+    pub(super) async fn retire(&self, record: Arc<ProcessRecord>, grace: Option<Duration>) {
         let grace = grace.filter(|_| record.state().expects_reconnect);
         tokio::select! {
             biased;
@@ -277,43 +250,16 @@ fn write_first_input(record: &Arc<ProcessRecord>, command: &mut Command) {
 
 /// Waits for the command's end, or ends its process tree at a timeout or a cancel.
 async fn wait_for_end(
+    running: &Running,
     record: &ProcessRecord,
     mut status: oneshot::Receiver<WaitStatus>,
     tree: ProcessTree,
-    timeout: Option<Duration>,
-    grace: Option<Duration>,
-) -> (Option<WaitStatus>, Option<Cause>) {
+) -> Exit {
     let cause = tokio::select! {
         biased;
-        status = &mut status => return (status.ok(), None),
-        () = record.until(|state| state.cancelled) => Cause::Cancel,
-        () = or_never(grace.map(|grace| grace_expired(record, grace))) => Cause::Cancel,
-        () = or_never(timeout.map(sleep)) => Cause::Timeout,
+        status = &mut status => return exit_of(status.ok(), None),
+        cause = running.stop_requested(record) => cause,
     };
-    if cause == Cause::Cancel {
-        // Drop unread output from here on, so that a full pipe cannot delay the exit.
-        record.update(|state| state.expects_reconnect = false);
-    }
     tree.end().await;
-    (status.await.ok(), Some(cause))
-}
-
-/// Waits until no stream has been attached for `grace`.
-async fn grace_expired(record: &ProcessRecord, grace: Duration) {
-    loop {
-        let since = record.wait(|state| state.no_stream_since()).await;
-        // A slow reader learns of a request for an acknowledgement only when it gets that far.
-        let grace = if record.state().needs_acknowledgement { MAX_DISCONNECT_GRACE } else { grace };
-        let attached = record.until(|state| state.no_stream_since() != Some(since));
-        if timeout_at(since + grace, attached).await.is_err() {
-            return;
-        }
-    }
-}
-
-async fn or_never(future: Option<impl Future<Output = ()>>) {
-    match future {
-        Some(future) => future.await,
-        None => pending().await,
-    }
+    exit_of(status.await.ok(), Some(cause))
 }

@@ -17,25 +17,29 @@ use crate::{
     },
     lifecycle::Guest,
     link::OldGuest,
-    notes::{self, OutputTail},
+    notes::{self, CellNotes, OutputTail},
 };
 
 pub async fn exec(relay: Relay, request: ExecRequest) -> Result<Replies<ProcessEvent>, Status> {
     let resume_note = ResumeNote::if_due(&relay, &request.process_id).filter(|_| request.annotate);
     let rules = CommandRules::for_exec(&request);
+    let cell_notes = request.annotate.then(|| CellNotes::new(request.max_output_bytes));
+    if request.cell.is_some() {
+        relay.require_current_guest("cells of code")?;
+    }
     let relay = relay.long_lived().await;
     let events = match relay.old_guest() {
         Some(guest) => exec_on_old_guest(&relay, guest, request).await?,
         None => relay.call(FAST_CALL_TIMEOUT, relay.processes().exec(request)).await?,
     };
-    Ok(with_resume_note(with_notes(relay, events, rules), resume_note))
+    Ok(with_resume_note(with_notes(relay, events, rules, cell_notes), resume_note))
 }
 
 pub async fn attach(relay: Relay, request: AttachRequest) -> Result<Replies<ProcessEvent>, Status> {
     let rules = CommandRules::for_attach(request.offset);
     let relay = relay.long_lived().await;
     let events = relay.call(FAST_CALL_TIMEOUT, relay.processes().attach(request)).await?;
-    Ok(with_notes(relay, events, rules))
+    Ok(with_notes(relay, events, rules, None))
 }
 
 /// An old guest starts any command that it does not know, so it is asked with Attach first.
@@ -84,6 +88,7 @@ fn with_notes(
     relay: Relay,
     events: Streaming<ProcessEvent>,
     rules: CommandRules,
+    mut cell_notes: Option<CellNotes>,
 ) -> Replies<ProcessEvent> {
     let (guest, timeout) = (relay.guest().clone(), rules.command_timeout);
     let (mut lost_output, mut tail) = (false, OutputTail::default());
@@ -97,6 +102,13 @@ fn with_notes(
                 Some(Event::Gap(gap)) => {
                     lost_output |= gap.cause() == GapCause::Dropped;
                     notes::gap_note(gap)
+                }
+                Some(Event::Result(result)) => {
+                    cell_notes.as_mut().map(|notes| notes.result(result)).unwrap_or_default()
+                }
+                Some(Event::CellError(error)) => {
+                    tail.push(error.traceback.as_bytes());
+                    notes::error_note(error)
                 }
                 Some(Event::Exit(exit)) => {
                     exit.truncated |= lost_output;

@@ -71,4 +71,27 @@ impl Processes for Handlers {
             relay.call(FAST_CALL_TIMEOUT, relay.processes().list_processes(request)).await?;
         Ok(Response::new(listed))
     }
+
+    async fn list_contexts(
+        &self,
+        request: Request<ListContextsRequest>,
+    ) -> Reply<ListContextsResponse> {
+        let (permit, request) = Permit::<verb::Exec>::claim(request)?;
+        let relay = Relay::for_existing_work(&permit, &request.sandbox_id).await?;
+        relay.require_current_guest("contexts")?;
+        let listed =
+            relay.call(FAST_CALL_TIMEOUT, relay.processes().list_contexts(request)).await?;
+        Ok(Response::new(listed))
+    }
+
+    async fn reset_context(
+        &self,
+        request: Request<ResetContextRequest>,
+    ) -> Reply<ResetContextResponse> {
+        let (permit, request) = Permit::<verb::Exec>::claim(request)?;
+        let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
+        relay.require_current_guest("contexts")?;
+        let reset = relay.call(FAST_CALL_TIMEOUT, relay.processes().reset_context(request)).await?;
+        Ok(Response::new(reset))
+    }
 }

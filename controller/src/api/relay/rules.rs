@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
-use sandgate_proto::v1::{
-    EntryHeader, ExecRequest, ForwardPortResponse, GetFilesRequest, GetFilesResponse, ProcessEvent,
-    process_event::Event,
+use prost::Message;
+use sandgate_proto::{
+    limits::{MAX_CELL_ERROR_BYTES, MAX_CELL_RESULTS_BYTES, MIN_RESULT_BYTES},
+    v1::{
+        CellError, CellResult, EntryHeader, ExecRequest, ForwardPortResponse, GetFilesRequest,
+        GetFilesResponse, ProcessEvent, process_event::Event,
+    },
 };
 use tokio::time::Instant;
 
@@ -32,14 +36,17 @@ pub trait Rules: Send + 'static {
     fn progress(&self) -> Progress;
 }
 
-/// `started`, output in order and within the cap, and one `exit`.
+/// `started`, output in order and within the cap, and one `exit`. A cell's results are within
+/// their cap too, and only the exit follows its error.
 #[derive(Default)]
 pub struct CommandRules {
     pub command_timeout: Option<Duration>,
     /// Of the next output or gap.
     offset: u64,
     output_left: Option<u64>,
+    result_bytes_left: u64,
     gaps: usize,
+    has_cell_error: bool,
     started: Option<Instant>,
     progress: Progress,
 }
@@ -52,13 +59,15 @@ impl CommandRules {
             command_timeout: timeout.filter(|timeout| !timeout.is_zero()),
             output_left: (inline.map(|bytes| bytes.max(CAPTURE_PREVIEW_BYTES)))
                 .or(request.max_output_bytes),
+            result_bytes_left: (request.cell.as_ref())
+                .map_or(0, |cell| cell.max_result_bytes.unwrap_or(MAX_CELL_RESULTS_BYTES)),
             ..Self::for_attach(request.output_offset)
         }
     }
 
     /// Only Exec's request says what cap and timeout the command has.
     pub fn for_attach(offset: u64) -> Self {
-        Self { offset, ..Self::default() }
+        Self { offset, result_bytes_left: MAX_CELL_RESULTS_BYTES, ..Self::default() }
     }
 
     fn advance(&mut self, offset: u64, length: u64) -> Result<(), Violation> {
@@ -80,6 +89,8 @@ impl Rules for CommandRules {
     fn check(&mut self, message: &ProcessEvent) -> Result<(), Violation> {
         match (&message.event, self.started) {
             (Some(Event::Started(_)), None) => self.started = Some(Instant::now()),
+            (Some(Event::Exit(_)), Some(_)) => self.progress = Progress::MustEnd,
+            _ if self.has_cell_error => return Err("went on after a cell's error"),
             (Some(Event::Stdout(output) | Event::Stderr(output)), Some(_)) => {
                 let length = output.data.len() as u64;
                 self.advance(output.offset, length)?;
@@ -95,7 +106,20 @@ impl Rules for CommandRules {
                     return Err("sent more gaps than a command can have");
                 }
             }
-            (Some(Event::Exit(_)), Some(_)) => self.progress = Progress::MustEnd,
+            (Some(Event::Result(result)), Some(_)) => {
+                self.advance(result.offset, 1)?;
+                let offset = CellResult { offset: result.offset, ..Default::default() };
+                let bytes = (result.encoded_len() - offset.encoded_len()).max(MIN_RESULT_BYTES);
+                self.result_bytes_left = (self.result_bytes_left.checked_sub(bytes as u64))
+                    .ok_or("sent more results than the call allows")?;
+            }
+            (Some(Event::CellError(CellError { offset, name, message, traceback })), Some(_)) => {
+                self.advance(*offset, 1)?;
+                self.has_cell_error = true;
+                if name.len() + message.len() + traceback.len() > MAX_CELL_ERROR_BYTES {
+                    return Err("sent a longer error than a cell can have");
+                }
+            }
             _ => return Err("sent a command's events out of order"),
         }
         Ok(())

@@ -9,7 +9,15 @@ from typing import Unpack
 from sandgate._async import calls
 from sandgate._async.cleanup import Cleanup
 from sandgate._async.process import AsyncProcess
-from sandgate._command import Capture, Command, CommandOptions, Stdin, cancel_request, exec_request
+from sandgate._command import (
+    Capture,
+    Cell,
+    Command,
+    CommandOptions,
+    Stdin,
+    cancel_request,
+    exec_request,
+)
 from sandgate._errors import SandboxError
 from sandgate._events import (
     AnnotatedResult,
@@ -73,7 +81,8 @@ class CommandCalls(SandboxHandle):
                 request.capture.max_capture_bytes = capture.max_bytes
         deadline = time.monotonic() + timeout + answer_timeout
         request.annotate = True
-        if max_output_bytes <= MAX_UNARY_BYTES:
+        # Run's answer has less room for a cell's results than a stream has.
+        if max_output_bytes <= MAX_UNARY_BYTES and not isinstance(command, Cell):
             return await self._annotated_by_run(request, deadline)
         return await self._annotated_by_stream(request, deadline)
 
@@ -102,7 +111,7 @@ class CommandCalls(SandboxHandle):
         A detached command has taken `stdin`, if that is bytes or text, when this returns.
         """
         request = exec_request(self.id, command, options)
-        request.keep_stdin_open = True
+        request.keep_stdin_open = not isinstance(command, Cell)
         request.detach = detach
         if detach:
             request.ClearField("disconnect_grace")

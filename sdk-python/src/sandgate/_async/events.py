@@ -5,7 +5,7 @@ import math
 
 from sandgate._async import calls
 from sandgate._errors import SandboxError, UnavailableError, error_for
-from sandgate._events import Event, Exit, Gap, read_event
+from sandgate._events import Event, Exit, Gap, Stderr, Stdout, read_event
 from sandgate._handle import SandboxRef
 from sandgate._limits import DISCONNECT_GRACE_SECONDS
 from sandgate._retry import AtMostOnce, Retry
@@ -47,9 +47,10 @@ class EventReader:
             self.disconnect()
         elif event.offset != self._offset:
             raise error_for("UNSUPPORTED", "the controller cannot resume output: upgrade it")
+        elif isinstance(event, Stdout | Stderr):
+            self._offset += len(event.data)
         else:
-            length = event.length if isinstance(event, Gap) else len(event.data)
-            self._offset = event.offset + length
+            self._offset += event.length if isinstance(event, Gap) else 1
         return event
 
     def disconnect(self) -> None:

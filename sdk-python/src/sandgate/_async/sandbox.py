@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from sandgate import _state
 from sandgate._async import calls, concurrency
-from sandgate._async.commands import CommandCalls
+from sandgate._async.code import CodeCalls
 from sandgate._async.files import FileCalls
 from sandgate._connection import Connection
 from sandgate._errors import PermissionDeniedError, error_for, invalid
@@ -38,7 +38,7 @@ async def fetch(connection: Connection, sandbox_id: str) -> pb.Sandbox:
     return reply.sandbox
 
 
-class AsyncSandbox(CommandCalls, FileCalls):
+class AsyncSandbox(CodeCalls, FileCalls):
     """Comes from a client. Safe to share between threads; dropping it destroys nothing."""
 
     async def refresh(self) -> SandboxState:

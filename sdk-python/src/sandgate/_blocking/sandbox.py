@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from sandgate import _state
 from sandgate._blocking import calls, concurrency
-from sandgate._blocking.commands import CommandCalls
+from sandgate._blocking.code import CodeCalls
 from sandgate._blocking.files import FileCalls
 from sandgate._connection import Connection
 from sandgate._errors import PermissionDeniedError, error_for, invalid
@@ -39,7 +39,7 @@ def fetch(connection: Connection, sandbox_id: str) -> pb.Sandbox:
     return reply.sandbox
 
 
-class Sandbox(CommandCalls, FileCalls):
+class Sandbox(CodeCalls, FileCalls):
     """Comes from a client. Safe to share between threads; dropping it destroys nothing."""
 
     def refresh(self) -> SandboxState:

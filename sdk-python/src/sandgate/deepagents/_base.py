@@ -7,10 +7,12 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from deepagents.backends import protocol as tools
 from deepagents.backends.sandbox import BaseSandbox
+from langchain_core.tools import BaseTool
 
 from sandgate import AsyncSandbox, Capture, Sandbox, SandboxState
 from sandgate.deepagents._async_tools import AsyncTools
 from sandgate.deepagents._blocking_tools import Tools
+from sandgate.deepagents._code_tool import CodeSettings, code_tool
 from sandgate.deepagents._overrides import AsyncCaller, async_caller
 
 DEFAULT_COMMAND_TIMEOUT = 150
@@ -60,6 +62,8 @@ class BaseBackend(BaseSandbox):
         self._timeout = command_timeout
         self._max_output = max_output_size
         self._prefer_bash = prefer_bash
+        self._get_sandbox = get_sandbox
+        self._get_async_sandbox = get_async_sandbox
         self._tools = Tools(get_sandbox, working_dir, prefer_bash)
         self._async_tools = AsyncTools(get_async_sandbox, working_dir, prefer_bash)
 
@@ -184,6 +188,15 @@ class BaseBackend(BaseSandbox):
     @_honours_override
     async def adownload_files(self, paths: list[str]) -> list[tools.FileDownloadResponse]:
         return await self._async_tools.download(paths)
+
+    def code_tool(self, *, context: str = "default", interpreter: str | None = None) -> BaseTool:
+        """The tool `run_python`, for an agent's `tools`: cells that keep their variables.
+
+        It has this backend's sandbox, working directory, timeout and output limit. It does not go
+        through `execute`, so a subclass's guard there does not see it.
+        """
+        settings = CodeSettings(context, interpreter, self._cwd, self._timeout, self._max_output)
+        return code_tool(self._get_sandbox, self._get_async_sandbox, settings)
 
     def _describe(self, state: SandboxState) -> str:
         # The controller describes a command that asks for bash.

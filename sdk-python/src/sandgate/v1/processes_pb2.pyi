@@ -1,6 +1,7 @@
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from sandgate.v1 import capability_pb2 as _capability_pb2
+from sandgate.v1 import code_pb2 as _code_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -21,7 +22,7 @@ GAP_CAUSE_DROPPED: GapCause
 GAP_CAUSE_CAPTURED: GapCause
 
 class ExecRequest(_message.Message):
-    __slots__ = ("sandbox_id", "command", "argv", "cwd", "env", "timeout", "stdin", "keep_stdin_open", "merge_output", "terminal", "max_output_bytes", "process_id", "disconnect_grace", "detach", "capture", "boot_id", "output_offset", "annotate", "user", "prefer_bash")
+    __slots__ = ("sandbox_id", "command", "argv", "cwd", "env", "timeout", "stdin", "keep_stdin_open", "merge_output", "terminal", "max_output_bytes", "process_id", "disconnect_grace", "detach", "capture", "boot_id", "output_offset", "annotate", "user", "prefer_bash", "cell")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -49,6 +50,7 @@ class ExecRequest(_message.Message):
     ANNOTATE_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     PREFER_BASH_FIELD_NUMBER: _ClassVar[int]
+    CELL_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     command: str
     argv: _containers.RepeatedScalarFieldContainer[str]
@@ -69,21 +71,26 @@ class ExecRequest(_message.Message):
     annotate: bool
     user: str
     prefer_bash: bool
-    def __init__(self, sandbox_id: _Optional[str] = ..., command: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., stdin: _Optional[bytes] = ..., keep_stdin_open: bool = ..., merge_output: bool = ..., terminal: _Optional[_Union[TerminalSize, _Mapping]] = ..., max_output_bytes: _Optional[int] = ..., process_id: _Optional[str] = ..., disconnect_grace: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., detach: bool = ..., capture: _Optional[_Union[Capture, _Mapping]] = ..., boot_id: _Optional[str] = ..., output_offset: _Optional[int] = ..., annotate: bool = ..., user: _Optional[str] = ..., prefer_bash: bool = ...) -> None: ...
+    cell: _code_pb2.Cell
+    def __init__(self, sandbox_id: _Optional[str] = ..., command: _Optional[str] = ..., argv: _Optional[_Iterable[str]] = ..., cwd: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., stdin: _Optional[bytes] = ..., keep_stdin_open: bool = ..., merge_output: bool = ..., terminal: _Optional[_Union[TerminalSize, _Mapping]] = ..., max_output_bytes: _Optional[int] = ..., process_id: _Optional[str] = ..., disconnect_grace: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., detach: bool = ..., capture: _Optional[_Union[Capture, _Mapping]] = ..., boot_id: _Optional[str] = ..., output_offset: _Optional[int] = ..., annotate: bool = ..., user: _Optional[str] = ..., prefer_bash: bool = ..., cell: _Optional[_Union[_code_pb2.Cell, _Mapping]] = ...) -> None: ...
 
 class RunResponse(_message.Message):
-    __slots__ = ("stdout", "stderr", "exit", "gaps", "error")
+    __slots__ = ("stdout", "stderr", "exit", "gaps", "error", "results", "cell_error")
     STDOUT_FIELD_NUMBER: _ClassVar[int]
     STDERR_FIELD_NUMBER: _ClassVar[int]
     EXIT_FIELD_NUMBER: _ClassVar[int]
     GAPS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    CELL_ERROR_FIELD_NUMBER: _ClassVar[int]
     stdout: bytes
     stderr: bytes
     exit: Exit
     gaps: _containers.RepeatedCompositeFieldContainer[Gap]
     error: str
-    def __init__(self, stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., gaps: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., error: _Optional[str] = ...) -> None: ...
+    results: _containers.RepeatedCompositeFieldContainer[_code_pb2.CellResult]
+    cell_error: _code_pb2.CellError
+    def __init__(self, stdout: _Optional[bytes] = ..., stderr: _Optional[bytes] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., gaps: _Optional[_Iterable[_Union[Gap, _Mapping]]] = ..., error: _Optional[str] = ..., results: _Optional[_Iterable[_Union[_code_pb2.CellResult, _Mapping]]] = ..., cell_error: _Optional[_Union[_code_pb2.CellError, _Mapping]] = ...) -> None: ...
 
 class TerminalSize(_message.Message):
     __slots__ = ("rows", "columns")
@@ -104,20 +111,24 @@ class Capture(_message.Message):
     def __init__(self, path: _Optional[str] = ..., max_inline_bytes: _Optional[int] = ..., max_capture_bytes: _Optional[int] = ...) -> None: ...
 
 class ProcessEvent(_message.Message):
-    __slots__ = ("started", "stdout", "stderr", "gap", "exit", "note")
+    __slots__ = ("started", "stdout", "stderr", "gap", "exit", "result", "cell_error", "note")
     STARTED_FIELD_NUMBER: _ClassVar[int]
     STDOUT_FIELD_NUMBER: _ClassVar[int]
     STDERR_FIELD_NUMBER: _ClassVar[int]
     GAP_FIELD_NUMBER: _ClassVar[int]
     EXIT_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    CELL_ERROR_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     started: Started
     stdout: Output
     stderr: Output
     gap: Gap
     exit: Exit
+    result: _code_pb2.CellResult
+    cell_error: _code_pb2.CellError
     note: str
-    def __init__(self, started: _Optional[_Union[Started, _Mapping]] = ..., stdout: _Optional[_Union[Output, _Mapping]] = ..., stderr: _Optional[_Union[Output, _Mapping]] = ..., gap: _Optional[_Union[Gap, _Mapping]] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., note: _Optional[str] = ...) -> None: ...
+    def __init__(self, started: _Optional[_Union[Started, _Mapping]] = ..., stdout: _Optional[_Union[Output, _Mapping]] = ..., stderr: _Optional[_Union[Output, _Mapping]] = ..., gap: _Optional[_Union[Gap, _Mapping]] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ..., result: _Optional[_Union[_code_pb2.CellResult, _Mapping]] = ..., cell_error: _Optional[_Union[_code_pb2.CellError, _Mapping]] = ..., note: _Optional[str] = ...) -> None: ...
 
 class Started(_message.Message):
     __slots__ = ("process_id", "pid")
@@ -148,7 +159,7 @@ class Gap(_message.Message):
     def __init__(self, offset: _Optional[int] = ..., length: _Optional[int] = ..., cause: _Optional[_Union[GapCause, str]] = ..., lines: _Optional[int] = ...) -> None: ...
 
 class Exit(_message.Message):
-    __slots__ = ("code", "signal", "timed_out", "out_of_memory", "truncated", "duration", "hit_process_limit", "disk_full", "captured", "cancelled")
+    __slots__ = ("code", "signal", "timed_out", "out_of_memory", "truncated", "duration", "hit_process_limit", "disk_full", "captured", "cancelled", "cell")
     CODE_FIELD_NUMBER: _ClassVar[int]
     SIGNAL_FIELD_NUMBER: _ClassVar[int]
     TIMED_OUT_FIELD_NUMBER: _ClassVar[int]
@@ -159,6 +170,7 @@ class Exit(_message.Message):
     DISK_FULL_FIELD_NUMBER: _ClassVar[int]
     CAPTURED_FIELD_NUMBER: _ClassVar[int]
     CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    CELL_FIELD_NUMBER: _ClassVar[int]
     code: int
     signal: int
     timed_out: bool
@@ -169,7 +181,8 @@ class Exit(_message.Message):
     disk_full: bool
     captured: bool
     cancelled: bool
-    def __init__(self, code: _Optional[int] = ..., signal: _Optional[int] = ..., timed_out: bool = ..., out_of_memory: bool = ..., truncated: bool = ..., duration: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., hit_process_limit: bool = ..., disk_full: bool = ..., captured: bool = ..., cancelled: bool = ...) -> None: ...
+    cell: _code_pb2.CellExit
+    def __init__(self, code: _Optional[int] = ..., signal: _Optional[int] = ..., timed_out: bool = ..., out_of_memory: bool = ..., truncated: bool = ..., duration: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., hit_process_limit: bool = ..., disk_full: bool = ..., captured: bool = ..., cancelled: bool = ..., cell: _Optional[_Union[_code_pb2.CellExit, _Mapping]] = ...) -> None: ...
 
 class AttachRequest(_message.Message):
     __slots__ = ("sandbox_id", "process_id", "offset")

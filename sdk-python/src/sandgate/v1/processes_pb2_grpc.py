@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from sandgate.v1 import code_pb2 as sandgate_dot_v1_dot_code__pb2
 from sandgate.v1 import processes_pb2 as sandgate_dot_v1_dot_processes__pb2
 
 GRPC_GENERATED_VERSION = '1.68.1'
@@ -70,6 +71,16 @@ class ProcessesStub(object):
                 request_serializer=sandgate_dot_v1_dot_processes__pb2.ListProcessesRequest.SerializeToString,
                 response_deserializer=sandgate_dot_v1_dot_processes__pb2.ListProcessesResponse.FromString,
                 _registered_method=True)
+        self.ListContexts = channel.unary_unary(
+                '/sandgate.v1.Processes/ListContexts',
+                request_serializer=sandgate_dot_v1_dot_code__pb2.ListContextsRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_code__pb2.ListContextsResponse.FromString,
+                _registered_method=True)
+        self.ResetContext = channel.unary_unary(
+                '/sandgate.v1.Processes/ResetContext',
+                request_serializer=sandgate_dot_v1_dot_code__pb2.ResetContextRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_code__pb2.ResetContextResponse.FromString,
+                _registered_method=True)
 
 
 class ProcessesServicer(object):
@@ -78,7 +89,8 @@ class ProcessesServicer(object):
 
     def Run(self, request, context):
         """Runs a command, and answers when it has ended. The answer holds at most 3 MiB of output:
-        that is the default and the largest `max_output_bytes`. For more, use Exec.
+        that is the largest `max_output_bytes`, and the default but for a cell, whose default is
+        1 MiB. For more, use Exec.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -128,6 +140,21 @@ class ProcessesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListContexts(self, request, context):
+        """Lists the contexts in which cells have run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResetContext(self, request, context):
+        """Removes a context, if there is one of that name: cancels its cells, and kills its interpreter
+        with all that the cells started.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ProcessesServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -165,6 +192,16 @@ def add_ProcessesServicer_to_server(servicer, server):
                     servicer.ListProcesses,
                     request_deserializer=sandgate_dot_v1_dot_processes__pb2.ListProcessesRequest.FromString,
                     response_serializer=sandgate_dot_v1_dot_processes__pb2.ListProcessesResponse.SerializeToString,
+            ),
+            'ListContexts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListContexts,
+                    request_deserializer=sandgate_dot_v1_dot_code__pb2.ListContextsRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_code__pb2.ListContextsResponse.SerializeToString,
+            ),
+            'ResetContext': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResetContext,
+                    request_deserializer=sandgate_dot_v1_dot_code__pb2.ResetContextRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_code__pb2.ResetContextResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -357,6 +394,60 @@ class Processes(object):
             '/sandgate.v1.Processes/ListProcesses',
             sandgate_dot_v1_dot_processes__pb2.ListProcessesRequest.SerializeToString,
             sandgate_dot_v1_dot_processes__pb2.ListProcessesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListContexts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Processes/ListContexts',
+            sandgate_dot_v1_dot_code__pb2.ListContextsRequest.SerializeToString,
+            sandgate_dot_v1_dot_code__pb2.ListContextsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResetContext(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Processes/ResetContext',
+            sandgate_dot_v1_dot_code__pb2.ResetContextRequest.SerializeToString,
+            sandgate_dot_v1_dot_code__pb2.ResetContextResponse.FromString,
             options,
             channel_credentials,
             insecure,

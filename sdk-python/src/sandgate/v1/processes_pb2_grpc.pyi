@@ -7,6 +7,7 @@ import abc
 import collections.abc
 import grpc
 import grpc.aio
+import sandgate.v1.code_pb2
 import sandgate.v1.processes_pb2
 import typing
 
@@ -26,7 +27,8 @@ class ProcessesStub:
         sandgate.v1.processes_pb2.RunResponse,
     ]
     """Runs a command, and answers when it has ended. The answer holds at most 3 MiB of output:
-    that is the default and the largest `max_output_bytes`. For more, use Exec.
+    that is the largest `max_output_bytes`, and the default but for a cell, whose default is
+    1 MiB. For more, use Exec.
     """
 
     Exec: grpc.UnaryStreamMultiCallable[
@@ -69,6 +71,20 @@ class ProcessesStub:
     ]
     """Lists the commands that run, and the finished ones that can still be attached to."""
 
+    ListContexts: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.code_pb2.ListContextsRequest,
+        sandgate.v1.code_pb2.ListContextsResponse,
+    ]
+    """Lists the contexts in which cells have run."""
+
+    ResetContext: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.code_pb2.ResetContextRequest,
+        sandgate.v1.code_pb2.ResetContextResponse,
+    ]
+    """Removes a context, if there is one of that name: cancels its cells, and kills its interpreter
+    with all that the cells started.
+    """
+
 class ProcessesAsyncStub:
     """Commands in a sandbox. A command belongs to the sandbox, not to a stream."""
 
@@ -77,7 +93,8 @@ class ProcessesAsyncStub:
         sandgate.v1.processes_pb2.RunResponse,
     ]
     """Runs a command, and answers when it has ended. The answer holds at most 3 MiB of output:
-    that is the default and the largest `max_output_bytes`. For more, use Exec.
+    that is the largest `max_output_bytes`, and the default but for a cell, whose default is
+    1 MiB. For more, use Exec.
     """
 
     Exec: grpc.aio.UnaryStreamMultiCallable[
@@ -120,6 +137,20 @@ class ProcessesAsyncStub:
     ]
     """Lists the commands that run, and the finished ones that can still be attached to."""
 
+    ListContexts: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.code_pb2.ListContextsRequest,
+        sandgate.v1.code_pb2.ListContextsResponse,
+    ]
+    """Lists the contexts in which cells have run."""
+
+    ResetContext: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.code_pb2.ResetContextRequest,
+        sandgate.v1.code_pb2.ResetContextResponse,
+    ]
+    """Removes a context, if there is one of that name: cancels its cells, and kills its interpreter
+    with all that the cells started.
+    """
+
 class ProcessesServicer(metaclass=abc.ABCMeta):
     """Commands in a sandbox. A command belongs to the sandbox, not to a stream."""
 
@@ -130,7 +161,8 @@ class ProcessesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.processes_pb2.RunResponse, collections.abc.Awaitable[sandgate.v1.processes_pb2.RunResponse]]:
         """Runs a command, and answers when it has ended. The answer holds at most 3 MiB of output:
-        that is the default and the largest `max_output_bytes`. For more, use Exec.
+        that is the largest `max_output_bytes`, and the default but for a cell, whose default is
+        1 MiB. For more, use Exec.
         """
 
     @abc.abstractmethod
@@ -184,5 +216,23 @@ class ProcessesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.processes_pb2.ListProcessesResponse, collections.abc.Awaitable[sandgate.v1.processes_pb2.ListProcessesResponse]]:
         """Lists the commands that run, and the finished ones that can still be attached to."""
+
+    @abc.abstractmethod
+    def ListContexts(
+        self,
+        request: sandgate.v1.code_pb2.ListContextsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.code_pb2.ListContextsResponse, collections.abc.Awaitable[sandgate.v1.code_pb2.ListContextsResponse]]:
+        """Lists the contexts in which cells have run."""
+
+    @abc.abstractmethod
+    def ResetContext(
+        self,
+        request: sandgate.v1.code_pb2.ResetContextRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.code_pb2.ResetContextResponse, collections.abc.Awaitable[sandgate.v1.code_pb2.ResetContextResponse]]:
+        """Removes a context, if there is one of that name: cancels its cells, and kills its interpreter
+        with all that the cells started.
+        """
 
 def add_ProcessesServicer_to_server(servicer: ProcessesServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

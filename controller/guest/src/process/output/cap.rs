@@ -36,6 +36,11 @@ impl Cap {
         }
     }
 
+    /// Whether output from here on waits for the end.
+    pub fn is_head_closed(&self) -> bool {
+        self.head_room.is_none()
+    }
+
     /// Returns how much of `data` belongs to the head.
     pub fn pass(&mut self, channel: Channel, data: &[u8]) -> usize {
         let owed = &mut self.owed[channel as usize];

@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use prost::Message;
 use sandgate_proto::{
     limits::CHUNK_BYTES,
-    v1::{Gap, GapCause, Output, process_event::Event},
+    v1::{CellError, CellResult, Gap, GapCause, Output, process_event::Event},
 };
 
 use super::{Channel, Piece};
@@ -20,6 +21,8 @@ pub struct Log {
     pieces: VecDeque<(u64, Piece)>,
     end: u64,
     held_bytes: usize,
+    /// The offset and the size of each result among the pieces.
+    results: VecDeque<(u64, usize)>,
 }
 
 impl Log {
@@ -31,8 +34,17 @@ impl Log {
         self.held_bytes
     }
 
+    /// How much there is from `offset` on. A result takes one offset, and counts at its size.
+    pub fn bytes_from(&self, offset: u64) -> u64 {
+        let results = self.results.iter().rev().take_while(|(start, _)| *start >= offset);
+        self.end - offset + results.map(|(_, bytes)| *bytes as u64).sum::<u64>()
+    }
+
     pub fn push(&mut self, piece: Piece) {
         let offset = self.end;
+        if matches!(piece, Piece::Result(_)) {
+            self.results.push_back((offset, cost(&piece)));
+        }
         self.end += length(&piece);
         match (self.pieces.back_mut(), &piece) {
             _ if self.end == offset => {}
@@ -56,6 +68,9 @@ impl Log {
             && offset + length(piece) <= keep_from
         {
             self.held_bytes -= cost(piece);
+            if matches!(piece, Piece::Result(_)) {
+                self.results.pop_front();
+            }
             self.pieces.pop_front();
         }
         if self.pieces.is_empty() {
@@ -65,6 +80,7 @@ impl Log {
 
     pub fn shrink(&mut self) {
         self.pieces.shrink_to_fit();
+        self.results.shrink_to_fit();
     }
 
     /// The event at `offset` and the offset after it, or None at the end.
@@ -82,6 +98,12 @@ impl Log {
         };
         Some(match &self.pieces[index] {
             (start, Piece::Gap { length, cause, lines }) => gap(start + length, *cause, *lines),
+            (_, Piece::Result(result)) => {
+                (Event::Result(CellResult { offset, ..*result.clone() }), offset + 1)
+            }
+            (_, Piece::Error(error)) => {
+                (Event::CellError(CellError { offset, ..*error.clone() }), offset + 1)
+            }
             (start, Piece::Data(channel, data)) => {
                 let skipped = (offset - start) as usize;
                 let data = data.slice(skipped..data.len().min(skipped + CHUNK_BYTES));
@@ -99,9 +121,16 @@ fn length(piece: &Piece) -> u64 {
     match piece {
         Piece::Data(_, data) => data.len() as u64,
         Piece::Gap { length, .. } => *length,
+        Piece::Result(_) | Piece::Error(_) => 1,
     }
 }
 
 fn cost(piece: &Piece) -> usize {
-    PIECE_OVERHEAD_BYTES + if let Piece::Data(_, data) = piece { data.len() } else { 0 }
+    let content = match piece {
+        Piece::Data(_, data) => data.len(),
+        Piece::Gap { .. } => 0,
+        Piece::Result(result) => result.encoded_len(),
+        Piece::Error(error) => error.encoded_len(),
+    };
+    PIECE_OVERHEAD_BYTES + content
 }

@@ -12,7 +12,7 @@ mod utf8;
 use std::path::Path;
 
 use bytes::Bytes;
-use sandgate_proto::v1::{Exit, GapCause};
+use sandgate_proto::v1::{CellError, CellResult, Exit, GapCause};
 
 use self::{cap::Cap, capture::Capture};
 pub use self::{
@@ -28,10 +28,12 @@ pub enum Channel {
     Stderr,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
     Data(Channel, Bytes),
     Gap { length: u64, cause: GapCause, lines: u64 },
+    Result(Box<CellResult>),
+    Error(Box<CellError>),
 }
 
 #[derive(Default)]
@@ -43,12 +45,12 @@ pub enum Limiter {
 }
 
 impl Limiter {
-    pub fn new(output_limit: OutputLimit, working_dir: &Path, user: User) -> Self {
+    pub fn new(output_limit: &OutputLimit, working_dir: &Path, user: User) -> Self {
         match output_limit {
             OutputLimit::Unlimited => Self::Unlimited,
-            OutputLimit::Capped(max_bytes) => Self::Capped(Cap::new(max_bytes)),
+            OutputLimit::Capped(max_bytes) => Self::Capped(Cap::new(*max_bytes)),
             OutputLimit::Captured(capture) => {
-                Self::Captured(Capture::new(&capture, working_dir, user))
+                Self::Captured(Capture::new(capture, working_dir, user))
             }
         }
     }

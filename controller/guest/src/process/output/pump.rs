@@ -67,6 +67,8 @@ pub struct Pump {
     limiter: Limiter,
     /// A write to the capture's file, on a worker. It has the limiter until it is done.
     file_write: Option<BoxFuture<'static, (Limiter, Piece)>>,
+    /// A cell's results that belong after the tail of its capped output.
+    after_tail: Vec<Piece>,
     budget: Arc<ReplayBudget>,
     held_bytes: usize,
 }
@@ -89,7 +91,7 @@ impl Pump {
             .filter_map(|(channel, end)| Some(Source { channel, end: end?, enlarged: false }))
             .collect();
         budget.commands.fetch_add(1, Relaxed);
-        Self { sources, limiter, file_write: None, budget, held_bytes: 0 }
+        Self { sources, limiter, file_write: None, after_tail: Vec::new(), budget, held_bytes: 0 }
     }
 
     /// Loses nothing when it is dropped.
@@ -122,6 +124,24 @@ impl Pump {
     /// pipe is read from then on, and ignored, so that its writes neither block nor kill it.
     pub async fn finish(&mut self, record: &ProcessRecord) -> (Vec<Piece>, Exit) {
         self.complete_file_write(record).await;
+        self.drain(record).await;
+        for mut source in mem::take(&mut self.sources) {
+            tokio::spawn(async move {
+                while !poll_fn(|context| source.poll_read(context)).await.is_empty() {
+                    yield_now().await;
+                }
+            });
+        }
+        if self.budget.is_contended(self.held_bytes) {
+            record.state().request_acknowledgement();
+        }
+        let (mut pieces, exit) = mem::take(&mut self.limiter).finish();
+        pieces.append(&mut self.after_tail);
+        (pieces, exit)
+    }
+
+    /// Takes what the pipes hold now, whether or not the log has room.
+    pub async fn drain(&mut self, record: &ProcessRecord) {
         'sources: for mut source in mem::take(&mut self.sources) {
             let mut drained = 0;
             while drained < MAX_PIPE_BYTES {
@@ -132,16 +152,16 @@ impl Pump {
                 drained += data.len();
                 self.deliver(record, source.channel, data).await;
             }
-            tokio::spawn(async move {
-                while !poll_fn(|context| source.poll_read(context)).await.is_empty() {
-                    yield_now().await;
-                }
-            });
+            self.sources.push(source);
         }
-        if self.budget.is_contended(self.held_bytes) {
-            record.state().request_acknowledgement();
+    }
+
+    /// Puts a cell's result after the output that has been read.
+    pub fn insert(&mut self, record: &ProcessRecord, result: Piece) {
+        match &self.limiter {
+            Limiter::Capped(cap) if cap.is_head_closed() => self.after_tail.push(result),
+            _ => self.log(record, result),
         }
-        mem::take(&mut self.limiter).finish()
     }
 
     async fn deliver(&mut self, record: &ProcessRecord, channel: Channel, data: Bytes) {

@@ -36,7 +36,7 @@ fn shape(
     writes: &Writes,
     directory: &Path,
 ) -> (Vec<Piece>, Vec<Piece>, Exit) {
-    let mut limiter = Limiter::new(output_limit, directory, Default::default());
+    let mut limiter = Limiter::new(&output_limit, directory, Default::default());
     let pass = |(channel, data): &(Channel, Vec<u8>)| {
         Piece::Data(*channel, limiter.pass(*channel, data.clone().into()))
     };
@@ -56,7 +56,7 @@ fn bytes_of(pieces: &[Piece], wanted: Channel) -> Vec<u8> {
 fn gap_of(pieces: &[Piece]) -> (usize, u64) {
     let gap = |piece: &Piece| match piece {
         Piece::Gap { length, lines, .. } => Some((*length as usize, *lines)),
-        Piece::Data(..) => None,
+        _ => None,
     };
     pieces.iter().find_map(gap).unwrap_or_default()
 }
