@@ -154,6 +154,11 @@ async fn follow(
                     output.push(process.note().as_bytes());
                     offset = gap.offset + gap.length;
                 }
+                Event::Result(crate::v1::CellResult { offset: at, .. })
+                | Event::CellError(crate::v1::CellError { offset: at, .. }) => {
+                    output.push(process.note().as_bytes());
+                    offset = at + 1;
+                }
                 Event::Exit(ended) => exit = Some(ended),
             }
         }
