@@ -158,6 +158,44 @@ need_go_example() {
   )
 }
 
+# Node's types, as $SANDGATE_TYPE_ROOTS/node. Debian 13 packages those of Node 20, and apt fetches
+# them with lists of its own, so that the machine's are left alone.
+need_node_types() {
+  export SANDGATE_TYPE_ROOTS=$cache/node-types
+  [[ ! -d $SANDGATE_TYPE_ROOTS ]] || return 0
+  on_debian || die "this needs Debian, for Node's type declarations"
+  say "Fetching Node's type declarations"
+  local scratch=$cache/node-types.new mirror
+  # shellcheck disable=SC2016
+  local query=(apt-get indextargets --no-release-info --format '$(REPO_URI)')
+  mirror=$("${query[@]}" | grep -m1 '/debian/$') || die "apt's sources name no mirror of Debian"
+  rm -rf "$scratch"
+  mkdir -p "$scratch/lists/partial"
+  echo "deb $mirror trixie main" >"$scratch/sources.list"
+  local apt=(apt-get -qq -o "Dir::Etc::SourceList=$scratch/sources.list" -o Dir::Etc::SourceParts=-
+    -o "Dir::State::Lists=$scratch/lists" -o Dir::State::Status=/dev/null -o "Dir::Cache=$scratch"
+    -o Acquire::Check-Valid-Until=false)
+  (cd "$scratch" && "${apt[@]}" update && "${apt[@]}" download nodejs) >"$cache/apt.log" 2>&1 ||
+    die "could not fetch Debian 13's nodejs: $(tail "$cache/apt.log")"
+  dpkg-deb -x "$scratch"/nodejs_*.deb "$scratch/root"
+  mv "$scratch/root/usr/share/nodejs/@types" "$SANDGATE_TYPE_ROOTS"
+  rm -rf "$scratch"
+}
+
+# The oldest Node that the client supports, with npm and tsc, first on PATH.
+need_typescript() {
+  need_conda nodejs=20 typescript=5.9
+  # The tsc in bin works only in an activated environment.
+  PATH=$conda_prefix/lib/node_modules/typescript/bin:$conda_prefix/bin:$PATH
+  need_node_types
+}
+
+# Compiles the TypeScript client into sdk-typescript/dist.
+need_typescript_client() {
+  need_typescript
+  tsc --project sdk-typescript --typeRoots "$SANDGATE_TYPE_ROOTS"
+}
+
 need_image_tools() {
   if on_debian; then need_apt mmdebstrap busybox-static; fi
   if on_debian && [[ $EUID != 0 ]]; then need_apt uidmap; fi

@@ -19,7 +19,7 @@ PAGES = sorted({*ROOT.glob("*.md"), *ROOT.glob("*/README.md"), *ROOT.glob("docs/
 PAGES = [page for page in PAGES if not page.parent.name.startswith(".")]
 INTERPRETERS = {"python": [sys.executable, "-c"], "sh": ["sh", "-e", "-c"]}
 # Another name for these languages would let an example escape this test unnoticed.
-ALIASES = {"py", "python3", "bash", "shell", "zsh"}
+ALIASES = {"py", "python3", "bash", "shell", "zsh", "typescript"}
 
 
 def name(page):

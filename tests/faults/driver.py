@@ -27,9 +27,9 @@ import sys
 import tomllib
 from pathlib import Path
 
-from harness import program
+from harness import ROOT, program
 
-LIBRARIES = ("python-sync", "python-async", "rust")
+LIBRARIES = ("python-sync", "python-async", "rust", "typescript")
 CLIENTS = (*LIBRARIES, "go")
 ANSWER_SECONDS = 120
 EXIT_SECONDS = 30
@@ -50,6 +50,8 @@ def command_line(client, config, retry_seconds):
         return [os.environ["SANDGATE_GO_EXAMPLE"], keys["endpoint"], *files, str(retry_seconds)]
     if client == "rust":
         return [program("examples/fault_driver"), config, str(retry_seconds)]
+    if client == "typescript":
+        return ["node", ROOT / "sdk-typescript/test/fault-driver.js", config, str(retry_seconds)]
     script = Path(__file__).with_name("python_driver.py")
     return [sys.executable, script, client.removeprefix("python-"), config, str(retry_seconds)]
 

@@ -1,0 +1,1550 @@
+// Generated from proto/sandgate/v1 by scripts/generate_api.py. Do not edit.
+
+/** A field's name in JSON, its type, and its label. A `plain` field has its default if unset. */
+export type Field = [name: string, type: string, label: "plain" | "optional" | "repeated" | "map"];
+
+export interface DelegateRequest {
+  sandboxId: string;
+  /** Not empty. Each must be held by the caller, and act on one sandbox. */
+  capabilities: Capability[];
+  /** Required. A narrowed token ends no later than its parent. */
+  ttlMs?: number;
+  /**
+   * The users, beside the sandbox's default one, that calls with the token may name. Each is
+   * compared as text with a call's `user`. At most 16.
+   */
+  users: string[];
+}
+
+export interface DelegateResponse {
+  token: string;
+  expiresAt?: Date;
+}
+
+export interface WhoAmIRequest {
+}
+
+export interface WhoAmIResponse {
+  /** The certificate's identity. */
+  identity: string;
+  administrator: boolean;
+  capabilities: Capability[];
+  certificateExpiresAt?: Date;
+  controllerVersion: string;
+  /** Set if the call carried a token. */
+  token?: TokenScope;
+}
+
+export interface TokenScope {
+  issuer: string;
+  sandboxId: string;
+  expiresAt?: Date;
+  /** The token's sandbox, so that its holder needs no `inspect`. Unset if the sandbox is gone. */
+  sandbox?: Sandbox;
+  users: string[];
+}
+
+/** A group of verbs that a policy or a token can grant. */
+export type Capability =
+  | "create"
+  | "inspect"
+  | "control"
+  | "destroy"
+  | "adopt"
+  | "snapshot"
+  | "exec"
+  | "files.read"
+  | "files.write"
+  | "forward"
+  | "delegate"
+  | "authenticated";
+
+/**
+ * Python code that runs in a context: an interpreter that keeps its variables between cells.
+ *
+ * A cell is a command. Run and Exec start it, Attach follows it, and Signal cancels it. The
+ * cells of one context run in the order of their arrival, and a cell's `timeout` includes its
+ * wait. A timeout or a cancel raises KeyboardInterrupt in the cell. If the cell has not ended
+ * 5 s later, its interpreter is killed.
+ */
+export interface Cell {
+  code: string;
+  /**
+   * Up to 64 of `A-Z a-z 0-9 _ . -`. Default: `default`. Each `user` has its own contexts, and a
+   * sandbox has at most 16 in all.
+   */
+  context: string;
+  /**
+   * Python 3.8 or newer, as a name in `PATH` or a path. Default: `python3`. The first cell of a
+   * context chooses this, and the request's `cwd` and `env`. A later cell leaves each out, or
+   * repeats it.
+   */
+  interpreter: string;
+  /**
+   * A result that would take the cell's results past this size is left out. The default and the
+   * largest value is 8 MiB for Exec, and for Run what `max_output_bytes` leaves of 3 MiB.
+   */
+  maxResultBytes?: number;
+}
+
+/**
+ * One thing that a cell shows, in each of its formats: an argument of `display()`, a matplotlib
+ * figure, or the value of the cell's last expression. At most 2 MiB.
+ */
+export interface CellResult {
+  /** It counts as one byte of the cell's output. */
+  offset: number;
+  /** By MIME type. `text/plain` is the object's `repr`, which loses its middle past 1 MiB. */
+  text: Record<string, string>;
+  /** By MIME type, such as `image/png`. */
+  binary: Record<string, Uint8Array>;
+  /** It is the value of the last expression. */
+  isValue: boolean;
+  /** The MIME types that did not fit. */
+  leftOut: string[];
+}
+
+/** Why a cell failed. It is the last event before the exit of each cell that did. */
+export interface CellError {
+  /** It counts as one byte of the cell's output. */
+  offset: number;
+  /**
+   * The exception's class. Or `StateLost` if the interpreter ended during the cell, or `NotRun`
+   * if the cell never began.
+   */
+  name: string;
+  /** This and `traceback` lose their middle past 32 KiB. */
+  message: string;
+  /** As Python prints it, without the frames of installed libraries. */
+  traceback: string;
+}
+
+export interface CellExit {
+  /** Counts the cells of this interpreter from 1. 0 if the cell never began. */
+  number: number;
+  /** The interpreter ended, with its variables and all that it started. The next cell gets a new one. */
+  stateLost: boolean;
+  /** The context's interpreter had ended since the last cell, so this cell got a new one. */
+  restarted: boolean;
+  /** How many results went past `max_result_bytes`. */
+  resultsLeftOut: number;
+}
+
+export interface ListContextsRequest {
+  sandboxId: string;
+}
+
+export interface ListContextsResponse {
+  contexts: ContextInfo[];
+}
+
+export interface ContextInfo {
+  name: string;
+  /** As the cells name it. Empty for the sandbox's default user. */
+  user: string;
+  interpreter: string;
+  /** As seen in the sandbox. 0 if the interpreter has ended. */
+  pid: number;
+  /** How many of its cells run or wait. */
+  pendingCells: number;
+  createdAt?: Date;
+}
+
+export interface ResetContextRequest {
+  sandboxId: string;
+  /** Default: `default`. */
+  context: string;
+  user: string;
+  /** As for Signal. */
+  requestId: string;
+  bootId: string;
+}
+
+export interface ResetContextResponse {
+}
+
+/**
+ * Why a call failed. Each error is a `google.rpc.Status` with an `ErrorInfo` whose domain
+ * is `sandgate` and whose reason is one of these names without `ERROR_REASON_`. Its
+ * message gives cause and remedy. The response header `x-request-id` names the call in
+ * the controller's logs.
+ *
+ * An error that may pass has a `RetryInfo`, and a failure of the connection has no `ErrorInfo`.
+ * After either, wait, and send the same request again. That is safe for every request that has
+ * its ids: see the fields of Exec, Run, Signal, WriteStdin, ResetContext, EditFile, MovePath,
+ * RemovePath, CreateSandbox and SnapshotSandbox. The other requests need none.
+ */
+export type ErrorReason =
+  | "INVALID_ARGUMENT"
+  | "UNAUTHENTICATED"
+  | "INVALID_TOKEN"
+  | "CAPABILITY_MISSING"
+  | "POLICY_DENIED"
+  | "QUOTA_EXCEEDED"
+  | "OVERLOADED"
+  | "LIMIT_EXCEEDED"
+  | "SANDBOX_NOT_FOUND"
+  | "SANDBOX_NOT_RUNNING"
+  | "NAME_IN_USE"
+  | "SPEC_MISMATCH"
+  | "IMAGE_NOT_FOUND"
+  | "SNAPSHOT_NOT_FOUND"
+  | "CONTAINER_NOT_FOUND"
+  | "UNSUPPORTED"
+  | "NOT_ENFORCED"
+  | "START_FAILED"
+  | "ENGINE_UNAVAILABLE"
+  | "ENGINE_ERROR"
+  | "GUEST_UNREACHABLE"
+  | "GUEST_PROTOCOL"
+  | "SHUTTING_DOWN"
+  | "PROCESS_NOT_FOUND"
+  | "SPAWN_FAILED"
+  | "STDIN_CLOSED"
+  | "NO_TERMINAL"
+  | "PORT_UNREACHABLE"
+  | "FILE_NOT_FOUND"
+  | "FILE_PERMISSION_DENIED"
+  | "IS_DIRECTORY"
+  | "NOT_A_DIRECTORY"
+  | "NOT_A_FILE"
+  | "NOT_TEXT"
+  | "FILE_TOO_LARGE"
+  | "NO_SPACE"
+  | "FILE_IO"
+  | "TEXT_NOT_FOUND"
+  | "TEXT_AMBIGUOUS"
+  | "OFFSET_OUT_OF_RANGE"
+  | "INVALID_PATTERN"
+  | "INTERNAL"
+  | "SNAPSHOT_IN_USE"
+  | "OUTCOME_UNKNOWN"
+  | "USER_NOT_ALLOWED";
+
+/** The type of a file. */
+export type FileKind =
+  | "file"
+  | "directory"
+  | "symlink"
+  | "other";
+
+/** Why a search's result is not whole. Unspecified means that it is. */
+export type Truncation =
+  | "budget"
+  | "unreadable";
+
+export interface FileInfo {
+  /** Bytes of a name that are not UTF-8 show as U+FFFD. */
+  path: string;
+  kind?: FileKind;
+  size: number;
+  /** Permission bits, such as 0644. */
+  mode: number;
+  uid: number;
+  gid: number;
+  modifiedAt?: Date;
+  /** For a link. */
+  linkTarget: string;
+  /** For a link: the type of what it finally points to. Unspecified if that does not exist. */
+  targetKind?: FileKind;
+}
+
+/** The failure of one entry of a transfer. */
+export interface FileError {
+  reason?: ErrorReason;
+  message: string;
+}
+
+export interface ReadFileRequest {
+  sandboxId: string;
+  path: string;
+  /** An offset past the end of the file gives no data. */
+  offset: number;
+  /**
+   * The most bytes to read, up to 3 MiB. Default: to the end of the file, and FILE_TOO_LARGE if
+   * that is more than 3 MiB.
+   */
+  length?: number;
+  user: string;
+}
+
+export interface ReadFileResponse {
+  /** Shorter than `length` only at the end of the file. */
+  data: Uint8Array;
+  /** The whole file's size when it was opened. */
+  size: number;
+}
+
+export interface WriteFileRequest {
+  sandboxId: string;
+  path: string;
+  data: Uint8Array;
+  /** Permission bits. The default keeps an existing file's mode, and gives a new file 0644. */
+  mode?: number;
+  user: string;
+}
+
+export interface WriteFileResponse {
+}
+
+/** Keep each message near 256 KiB. */
+export interface PutArchiveRequest {
+  /** Read from the first message, as is `path`. */
+  sandboxId: string;
+  /** The directory to unpack into, which is made if it is missing. The entry `.` stands for it. */
+  path: string;
+  /** The next bytes of the archive. */
+  data: Uint8Array;
+  /** Read from the first message. */
+  user: string;
+}
+
+export interface PutArchiveResponse {
+  /** How many entries were written. */
+  written: number;
+  /** The others, in order. A call with more than 10,000 of them fails as a whole. */
+  failures: ArchiveFailure[];
+}
+
+/** An entry of an archive that could not be written or read. */
+export interface ArchiveFailure {
+  /** The entry's name in the archive. */
+  name: Uint8Array;
+  error?: FileError;
+}
+
+export interface GetArchiveRequest {
+  sandboxId: string;
+  /** A link named here is followed. If this path cannot be read, the call fails. */
+  path: string;
+  user: string;
+}
+
+export interface GetArchiveResponse {
+  /** The next bytes of the archive. */
+  data: Uint8Array;
+  /**
+   * Entries that are left out. A large file that fails or shrinks while it is read is already in
+   * the archive: it is padded with zeros, and named here before the padding. Discard that file.
+   */
+  failures: ArchiveFailure[];
+}
+
+/** Begins an entry of a transfer. */
+export interface EntryHeader {
+  /** In PutFiles, where to write. In GetFiles, the path as it was asked for. */
+  path: string;
+  /**
+   * For an entry of a tree: its place below `path`, with `/` between names. Bytes, since a
+   * Linux name need not be UTF-8. Empty for `path` itself. A directory comes before its content.
+   */
+  relativePath: Uint8Array;
+  /** In PutFiles the default is a file. */
+  kind?: FileKind;
+  /**
+   * Permission bits. In PutFiles the default keeps an existing file's mode, and gives a
+   * new file 0644 and a new directory 0755. An existing directory at `path` keeps its mode.
+   */
+  mode?: number;
+  /** For a link. */
+  linkTarget: Uint8Array;
+  /** In GetFiles, the file's size when it was opened. For progress only. */
+  size: number;
+  /** In GetFiles, the position of `path` in the request. */
+  index: number;
+}
+
+/** An entry travels as one or more parts: the first has `header` and the last has `last`. */
+export interface EntryPart {
+  header?: EntryHeader;
+  data: Uint8Array;
+  last: boolean;
+  /** On a last part: the entry failed, and its data so far must be dropped. */
+  error?: FileError;
+}
+
+/** Keep each message near 256 KiB; small files can share one. */
+export interface PutFilesRequest {
+  /** Read from the first message. */
+  sandboxId: string;
+  parts: EntryPart[];
+  /** Read from the first message. */
+  user: string;
+}
+
+export interface PutFilesResponse {
+  /** How many entries were written. */
+  written: number;
+  /** The others, in order. A call with more than 10,000 of them fails as a whole. */
+  failures: PutFailure[];
+}
+
+export interface PutFailure {
+  /** The entry's position in the stream, from 0. */
+  index: number;
+  error?: FileError;
+}
+
+export interface GetFilesRequest {
+  sandboxId: string;
+  /** A link named here is followed. */
+  paths: string[];
+  /** Send a directory with all below it, links as links. Otherwise a directory is a failure. */
+  recursive: boolean;
+  /** Skip this many bytes of each file. */
+  offset: number;
+  /** Send at most this many bytes of each file. Default: all. */
+  length?: number;
+  user: string;
+}
+
+export interface GetFilesResponse {
+  parts: EntryPart[];
+}
+
+export interface StatRequest {
+  sandboxId: string;
+  path: string;
+  /** Describe a link's target, not the link. */
+  followLinks: boolean;
+  user: string;
+}
+
+export interface StatResponse {
+  info?: FileInfo;
+}
+
+export interface ListDirRequest {
+  sandboxId: string;
+  path: string;
+  pageToken: Uint8Array;
+  user: string;
+}
+
+export interface ListDirResponse {
+  /** Each path is the request's, joined to the name. A page holds about 3 MiB. */
+  entries: FileInfo[];
+  /** Empty on the last page. */
+  nextPageToken: Uint8Array;
+}
+
+export interface ReadTextRequest {
+  sandboxId: string;
+  path: string;
+  /** How many lines to skip. */
+  offset: number;
+  /** How many lines to give. Default: 2000. Zero gives an empty page. */
+  limit?: number;
+  /** Appended to a page that is cut, within its 512,000 bytes. At most 1024 bytes. */
+  cutNotice: string;
+  user: string;
+  /** Also read text that is not UTF-8, and show each byte that is not as its Latin-1 character. */
+  latin1Fallback: boolean;
+}
+
+export interface ReadTextResponse {
+  text?: TextPage;
+  /** The whole of a media file (by its suffix) or of one that does not begin as UTF-8. */
+  binary?: Uint8Array;
+  /** The file has no bytes. */
+  empty?: boolean;
+}
+
+/** LF, CRLF and a lone CR each end a line. */
+export interface TextPage {
+  /** The lines joined with LF, with none at the end. */
+  text: string;
+  /** From 1. Both are 0 in an empty page. */
+  startLine: number;
+  endLine: number;
+  /** The offset of the next page. Unset at the end of the file. */
+  nextOffset?: number;
+  /** Set if the page reaches the end, or the file has at most 1 MiB. */
+  totalLines?: number;
+  /**
+   * The page was cut at 512,000 bytes. The cut line is read again by the next page, unless
+   * it was the first.
+   */
+  cut: boolean;
+}
+
+export interface GlobRequest {
+  sandboxId: string;
+  /**
+   * `*`, `?`, `[a]`, `[!a]`, `{a,b}` and `**`. With no slash it matches a name at any
+   * depth; with one, the path below `path`. Only a leading dot matches a leading dot.
+   */
+  pattern: string;
+  /** Default: the working directory. */
+  path: string;
+  user: string;
+}
+
+export interface GlobResponse {
+  /** Absolute paths, sorted. */
+  matches: FileInfo[];
+  truncation?: Truncation;
+}
+
+/** Hidden files are searched; `.git` and files that hold NUL are not. */
+export interface GrepRequest {
+  sandboxId: string;
+  /** Literal and case-sensitive. */
+  pattern: string;
+  /** A file or a directory. Default: `.`, the working directory. */
+  path: string;
+  /** Search only the files that match this pattern. */
+  glob: string;
+  /** Over all files. Default: as many as fit in about 3 MiB. */
+  maxCount?: number;
+  user: string;
+  /**
+   * Leave out the directories with these names, at any depth below `path`. In a name, `*` stands
+   * for any text and `?` for one character. At most 256 names of 255 bytes, with no `/`.
+   */
+  excludeDirs: string[];
+  /** Search directories named `.git` too. UNSUPPORTED in a sandbox of the first release. */
+  includeGit: boolean;
+}
+
+export interface GrepResponse {
+  matches: GrepMatch[];
+  truncation?: Truncation;
+}
+
+export interface GrepMatch {
+  /** The request's path, joined to the file's place below it. */
+  path: string;
+  /** From 1. */
+  line: number;
+  text: string;
+  /** The line is too long, and `text` is the part around the match. */
+  cut: boolean;
+}
+
+export interface EditFileRequest {
+  sandboxId: string;
+  path: string;
+  /**
+   * Not empty. Tried as given, then with CRLF line ends, then with LF; `new_text` gets the
+   * line ends of the form that matched.
+   */
+  oldText: string;
+  newText: string;
+  /** Otherwise several occurrences are an error. */
+  replaceAll: boolean;
+  /**
+   * Any unique text of up to 64 bytes. With it and `boot_id`, the request is safe to send
+   * again: it takes effect once, and each attempt gets the same answer.
+   */
+  requestId: string;
+  /** The sandbox's `boot_id`. See OUTCOME_UNKNOWN. */
+  bootId: string;
+  user: string;
+  /** Also edit text that is not UTF-8, as ReadText shows it. No other byte of the file changes. */
+  latin1Fallback: boolean;
+}
+
+export interface EditFileResponse {
+  occurrences: number;
+}
+
+export interface MakeDirRequest {
+  sandboxId: string;
+  path: string;
+  /** Permission bits for a new directory at `path`. Default: 0755. */
+  mode?: number;
+  user: string;
+}
+
+export interface MakeDirResponse {
+}
+
+export interface MovePathRequest {
+  sandboxId: string;
+  source: string;
+  target: string;
+  /** As in EditFileRequest. */
+  requestId: string;
+  bootId: string;
+  user: string;
+}
+
+export interface MovePathResponse {
+}
+
+export interface RemovePathRequest {
+  sandboxId: string;
+  path: string;
+  /** Needed for a directory that is not empty. */
+  recursive: boolean;
+  /**
+   * Any unique text of up to 64 bytes. With it and `boot_id`, the request is safe to send
+   * again: it takes effect once, and each attempt gets the same answer.
+   */
+  requestId: string;
+  /** The sandbox's `boot_id`. See OUTCOME_UNKNOWN. */
+  bootId: string;
+  user: string;
+}
+
+export interface RemovePathResponse {
+}
+
+/** Ending the request stream half-closes the connection. */
+export interface ForwardPortRequest {
+  /** Read from the first message, as is `port`. */
+  sandboxId: string;
+  port: number;
+  data: Uint8Array;
+}
+
+export interface ForwardPortResponse {
+  data: Uint8Array;
+  /** The server in the sandbox sends no more. It may still read. */
+  eof: boolean;
+}
+
+/** Why output is left out. */
+export type GapCause =
+  | "output_cap"
+  | "dropped"
+  | "captured";
+
+export interface ExecRequest {
+  sandboxId: string;
+  /** Run by the spec's `shell`. Set one of this, `argv` and `cell`. */
+  command: string;
+  /**
+   * Run with no shell; the first is looked up in `PATH`. As in a shell, a program that is
+   * missing gives exit code 127 and one that cannot be run gives 126, with the cause on stderr.
+   */
+  argv: string[];
+  /** Default: the sandbox's working directory, against which a relative one resolves. */
+  cwd: string;
+  /** Added to the image's and the spec's variables. */
+  env: Record<string, string>;
+  /** Then all that the command started gets TERM, and KILL 2 s later. Default: none. */
+  timeoutMs?: number;
+  /** The command's first input. It is then closed, unless `keep_stdin_open` is set. */
+  stdin: Uint8Array;
+  /** More input follows through WriteStdin. Writer 0 goes on from the offset `len(stdin)`. */
+  keepStdinOpen: boolean;
+  /** Send stderr as stdout, in the order written. */
+  mergeOutput: boolean;
+  /** Run on a terminal of this size. Output is then merged. */
+  terminal?: TerminalSize;
+  /**
+   * Send at most this much output: the head as it is written, then a gap and the tail when
+   * the command ends. No UTF-8 character is split. Default: all of it.
+   */
+  maxOutputBytes?: number;
+  /**
+   * Up to 64 of `A-Z a-z 0-9 _ . -`. Default: generated. If the sandbox has a command with
+   * this id, nothing is run and the call follows that command. An id that belongs to a
+   * different command is INVALID_ARGUMENT.
+   */
+  processId: string;
+  /**
+   * How long the command lives on with no stream attached, before it is ended as by a
+   * timeout. Default: not at all. At most ten minutes.
+   */
+  disconnectGraceMs?: number;
+  /** The command runs on with no stream attached; its oldest output is then dropped. */
+  detach: boolean;
+  /** Keep large output in a file in the sandbox. Excludes `max_output_bytes` and `terminal`. */
+  capture?: Capture;
+  /**
+   * The sandbox's `boot_id`. With it and a `process_id`, the request is safe to send again: the
+   * command runs at most once. If the sandbox cannot tell whether it ran, as after a restart,
+   * nothing is run, and the call fails with PROCESS_NOT_FOUND and the current `boot_id`.
+   */
+  bootId: string;
+  /**
+   * When Exec is sent again: the end of the last output or gap that the caller has. If it is
+   * not 0, the command is never started.
+   */
+  outputOffset: number;
+  /**
+   * The caller shows the notes to a model or a person, so the note about a resume goes to this
+   * command. Run then also makes `stdout` the text to show: output is merged, and each event's
+   * `note` is inserted on lines of its own.
+   */
+  annotate: boolean;
+  /**
+   * `user`, `uid`, `user:group` or `uid:gid`. Default: the sandbox's. Any other needs the profile
+   * `dev`, and is USER_NOT_ALLOWED without it.
+   */
+  user: string;
+  /**
+   * For what a model wrote: run `command` under bash, if the image has it and the spec's `shell`
+   * is the default. The text is also kept out of the shell's arguments, so that `pkill -f` does
+   * not match the command itself. Default: true under the profile `dev`, else false.
+   */
+  preferBash?: boolean;
+  /** Excludes `stdin`, `keep_stdin_open`, `terminal` and `capture`. */
+  cell?: Cell;
+}
+
+export interface RunResponse {
+  stdout: Uint8Array;
+  stderr: Uint8Array;
+  /** Unset only if `error` is set. */
+  exit?: Exit;
+  /** Where output is left out. */
+  gaps: Gap[];
+  /**
+   * Only with `annotate`: the sandbox failed after the command had written output, and sending
+   * the request again would not help. This is the error's message, and `stdout` has the output.
+   */
+  error: string;
+  results: CellResult[];
+  cellError?: CellError;
+}
+
+export interface TerminalSize {
+  rows: number;
+  columns: number;
+}
+
+/**
+ * Output is merged and held back until the command ends. If it fits `max_inline_bytes` it
+ * is sent whole and no file is left. Otherwise the file is kept and a preview is sent: the
+ * first five lines, a gap and the last five, at most 2000 bytes at each end. If the file
+ * cannot be created, `max_inline_bytes` acts as `max_output_bytes` does.
+ */
+export interface Capture {
+  path: string;
+  maxInlineBytes: number;
+  /** Output past this is dropped and the command runs on. Default: 10 MiB. */
+  maxCaptureBytes?: number;
+}
+
+export interface ProcessEvent {
+  started?: Started;
+  stdout?: Output;
+  stderr?: Output;
+  gap?: Gap;
+  exit?: Exit;
+  result?: CellResult;
+  cellError?: CellError;
+  /**
+   * Lines for a model to read at this place in the output. On a gap they say how much is left
+   * out. On an exit they name each limit that the command hit, and a resume of the sandbox. On a
+   * cell's error they are its traceback, and with `annotate` they give each result as text.
+   */
+  note: string;
+}
+
+export interface Started {
+  processId: string;
+  /** As seen in the sandbox; 0 for a cell, and if the program could not be run. */
+  pid: number;
+}
+
+/** An offset counts the bytes of stdout, stderr and gaps together, in the order of the events. */
+export interface Output {
+  offset: number;
+  data: Uint8Array;
+}
+
+/** Output that is left out. */
+export interface Gap {
+  offset: number;
+  length: number;
+  cause?: GapCause;
+  /** For a capture's preview: how many whole lines are left out. */
+  lines: number;
+}
+
+export interface Exit {
+  /**
+   * As a shell reports it: 128 + the signal if one ended the command. 1 for a cell that raised
+   * an exception.
+   */
+  code: number;
+  /** The signal that ended it, or 0. */
+  signal: number;
+  timedOut: boolean;
+  /** The kernel killed it, or a process of it, at the memory limit. */
+  outOfMemory: boolean;
+  /**
+   * Output was lost: to `max_output_bytes`, to `max_capture_bytes`, or because it had left
+   * the replay buffer before this call could read it.
+   */
+  truncated: boolean;
+  durationMs?: number;
+  /** It failed, and the sandbox refused a new process or thread while it ran. */
+  hitProcessLimit: boolean;
+  /** It failed, and the working directory's disk is full. */
+  diskFull: boolean;
+  /** The output is in the capture's file, and the events held a preview. */
+  captured: boolean;
+  /** It was ended by Signal's `cancel`, or because no stream was attached. */
+  cancelled: boolean;
+  /** Set for a cell. */
+  cell?: CellExit;
+}
+
+export interface AttachRequest {
+  sandboxId: string;
+  processId: string;
+  /** The end of the last output or gap that the caller has. */
+  offset: number;
+}
+
+export interface WriteStdinRequest {
+  sandboxId: string;
+  processId: string;
+  /**
+   * How much of this writer's input came before `data`. Bytes that the command already has
+   * are skipped, which makes the request safe to send again. Default: append.
+   */
+  offset?: number;
+  data: Uint8Array;
+  /** End the input after `data`, for every writer. */
+  close: boolean;
+  /**
+   * Callers that share one command's input each choose a random number, and count their own
+   * offsets from 0. Exec's `stdin` is from writer 0. The sandbox remembers writer 0 and the
+   * latest 255 others. Past that, it accepts the `offset` of a writer that it does not know.
+   */
+  writer: number;
+}
+
+export interface WriteStdinResponse {
+  /** How much input the command has had from this writer. */
+  offset: number;
+}
+
+export interface SignalRequest {
+  sandboxId: string;
+  processId: string;
+  /** Linux's number, 1 to 64. Set this or `cancel`. */
+  signal: number;
+  /**
+   * End it as a timeout does: TERM, then KILL 2 s later. For an id that the sandbox does
+   * not know this succeeds, and an Exec with that id within 30 s runs nothing. A cancel is
+   * always safe to send again, and needs no `request_id`.
+   */
+  cancel: boolean;
+  /**
+   * Any unique text of up to 64 bytes. With it and `boot_id`, the request is safe to send
+   * again: it takes effect once, and each attempt gets the same answer.
+   */
+  requestId: string;
+  /** The sandbox's `boot_id`. See OUTCOME_UNKNOWN. */
+  bootId: string;
+}
+
+export interface SignalResponse {
+}
+
+export interface ResizeRequest {
+  sandboxId: string;
+  processId: string;
+  size?: TerminalSize;
+}
+
+export interface ResizeResponse {
+}
+
+export interface ListProcessesRequest {
+  sandboxId: string;
+}
+
+export interface ListProcessesResponse {
+  /** Oldest first. */
+  processes: ProcessInfo[];
+}
+
+export interface ProcessInfo {
+  processId: string;
+  pid: number;
+  /** The first 256 bytes of the command, of its argv joined by spaces, or of a cell's code. */
+  command: string;
+  startedAt?: Date;
+  /** Unset while it runs. */
+  exit?: Exit;
+  /** The offset at which its output now ends. */
+  outputBytes: number;
+  /** As the request named it. Empty for the sandbox's default user. */
+  user: string;
+}
+
+/** The OCI states. */
+export type SandboxStatus =
+  | "creating"
+  | "created"
+  | "running"
+  | "stopped"
+  | "paused";
+
+/** Why a sandbox stopped. */
+export type StopReason =
+  | "requested"
+  | "expired"
+  | "idle"
+  | "out_of_memory"
+  | "disk_limit"
+  | "killed"
+  | "failed"
+  | "evicted"
+  | "deleted";
+
+/** How `disk_limit` is enforced. */
+export type DiskEnforcement =
+  | "quota"
+  | "watched";
+
+/** The result of a check. */
+export type HostCheckResult =
+  | "passed"
+  | "warning"
+  | "failed";
+
+/** A sandbox's current state. */
+export interface Sandbox {
+  id: string;
+  name: string;
+  /** The identity that created it. */
+  owner: string;
+  /** The engine's id of the container, or the pod's name. */
+  containerId: string;
+  status?: SandboxStatus;
+  /** Set when the status is stopped. */
+  stopReason?: StopReason;
+  /** The platform's own message about the stop, if it gave one. */
+  stopDetail: string;
+  /** The spec that was requested, with each value of `env` empty. */
+  spec?: SandboxSpec;
+  /** Hex SHA-256 of the canonical spec without its name. */
+  fingerprint: string;
+  /** The digest of the image that it runs. */
+  imageId: string;
+  /** Absolute. Relative paths resolve against it. */
+  workingDir: string;
+  limits?: Limits;
+  createdAt?: Date;
+  startedAt?: Date;
+  /** When its lifetime ends. Set while it runs, unless it is adopted. */
+  expiresAt?: Date;
+  stoppedAt?: Date;
+  /** An adopted container is not hardened: it runs as its creator set it up. */
+  adopted: boolean;
+  /** The limits, by field name, that the platform does not enforce and the operator accepted. */
+  unenforced: string[];
+  /**
+   * Opaque. A request that must not take effect twice carries it. It changes whenever the
+   * sandbox loses its record of past requests, as at a restart. If it is empty, the controller
+   * has not yet asked the sandbox: send `unknown`, and the refusal gives the current one.
+   */
+  bootId: string;
+  /** A few sentences on the limits in force, for a model's system prompt. */
+  description: string;
+  /** Whom a call acts as if it names no user. Empty until the controller has reached the sandbox. */
+  user: string;
+}
+
+/** The limits in force. One that is unset does not apply. */
+export interface Limits {
+  memoryBytes?: number;
+  cpus?: number;
+  pids?: number;
+  maxLifetimeSeconds?: number;
+  idleTimeoutSeconds?: number;
+  diskBytes?: number;
+  diskEnforcement?: DiskEnforcement;
+  networkMode: string;
+  allowHosts: string[];
+  readOnlyRoot: boolean;
+  /** Empty for the engine's default. */
+  runtime: string;
+  /** `hardened` or `dev`. Empty for an adopted container. */
+  profile: string;
+}
+
+export interface CreateSandboxRequest {
+  spec?: SandboxSpec;
+  /**
+   * Hand out the caller's running sandbox of this name if its fingerprint matches, and
+   * fail without touching it if not. Needs `spec.name`. If cancelled once the container exists,
+   * it is finished and kept, since another caller may already have it.
+   */
+  getOrCreate: boolean;
+  /** Up to 128 bytes. Calls with one key and one spec give one sandbox, while it exists. */
+  idempotencyKey: string;
+}
+
+export interface CreateSandboxResponse {
+  sandbox?: Sandbox;
+  /** False if it existed before this call. */
+  created: boolean;
+}
+
+export interface PullImageRequest {
+  image: string;
+  platform: string;
+}
+
+/** Progress over all layers that are known so far. None is sent for an image that is present. */
+export interface PullImageResponse {
+  status: string;
+  downloadedBytes: number;
+  totalBytes: number;
+}
+
+/** Set exactly one field. */
+export interface GetSandboxRequest {
+  sandboxId: string;
+  /** Matched exactly, among the caller's own sandboxes. */
+  name: string;
+}
+
+export interface GetSandboxResponse {
+  sandbox?: Sandbox;
+}
+
+export interface ListSandboxesRequest {
+  /** All must match. An empty value matches any value. */
+  labels: Record<string, string>;
+  /** Default 100, at most 1000. A page may be shorter. */
+  pageSize: number;
+  pageToken: string;
+}
+
+export interface ListSandboxesResponse {
+  sandboxes: Sandbox[];
+  /** Empty on the last page. */
+  nextPageToken: string;
+}
+
+export interface WatchSandboxesRequest {
+  /** As in ListSandboxes. */
+  labels: Record<string, string>;
+}
+
+export interface WatchSandboxesResponse {
+  /** The sandbox appeared or changed. */
+  changed?: Sandbox;
+  /** The sandbox is gone; this is its last known state. */
+  removed?: Sandbox;
+  /** All that existed when the watch began has been sent. */
+  synced?: boolean;
+}
+
+export interface GetSandboxStatsRequest {
+  sandboxId: string;
+}
+
+/** As the sandbox's own cgroup reports it. What cannot be read there is unset. */
+export interface GetSandboxStatsResponse {
+  memoryBytes?: number;
+  /** Since the start. */
+  cpuSeconds?: number;
+  /** Processes and threads. */
+  pids?: number;
+  /** The last measurement, if `disk_limit` is watched. */
+  diskBytes?: number;
+}
+
+export interface CheckHostRequest {
+}
+
+export interface CheckHostResponse {
+  checks: HostCheck[];
+}
+
+export interface HostCheck {
+  /** Such as `engine` or `mem_limit`. */
+  name: string;
+  result?: HostCheckResult;
+  detail: string;
+  /** Empty if the check passed. */
+  remedy: string;
+}
+
+export interface StartSandboxRequest {
+  sandboxId: string;
+}
+
+export interface StartSandboxResponse {
+  sandbox?: Sandbox;
+}
+
+export interface StopSandboxRequest {
+  sandboxId: string;
+}
+
+export interface StopSandboxResponse {
+  sandbox?: Sandbox;
+}
+
+export interface ExtendSandboxRequest {
+  sandboxId: string;
+  /** Required. At least a second. With the time since the start, at most the policy's `max_lifetime`. */
+  durationMs?: number;
+}
+
+export interface ExtendSandboxResponse {
+  sandbox?: Sandbox;
+}
+
+/** Set `sandbox_id`, or `idempotency_key` to undo a create whose answer did not arrive. */
+export interface DestroyRequest {
+  sandboxId: string;
+  /**
+   * Removes the sandbox that the caller's CreateSandbox with this key made, or is still making.
+   * For the next 60 s, the controller refuses creates with this key. A token cannot use this field.
+   */
+  idempotencyKey: string;
+  /** With `idempotency_key`: that request's `spec.name`, if it had one. */
+  name: string;
+}
+
+export interface DestroyResponse {
+}
+
+export interface AdoptSandboxRequest {
+  /** The engine's id or name. Adopting a container again gives the same sandbox. */
+  container: string;
+}
+
+export interface AdoptSandboxResponse {
+  sandbox?: Sandbox;
+}
+
+export interface Snapshot {
+  name: string;
+  /** What to give as a spec's `image`: `snapshot://NAME`. */
+  image: string;
+  owner: string;
+  sizeBytes: number;
+  createdAt?: Date;
+}
+
+export interface SnapshotSandboxRequest {
+  sandboxId: string;
+  /** Unique per owner, and formed like a sandbox's name. Default: generated. */
+  name: string;
+  /**
+   * Any unique text of up to 64 bytes. With it, the request is safe to send again: calls with
+   * one id give one snapshot, while it exists.
+   */
+  requestId: string;
+}
+
+export interface SnapshotSandboxResponse {
+  snapshot?: Snapshot;
+}
+
+export interface ListSnapshotsRequest {
+}
+
+export interface ListSnapshotsResponse {
+  snapshots: Snapshot[];
+}
+
+export interface DeleteSnapshotRequest {
+  name: string;
+  /** Default: the caller. Only an administrator can delete another owner's snapshot. */
+  owner: string;
+}
+
+export interface DeleteSnapshotResponse {
+}
+
+/**
+ * What a caller asks for. Immutable. A spec with only `image` is fully hardened: a field that is
+ * left out takes its safe default in the controller.
+ *
+ * A size is a number with an optional unit in either case, in powers of 1024: `512m`,
+ * `2G`, `1.5GiB`, `1048576`.
+ */
+export interface SandboxSpec {
+  /** Required. Pulled if missing. `snapshot://NAME` names one of the caller's snapshots. */
+  image: string;
+  /**
+   * Unique per owner: up to 63 of `A-Z a-z 0-9 _ . -`, the first a letter or digit.
+   * Default: generated. A named sandbox stays until it is destroyed; an unnamed one is
+   * removed some time after it has stopped.
+   */
+  name: string;
+  /** Absolute. Created for the sandbox's user if missing. Default: `/workspace`. */
+  workingDir: string;
+  /** Work in the image's own working directory. Excludes `working_dir`. */
+  keepImageWorkingDir: boolean;
+  /** The sandbox stops this long after each start. Default: 3600. At most a year. */
+  maxLifetimeSeconds?: number;
+  /** A size, or `unlimited`. It covers swap too, if the host accounts for swap. Default: `2g`. */
+  memLimit: string;
+  /** Default: 2, or all that the host has if that is less. */
+  cpus?: number;
+  /** Excludes `cpus`. */
+  unlimitedCpus: boolean;
+  /** Processes and threads. Default: 512. */
+  pidsLimit?: number;
+  /** Excludes `pids_limit`. */
+  unlimitedPids: boolean;
+  /** `none` (the default), `bridge`, `host`, a network's name, or `default` for the engine's. */
+  networkMode: string;
+  /** Default: true. */
+  noNewPrivileges?: boolean;
+  /** Default: true. */
+  capDropAll?: boolean;
+  /** Linux capabilities added back after the drop, such as `CHOWN`. */
+  capAdd: string[];
+  /** At most 64. */
+  volumes: Volume[];
+  /** At most 64. `created-by` and keys that start with `sandgate.` are reserved. */
+  labels: Record<string, string>;
+  /** Added to the image's variables. At most 64 KiB. Values are never sent back. */
+  env: Record<string, string>;
+  /** `user`, `uid`, `user:group` or `uid:gid`. Default: the image's. */
+  user: string;
+  /** Runs a command that is given as a string. Default: `["sh", "-c"]`. */
+  shell: string[];
+  /** Such as `linux/arm64`. Default: the engine's. */
+  platform: string;
+  /** The size of `/dev/shm`, which counts against `mem_limit`. Default: `mem_limit`, up to `2g`. */
+  shmSize: string;
+  /** Only the working directory, `/tmp` and writable volumes can be written. */
+  readOnlyRoot: boolean;
+  /** An OCI runtime of the engine, such as `runsc`, or a Kubernetes RuntimeClass. */
+  runtime: string;
+  /** The sandbox stops after this long with no command, transfer or forwarded port. */
+  idleTimeoutSeconds?: number;
+  /** A size: how much the sandbox may write, its own volumes included. */
+  diskLimit: string;
+  /**
+   * Hosts that the sandbox may reach through its proxy: `example.org`, `*.example.org`,
+   * `example.org:8443`. Ports 80 and 443 unless one is given. Needs network mode `none`.
+   */
+  allowHosts: string[];
+  /**
+   * `hardened` (the default) or `dev`. Under `dev`, apt, sudo and other users work as in plain
+   * Docker: the sandbox has the capabilities CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID and
+   * SETUID, `no_new_privileges` defaults to false, commands default to bash, and each call may
+   * name a user. The limits and the network are as under `hardened`.
+   */
+  profile: string;
+  /**
+   * If the sandbox has stopped for idleness, a command, a file call or a forwarded port starts it
+   * again. A background job that uses CPU, and a `get_or_create`, then count as activity.
+   */
+  resumeOnUse: boolean;
+}
+
+export interface Volume {
+  /** An absolute path on the engine's host, or a volume's name (on Kubernetes, a claim's). */
+  source: string;
+  /** An absolute path in the sandbox. */
+  target: string;
+  /** Default: read-only. */
+  writable: boolean;
+}
+
+export interface Methods {
+  /**
+   * Gives a token for one sandbox. It never allows more than its issuer may do at the
+   * time of a call. A token's holder can narrow it here, and never widen it.
+   */
+  "Access/Delegate": { request: DelegateRequest; response: DelegateResponse };
+  /** Says who the caller is and what it may do. */
+  "Access/WhoAmI": { request: WhoAmIRequest; response: WhoAmIResponse };
+  /** Reads a file, or a range of it, of at most 3 MiB. A link is followed. */
+  "Files/ReadFile": { request: ReadFileRequest; response: ReadFileResponse };
+  /** Writes one file as PutFiles does. The request may have up to 16 MiB. */
+  "Files/WriteFile": { request: WriteFileRequest; response: WriteFileResponse };
+  /**
+   * Unpacks an uncompressed tar archive below a directory, and writes each entry as PutFiles
+   * does. Owners and times are not kept. A hard link, a sparse file, a device, a pipe, or a
+   * name that is absolute or has `..`, is that entry's failure alone.
+   * The archive must have its end marker.
+   */
+  "Files/PutArchive": { request: PutArchiveRequest; response: PutArchiveResponse };
+  /**
+   * Packs a directory as a tar archive: first the entry `.`, then all below it, each directory
+   * before its content and links as links. A file gives an archive whose one entry has its name.
+   */
+  "Files/GetArchive": { request: GetArchiveRequest; response: GetArchiveResponse };
+  /**
+   * Writes files, directories and links, and makes their parents. A file is replaced
+   * atomically where the filesystem allows, and only when its last part has arrived. A
+   * directory is never replaced. A bad entry is that entry's failure alone.
+   */
+  "Files/PutFiles": { request: PutFilesRequest; response: PutFilesResponse };
+  /** Reads files or trees, in the order asked. A bad entry is that entry's failure alone. */
+  "Files/GetFiles": { request: GetFilesRequest; response: GetFilesResponse };
+  /** Describes one path. */
+  "Files/Stat": { request: StatRequest; response: StatResponse };
+  /** Lists one directory, sorted by name, dotfiles included. */
+  "Files/ListDir": { request: ListDirRequest; response: ListDirResponse };
+  /** Reads a page of lines from a text file, or a small binary file whole. */
+  "Files/ReadText": { request: ReadTextRequest; response: ReadTextResponse };
+  /** Finds regular files by a pattern. */
+  "Files/Glob": { request: GlobRequest; response: GlobResponse };
+  /** Finds the lines that hold a literal string. */
+  "Files/Grep": { request: GrepRequest; response: GrepResponse };
+  /** Replaces literal text in a UTF-8 file. Concurrent edits to one file are applied in turn. */
+  "Files/EditFile": { request: EditFileRequest; response: EditFileResponse };
+  /** Makes a directory with its missing parents. Succeeds if the directory exists. */
+  "Files/MakeDir": { request: MakeDirRequest; response: MakeDirResponse };
+  /**
+   * Renames a file, a link or a directory atomically, and makes the target's missing parents. It
+   * replaces a file or an empty directory at `target`. Both must be on one filesystem.
+   */
+  "Files/MovePath": { request: MovePathRequest; response: MovePathResponse };
+  /** Removes a file, a link (not its target) or a tree. */
+  "Files/RemovePath": { request: RemovePathRequest; response: RemovePathResponse };
+  /**
+   * One TCP connection to a port on the sandbox's loopback. The first response is empty,
+   * and says that it is open. Each direction ends on its own.
+   */
+  "Network/ForwardPort": { request: ForwardPortRequest; response: ForwardPortResponse };
+  /**
+   * Runs a command, and answers when it has ended. The answer holds at most 3 MiB of output:
+   * that is the largest `max_output_bytes`, and the default but for a cell, whose default is
+   * 1 MiB. For more, use Exec.
+   */
+  "Processes/Run": { request: ExecRequest; response: RunResponse };
+  /**
+   * Runs a command. Events: `started`, any output and gaps, then exactly one `exit`. A
+   * stream that ends without `exit` has failed. A slow reader slows the command.
+   */
+  "Processes/Exec": { request: ExecRequest; response: ProcessEvent };
+  /**
+   * Follows a command that another call started, from an offset, with the events of Exec. A
+   * finished command can be attached to for ten minutes.
+   */
+  "Processes/Attach": { request: AttachRequest; response: ProcessEvent };
+  /** Writes to a command's input, and returns once the command can read all of `data`. */
+  "Processes/WriteStdin": { request: WriteStdinRequest; response: WriteStdinResponse };
+  /** Signals a command and all that it started. Does nothing to a finished command. */
+  "Processes/Signal": { request: SignalRequest; response: SignalResponse };
+  /** Sets the size of a command's terminal. */
+  "Processes/Resize": { request: ResizeRequest; response: ResizeResponse };
+  /** Lists the commands that run, and the finished ones that can still be attached to. */
+  "Processes/ListProcesses": { request: ListProcessesRequest; response: ListProcessesResponse };
+  /** Lists the contexts in which cells have run. */
+  "Processes/ListContexts": { request: ListContextsRequest; response: ListContextsResponse };
+  /**
+   * Removes a context, if there is one of that name: cancels its cells, and kills its interpreter
+   * with all that the cells started.
+   */
+  "Processes/ResetContext": { request: ResetContextRequest; response: ResetContextResponse };
+  /**
+   * Creates and starts a sandbox, and returns once it takes commands. A create that
+   * fails or is cancelled leaves nothing behind.
+   */
+  "Sandboxes/CreateSandbox": { request: CreateSandboxRequest; response: CreateSandboxResponse };
+  /** Pulls an image if it is missing, with progress. CreateSandbox pulls too, without progress. */
+  "Sandboxes/PullImage": { request: PullImageRequest; response: PullImageResponse };
+  /** Gives one sandbox, by id or by name. */
+  "Sandboxes/GetSandbox": { request: GetSandboxRequest; response: GetSandboxResponse };
+  /** Lists sandboxes, stopped ones too, in the order of their ids. */
+  "Sandboxes/ListSandboxes": { request: ListSandboxesRequest; response: ListSandboxesResponse };
+  /**
+   * Sends each matching sandbox as it is now, then `synced`, then each change. Changes to
+   * adopted containers are not sent.
+   */
+  "Sandboxes/WatchSandboxes": { request: WatchSandboxesRequest; response: WatchSandboxesResponse };
+  /** Gives the memory, CPU time and processes that a running sandbox uses. */
+  "Sandboxes/GetSandboxStats": { request: GetSandboxStatsRequest; response: GetSandboxStatsResponse };
+  /** Checks the engine, and says which limits its host enforces. */
+  "Sandboxes/CheckHost": { request: CheckHostRequest; response: CheckHostResponse };
+  /**
+   * Starts a stopped sandbox with its files and a whole new lifetime. Does nothing to a
+   * running one.
+   */
+  "Sandboxes/StartSandbox": { request: StartSandboxRequest; response: StartSandboxResponse };
+  /** Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one. */
+  "Sandboxes/StopSandbox": { request: StopSandboxRequest; response: StopSandboxResponse };
+  /** Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was. */
+  "Sandboxes/ExtendSandbox": { request: ExtendSandboxRequest; response: ExtendSandboxResponse };
+  /**
+   * Removes a sandbox with its files. Succeeds, and does nothing, if it is absent or
+   * another's. An adopted container is only released.
+   */
+  "Sandboxes/Destroy": { request: DestroyRequest; response: DestroyResponse };
+  /**
+   * Works in a running container that Sandgate did not create, as it is: not hardened,
+   * with no lifetime, and never stopped or removed.
+   */
+  "Sandboxes/AdoptSandbox": { request: AdoptSandboxRequest; response: AdoptSandboxResponse };
+  /** Saves a sandbox's files, without its `env`, as an image of the caller's. */
+  "Sandboxes/SnapshotSandbox": { request: SnapshotSandboxRequest; response: SnapshotSandboxResponse };
+  /** Lists the caller's snapshots. */
+  "Sandboxes/ListSnapshots": { request: ListSnapshotsRequest; response: ListSnapshotsResponse };
+  /** Deletes a snapshot. Succeeds if it is absent. */
+  "Sandboxes/DeleteSnapshot": { request: DeleteSnapshotRequest; response: DeleteSnapshotResponse };
+}
+
+export const methods: Record<keyof Methods, { request: string; response: string; streams: boolean }> = {
+  "Access/Delegate": {"request": "DelegateRequest", "response": "DelegateResponse", "streams": false},
+  "Access/WhoAmI": {"request": "WhoAmIRequest", "response": "WhoAmIResponse", "streams": false},
+  "Files/ReadFile": {"request": "ReadFileRequest", "response": "ReadFileResponse", "streams": false},
+  "Files/WriteFile": {"request": "WriteFileRequest", "response": "WriteFileResponse", "streams": false},
+  "Files/PutArchive": {"request": "PutArchiveRequest", "response": "PutArchiveResponse", "streams": true},
+  "Files/GetArchive": {"request": "GetArchiveRequest", "response": "GetArchiveResponse", "streams": true},
+  "Files/PutFiles": {"request": "PutFilesRequest", "response": "PutFilesResponse", "streams": true},
+  "Files/GetFiles": {"request": "GetFilesRequest", "response": "GetFilesResponse", "streams": true},
+  "Files/Stat": {"request": "StatRequest", "response": "StatResponse", "streams": false},
+  "Files/ListDir": {"request": "ListDirRequest", "response": "ListDirResponse", "streams": false},
+  "Files/ReadText": {"request": "ReadTextRequest", "response": "ReadTextResponse", "streams": false},
+  "Files/Glob": {"request": "GlobRequest", "response": "GlobResponse", "streams": false},
+  "Files/Grep": {"request": "GrepRequest", "response": "GrepResponse", "streams": false},
+  "Files/EditFile": {"request": "EditFileRequest", "response": "EditFileResponse", "streams": false},
+  "Files/MakeDir": {"request": "MakeDirRequest", "response": "MakeDirResponse", "streams": false},
+  "Files/MovePath": {"request": "MovePathRequest", "response": "MovePathResponse", "streams": false},
+  "Files/RemovePath": {"request": "RemovePathRequest", "response": "RemovePathResponse", "streams": false},
+  "Network/ForwardPort": {"request": "ForwardPortRequest", "response": "ForwardPortResponse", "streams": true},
+  "Processes/Run": {"request": "ExecRequest", "response": "RunResponse", "streams": false},
+  "Processes/Exec": {"request": "ExecRequest", "response": "ProcessEvent", "streams": true},
+  "Processes/Attach": {"request": "AttachRequest", "response": "ProcessEvent", "streams": true},
+  "Processes/WriteStdin": {"request": "WriteStdinRequest", "response": "WriteStdinResponse", "streams": false},
+  "Processes/Signal": {"request": "SignalRequest", "response": "SignalResponse", "streams": false},
+  "Processes/Resize": {"request": "ResizeRequest", "response": "ResizeResponse", "streams": false},
+  "Processes/ListProcesses": {"request": "ListProcessesRequest", "response": "ListProcessesResponse", "streams": false},
+  "Processes/ListContexts": {"request": "ListContextsRequest", "response": "ListContextsResponse", "streams": false},
+  "Processes/ResetContext": {"request": "ResetContextRequest", "response": "ResetContextResponse", "streams": false},
+  "Sandboxes/CreateSandbox": {"request": "CreateSandboxRequest", "response": "CreateSandboxResponse", "streams": false},
+  "Sandboxes/PullImage": {"request": "PullImageRequest", "response": "PullImageResponse", "streams": true},
+  "Sandboxes/GetSandbox": {"request": "GetSandboxRequest", "response": "GetSandboxResponse", "streams": false},
+  "Sandboxes/ListSandboxes": {"request": "ListSandboxesRequest", "response": "ListSandboxesResponse", "streams": false},
+  "Sandboxes/WatchSandboxes": {"request": "WatchSandboxesRequest", "response": "WatchSandboxesResponse", "streams": true},
+  "Sandboxes/GetSandboxStats": {"request": "GetSandboxStatsRequest", "response": "GetSandboxStatsResponse", "streams": false},
+  "Sandboxes/CheckHost": {"request": "CheckHostRequest", "response": "CheckHostResponse", "streams": false},
+  "Sandboxes/StartSandbox": {"request": "StartSandboxRequest", "response": "StartSandboxResponse", "streams": false},
+  "Sandboxes/StopSandbox": {"request": "StopSandboxRequest", "response": "StopSandboxResponse", "streams": false},
+  "Sandboxes/ExtendSandbox": {"request": "ExtendSandboxRequest", "response": "ExtendSandboxResponse", "streams": false},
+  "Sandboxes/Destroy": {"request": "DestroyRequest", "response": "DestroyResponse", "streams": false},
+  "Sandboxes/AdoptSandbox": {"request": "AdoptSandboxRequest", "response": "AdoptSandboxResponse", "streams": false},
+  "Sandboxes/SnapshotSandbox": {"request": "SnapshotSandboxRequest", "response": "SnapshotSandboxResponse", "streams": false},
+  "Sandboxes/ListSnapshots": {"request": "ListSnapshotsRequest", "response": "ListSnapshotsResponse", "streams": false},
+  "Sandboxes/DeleteSnapshot": {"request": "DeleteSnapshotRequest", "response": "DeleteSnapshotResponse", "streams": false},
+};
+
+export const messages: Record<string, Record<string, Field>> = {
+  "DelegateRequest": {"sandboxId": ["sandboxId", "string", "plain"], "capabilities": ["capabilities", "Capability", "repeated"], "ttlMs": ["ttl", "duration", "optional"], "users": ["users", "string", "repeated"]},
+  "DelegateResponse": {"token": ["token", "string", "plain"], "expiresAt": ["expiresAt", "timestamp", "optional"]},
+  "WhoAmIRequest": {},
+  "WhoAmIResponse": {"identity": ["identity", "string", "plain"], "administrator": ["administrator", "boolean", "plain"], "capabilities": ["capabilities", "Capability", "repeated"], "certificateExpiresAt": ["certificateExpiresAt", "timestamp", "optional"], "controllerVersion": ["controllerVersion", "string", "plain"], "token": ["token", "TokenScope", "optional"]},
+  "TokenScope": {"issuer": ["issuer", "string", "plain"], "sandboxId": ["sandboxId", "string", "plain"], "expiresAt": ["expiresAt", "timestamp", "optional"], "sandbox": ["sandbox", "Sandbox", "optional"], "users": ["users", "string", "repeated"]},
+  "Cell": {"code": ["code", "string", "plain"], "context": ["context", "string", "plain"], "interpreter": ["interpreter", "string", "plain"], "maxResultBytes": ["maxResultBytes", "number", "optional"]},
+  "CellResult": {"offset": ["offset", "number", "plain"], "text": ["text", "string", "map"], "binary": ["binary", "bytes", "map"], "isValue": ["isValue", "boolean", "plain"], "leftOut": ["leftOut", "string", "repeated"]},
+  "CellError": {"offset": ["offset", "number", "plain"], "name": ["name", "string", "plain"], "message": ["message", "string", "plain"], "traceback": ["traceback", "string", "plain"]},
+  "CellExit": {"number": ["number", "number", "plain"], "stateLost": ["stateLost", "boolean", "plain"], "restarted": ["restarted", "boolean", "plain"], "resultsLeftOut": ["resultsLeftOut", "number", "plain"]},
+  "ListContextsRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
+  "ListContextsResponse": {"contexts": ["contexts", "ContextInfo", "repeated"]},
+  "ContextInfo": {"name": ["name", "string", "plain"], "user": ["user", "string", "plain"], "interpreter": ["interpreter", "string", "plain"], "pid": ["pid", "number", "plain"], "pendingCells": ["pendingCells", "number", "plain"], "createdAt": ["createdAt", "timestamp", "optional"]},
+  "ResetContextRequest": {"sandboxId": ["sandboxId", "string", "plain"], "context": ["context", "string", "plain"], "user": ["user", "string", "plain"], "requestId": ["requestId", "string", "plain"], "bootId": ["bootId", "string", "plain"]},
+  "ResetContextResponse": {},
+  "FileInfo": {"path": ["path", "string", "plain"], "kind": ["kind", "FileKind", "optional"], "size": ["size", "number", "plain"], "mode": ["mode", "number", "plain"], "uid": ["uid", "number", "plain"], "gid": ["gid", "number", "plain"], "modifiedAt": ["modifiedAt", "timestamp", "optional"], "linkTarget": ["linkTarget", "string", "plain"], "targetKind": ["targetKind", "FileKind", "optional"]},
+  "FileError": {"reason": ["reason", "ErrorReason", "optional"], "message": ["message", "string", "plain"]},
+  "ReadFileRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "offset": ["offset", "number", "plain"], "length": ["length", "number", "optional"], "user": ["user", "string", "plain"]},
+  "ReadFileResponse": {"data": ["data", "bytes", "plain"], "size": ["size", "number", "plain"]},
+  "WriteFileRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "data": ["data", "bytes", "plain"], "mode": ["mode", "number", "optional"], "user": ["user", "string", "plain"]},
+  "WriteFileResponse": {},
+  "PutArchiveRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "data": ["data", "bytes", "plain"], "user": ["user", "string", "plain"]},
+  "PutArchiveResponse": {"written": ["written", "number", "plain"], "failures": ["failures", "ArchiveFailure", "repeated"]},
+  "ArchiveFailure": {"name": ["name", "bytes", "plain"], "error": ["error", "FileError", "optional"]},
+  "GetArchiveRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "user": ["user", "string", "plain"]},
+  "GetArchiveResponse": {"data": ["data", "bytes", "plain"], "failures": ["failures", "ArchiveFailure", "repeated"]},
+  "EntryHeader": {"path": ["path", "string", "plain"], "relativePath": ["relativePath", "bytes", "plain"], "kind": ["kind", "FileKind", "optional"], "mode": ["mode", "number", "optional"], "linkTarget": ["linkTarget", "bytes", "plain"], "size": ["size", "number", "plain"], "index": ["index", "number", "plain"]},
+  "EntryPart": {"header": ["header", "EntryHeader", "optional"], "data": ["data", "bytes", "plain"], "last": ["last", "boolean", "plain"], "error": ["error", "FileError", "optional"]},
+  "PutFilesRequest": {"sandboxId": ["sandboxId", "string", "plain"], "parts": ["parts", "EntryPart", "repeated"], "user": ["user", "string", "plain"]},
+  "PutFilesResponse": {"written": ["written", "number", "plain"], "failures": ["failures", "PutFailure", "repeated"]},
+  "PutFailure": {"index": ["index", "number", "plain"], "error": ["error", "FileError", "optional"]},
+  "GetFilesRequest": {"sandboxId": ["sandboxId", "string", "plain"], "paths": ["paths", "string", "repeated"], "recursive": ["recursive", "boolean", "plain"], "offset": ["offset", "number", "plain"], "length": ["length", "number", "optional"], "user": ["user", "string", "plain"]},
+  "GetFilesResponse": {"parts": ["parts", "EntryPart", "repeated"]},
+  "StatRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "followLinks": ["followLinks", "boolean", "plain"], "user": ["user", "string", "plain"]},
+  "StatResponse": {"info": ["info", "FileInfo", "optional"]},
+  "ListDirRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "pageToken": ["pageToken", "bytes", "plain"], "user": ["user", "string", "plain"]},
+  "ListDirResponse": {"entries": ["entries", "FileInfo", "repeated"], "nextPageToken": ["nextPageToken", "bytes", "plain"]},
+  "ReadTextRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "offset": ["offset", "number", "plain"], "limit": ["limit", "number", "optional"], "cutNotice": ["cutNotice", "string", "plain"], "user": ["user", "string", "plain"], "latin1Fallback": ["latin1Fallback", "boolean", "plain"]},
+  "ReadTextResponse": {"text": ["text", "TextPage", "optional"], "binary": ["binary", "bytes", "optional"], "empty": ["empty", "boolean", "optional"]},
+  "TextPage": {"text": ["text", "string", "plain"], "startLine": ["startLine", "number", "plain"], "endLine": ["endLine", "number", "plain"], "nextOffset": ["nextOffset", "number", "optional"], "totalLines": ["totalLines", "number", "optional"], "cut": ["cut", "boolean", "plain"]},
+  "GlobRequest": {"sandboxId": ["sandboxId", "string", "plain"], "pattern": ["pattern", "string", "plain"], "path": ["path", "string", "plain"], "user": ["user", "string", "plain"]},
+  "GlobResponse": {"matches": ["matches", "FileInfo", "repeated"], "truncation": ["truncation", "Truncation", "optional"]},
+  "GrepRequest": {"sandboxId": ["sandboxId", "string", "plain"], "pattern": ["pattern", "string", "plain"], "path": ["path", "string", "plain"], "glob": ["glob", "string", "plain"], "maxCount": ["maxCount", "number", "optional"], "user": ["user", "string", "plain"], "excludeDirs": ["excludeDirs", "string", "repeated"], "includeGit": ["includeGit", "boolean", "plain"]},
+  "GrepResponse": {"matches": ["matches", "GrepMatch", "repeated"], "truncation": ["truncation", "Truncation", "optional"]},
+  "GrepMatch": {"path": ["path", "string", "plain"], "line": ["line", "number", "plain"], "text": ["text", "string", "plain"], "cut": ["cut", "boolean", "plain"]},
+  "EditFileRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "oldText": ["oldText", "string", "plain"], "newText": ["newText", "string", "plain"], "replaceAll": ["replaceAll", "boolean", "plain"], "requestId": ["requestId", "string", "plain"], "bootId": ["bootId", "string", "plain"], "user": ["user", "string", "plain"], "latin1Fallback": ["latin1Fallback", "boolean", "plain"]},
+  "EditFileResponse": {"occurrences": ["occurrences", "number", "plain"]},
+  "MakeDirRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "mode": ["mode", "number", "optional"], "user": ["user", "string", "plain"]},
+  "MakeDirResponse": {},
+  "MovePathRequest": {"sandboxId": ["sandboxId", "string", "plain"], "source": ["source", "string", "plain"], "target": ["target", "string", "plain"], "requestId": ["requestId", "string", "plain"], "bootId": ["bootId", "string", "plain"], "user": ["user", "string", "plain"]},
+  "MovePathResponse": {},
+  "RemovePathRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "recursive": ["recursive", "boolean", "plain"], "requestId": ["requestId", "string", "plain"], "bootId": ["bootId", "string", "plain"], "user": ["user", "string", "plain"]},
+  "RemovePathResponse": {},
+  "ForwardPortRequest": {"sandboxId": ["sandboxId", "string", "plain"], "port": ["port", "number", "plain"], "data": ["data", "bytes", "plain"]},
+  "ForwardPortResponse": {"data": ["data", "bytes", "plain"], "eof": ["eof", "boolean", "plain"]},
+  "ExecRequest": {"sandboxId": ["sandboxId", "string", "plain"], "command": ["command", "string", "plain"], "argv": ["argv", "string", "repeated"], "cwd": ["cwd", "string", "plain"], "env": ["env", "string", "map"], "timeoutMs": ["timeout", "duration", "optional"], "stdin": ["stdin", "bytes", "plain"], "keepStdinOpen": ["keepStdinOpen", "boolean", "plain"], "mergeOutput": ["mergeOutput", "boolean", "plain"], "terminal": ["terminal", "TerminalSize", "optional"], "maxOutputBytes": ["maxOutputBytes", "number", "optional"], "processId": ["processId", "string", "plain"], "disconnectGraceMs": ["disconnectGrace", "duration", "optional"], "detach": ["detach", "boolean", "plain"], "capture": ["capture", "Capture", "optional"], "bootId": ["bootId", "string", "plain"], "outputOffset": ["outputOffset", "number", "plain"], "annotate": ["annotate", "boolean", "plain"], "user": ["user", "string", "plain"], "preferBash": ["preferBash", "boolean", "optional"], "cell": ["cell", "Cell", "optional"]},
+  "RunResponse": {"stdout": ["stdout", "bytes", "plain"], "stderr": ["stderr", "bytes", "plain"], "exit": ["exit", "Exit", "optional"], "gaps": ["gaps", "Gap", "repeated"], "error": ["error", "string", "plain"], "results": ["results", "CellResult", "repeated"], "cellError": ["cellError", "CellError", "optional"]},
+  "TerminalSize": {"rows": ["rows", "number", "plain"], "columns": ["columns", "number", "plain"]},
+  "Capture": {"path": ["path", "string", "plain"], "maxInlineBytes": ["maxInlineBytes", "number", "plain"], "maxCaptureBytes": ["maxCaptureBytes", "number", "optional"]},
+  "ProcessEvent": {"started": ["started", "Started", "optional"], "stdout": ["stdout", "Output", "optional"], "stderr": ["stderr", "Output", "optional"], "gap": ["gap", "Gap", "optional"], "exit": ["exit", "Exit", "optional"], "result": ["result", "CellResult", "optional"], "cellError": ["cellError", "CellError", "optional"], "note": ["note", "string", "plain"]},
+  "Started": {"processId": ["processId", "string", "plain"], "pid": ["pid", "number", "plain"]},
+  "Output": {"offset": ["offset", "number", "plain"], "data": ["data", "bytes", "plain"]},
+  "Gap": {"offset": ["offset", "number", "plain"], "length": ["length", "number", "plain"], "cause": ["cause", "GapCause", "optional"], "lines": ["lines", "number", "plain"]},
+  "Exit": {"code": ["code", "number", "plain"], "signal": ["signal", "number", "plain"], "timedOut": ["timedOut", "boolean", "plain"], "outOfMemory": ["outOfMemory", "boolean", "plain"], "truncated": ["truncated", "boolean", "plain"], "durationMs": ["duration", "duration", "optional"], "hitProcessLimit": ["hitProcessLimit", "boolean", "plain"], "diskFull": ["diskFull", "boolean", "plain"], "captured": ["captured", "boolean", "plain"], "cancelled": ["cancelled", "boolean", "plain"], "cell": ["cell", "CellExit", "optional"]},
+  "AttachRequest": {"sandboxId": ["sandboxId", "string", "plain"], "processId": ["processId", "string", "plain"], "offset": ["offset", "number", "plain"]},
+  "WriteStdinRequest": {"sandboxId": ["sandboxId", "string", "plain"], "processId": ["processId", "string", "plain"], "offset": ["offset", "number", "optional"], "data": ["data", "bytes", "plain"], "close": ["close", "boolean", "plain"], "writer": ["writer", "number", "plain"]},
+  "WriteStdinResponse": {"offset": ["offset", "number", "plain"]},
+  "SignalRequest": {"sandboxId": ["sandboxId", "string", "plain"], "processId": ["processId", "string", "plain"], "signal": ["signal", "number", "plain"], "cancel": ["cancel", "boolean", "plain"], "requestId": ["requestId", "string", "plain"], "bootId": ["bootId", "string", "plain"]},
+  "SignalResponse": {},
+  "ResizeRequest": {"sandboxId": ["sandboxId", "string", "plain"], "processId": ["processId", "string", "plain"], "size": ["size", "TerminalSize", "optional"]},
+  "ResizeResponse": {},
+  "ListProcessesRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
+  "ListProcessesResponse": {"processes": ["processes", "ProcessInfo", "repeated"]},
+  "ProcessInfo": {"processId": ["processId", "string", "plain"], "pid": ["pid", "number", "plain"], "command": ["command", "string", "plain"], "startedAt": ["startedAt", "timestamp", "optional"], "exit": ["exit", "Exit", "optional"], "outputBytes": ["outputBytes", "number", "plain"], "user": ["user", "string", "plain"]},
+  "Sandbox": {"id": ["id", "string", "plain"], "name": ["name", "string", "plain"], "owner": ["owner", "string", "plain"], "containerId": ["containerId", "string", "plain"], "status": ["status", "SandboxStatus", "optional"], "stopReason": ["stopReason", "StopReason", "optional"], "stopDetail": ["stopDetail", "string", "plain"], "spec": ["spec", "SandboxSpec", "optional"], "fingerprint": ["fingerprint", "string", "plain"], "imageId": ["imageId", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "limits": ["limits", "Limits", "optional"], "createdAt": ["createdAt", "timestamp", "optional"], "startedAt": ["startedAt", "timestamp", "optional"], "expiresAt": ["expiresAt", "timestamp", "optional"], "stoppedAt": ["stoppedAt", "timestamp", "optional"], "adopted": ["adopted", "boolean", "plain"], "unenforced": ["unenforced", "string", "repeated"], "bootId": ["bootId", "string", "plain"], "description": ["description", "string", "plain"], "user": ["user", "string", "plain"]},
+  "Limits": {"memoryBytes": ["memoryBytes", "number", "optional"], "cpus": ["cpus", "number", "optional"], "pids": ["pids", "number", "optional"], "maxLifetimeSeconds": ["maxLifetimeSeconds", "number", "optional"], "idleTimeoutSeconds": ["idleTimeoutSeconds", "number", "optional"], "diskBytes": ["diskBytes", "number", "optional"], "diskEnforcement": ["diskEnforcement", "DiskEnforcement", "optional"], "networkMode": ["networkMode", "string", "plain"], "allowHosts": ["allowHosts", "string", "repeated"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "runtime": ["runtime", "string", "plain"], "profile": ["profile", "string", "plain"]},
+  "CreateSandboxRequest": {"spec": ["spec", "SandboxSpec", "optional"], "getOrCreate": ["getOrCreate", "boolean", "plain"], "idempotencyKey": ["idempotencyKey", "string", "plain"]},
+  "CreateSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"], "created": ["created", "boolean", "plain"]},
+  "PullImageRequest": {"image": ["image", "string", "plain"], "platform": ["platform", "string", "plain"]},
+  "PullImageResponse": {"status": ["status", "string", "plain"], "downloadedBytes": ["downloadedBytes", "number", "plain"], "totalBytes": ["totalBytes", "number", "plain"]},
+  "GetSandboxRequest": {"sandboxId": ["sandboxId", "string", "plain"], "name": ["name", "string", "plain"]},
+  "GetSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
+  "ListSandboxesRequest": {"labels": ["labels", "string", "map"], "pageSize": ["pageSize", "number", "plain"], "pageToken": ["pageToken", "string", "plain"]},
+  "ListSandboxesResponse": {"sandboxes": ["sandboxes", "Sandbox", "repeated"], "nextPageToken": ["nextPageToken", "string", "plain"]},
+  "WatchSandboxesRequest": {"labels": ["labels", "string", "map"]},
+  "WatchSandboxesResponse": {"changed": ["changed", "Sandbox", "optional"], "removed": ["removed", "Sandbox", "optional"], "synced": ["synced", "boolean", "optional"]},
+  "GetSandboxStatsRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
+  "GetSandboxStatsResponse": {"memoryBytes": ["memoryBytes", "number", "optional"], "cpuSeconds": ["cpuSeconds", "number", "optional"], "pids": ["pids", "number", "optional"], "diskBytes": ["diskBytes", "number", "optional"]},
+  "CheckHostRequest": {},
+  "CheckHostResponse": {"checks": ["checks", "HostCheck", "repeated"]},
+  "HostCheck": {"name": ["name", "string", "plain"], "result": ["result", "HostCheckResult", "optional"], "detail": ["detail", "string", "plain"], "remedy": ["remedy", "string", "plain"]},
+  "StartSandboxRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
+  "StartSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
+  "StopSandboxRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
+  "StopSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
+  "ExtendSandboxRequest": {"sandboxId": ["sandboxId", "string", "plain"], "durationMs": ["duration", "duration", "optional"]},
+  "ExtendSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
+  "DestroyRequest": {"sandboxId": ["sandboxId", "string", "plain"], "idempotencyKey": ["idempotencyKey", "string", "plain"], "name": ["name", "string", "plain"]},
+  "DestroyResponse": {},
+  "AdoptSandboxRequest": {"container": ["container", "string", "plain"]},
+  "AdoptSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
+  "Snapshot": {"name": ["name", "string", "plain"], "image": ["image", "string", "plain"], "owner": ["owner", "string", "plain"], "sizeBytes": ["sizeBytes", "number", "plain"], "createdAt": ["createdAt", "timestamp", "optional"]},
+  "SnapshotSandboxRequest": {"sandboxId": ["sandboxId", "string", "plain"], "name": ["name", "string", "plain"], "requestId": ["requestId", "string", "plain"]},
+  "SnapshotSandboxResponse": {"snapshot": ["snapshot", "Snapshot", "optional"]},
+  "ListSnapshotsRequest": {},
+  "ListSnapshotsResponse": {"snapshots": ["snapshots", "Snapshot", "repeated"]},
+  "DeleteSnapshotRequest": {"name": ["name", "string", "plain"], "owner": ["owner", "string", "plain"]},
+  "DeleteSnapshotResponse": {},
+  "SandboxSpec": {"image": ["image", "string", "plain"], "name": ["name", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "keepImageWorkingDir": ["keepImageWorkingDir", "boolean", "plain"], "maxLifetimeSeconds": ["maxLifetimeSeconds", "number", "optional"], "memLimit": ["memLimit", "string", "plain"], "cpus": ["cpus", "number", "optional"], "unlimitedCpus": ["unlimitedCpus", "boolean", "plain"], "pidsLimit": ["pidsLimit", "number", "optional"], "unlimitedPids": ["unlimitedPids", "boolean", "plain"], "networkMode": ["networkMode", "string", "plain"], "noNewPrivileges": ["noNewPrivileges", "boolean", "optional"], "capDropAll": ["capDropAll", "boolean", "optional"], "capAdd": ["capAdd", "string", "repeated"], "volumes": ["volumes", "Volume", "repeated"], "labels": ["labels", "string", "map"], "env": ["env", "string", "map"], "user": ["user", "string", "plain"], "shell": ["shell", "string", "repeated"], "platform": ["platform", "string", "plain"], "shmSize": ["shmSize", "string", "plain"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "runtime": ["runtime", "string", "plain"], "idleTimeoutSeconds": ["idleTimeoutSeconds", "number", "optional"], "diskLimit": ["diskLimit", "string", "plain"], "allowHosts": ["allowHosts", "string", "repeated"], "profile": ["profile", "string", "plain"], "resumeOnUse": ["resumeOnUse", "boolean", "plain"]},
+  "Volume": {"source": ["source", "string", "plain"], "target": ["target", "string", "plain"], "writable": ["writable", "boolean", "plain"]},
+};
+
+export const enums: Record<string, Record<string, string>> = {
+  "Capability": {"CAPABILITY_CREATE": "create", "CAPABILITY_INSPECT": "inspect", "CAPABILITY_CONTROL": "control", "CAPABILITY_DESTROY": "destroy", "CAPABILITY_ADOPT": "adopt", "CAPABILITY_SNAPSHOT": "snapshot", "CAPABILITY_EXEC": "exec", "CAPABILITY_FILES_READ": "files.read", "CAPABILITY_FILES_WRITE": "files.write", "CAPABILITY_FORWARD": "forward", "CAPABILITY_DELEGATE": "delegate", "CAPABILITY_AUTHENTICATED": "authenticated"},
+  "ErrorReason": {"ERROR_REASON_INVALID_ARGUMENT": "INVALID_ARGUMENT", "ERROR_REASON_UNAUTHENTICATED": "UNAUTHENTICATED", "ERROR_REASON_INVALID_TOKEN": "INVALID_TOKEN", "ERROR_REASON_CAPABILITY_MISSING": "CAPABILITY_MISSING", "ERROR_REASON_POLICY_DENIED": "POLICY_DENIED", "ERROR_REASON_QUOTA_EXCEEDED": "QUOTA_EXCEEDED", "ERROR_REASON_OVERLOADED": "OVERLOADED", "ERROR_REASON_LIMIT_EXCEEDED": "LIMIT_EXCEEDED", "ERROR_REASON_SANDBOX_NOT_FOUND": "SANDBOX_NOT_FOUND", "ERROR_REASON_SANDBOX_NOT_RUNNING": "SANDBOX_NOT_RUNNING", "ERROR_REASON_NAME_IN_USE": "NAME_IN_USE", "ERROR_REASON_SPEC_MISMATCH": "SPEC_MISMATCH", "ERROR_REASON_IMAGE_NOT_FOUND": "IMAGE_NOT_FOUND", "ERROR_REASON_SNAPSHOT_NOT_FOUND": "SNAPSHOT_NOT_FOUND", "ERROR_REASON_CONTAINER_NOT_FOUND": "CONTAINER_NOT_FOUND", "ERROR_REASON_UNSUPPORTED": "UNSUPPORTED", "ERROR_REASON_NOT_ENFORCED": "NOT_ENFORCED", "ERROR_REASON_START_FAILED": "START_FAILED", "ERROR_REASON_ENGINE_UNAVAILABLE": "ENGINE_UNAVAILABLE", "ERROR_REASON_ENGINE_ERROR": "ENGINE_ERROR", "ERROR_REASON_GUEST_UNREACHABLE": "GUEST_UNREACHABLE", "ERROR_REASON_GUEST_PROTOCOL": "GUEST_PROTOCOL", "ERROR_REASON_SHUTTING_DOWN": "SHUTTING_DOWN", "ERROR_REASON_PROCESS_NOT_FOUND": "PROCESS_NOT_FOUND", "ERROR_REASON_SPAWN_FAILED": "SPAWN_FAILED", "ERROR_REASON_STDIN_CLOSED": "STDIN_CLOSED", "ERROR_REASON_NO_TERMINAL": "NO_TERMINAL", "ERROR_REASON_PORT_UNREACHABLE": "PORT_UNREACHABLE", "ERROR_REASON_FILE_NOT_FOUND": "FILE_NOT_FOUND", "ERROR_REASON_FILE_PERMISSION_DENIED": "FILE_PERMISSION_DENIED", "ERROR_REASON_IS_DIRECTORY": "IS_DIRECTORY", "ERROR_REASON_NOT_A_DIRECTORY": "NOT_A_DIRECTORY", "ERROR_REASON_NOT_A_FILE": "NOT_A_FILE", "ERROR_REASON_NOT_TEXT": "NOT_TEXT", "ERROR_REASON_FILE_TOO_LARGE": "FILE_TOO_LARGE", "ERROR_REASON_NO_SPACE": "NO_SPACE", "ERROR_REASON_FILE_IO": "FILE_IO", "ERROR_REASON_TEXT_NOT_FOUND": "TEXT_NOT_FOUND", "ERROR_REASON_TEXT_AMBIGUOUS": "TEXT_AMBIGUOUS", "ERROR_REASON_OFFSET_OUT_OF_RANGE": "OFFSET_OUT_OF_RANGE", "ERROR_REASON_INVALID_PATTERN": "INVALID_PATTERN", "ERROR_REASON_INTERNAL": "INTERNAL", "ERROR_REASON_SNAPSHOT_IN_USE": "SNAPSHOT_IN_USE", "ERROR_REASON_OUTCOME_UNKNOWN": "OUTCOME_UNKNOWN", "ERROR_REASON_USER_NOT_ALLOWED": "USER_NOT_ALLOWED"},
+  "FileKind": {"FILE_KIND_FILE": "file", "FILE_KIND_DIRECTORY": "directory", "FILE_KIND_SYMLINK": "symlink", "FILE_KIND_OTHER": "other"},
+  "Truncation": {"TRUNCATION_BUDGET": "budget", "TRUNCATION_UNREADABLE": "unreadable"},
+  "GapCause": {"GAP_CAUSE_OUTPUT_CAP": "output_cap", "GAP_CAUSE_DROPPED": "dropped", "GAP_CAUSE_CAPTURED": "captured"},
+  "SandboxStatus": {"SANDBOX_STATUS_CREATING": "creating", "SANDBOX_STATUS_CREATED": "created", "SANDBOX_STATUS_RUNNING": "running", "SANDBOX_STATUS_STOPPED": "stopped", "SANDBOX_STATUS_PAUSED": "paused"},
+  "StopReason": {"STOP_REASON_REQUESTED": "requested", "STOP_REASON_EXPIRED": "expired", "STOP_REASON_IDLE": "idle", "STOP_REASON_OUT_OF_MEMORY": "out_of_memory", "STOP_REASON_DISK_LIMIT": "disk_limit", "STOP_REASON_KILLED": "killed", "STOP_REASON_FAILED": "failed", "STOP_REASON_EVICTED": "evicted", "STOP_REASON_DELETED": "deleted"},
+  "DiskEnforcement": {"DISK_ENFORCEMENT_QUOTA": "quota", "DISK_ENFORCEMENT_WATCHED": "watched"},
+  "HostCheckResult": {"HOST_CHECK_RESULT_PASSED": "passed", "HOST_CHECK_RESULT_WARNING": "warning", "HOST_CHECK_RESULT_FAILED": "failed"},
+};

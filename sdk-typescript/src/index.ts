@@ -1,0 +1,10 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
+export type * as api from "./api.js";
+export { Client, type SandboxSpec } from "./client.js";
+export type { CallOptions, ClientOptions } from "./connection.js";
+export { SandgateError, type Reason } from "./errors.js";
+export type { CodeOptions, CodeResult, Command, ExecOptions, ExecResult } from "./command.js";
+export type { Exit, ProcessEvent, SpawnOptions } from "./command.js";
+export type { Process } from "./process.js";
+export type { ManagedSandbox, Sandbox } from "./sandbox.js";

@@ -1,0 +1,133 @@
+// The handle of one sandbox.
+
+import type * as api from "./api.js";
+import { toText } from "./bytes.js";
+import * as commands from "./command.js";
+import type { CallOptions, Connection } from "./connection.js";
+import { SandgateError } from "./errors.js";
+import { SandboxFiles, type Options } from "./files.js";
+import { Process } from "./process.js";
+
+export class Sandbox extends SandboxFiles {
+  readonly id: string;
+
+  constructor(
+    connection: Connection,
+    /** As last seen. `refresh` asks again. */
+    public state: api.Sandbox,
+  ) {
+    super({ connection, sandboxId: state.id, boot: { id: state.bootId } });
+    this.id = state.id;
+  }
+
+  /** Runs a command to its end. A command that fails is a result, not an error. */
+  async exec(command: commands.Command, options: commands.ExecOptions = {}) {
+    return (await this.spawn(command, { ...options, stdin: options.stdin ?? "" })).wait();
+  }
+
+  /** Runs a command once iterated over: its output, then one exit. Leaving the loop cancels it. */
+  async *stream(command: commands.Command, options: commands.ExecOptions = {}) {
+    const process = await this.spawn(command, { ...options, stdin: options.stdin ?? "" });
+    try {
+      yield* process;
+    } finally {
+      await process.close();
+    }
+  }
+
+  /** Starts a command. Unless `stdin` is given, its input stays open for `write`. */
+  spawn(command: commands.Command, options: commands.SpawnOptions = {}): Promise<Process> {
+    return Process.spawn(this.target, command, options);
+  }
+
+  /** Follows a command from an offset in its output. */
+  attach(processId: string, { offset = 0, signal }: CallOptions & { offset?: number } = {}) {
+    return Process.attach(this.target, processId, offset, signal);
+  }
+
+  /**
+   * Runs a command for a model. `text` is its merged output with the controller's notes. If the
+   * sandbox failed after some output, there is an `error` and no `exit`.
+   */
+  async execAnnotated(command: commands.Command, options: commands.AnnotatedOptions = {}) {
+    const request = { ...commands.execRequest(command, options), annotate: true };
+    try {
+      const { stdout, exit, error } = await this.call("Processes/Run", request);
+      return {
+        text: toText(stdout),
+        exit: exit && commands.toExit(exit),
+        error: error || undefined,
+      };
+    } catch (error) {
+      if (options.signal?.aborted) await commands.abandon(this.target, request.processId);
+      throw error;
+    }
+  }
+
+  /** Runs Python in a context that keeps its variables. An exception is the result's `error`. */
+  runCode(code: string, options: commands.CodeOptions = {}): Promise<commands.CodeResult> {
+    const { context, interpreter, maxResultBytes, ...rest } = options;
+    return commands.gatherCell(this.stream({ code, context, interpreter, maxResultBytes }, rest));
+  }
+
+  /** The commands that run, and the finished ones that can still be attached to. */
+  async processes(options: CallOptions = {}): Promise<api.ProcessInfo[]> {
+    return (await this.call("Processes/ListProcesses", options)).processes;
+  }
+
+  async refresh(options: CallOptions = {}): Promise<api.Sandbox> {
+    return this.#update({ sandbox: await fetchState(this.target.connection, this.id, options) });
+  }
+
+  /** Starts a stopped sandbox, with its files and a whole new lifetime. */
+  async start(options: CallOptions = {}): Promise<api.Sandbox> {
+    return this.#update(await this.call("Sandboxes/StartSandbox", options));
+  }
+
+  /** Ends all of its processes, and keeps its files. */
+  async stop(options: CallOptions = {}): Promise<api.Sandbox> {
+    return this.#update(await this.call("Sandboxes/StopSandbox", options));
+  }
+
+  /** Moves its deadline to `durationMs` from now, which may be sooner than it was. */
+  async extend(durationMs: number, options: CallOptions = {}): Promise<api.Sandbox> {
+    return this.#update(await this.call("Sandboxes/ExtendSandbox", { ...options, durationMs }));
+  }
+
+  /** Removes it with its files, if it still exists. */
+  async destroy(options: CallOptions = {}): Promise<void> {
+    await this.call("Sandboxes/Destroy", options);
+  }
+
+  /** Saves its files. The snapshot's `image` goes into a spec. */
+  async snapshot(options: Options<"Sandboxes/SnapshotSandbox"> = {}): Promise<api.Snapshot> {
+    return (await this.call("Sandboxes/SnapshotSandbox", options)).snapshot!;
+  }
+
+  /** Gives a token for `new Client({ token })`, good for this sandbox alone. */
+  async delegate(options: Options<"Access/Delegate"> & { ttlMs: number }): Promise<string> {
+    return (await this.call("Access/Delegate", options)).token;
+  }
+
+  #update({ sandbox }: { sandbox?: api.Sandbox }): api.Sandbox {
+    this.target.boot.id = sandbox!.bootId;
+    return (this.state = sandbox!);
+  }
+}
+
+/** A sandbox that this program created. `await using` destroys it when its block ends. */
+export class ManagedSandbox extends Sandbox implements AsyncDisposable {
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.destroy();
+  }
+}
+
+export async function fetchState(connection: Connection, sandboxId: string, options: CallOptions) {
+  // WhoAmI describes a token's own sandbox, and does not need the capability `inspect`.
+  const scope = connection.hasToken && (await connection.call("Access/WhoAmI", {}, options)).token;
+  if (!scope || scope.sandboxId !== sandboxId) {
+    return (await connection.call("Sandboxes/GetSandbox", { sandboxId }, options)).sandbox!;
+  }
+  if (scope.sandbox) return scope.sandbox;
+  throw new SandgateError("SANDBOX_NOT_FOUND", `the token's sandbox ${sandboxId} is gone`);
+}
