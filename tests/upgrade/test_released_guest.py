@@ -8,6 +8,7 @@ from raw_calls import Caller, caller_of, error_of, request
 
 from harness import eventually
 from harness.link_proxy import LinkProxy
+from sandgate.v1 import files_pb2
 from upgrade import release
 
 CONTENT = bytes(range(256)) * 4000
@@ -101,6 +102,14 @@ def test_grep_leaves_out_the_named_directories(old, unique):
         old.call("WriteFile", path=f"{unique}/{path}", data=b"needle")
     reply = old.call("Grep", pattern="needle", path=unique, exclude_dirs=["o?t"], max_count=1)
     assert ([match.path for match in reply.matches], reply.truncation) == ([f"{unique}/b/file"], 0)
+
+
+def test_grep_says_that_it_could_not_search_git(old, unique):
+    for path in (".git/file", "file"):
+        old.call("WriteFile", path=f"{unique}/{path}", data=b"needle")
+    reply = old.call("Grep", pattern="needle", path=unique, include_git=True)
+    assert [match.path for match in reply.matches] == [f"{unique}/file"]
+    assert reply.truncation == files_pb2.TRUNCATION_UNREADABLE
 
 
 def test_an_archive_is_unpacked_and_packed_again(old, unique, tmp_path):
@@ -203,7 +212,6 @@ def test_an_edit_sent_again_is_refused_and_made_once(old, unique, between):
         ("`extend`", "ExtendSandbox", {"duration": {"seconds": 7200}}),
         ("`user`", "Run", {"command": "true", "user": "nobody"}),
         ("`user`", "ReadFile", {"path": "/etc/passwd", "user": "nobody"}),
-        ("`include_git`", "Grep", {"pattern": "x", "include_git": True}),
         ("cells", "Run", {"cell": {"code": "1"}}),
         ("contexts", "ListContexts", {}),
         ("contexts", "ResetContext", {}),

@@ -1,4 +1,4 @@
-//! Grep, whose `exclude_dirs` a guest of release df9ff22 would ignore.
+//! Grep, whose `exclude_dirs` and `include_git` a guest of release df9ff22 would ignore.
 
 use sandgate_proto::{
     Failure,
@@ -14,15 +14,17 @@ use crate::api::{
 
 pub async fn grep(relay: &Relay, request: GrepRequest) -> Result<GrepResponse, Status> {
     check_names(&request.exclude_dirs)?;
-    if request.include_git {
-        relay.require_current_guest("`include_git` in Grep")?;
-    }
-    if relay.old_guest().is_none() || request.exclude_dirs.is_empty() {
+    if relay.old_guest().is_none() {
         return relay.call(FILE_CALL_TIMEOUT, relay.files().grep(request)).await;
     }
     // The matches that will be dropped must not use up `max_count`.
-    let unlimited = GrepRequest { max_count: None, ..request.clone() };
-    let found = relay.call(FILE_CALL_TIMEOUT, relay.files().grep(unlimited)).await?;
+    let max_count = request.max_count.filter(|_| request.exclude_dirs.is_empty());
+    let wider = GrepRequest { max_count, ..request.clone() };
+    let mut found = relay.call(FILE_CALL_TIMEOUT, relay.files().grep(wider)).await?;
+    if request.include_git {
+        // An old guest always leaves out `.git`, and does not say whether it met one.
+        found.set_truncation(Truncation::Unreadable);
+    }
     Ok(narrow(found, &request))
 }
 

@@ -1,7 +1,6 @@
 """Deep Agents' tools on a sandbox's own calls. A failure is a result, not an exception."""
 
 import contextlib
-import functools
 import posixpath
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import PurePosixPath
@@ -157,21 +156,14 @@ class AsyncTools:
         try:
             sandbox = await self._get_sandbox()
             path = self._start_dir(sandbox) if path == _DOT else path
-            search = functools.partial(
-                sandbox.grep,
+            found = await sandbox.grep(
                 pattern,
                 self.resolve(path),
                 glob=glob,
                 max_count=max_count,
                 exclude_dirs=sorted(excluded - {".git"}),
+                include_git=".git" not in excluded,
             )
-            try:
-                found = await search(include_git=".git" not in excluded)
-            except SandboxError as error:
-                if error.code != "UNSUPPORTED":
-                    raise
-                # The first release's guest always leaves out `.git`.
-                found = await search()
         except _FAILURES as error:
             message = await self._explain(error, f"Path '{path}': ", results.SEARCH_WORDS)
             return tools.GrepResult(error=message)

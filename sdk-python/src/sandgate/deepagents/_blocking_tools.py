@@ -2,7 +2,6 @@
 """Deep Agents' tools on a sandbox's own calls. A failure is a result, not an exception."""
 
 import contextlib
-import functools
 import posixpath
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import PurePosixPath
@@ -158,21 +157,14 @@ class Tools:
         try:
             sandbox = self._get_sandbox()
             path = self._start_dir(sandbox) if path == _DOT else path
-            search = functools.partial(
-                sandbox.grep,
+            found = sandbox.grep(
                 pattern,
                 self.resolve(path),
                 glob=glob,
                 max_count=max_count,
                 exclude_dirs=sorted(excluded - {".git"}),
+                include_git=".git" not in excluded,
             )
-            try:
-                found = search(include_git=".git" not in excluded)
-            except SandboxError as error:
-                if error.code != "UNSUPPORTED":
-                    raise
-                # The first release's guest always leaves out `.git`.
-                found = search()
         except _FAILURES as error:
             message = self._explain(error, f"Path '{path}': ", results.SEARCH_WORDS)
             return tools.GrepResult(error=message)
