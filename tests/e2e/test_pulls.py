@@ -211,9 +211,27 @@ def test_a_foreign_platform_gets_its_own_build_and_its_snapshot_keeps_it(
     create(image, ARCHITECTURE)
 
     snapshot = foreign.snapshot()
-    assert create(snapshot.image, FOREIGN).read_file("file") == b"kept\n"
+    hardened = {"user": "1234", "read_only_root": True}
+    for restored in (
+        create(snapshot.image, FOREIGN, **hardened),
+        client.create(SandboxSpec(image=snapshot.image, **hardened)),
+    ):
+        assert output(restored, "cp file copy && cat copy") == "kept\n"
     with refused("INVALID_ARGUMENT", match=f"linux/{FOREIGN}", field="platform"):
         create(snapshot.image, ARCHITECTURE)
+
+
+def test_a_create_reads_a_foreign_builds_settings_at_most_once(
+    push_builds, engine_proxy, start_with, registry
+):
+    image = push_builds(ARCHITECTURE, FOREIGN)
+    client = start_with(logged_in(registry), **engine_proxy.env).client()
+    client.create(SandboxSpec(image=image))
+    client.create(SandboxSpec(image=image, platform=f"linux/{FOREIGN}"))
+    engine_proxy.sent.clear()
+    client.create(SandboxSpec(image=image, platform=f"linux/{FOREIGN}"))
+    # Only the containerd image store needs a helper container for that.
+    assert len(re.findall(rb"POST /containers/create\S*helper-", engine_proxy.sent)) <= 1
 
 
 def test_an_image_with_no_build_for_the_platform_says_so(push_builds, start_with, registry):

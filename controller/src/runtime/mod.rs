@@ -4,6 +4,7 @@
 mod abilities;
 mod clock_offset;
 mod container;
+mod cpu;
 pub mod docker;
 pub mod kubernetes;
 #[cfg(test)]

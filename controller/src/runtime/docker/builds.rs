@@ -3,6 +3,8 @@
 //! Docker's containerd image store keeps several builds under one tag, and an inspection describes
 //! the host's. Other stores keep one build, which a pull for another platform replaces.
 
+use std::sync::{Arc, Mutex};
+
 use bollard::{
     errors::Error,
     models::{HostConfig, ImageConfig, ImageInspect},
@@ -10,11 +12,20 @@ use bollard::{
 use serde_json::Value;
 
 use super::{errors::EngineResult, helper::Helpers};
+use crate::runtime::cpu::Cpu;
 
 #[derive(Clone)]
 pub struct Builds {
     pub helpers: Helpers,
-    pub several_per_tag: bool,
+    several_per_tag: bool,
+    last_found: Arc<Mutex<Option<Found>>>,
+}
+
+/// The build that a helper container last showed.
+struct Found {
+    image_id: String,
+    platform: String,
+    config: ImageConfig,
 }
 
 /// If the containerd image store has no complete build for the host, it gives no architecture, no
@@ -31,6 +42,27 @@ pub async fn inspect(
 }
 
 impl Builds {
+    pub fn new(helpers: Helpers, several_per_tag: bool) -> Self {
+        Self { helpers, several_per_tag, last_found: Arc::default() }
+    }
+
+    /// Like [`Builds::config`], for a build that a pull has just found. A build's settings never
+    /// change, so this saves a second helper, but it does not show that the build is still there.
+    pub async fn config_after_pull(
+        &self,
+        reference: &str,
+        image: ImageInspect,
+        platform: &str,
+    ) -> Result<Option<ImageConfig>, Error> {
+        if let Some(found) = &*self.last_found.lock().unwrap()
+            && image.id.as_ref() == Some(&found.image_id)
+            && found.platform == platform
+        {
+            return Ok(Some(found.config.clone()));
+        }
+        self.config(reference, image, platform).await
+    }
+
     /// The settings of the build for `platform`, or None if the engine does not have that build.
     /// `image` is the inspection of `reference`.
     pub async fn config(
@@ -52,24 +84,23 @@ impl Builds {
             api.inspect_container(&id, None).await
         };
         let helper = self.helpers.run(body, platform, inspect).await.not_found_as_none()?;
-        Ok(helper.and_then(|helper| helper.config).map(|config| ImageConfig {
+        let Some(helper) = helper else { return Ok(None) };
+        let config = helper.config.map(|config| ImageConfig {
             env: config.env,
             user: config.user,
             volumes: config.volumes,
             working_dir: config.working_dir,
             ..Default::default()
-        }))
+        });
+        *self.last_found.lock().unwrap() = (helper.image.zip(config.clone()))
+            .map(|(image_id, config)| Found { image_id, platform: platform.to_owned(), config });
+        Ok(config)
     }
 }
 
 /// `platform` is `OS[/ARCHITECTURE[/VARIANT]]`, an architecture alone, or empty for any.
 fn parts(platform: &str) -> impl Iterator<Item = &str> {
-    platform.split_terminator('/').map(|part| match part {
-        "x86_64" | "x86-64" => "amd64",
-        "aarch64" => "arm64",
-        "i386" => "386",
-        part => part,
-    })
+    platform.split_terminator('/').map(|part| Cpu::named(part).map_or(part, |cpu| cpu.name))
 }
 
 pub fn satisfies(platform: &str, requested: &str) -> bool {
@@ -77,8 +108,9 @@ pub fn satisfies(platform: &str, requested: &str) -> bool {
 }
 
 fn is_for(image: &ImageInspect, platform: &str) -> bool {
-    let has = [&image.os, &image.architecture].map(Option::as_deref);
-    parts(platform).take(2).all(|part| has.contains(&Some(part)))
+    let [os, architecture] =
+        [&image.os, &image.architecture].map(|part| part.as_deref().unwrap_or_default());
+    satisfies(&format!("{os}/{architecture}"), platform)
 }
 
 /// The platform, as `OS/ARCHITECTURE[/VARIANT]`, of a container that was created from `image` for

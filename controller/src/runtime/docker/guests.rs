@@ -3,21 +3,7 @@
 use bytes::Bytes;
 use sandgate_proto::{Failure, v1::ErrorReason};
 
-struct Cpu {
-    /// As in Rust's targets.
-    name: &'static str,
-    /// As Podman reports it.
-    go_name: &'static str,
-    elf_machine: u16,
-}
-
-static CPUS: [Cpu; 5] = [
-    Cpu { name: "x86_64", go_name: "amd64", elf_machine: 62 },
-    Cpu { name: "aarch64", go_name: "arm64", elf_machine: 183 },
-    Cpu { name: "powerpc64le", go_name: "ppc64le", elf_machine: 21 },
-    Cpu { name: "s390x", go_name: "s390x", elf_machine: 22 },
-    Cpu { name: "riscv64gc", go_name: "riscv64", elf_machine: 243 },
-];
+use crate::runtime::cpu::Cpu;
 
 pub enum Guests {
     Embedded(&'static [&'static [u8]]),
@@ -32,14 +18,17 @@ impl Guests {
             Self::Embedded(guests) => guests.iter().copied().map(Bytes::from_static).collect(),
             Self::Configured(guest) => vec![guest.clone()],
         };
-        let cpu = CPUS.iter().find(|cpu| [cpu.name, cpu.go_name].contains(&architecture));
+        let cpu = Cpu::named(architecture);
+        let machine = cpu.and_then(|cpu| cpu.elf_machine);
         let fits = |guest: &&Bytes| {
-            elf_machine(guest).zip(cpu).is_none_or(|(machine, cpu)| machine == cpu.elf_machine)
+            elf_machine(guest)
+                .zip(machine)
+                .is_none_or(|(of_guest, of_engine)| of_guest == of_engine)
         };
         if let Some(guest) = guests.iter().find(fits) {
             return Ok(guest.clone());
         }
-        let wanted = cpu.map_or(architecture, |cpu| cpu.name);
+        let wanted = cpu.map_or(architecture, |cpu| cpu.rust_name);
         let held = guests.iter().map(|guest| cpu_name(guest)).collect::<Vec<_>>().join(" and ");
         let message = match self {
             Self::Embedded(_) => format!(
@@ -67,8 +56,7 @@ fn elf_machine(binary: &[u8]) -> Option<u16> {
 }
 
 fn cpu_name(binary: &[u8]) -> &'static str {
-    let cpu = CPUS.iter().find(|cpu| Some(cpu.elf_machine) == elf_machine(binary));
-    cpu.map_or("another CPU", |cpu| cpu.name)
+    elf_machine(binary).and_then(Cpu::of_elf_machine).map_or("another CPU", |cpu| cpu.rust_name)
 }
 
 #[cfg(test)]
@@ -102,7 +90,9 @@ mod tests {
 
     #[test]
     fn what_cannot_be_judged_is_left_to_the_engine() {
-        assert_eq!(Guests::Embedded(&[ARM, X86]).pick("armv8l").unwrap(), ARM);
+        for architecture in ["armv8l", "arm"] {
+            assert_eq!(Guests::Embedded(&[ARM, X86]).pick(architecture).unwrap(), ARM);
+        }
         let script = Bytes::from_static(b"#!/usr/bin/env python3\nprint()\n");
         assert_eq!(Guests::Configured(script.clone()).pick("aarch64").unwrap(), script);
     }

@@ -66,6 +66,7 @@ pub struct Docker {
     guest: guest_volume::GuestVolume,
     socket_dirs: shared_socket::SocketDirs,
     helpers: helper::Helpers,
+    builds: builds::Builds,
     pulls: pull::Pulls,
     clock_offset: Mutex<ClockOffset>,
     /// For [`Container::restarted_at`].
@@ -96,11 +97,11 @@ impl Docker {
             shared_socket = socket_dirs.enabled(),
             "engine found"
         );
+        let helpers =
+            helper::Helpers { api: api.clone(), installation: options.installation.clone() };
         Ok(Self {
-            helpers: helper::Helpers {
-                api: api.clone(),
-                installation: options.installation.clone(),
-            },
+            builds: builds::Builds::new(helpers.clone(), host.has_containerd_image_store()),
+            helpers,
             api,
             endpoint,
             guest: guest_volume::GuestVolume::new(&options.installation, guest),

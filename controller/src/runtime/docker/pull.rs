@@ -50,11 +50,6 @@ impl Docker {
         builds::inspect(&self.api, reference).await.or_start_failed("inspect the image")
     }
 
-    fn builds(&self) -> Builds {
-        let several_per_tag = self.host.has_containerd_image_store();
-        Builds { helpers: self.helpers.clone(), several_per_tag }
-    }
-
     pub(super) async fn resolve_image(&self, plan: &CreatePlan) -> Result<Image, Failure> {
         let requested = &plan.spec.image;
         let reference = self.reference(requested, &plan.qualified_name)?;
@@ -67,7 +62,7 @@ impl Docker {
                 let image = image.ok_or_else(|| {
                     failed(requested, PullCause::NotFound, "the engine has no such image")
                 })?;
-                let config = self.builds().config(&reference, image, &platform).await;
+                let config = self.builds.config_after_pull(&reference, image, &platform).await;
                 let config = config.or_start_failed("inspect the image")?;
                 (config.ok_or_else(|| no_build(requested, &platform))?, platform)
             }
@@ -94,7 +89,7 @@ impl Images for Docker {
         if image.starts_with(SNAPSHOT_SCHEME) {
             return Ok(stream::empty().boxed());
         }
-        let (builds, platform) = (self.builds(), platform.unwrap_or_default());
+        let (builds, platform) = (self.builds.clone(), platform.unwrap_or_default());
         if let Some(present) = self.image(image).await? {
             let config = builds.config(image, present, platform).await;
             if config.or_start_failed("inspect the image")?.is_some() {

@@ -9,10 +9,11 @@ use sandgate_proto::{Failure, guest::UNLISTED_USER_NAME};
 use super::{
     Docker,
     archive::{Archive, FileOwner},
+    builds,
     errors::EngineResult,
     helper,
 };
-use crate::runtime::Container;
+use crate::{runtime::Container, spec::SNAPSHOT_SCHEME};
 
 pub fn is_root(user: &str) -> bool {
     matches!(user.split(':').next(), Some("" | "0" | "root"))
@@ -76,10 +77,17 @@ impl Docker {
             volumes_from: Some(vec![id.clone()]),
             ..Default::default()
         };
+        let spec = &record.requested_spec;
+        // The platform with which the sandbox was created. For a snapshot, that is the image's mark.
+        let platform = if spec.image.starts_with(SNAPSHOT_SCHEME) {
+            builds::platform_of(&self.image(&container.image_id).await?.unwrap_or_default(), "")
+        } else {
+            spec.platform.clone()
+        };
         let body = self.helpers.body(&container.image_id, host_config);
         let archive = Archive::new().directory(&dir_name, owner);
         let upload = |api, helper: String| async move { archive.upload(&api, &helper, "/").await };
-        let uploaded = self.helpers.run(body, &record.requested_spec.platform, upload).await;
+        let uploaded = self.helpers.run(body, &platform, upload).await;
         uploaded.or_start_failed("give the working directory to the user")
     }
 

@@ -6,19 +6,9 @@ use sandgate_proto::Failure;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{pod::refuse, settings::Settings};
+use crate::runtime::cpu::Cpu;
 
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
-
-/// The value of a node's label, and the other spellings that an engine takes for it.
-const NAMES: [(&str, &[&str]); 7] = [
-    ("amd64", &["x86_64", "x86-64"]),
-    ("arm64", &["aarch64"]),
-    ("arm", &["armhf"]),
-    ("386", &["i386"]),
-    ("ppc64le", &[]),
-    ("riscv64", &[]),
-    ("s390x", &[]),
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Architecture(&'static str);
@@ -31,8 +21,7 @@ impl Architecture {
         let rest = platform.strip_prefix("linux/").unwrap_or(&platform);
         let (name, variant) =
             rest.split_once('/').map_or((rest, None), |(name, variant)| (name, Some(variant)));
-        let (label, _) =
-            NAMES.into_iter().find(|(label, others)| *label == name || others.contains(&name))?;
+        let label = Cpu::named(name)?.name;
         matches!((label, variant), (_, None) | ("amd64", Some("v1")) | ("arm64", Some("v8" | "8")))
             .then_some(Self(label))
     }
