@@ -103,9 +103,9 @@ class Generator:
                 self.methods[name] = {"request": request, "response": response, "streams": streams}
                 path = (file.SERVICE_FIELD_NUMBER, index, service.METHOD_FIELD_NUMBER, position)
                 self.method_types += self.doc("  ", *path)
-                self.method_types.append(
-                    f'  "{name}": {{ request: {request}; response: {response} }};'
-                )
+                members = f"request: {request}; response: {response}"
+                members += "; streams: true" if streams else ""
+                self.method_types.append(f'  "{name}": {{ {members} }};')
 
     def add_message(self, message: DescriptorProto, *path: int) -> None:
         fields = {}

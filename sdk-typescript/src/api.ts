@@ -503,7 +503,10 @@ export interface GrepRequest {
    * for any text and `?` for one character. At most 256 names of 255 bytes, with no `/`.
    */
   excludeDirs: string[];
-  /** Search directories named `.git` too. UNSUPPORTED in a sandbox of the first release. */
+  /**
+   * Search directories named `.git` too. A sandbox of the first release cannot, and marks its
+   * result TRUNCATION_UNREADABLE.
+   */
   includeGit: boolean;
 }
 
@@ -1262,20 +1265,20 @@ export interface Methods {
    * name that is absolute or has `..`, is that entry's failure alone.
    * The archive must have its end marker.
    */
-  "Files/PutArchive": { request: PutArchiveRequest; response: PutArchiveResponse };
+  "Files/PutArchive": { request: PutArchiveRequest; response: PutArchiveResponse; streams: true };
   /**
    * Packs a directory as a tar archive: first the entry `.`, then all below it, each directory
    * before its content and links as links. A file gives an archive whose one entry has its name.
    */
-  "Files/GetArchive": { request: GetArchiveRequest; response: GetArchiveResponse };
+  "Files/GetArchive": { request: GetArchiveRequest; response: GetArchiveResponse; streams: true };
   /**
    * Writes files, directories and links, and makes their parents. A file is replaced
    * atomically where the filesystem allows, and only when its last part has arrived. A
    * directory is never replaced. A bad entry is that entry's failure alone.
    */
-  "Files/PutFiles": { request: PutFilesRequest; response: PutFilesResponse };
+  "Files/PutFiles": { request: PutFilesRequest; response: PutFilesResponse; streams: true };
   /** Reads files or trees, in the order asked. A bad entry is that entry's failure alone. */
-  "Files/GetFiles": { request: GetFilesRequest; response: GetFilesResponse };
+  "Files/GetFiles": { request: GetFilesRequest; response: GetFilesResponse; streams: true };
   /** Describes one path. */
   "Files/Stat": { request: StatRequest; response: StatResponse };
   /** Lists one directory, sorted by name, dotfiles included. */
@@ -1301,7 +1304,7 @@ export interface Methods {
    * One TCP connection to a port on the sandbox's loopback. The first response is empty,
    * and says that it is open. Each direction ends on its own.
    */
-  "Network/ForwardPort": { request: ForwardPortRequest; response: ForwardPortResponse };
+  "Network/ForwardPort": { request: ForwardPortRequest; response: ForwardPortResponse; streams: true };
   /**
    * Runs a command, and answers when it has ended. The answer holds at most 3 MiB of output:
    * that is the largest `max_output_bytes`, and the default but for a cell, whose default is
@@ -1312,12 +1315,12 @@ export interface Methods {
    * Runs a command. Events: `started`, any output and gaps, then exactly one `exit`. A
    * stream that ends without `exit` has failed. A slow reader slows the command.
    */
-  "Processes/Exec": { request: ExecRequest; response: ProcessEvent };
+  "Processes/Exec": { request: ExecRequest; response: ProcessEvent; streams: true };
   /**
    * Follows a command that another call started, from an offset, with the events of Exec. A
    * finished command can be attached to for ten minutes.
    */
-  "Processes/Attach": { request: AttachRequest; response: ProcessEvent };
+  "Processes/Attach": { request: AttachRequest; response: ProcessEvent; streams: true };
   /** Writes to a command's input, and returns once the command can read all of `data`. */
   "Processes/WriteStdin": { request: WriteStdinRequest; response: WriteStdinResponse };
   /** Signals a command and all that it started. Does nothing to a finished command. */
@@ -1339,7 +1342,7 @@ export interface Methods {
    */
   "Sandboxes/CreateSandbox": { request: CreateSandboxRequest; response: CreateSandboxResponse };
   /** Pulls an image if it is missing, with progress. CreateSandbox pulls too, without progress. */
-  "Sandboxes/PullImage": { request: PullImageRequest; response: PullImageResponse };
+  "Sandboxes/PullImage": { request: PullImageRequest; response: PullImageResponse; streams: true };
   /** Gives one sandbox, by id or by name. */
   "Sandboxes/GetSandbox": { request: GetSandboxRequest; response: GetSandboxResponse };
   /** Lists sandboxes, stopped ones too, in the order of their ids. */
@@ -1348,7 +1351,7 @@ export interface Methods {
    * Sends each matching sandbox as it is now, then `synced`, then each change. Changes to
    * adopted containers are not sent.
    */
-  "Sandboxes/WatchSandboxes": { request: WatchSandboxesRequest; response: WatchSandboxesResponse };
+  "Sandboxes/WatchSandboxes": { request: WatchSandboxesRequest; response: WatchSandboxesResponse; streams: true };
   /** Gives the memory, CPU time and processes that a running sandbox uses. */
   "Sandboxes/GetSandboxStats": { request: GetSandboxStatsRequest; response: GetSandboxStatsResponse };
   /** Checks the engine, and says which limits its host enforces. */

@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import type * as api from "./api.js";
 import type { Input } from "./codec.js";
 import { Connection } from "./connection.js";
-import type { CallOptions, ClientOptions, Method, Request, Response } from "./connection.js";
+import type { CallOptions, ClientOptions, Request, Response, Unary } from "./connection.js";
 import { hasReason } from "./errors.js";
 import { fetchState, ManagedSandbox, Sandbox } from "./sandbox.js";
 
@@ -42,11 +42,8 @@ export class Client implements Disposable {
 
   /** Gives the running sandbox of the spec's name, or creates it. One that differs is an error. */
   async getOrCreate(spec: SandboxSpec & { name: string }, options: CallOptions = {}) {
-    const reply = await this.call("Sandboxes/CreateSandbox", {
-      ...options,
-      spec,
-      getOrCreate: true,
-    });
+    const request = { ...options, spec, getOrCreate: true };
+    const reply = await this.call("Sandboxes/CreateSandbox", request);
     return new Sandbox(this.#connection, reply.sandbox!);
   }
 
@@ -77,7 +74,7 @@ export class Client implements Disposable {
   }
 
   /** Makes any unary call of the API, with retries. */
-  call<M extends Method>(method: M, options: Request<M> & CallOptions): Promise<Response<M>> {
+  call<M extends Unary>(method: M, options: Request<M> & CallOptions): Promise<Response<M>> {
     const { signal, ...request } = options as CallOptions;
     return this.#connection.call(method, request as Request<M>, { signal });
   }

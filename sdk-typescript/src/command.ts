@@ -1,13 +1,12 @@
 // What a caller asks of a command, and what it gets.
 
-import { randomUUID } from "node:crypto";
 import type * as api from "./api.js";
-import { Gathered, toText, type Data } from "./bytes.js";
+import { Gathered, type Data } from "./bytes.js";
 import type { Input } from "./codec.js";
-import type { CallOptions, Target } from "./connection.js";
+import type { CallOptions } from "./connection.js";
 
-// How long a command waits for a client that has lost its connection.
-const DISCONNECT_GRACE_MS = 60_000;
+/** How long a command waits for a client that has lost its connection. */
+export const DISCONNECT_GRACE_MS = 60_000;
 
 /** A string runs in the sandbox's shell, an array runs as it is, and a cell runs in Python. */
 export type Command = string | readonly string[] | (Input<api.Cell> & { code: string });
@@ -21,7 +20,6 @@ export interface ExecOptions
   stdin?: Data | Iterable<Data> | AsyncIterable<Data>;
 }
 export type SpawnOptions = ExecOptions & Fields<"terminal" | "detach" | "processId">;
-export type AnnotatedOptions = Omit<ExecOptions, "stdin" | "mergeOutput"> & Fields<"capture">;
 
 /** A `note` is a sentence for a model, on output that is left out or a limit that was hit. */
 export type Exit = Omit<api.Exit, "code"> & { exitCode: number; note: string };
@@ -32,7 +30,8 @@ export type ProcessEvent =
   | ({ type: "cellError" } & api.CellError)
   | ({ type: "exit" } & Exit);
 
-export interface ExecResult extends Exit {
+/** A cell's result also has its `results` and its `error`. */
+export interface ExecResult extends Exit, Partial<Pick<CodeResult, "results" | "error">> {
   stdout: Uint8Array;
   stderr: Uint8Array;
   /** `stdout` as UTF-8. */
@@ -52,15 +51,10 @@ export interface CodeResult extends Exit {
   error?: Omit<api.CellError, "offset">;
 }
 
-export function execRequest(command: Command, options: Omit<SpawnOptions, "stdin" | "signal">) {
+export function toProgram(command: Command): Fields<"command" | "argv" | "cell"> {
   // The API takes an empty command for a missing one. To a shell, a space means the same.
-  const program: Fields<"command" | "argv" | "cell"> =
-    typeof command === "string"
-      ? { command: command || " " }
-      : { [Array.isArray(command) ? "argv" : "cell"]: command };
-  const processId = options.processId || randomUUID();
-  const disconnectGraceMs = options.detach ? undefined : DISCONNECT_GRACE_MS;
-  return { ...options, ...program, processId, disconnectGraceMs };
+  if (typeof command === "string") return { command: command || " " };
+  return { [Array.isArray(command) ? "argv" : "cell"]: command };
 }
 
 /** Gives nothing for `started`, with which each attempt begins. */
@@ -74,41 +68,20 @@ export function toEvent(event: api.ProcessEvent): ProcessEvent | undefined {
   return exit && { type: "exit", ...toExit(exit, note) };
 }
 
-export function toExit({ code, ...rest }: api.Exit, note = ""): Exit {
+export function toExit({ code, ...rest }: api.Exit, note: string): Exit {
   return { exitCode: code, ...rest, note };
 }
 
-/** Reads the events to their end, and gives the output. The other events go to `listener`. */
-export async function gather(
-  events: AsyncIterable<ProcessEvent>,
-  listener?: (event: ProcessEvent) => void,
-) {
+/** Reads the events to their end. */
+export async function gather(events: AsyncIterable<ProcessEvent>) {
   const output = { stdout: new Gathered(), stderr: new Gathered() };
+  const cell: Pick<CodeResult, "results" | "error"> = { results: [] };
   for await (const event of events) {
     if ("data" in event) output[event.type].add(event.data);
-    else listener?.(event);
-  }
-  return { stdout: output.stdout.bytes(), stderr: output.stderr.bytes() };
-}
-
-export async function gatherCell(events: AsyncIterable<ProcessEvent>): Promise<CodeResult> {
-  const results: CodeResult["results"] = [];
-  let error: CodeResult["error"], exit!: Exit;
-  const { stdout, stderr } = await gather(events, (event) => {
-    if (event.type === "result") results.push({ ...event.text, ...event.binary });
+    if (event.type === "result") cell.results.push({ ...event.text, ...event.binary });
     if (event.type === "cellError") {
-      error = { name: event.name, message: event.message, traceback: event.traceback };
+      cell.error = { name: event.name, message: event.message, traceback: event.traceback };
     }
-    if (event.type === "exit") exit = withoutType(event);
-  });
-  return { stdout: toText(stdout), stderr: toText(stderr), results, error, ...exit };
-}
-
-export function withoutType({ type, ...exit }: Exit & { type: "exit" }): Exit {
-  return exit;
-}
-
-/** Cancels a command that nobody waits for, which would otherwise run on for its grace. */
-export function abandon({ connection, sandboxId }: Target, processId: string): Promise<void> {
-  return connection.cleanUp("Processes/Signal", { sandboxId, processId, cancel: true });
+  }
+  return { stdout: output.stdout.bytes(), stderr: output.stderr.bytes(), cell };
 }

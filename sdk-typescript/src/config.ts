@@ -1,6 +1,6 @@
 // Finds and reads client.toml, and the certificates that it names.
 
-import { closeSync, openSync, readSync } from "node:fs";
+import { readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, isAbsolute, sep } from "node:path";
 import { createSecureContext, type SecureContext } from "node:tls";
@@ -9,13 +9,10 @@ import { SandgateError } from "./errors.js";
 const MAX_FILE_BYTES = 1 << 20;
 const KEYS = ["endpoint", "ca", "cert", "key", "server_name"];
 const ENDPOINT = /^(?:https:\/\/)?(?:\[([\da-f:.]+)\]|([\w.-]+)):(\d{1,5})\/?$/i;
-// The file has only top-level strings and a number, so this much of TOML reads all of it.
-const STRING = String.raw`"(?:[^"\\\n]|\\.)*"|'[^'\n]*'`;
-const LONG_STRING = String.raw`"""(?:[^"\\]|\\[^]|""?(?!"))*"{3,5}|'''(?:[^']|''?(?!'))*'{3,5}`;
-const VALUE = String.raw`${LONG_STRING}|${STRING}|\+?[1-9]\d*`;
-const PAIR = String.raw`([\w-]+|${STRING})[ \t]*=[ \t]*(${VALUE})[ \t]*`;
-const LINE = String.raw`[ \t]*(?:${PAIR})?(?:#[^\n]*)?\n`;
-const ESCAPE = /\\(?:u([\da-fA-F]{4})|U([\da-fA-F]{8})|([btnfr"\\])|([ \t]*\n[ \t\n]*)|)/g;
+// The file has only top-level strings of one line and a number, so this much of TOML reads it.
+const STRING = String.raw`"(?:[^"\\]|\\.)*"|'[^']*'`;
+const PAIR = String.raw`([\w-]+|${STRING})[ \t]*=[ \t]*(${STRING}|[1-9]\d*)[ \t]*`;
+const LINE = new RegExp(String.raw`^[ \t]*(?:${PAIR})?(?:#.*)?$`, "s");
 
 export type Config = ReturnType<typeof loadConfig>;
 export type Credentials = { pem: string; context: SecureContext };
@@ -62,25 +59,23 @@ export function loadCredentials({ path, files }: Config): Credentials {
 }
 
 function parseToml(source: string): Map<string, string | number> {
-  const [text, line] = [`${source.replaceAll("\r\n", "\n")}\n`, new RegExp(LINE, "y")];
   const table = new Map<string, string | number>();
-  for (let start = 0; start < text.length; start = line.lastIndex) {
+  for (const [index, line] of source.split(/\r?\n/).entries()) {
     const fail = (problem: string): never => {
-      throw new Error(`line ${text.slice(0, start).split("\n").length}: ${problem}`);
+      throw new Error(`line ${index + 1}: ${problem}`);
     };
-    const unquote = (token: string): string => {
-      const [, quote = "", body = token] = /^("""|'''|"|')\n?([^]*)\1$/.exec(token) ?? [];
-      if (!quote.startsWith('"')) return body;
-      return body.replace(ESCAPE, (escape, short, long, simple, lineEnd) => {
-        if (short ?? long) return String.fromCodePoint(parseInt(short ?? long, 16));
-        if (simple) return JSON.parse(`"${escape}"`);
-        return lineEnd ? "" : fail("a bad escape; put a path with backslashes in single quotes");
-      });
+    const parse = (token: string) => {
+      try {
+        return token.startsWith("'") ? token.slice(1, -1) : JSON.parse(token);
+      } catch {
+        return fail("a bad escape; put a path with backslashes in single quotes");
+      }
     };
-    const [, key, value] = line.exec(text) ?? fail('expected `key = "value"`');
+    const [, key, value] = LINE.exec(line) ?? fail('expected `key = "value"`, on one line');
     if (!key || !value) continue;
-    if (table.has(unquote(key))) fail(`${key} is given twice`);
-    table.set(unquote(key), /^["']/.test(value) ? unquote(value) : Number(value));
+    const name = /^["']/.test(key) ? parse(key) : key;
+    if (table.has(name)) fail(`${key} is given twice`);
+    table.set(name, parse(value));
   }
   return table;
 }
@@ -91,16 +86,10 @@ function within(directory: string, path: string): string {
 }
 
 function readText(path: string): string {
-  const [buffer, file] = [Buffer.allocUnsafe(MAX_FILE_BYTES + 1), openSync(path, "r")];
-  try {
-    let size = 0;
-    for (let count; (count = readSync(file, buffer, size, buffer.length - size, null)); )
-      size += count;
-    if (size > MAX_FILE_BYTES) throw new Error(`${path} is larger than ${MAX_FILE_BYTES} bytes`);
-    return new TextDecoder("utf-8", { fatal: true }).decode(buffer.subarray(0, size));
-  } finally {
-    closeSync(file);
-  }
+  const info = statSync(path);
+  if (!info.isFile()) throw new Error(`${path} is not a regular file`);
+  if (info.size > MAX_FILE_BYTES) throw new Error(`${path} is larger than ${MAX_FILE_BYTES} bytes`);
+  return new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path));
 }
 
 function explained<T>(path: string, remedy: string, read: () => T): T {

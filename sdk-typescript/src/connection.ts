@@ -1,6 +1,6 @@
 // Calls, with the one rule of recovery: send the same request again.
 
-import { randomUUID } from "node:crypto";
+import { randomInt, randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messages, methods, type Methods } from "./api.js";
 import type { Input } from "./codec.js";
@@ -20,6 +20,7 @@ const CLEANUP_MS = 10_000;
 const UNKNOWN_BOOT_ID = "unknown";
 
 export type Method = keyof Methods;
+export type Unary = { [M in Method]: Methods[M] extends { streams: true } ? never : M }[Method];
 export type Request<M extends Method> = Input<Methods[M]["request"]>;
 export type Response<M extends Method> = Methods[M]["response"];
 /** For a stream of requests, a function that gives them all anew for each attempt. */
@@ -94,13 +95,13 @@ export class Connection {
   /** Gives the responses of every attempt. To resume, the reader moves the request's offset. */
   async *stream<M extends Method>(method: M, request: Requests<M>, options: SendOptions = {}) {
     const { signal, boot = { id: "" }, resumes } = options;
-    const ids = newIds(method, request as object, boot.id);
+    const ids = missingIds(method, request as object, boot.id);
     const window = new RetryWindow(this.#retryTimeoutMs, resumes ? Infinity : MAX_RESTARTS);
     let [mayHaveActed, wasAnswered, bootIdChanges] = [false, false, 0];
     while (true) {
       signal?.throwIfAborted();
       const requests =
-        typeof request === "function" ? request() : [{ ...ids, ...(request as object) }];
+        typeof request === "function" ? request() : [{ ...(request as object), ...ids }];
       const attempt: Attempt = { method, requests, token: this.#token, signal };
       const [began, credentials] = [performance.now(), this.#credentials];
       if (!this.#session?.isOpen) this.#session = new Session(this.#config, credentials);
@@ -153,16 +154,24 @@ export class Connection {
   }
 }
 
-/** The ids that make a request safe to send again. A cancel is safe without any. */
-function newIds(method: Method, request: object, bootId: string): Record<string, string> {
+/** The ids that make a request safe to send again, unless it has them. A cancel needs none. */
+function missingIds(method: Method, request: Record<string, any>, bootId: string) {
   const type = methods[method].request;
-  const ids: Record<string, string> = {};
-  if ("cancel" in request && request.cancel) return ids;
-  if (type === "CreateSandboxRequest") ids.idempotencyKey = randomUUID();
-  if (type === "ExecRequest") ids.processId = randomUUID();
-  if (messages[type]?.requestId) ids.requestId = randomUUID();
-  if (messages[type]?.bootId) ids.bootId = bootId || UNKNOWN_BOOT_ID;
+  const ids: Record<string, string | number> = {};
+  if (request.cancel) return ids;
+  if (type === "WriteStdinRequest" && request.data && request.offset == null) {
+    return Object.assign(ids, newWriter());
+  }
+  if (type === "CreateSandboxRequest") ids.idempotencyKey = request.idempotencyKey || randomUUID();
+  if (type === "ExecRequest") ids.processId = request.processId || randomUUID();
+  if (messages[type]?.requestId) ids.requestId = request.requestId || randomUUID();
+  if (messages[type]?.bootId && !request.bootId) ids.bootId = bootId || UNKNOWN_BOOT_ID;
   return ids;
+}
+
+/** The sandbox counts each writer's input, and skips the bytes that it already has. */
+export function newWriter() {
+  return { writer: randomInt(1, 2 ** 48), offset: 0 };
 }
 
 /** Pauses that grow, within a window that starts at the first failure and anew after progress. */

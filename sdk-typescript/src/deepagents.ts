@@ -4,6 +4,7 @@ import { isUtf8 } from "node:buffer";
 import { posix } from "node:path";
 import type * as api from "./api.js";
 import { toText } from "./bytes.js";
+import { DISCONNECT_GRACE_MS, toProgram } from "./command.js";
 import { SandgateError, type Reason } from "./errors.js";
 import type { Sandbox } from "./sandbox.js";
 
@@ -11,6 +12,7 @@ import type { Sandbox } from "./sandbox.js";
 const ANSWER_TIMEOUT_MS = 7000;
 const MAX_TIMER_MS = 2 ** 31 - 1;
 const TIMED_OUT = 124;
+const FOR_A_MODEL = { annotate: true, preferBash: true, disconnectGraceMs: DISCONNECT_GRACE_MS };
 const MIME_TYPES: Record<string, string> = {
   ".png": "image/png",
   ".jpg": "image/jpeg",
@@ -38,45 +40,36 @@ export interface BackendOptions {
   commandTimeoutMs?: number;
   /** Longer output loses its middle. Default: 1 MiB. At most 3 MiB. */
   maxOutputBytes?: number;
-  /** Run commands under bash, if the image has it and the spec names no shell. Default: true. */
-  preferBash?: boolean;
 }
 
 /** Runs an agent's commands and file tools in a sandbox, which it never creates or destroys. */
 export class SandgateBackend {
   readonly id: string;
   readonly #sandbox: Sandbox;
-  readonly #options: { timeoutMs: number; maxOutputBytes: number; preferBash: boolean };
+  readonly #options: { timeoutMs: number; maxOutputBytes: number };
 
   constructor(sandbox: Sandbox, options: BackendOptions = {}) {
-    const { commandTimeoutMs = 150_000, maxOutputBytes = 1 << 20, preferBash = true } = options;
+    const { commandTimeoutMs = 150_000, maxOutputBytes = 1 << 20 } = options;
     this.id = sandbox.id;
     this.#sandbox = sandbox;
-    this.#options = { timeoutMs: commandTimeoutMs, maxOutputBytes, preferBash };
+    this.#options = { timeoutMs: commandTimeoutMs, maxOutputBytes };
   }
 
   /** A few sentences on the shell, the user and the limits in force, for a system prompt. */
   describe(): string {
-    const { timeoutMs, preferBash } = this.#options;
-    // The controller describes a command that asks for bash.
-    const { description } = this.#sandbox.state;
-    const text = preferBash
-      ? description
-      : description.replace(/, under bash\b[^.]*/, ", under sh");
-    return `${text} A command is ended after ${timeoutMs / 1000} seconds.`;
+    const seconds = this.#options.timeoutMs / 1000;
+    return `${this.#sandbox.state.description} A command is ended after ${seconds} seconds.`;
   }
 
-  async execute(
-    command: string,
-  ): Promise<{ output: string; exitCode: number; truncated: boolean }> {
+  async execute(command: string) {
     const waitMs = Math.min(Math.ceil(this.#options.timeoutMs) + ANSWER_TIMEOUT_MS, MAX_TIMER_MS);
     const signal = AbortSignal.timeout(waitMs);
     try {
-      const options = { ...this.#options, signal };
-      const { text, exit, error } = await this.#sandbox.execAnnotated(command, options);
-      if (!exit) return failed(`${error}\n\nOutput so far:\n${text}`);
-      const exitCode = exit.timedOut ? TIMED_OUT : exit.exitCode;
-      return { output: text, exitCode, truncated: exit.truncated };
+      const request = { ...toProgram(command), ...this.#options, ...FOR_A_MODEL, signal };
+      const { stdout, exit, error } = await this.#sandbox.call("Processes/Run", request);
+      if (!exit) return failed(`${error}\n\nOutput so far:\n${toText(stdout)}`);
+      const exitCode = exit.timedOut ? TIMED_OUT : exit.code;
+      return { output: toText(stdout), exitCode, truncated: exit.truncated };
     } catch (error) {
       if (signal.aborted) return failed("no answer in time. The command may still run.", TIMED_OUT);
       if (error instanceof SandgateError) return failed(error.message);

@@ -3,8 +3,8 @@
 import { stat } from "node:fs/promises";
 import type * as api from "./api.js";
 import { Gathered, pieces, toBuffer, toText, type Data } from "./bytes.js";
-import type { CallOptions, Method, Request, Response, Target } from "./connection.js";
-import { hasReason, SandgateError } from "./errors.js";
+import type { CallOptions, Request, Response, Target, Unary } from "./connection.js";
+import { hasReason } from "./errors.js";
 import * as transfers from "./transfers.js";
 import type { FileOptions } from "./transfers.js";
 
@@ -12,14 +12,14 @@ const MAX_UNARY_BYTES = 3 << 20;
 const MAX_LISTED_ENTRIES = 1_000_000;
 
 /** The fields of a request that are neither ids nor the `Given` arguments, and a signal. */
-export type Options<M extends Method, Given extends string = "path"> = CallOptions &
+export type Options<M extends Unary, Given extends string = "path"> = CallOptions &
   Omit<Request<M>, Given | "sandboxId" | "requestId" | "bootId">;
 
 export class SandboxFiles {
   constructor(protected readonly target: Target) {}
 
   /** Makes any unary call on this sandbox, with its ids filled in and with retries. */
-  call<M extends Method>(method: M, options: Options<M, never>): Promise<Response<M>> {
+  call<M extends Unary>(method: M, options: Options<M, never>): Promise<Response<M>> {
     const { connection, sandboxId, boot } = this.target;
     const { signal, ...fields } = options;
     return connection.call(method, { ...fields, sandboxId } as Request<M>, { signal, boot });
@@ -67,16 +67,13 @@ export class SandboxFiles {
 
   /** Streams a file to disk. `local` changes only once all has arrived. */
   download(remote: string, local: string, options: FileOptions = {}): Promise<void> {
-    return transfers.save(transfers.get(this.target, remote, options), local);
+    return transfers.save(transfers.get(this.target, remote, options), local, "file");
   }
 
   /** Copies a directory's content. Nothing that the sandbox sends can land outside `local`. */
-  async downloadDir(remote: string, local: string, options: FileOptions = {}): Promise<void> {
-    if ((await this.stat(remote, options)).kind !== "directory") {
-      throw transfers.fileError("NOT_A_DIRECTORY", remote, "is not a directory; use `download`");
-    }
+  downloadDir(remote: string, local: string, options: FileOptions = {}): Promise<void> {
     const parts = transfers.get(this.target, remote, { ...options, recursive: true });
-    await transfers.save(parts, local);
+    return transfers.save(parts, local, "directory");
   }
 
   /** Like Node's `stat`, it describes a link's target, unless `followLinks` is false. */
@@ -96,9 +93,7 @@ export class SandboxFiles {
       pageToken = page.nextPageToken;
       if (!pageToken.length) return entries;
     }
-    throw new SandgateError("LIMIT_EXCEEDED", `${path} has too many entries; use \`glob\``, {
-      path,
-    });
+    throw transfers.fileError("LIMIT_EXCEEDED", path, "has too many entries; use `glob`");
   }
 
   glob(pattern: string, options: Options<"Files/Glob", "pattern"> = {}) {

@@ -1,11 +1,12 @@
 // A command in a sandbox: its events, its input and its signals.
 
-import { randomInt } from "node:crypto";
+import { randomUUID } from "node:crypto";
+import { Readable } from "node:stream";
 import type * as api from "./api.js";
 import { pieces, toBuffer, toText, type Data } from "./bytes.js";
-import { abandon, execRequest, gather, toEvent, withoutType } from "./command.js";
+import { DISCONNECT_GRACE_MS, gather, toEvent, toExit, toProgram } from "./command.js";
 import type { Command, ExecResult, Exit, ProcessEvent, SpawnOptions } from "./command.js";
-import type { Request, Target } from "./connection.js";
+import { newWriter, type Request, type Target } from "./connection.js";
 import { hasReason, SandgateError } from "./errors.js";
 import { onAbort } from "./session.js";
 
@@ -13,12 +14,13 @@ const MAX_INLINE_STDIN_BYTES = 1 << 20;
 // Linux's numbers, which are not those of `os.constants` on every system.
 const SIGNALS = { SIGHUP: 1, SIGINT: 2, SIGQUIT: 3, SIGKILL: 9, SIGTERM: 15 };
 
-/** Iterate over it for its events, in one loop or several, or `wait` for its result. */
+/** Iterate over it for its events, in one loop after another, or `wait` for its result. */
 export class Process implements AsyncIterable<ProcessEvent>, AsyncDisposable {
   readonly #target: Target;
   readonly #stop = new AbortController();
   readonly #unlink: () => void;
   #events: AsyncGenerator<api.ProcessEvent>;
+  #input?: Readable;
   #cancelsOnClose = false;
   #closed?: Promise<void>;
   #exit?: Exit;
@@ -50,9 +52,16 @@ export class Process implements AsyncIterable<ProcessEvent>, AsyncDisposable {
     const { signal, stdin, ...fields } = options;
     const whole = typeof stdin === "string" || ArrayBuffer.isView(stdin) ? toBuffer(stdin) : null;
     const inline = whole && whole.length <= MAX_INLINE_STDIN_BYTES ? whole : undefined;
-    const request = execRequest(command, fields);
-    Object.assign(request, { stdin: inline, keepStdinOpen: !inline && !request.cell });
-    const process = new Process(target, request.processId, 0, signal);
+    const program = toProgram(command);
+    const request = {
+      ...fields,
+      ...program,
+      stdin: inline,
+      keepStdinOpen: !inline && !program.cell,
+      disconnectGraceMs: fields.detach ? undefined : DISCONNECT_GRACE_MS,
+    };
+    const process = new Process(target, fields.processId || randomUUID(), 0, signal);
+    if (stdin instanceof Readable) process.#input = stdin;
     const attached = process.#events;
     process.#events = process.#follow("Processes/Exec", request);
     process.#cancelsOnClose = true;
@@ -64,23 +73,16 @@ export class Process implements AsyncIterable<ProcessEvent>, AsyncDisposable {
       // An unread stream would hold the command up.
       await process.#events.return(undefined);
       await fed;
-      if (process.#closed) await process.#fail(process.#stop.signal.reason);
+      if (process.#stop.signal.aborted) await process.#fail(process.#stop.signal.reason);
       [process.#events, process.#cancelsOnClose] = [attached, false];
     }
     return process;
   }
 
   [Symbol.asyncIterator](): AsyncIterator<ProcessEvent> {
-    const next = async (): Promise<IteratorResult<ProcessEvent>> => {
-      while (!this.#exit) {
-        const event = toEvent(await this.#read());
-        if (event?.type === "exit") {
-          this.#exit = withoutType(event);
-          this.#unlink();
-        }
-        if (event) return { done: false, value: event };
-      }
-      return { done: true, value: undefined };
+    const next = async () => {
+      if (!this.#result || this.#exit) return this.#next();
+      throw new TypeError("`wait` is taking this command's output; call it after the loop");
     };
     return { next };
   }
@@ -139,29 +141,52 @@ export class Process implements AsyncIterable<ProcessEvent>, AsyncDisposable {
       if (event.exit) last = event;
       else yield event;
     }
-    if (last) yield last;
+    if (!last?.exit) return;
+    this.#exit = toExit(last.exit, last.note);
+    this.#release();
+    yield last;
   }
 
   async #start(): Promise<void> {
-    this.pid = (await this.#read()).started?.pid ?? 0;
+    this.pid = (await this.#read())?.started?.pid ?? 0;
   }
 
-  async #read(): Promise<api.ProcessEvent> {
+  async #next(): Promise<IteratorResult<ProcessEvent>> {
+    while (!this.#exit) {
+      const read = await this.#read();
+      const event = read && toEvent(read);
+      if (event) return { done: false, value: event };
+    }
+    return { done: true, value: undefined };
+  }
+
+  /** Gives nothing if another reader has had the exit. */
+  async #read(): Promise<api.ProcessEvent | undefined> {
     const { value } = await this.#events.next().catch((error) => {
       // The command was refused, or is out of reach. Its id may even be another command's.
       this.#cancelsOnClose = false;
       return this.#fail(error);
     });
-    return value ?? this.#fail(new SandgateError("UNAVAILABLE", "the output ended with no exit"));
+    if (value || this.#exit) return value;
+    return this.#fail(new SandgateError("UNAVAILABLE", "the output ended with no exit"));
   }
 
   async #gather(): Promise<ExecResult> {
-    const { stdout, stderr } = await gather(this);
-    // Lazy, since output may be binary, or longer than a string can be.
-    return Object.defineProperties({ ...this.#exit, stdout, stderr } as ExecResult, {
-      text: { get: () => toText(stdout) },
-      stderrText: { get: () => toText(stderr) },
-    });
+    const events = { [Symbol.asyncIterator]: () => ({ next: () => this.#next() }) };
+    const { stdout, stderr, cell } = await gather(events);
+    return {
+      ...this.#exit!,
+      ...(this.#exit!.cell && cell),
+      stdout,
+      stderr,
+      // Lazy, since output may be binary, or longer than a string can be.
+      get text() {
+        return toText(stdout);
+      },
+      get stderrText() {
+        return toText(stderr);
+      },
+    };
   }
 
   /** If the input fails, the command is cancelled, so that a part never passes for the whole. */
@@ -174,7 +199,7 @@ export class Process implements AsyncIterable<ProcessEvent>, AsyncDisposable {
       await started.then(() => this.closeStdin());
     } catch (error) {
       // As in a pipeline, a command need not read all of its input.
-      if (!hasReason(error, "STDIN_CLOSED")) await this.#close(error);
+      if (!this.#exit && !hasReason(error, "STDIN_CLOSED")) await this.#close(error);
     }
   }
 
@@ -206,14 +231,19 @@ export class Process implements AsyncIterable<ProcessEvent>, AsyncDisposable {
     throw this.#stop.signal.reason;
   }
 
-  #close(reason: unknown): Promise<void> {
+  /** A silent input, such as `process.stdin`, would keep the program alive. */
+  #release(): void {
     this.#unlink();
-    this.#stop.abort(reason);
-    const cancels = this.#cancelsOnClose && !this.#exit;
-    return (this.#closed ??= cancels ? abandon(this.#target, this.id) : Promise.resolve());
+    if (!this.#input?.readableEnded) this.#input?.destroy();
   }
-}
 
-function newWriter() {
-  return { writer: randomInt(1, 2 ** 48), offset: 0 };
+  #close(reason: unknown): Promise<void> {
+    this.#stop.abort(reason);
+    this.#release();
+    if (!this.#cancelsOnClose || this.#exit) return this.#closed ?? Promise.resolve();
+    // The command would otherwise run on for its grace.
+    const { connection, sandboxId } = this.#target;
+    const request = { sandboxId, processId: this.id, cancel: true };
+    return (this.#closed ??= connection.cleanUp("Processes/Signal", request));
+  }
 }

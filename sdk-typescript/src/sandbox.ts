@@ -1,8 +1,7 @@
 // The handle of one sandbox.
 
 import type * as api from "./api.js";
-import { toText } from "./bytes.js";
-import * as commands from "./command.js";
+import type { CodeOptions, CodeResult, Command, ExecOptions, SpawnOptions } from "./command.js";
 import type { CallOptions, Connection } from "./connection.js";
 import { SandgateError } from "./errors.js";
 import { SandboxFiles, type Options } from "./files.js";
@@ -21,12 +20,12 @@ export class Sandbox extends SandboxFiles {
   }
 
   /** Runs a command to its end. A command that fails is a result, not an error. */
-  async exec(command: commands.Command, options: commands.ExecOptions = {}) {
+  async exec(command: Command, options: ExecOptions = {}) {
     return (await this.spawn(command, { ...options, stdin: options.stdin ?? "" })).wait();
   }
 
   /** Runs a command once iterated over: its output, then one exit. Leaving the loop cancels it. */
-  async *stream(command: commands.Command, options: commands.ExecOptions = {}) {
+  async *stream(command: Command, options: ExecOptions = {}) {
     const process = await this.spawn(command, { ...options, stdin: options.stdin ?? "" });
     try {
       yield* process;
@@ -36,7 +35,7 @@ export class Sandbox extends SandboxFiles {
   }
 
   /** Starts a command. Unless `stdin` is given, its input stays open for `write`. */
-  spawn(command: commands.Command, options: commands.SpawnOptions = {}): Promise<Process> {
+  spawn(command: Command, options: SpawnOptions = {}): Promise<Process> {
     return Process.spawn(this.target, command, options);
   }
 
@@ -45,29 +44,12 @@ export class Sandbox extends SandboxFiles {
     return Process.attach(this.target, processId, offset, signal);
   }
 
-  /**
-   * Runs a command for a model. `text` is its merged output with the controller's notes. If the
-   * sandbox failed after some output, there is an `error` and no `exit`.
-   */
-  async execAnnotated(command: commands.Command, options: commands.AnnotatedOptions = {}) {
-    const request = { ...commands.execRequest(command, options), annotate: true };
-    try {
-      const { stdout, exit, error } = await this.call("Processes/Run", request);
-      return {
-        text: toText(stdout),
-        exit: exit && commands.toExit(exit),
-        error: error || undefined,
-      };
-    } catch (error) {
-      if (options.signal?.aborted) await commands.abandon(this.target, request.processId);
-      throw error;
-    }
-  }
-
   /** Runs Python in a context that keeps its variables. An exception is the result's `error`. */
-  runCode(code: string, options: commands.CodeOptions = {}): Promise<commands.CodeResult> {
+  async runCode(code: string, options: CodeOptions = {}): Promise<CodeResult> {
     const { context, interpreter, maxResultBytes, ...rest } = options;
-    return commands.gatherCell(this.stream({ code, context, interpreter, maxResultBytes }, rest));
+    const cell = { code, context, interpreter, maxResultBytes };
+    const { text, stderrText, results = [], ...result } = await this.exec(cell, rest);
+    return { ...result, stdout: text, stderr: stderrText, results };
   }
 
   /** The commands that run, and the finished ones that can still be attached to. */

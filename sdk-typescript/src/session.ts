@@ -3,27 +3,24 @@
 import { once, setMaxListeners } from "node:events";
 import * as http2 from "node:http2";
 import { isIP } from "node:net";
+import { text } from "node:stream/consumers";
 import * as tls from "node:tls";
 import { methods, type Methods } from "./api.js";
 import { decode, encode } from "./codec.js";
 import type { Config, Credentials } from "./config.js";
-import { SandgateError, type Reason } from "./errors.js";
+import { SandgateError } from "./errors.js";
 
-const PING_SECONDS = 10;
-const IDLE_SECONDS = 60;
+const TICK_MS = 5000;
+const CONNECT_MS = 10_000;
+// Well below a command's grace, so that a dead connection is replaced in time.
+const SILENCE_MS = 20_000;
+const IDLE_MS = 60_000;
 // Well below the sandbox's replay buffer, so that output lost in flight can be sent again.
 const STREAM_WINDOW_BYTES = 1 << 20;
 // The largest there is, so that unread streams hold up no others.
 const CONNECTION_WINDOW_BYTES = 2 ** 31 - 1;
 const PREFIX_BYTES = 5;
 const END_OF_STREAM = 2;
-// For an error without Sandgate's details. Any other such error is a failed connection.
-const BARE_CODES: Record<string, Reason> = {
-  invalid_argument: "INVALID_ARGUMENT",
-  resource_exhausted: "LIMIT_EXCEEDED",
-  unauthenticated: "UNAUTHENTICATED",
-  unimplemented: "UNSUPPORTED",
-};
 
 export interface Attempt {
   method: keyof Methods;
@@ -41,8 +38,9 @@ export class Session {
   readonly #watchdog: NodeJS.Timeout;
   #waiting = 0;
   #openCalls = 0;
-  #idleSeconds = 0;
-  #silentSeconds = 0;
+  #idleMs = 0;
+  #silentMs = 0;
+  #bytesRead = 0;
 
   constructor(config: Config, credentials: Credentials) {
     const { host, port, serverName } = (this.#config = config);
@@ -61,7 +59,7 @@ export class Session {
       // In megabytes. Past the default of 10, Node would reset streams.
       maxSessionMemory: 1 << 20,
     }));
-    this.#watchdog = setInterval(() => this.#eachSecond(), 1000).unref();
+    this.#watchdog = setInterval(() => this.#tick(), TICK_MS).unref();
     http.on("connect", () => http.destroyed || http.setLocalWindowSize(CONNECTION_WINDOW_BYTES));
     http.on("close", () => clearInterval(this.#watchdog));
     http.on("error", () => {}); // Each stream gets the error too.
@@ -92,7 +90,7 @@ export class Session {
     onAbort(stop.signal, () => this.#openCalls--);
     let stream: http2.ClientHttp2Stream | undefined, requestId: string | undefined;
     this.#openCalls++;
-    this.#idleSeconds = 0;
+    this.#idleMs = 0;
     this.#addWaiting(1);
     try {
       stream = this.#http.request(headers, { signal: stop.signal });
@@ -100,8 +98,8 @@ export class Session {
       const head = await responseHeaders(stream);
       requestId = head["x-request-id"] as string | undefined;
       const isAnswer = head[":status"] === 200 && head["content-type"]?.startsWith(contentType);
-      if (!isAnswer) throw refusal(head, await readAll(stream));
-      if (!streams) return yield decode(response, JSON.parse(await readAll(stream)));
+      if (!isAnswer) throw refusal(head, await text(stream));
+      if (!streams) return yield decode(response, JSON.parse(await text(stream)));
       let end: { error?: ConnectError } | undefined;
       for await (const frame of frames(stream)) {
         const json = JSON.parse(frame.toString("utf8", PREFIX_BYTES));
@@ -129,18 +127,16 @@ export class Session {
     }
   }
 
-  /** Ends a connection that has died with no event to say so, or that nobody uses any more. */
-  #eachSecond(): void {
+  /** Ends a connection that is idle, or dead with no event: Node's http2 can even miss a reset. */
+  #tick(): void {
     const [http, socket] = [this.#http, this.#socket];
-    // If a write meets a reset, Node's http2 can stop reading and never learn of it. No public
-    // call tells, but the peer's address is then an error. The pings would find it only later.
-    const wasReset = socket.authorized && (socket as any)._handle?.getpeername?.({});
-    const isSilent = ++this.#silentSeconds >= (http.connecting ? 1 : 3) * PING_SECONDS;
-    if (wasReset || isSilent) socket.destroy(new Error(wasReset ? "reset" : "it does not answer"));
-    else if (!this.#openCalls && ++this.#idleSeconds >= IDLE_SECONDS) this.close();
-    else if (this.#silentSeconds === PING_SECONDS && !http.destroyed) {
-      http.ping((error) => error || (this.#silentSeconds = 0));
-    }
+    // Any bytes count, since on a slow link a ping waits behind the data.
+    this.#silentMs = socket.bytesRead === this.#bytesRead ? this.#silentMs + TICK_MS : 0;
+    this.#bytesRead = socket.bytesRead;
+    const isDead = this.#silentMs >= (http.connecting ? CONNECT_MS : SILENCE_MS);
+    if (isDead) socket.destroy(new Error("it does not answer"));
+    else if (!this.#openCalls && (this.#idleMs += TICK_MS) >= IDLE_MS) this.close();
+    else if (this.#silentMs === TICK_MS && !http.destroyed) http.ping(() => {});
   }
 
   /** The connection keeps the program alive only while a caller waits for it. */
@@ -158,10 +154,8 @@ export class Session {
       return new SandgateError("UNAUTHENTICATED", `cannot trust ${subject}: ${message}. ${remedy}`);
     }
     const remedy = "Check that it runs; `sandgate doctor` says more";
-    return new SandgateError(
-      "UNAVAILABLE",
-      `cannot reach ${subject}: ${message || code}. ${remedy}`,
-    );
+    const problem = `cannot reach ${subject}: ${message || code}`;
+    return new SandgateError("UNAVAILABLE", `${problem}. ${remedy}`);
   }
 }
 
@@ -199,12 +193,6 @@ function responseHeaders(stream: http2.ClientHttp2Stream) {
   );
 }
 
-async function readAll(chunks: AsyncIterable<Buffer>): Promise<string> {
-  const all = [];
-  for await (const chunk of chunks) all.push(chunk);
-  return Buffer.concat(all).toString();
-}
-
 /** Each frame is a byte of flags, a length, and that many bytes. */
 export async function* frames(chunks: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
   let pending: Buffer[] = [];
@@ -236,9 +224,9 @@ function refusal(head: http2.IncomingHttpHeaders, body: string): Error {
 function fromConnect({ code, message = code, details = [] }: ConnectError): Error {
   const detail = (name: string) => details.find(({ type }) => type === `google.rpc.${name}`)?.debug;
   const [info, retry] = [detail("ErrorInfo"), detail("RetryInfo")];
-  const reason = info?.domain === "sandgate" ? info.reason : BARE_CODES[code];
-  if (!reason) return new Error(message);
-  const error = new SandgateError(reason, message, info?.metadata);
+  // An error that is not Sandgate's own counts as a failed connection.
+  if (info?.domain !== "sandgate") return new Error(message);
+  const error = new SandgateError(info.reason, message, info.metadata);
   if (retry) error.retryAfterMs = decode("duration", retry.retryDelay ?? "0s");
   return error;
 }

@@ -74,8 +74,8 @@ export async function* get(
     yield* parts;
 }
 
-/** Writes parts to `local`: never outside it, and never half a file. */
-export async function save(parts: AsyncIterable<api.EntryPart>, local: string): Promise<void> {
+/** Writes a file or a directory to `local`: never outside it, and never half a file. */
+export async function save(parts: AsyncIterable<api.EntryPart>, local: string, kind: api.FileKind) {
   const directories = new Set<string>();
   let failures: SandgateError[] = [];
   let header!: api.EntryHeader, staged: StagedEntry | undefined;
@@ -83,7 +83,12 @@ export async function save(parts: AsyncIterable<api.EntryPart>, local: string): 
     for await (const part of parts) {
       if (part.header) {
         header = part.header;
-        if (!header.relativePath.length) failures = []; // An attempt begins.
+        if (!header.relativePath.length) {
+          failures = []; // An attempt begins.
+          const reason = kind === "directory" ? "NOT_A_DIRECTORY" : "NOT_A_FILE";
+          if (!part.error && header.kind !== kind)
+            throw fileError(reason, header.path, `is not a ${kind}`);
+        }
         await staged?.discard();
         staged = part.error ? undefined : await begin(header, local, directories);
       }
@@ -112,7 +117,9 @@ async function begin(header: api.EntryHeader, local: string, directories: Set<st
   const below = (name: string) => join(Buffer.from(local), Buffer.from(name, "latin1"));
   const path = name ? below(name) : Buffer.from(local);
   if (!name) await fs.mkdir(dirname(local), { recursive: true });
-  const existing = await fs.lstat(path).catch(() => undefined);
+  // The caller chose `local`, which may be a link to a directory, as /tmp is on macOS.
+  const describe = !name && header.kind === "directory" ? fs.stat : fs.lstat;
+  const existing = await describe(path).catch(() => undefined);
   if (header.kind === "directory") {
     // A file or a link in its place fails here.
     if (!existing?.isDirectory()) await fs.mkdir(path, (header.mode! & PERMISSIONS) | 0o700);

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { getEventListeners } from "node:events";
 import { createReadStream } from "node:fs";
+import { PassThrough } from "node:stream";
 import { test } from "node:test";
 import { assertSame, bytes, eventually, failure, noise, sharedSandbox } from "./setup.js";
 
@@ -14,7 +15,8 @@ test("a result is exact, and a failure is a result", async () => {
   const command = String.raw`printf '\357\273\277\377\r\n'; echo $A $PWD >&2; exit 3`;
   const result = await sandbox.exec(command, { env: { A: "é" }, cwd: "/tmp" });
   assert.deepEqual(result.stdout, Uint8Array.of(0xef, 0xbb, 0xbf, 0xff, 13, 10));
-  assert.deepEqual([result.text, result.stderrText], ["\ufeff\ufffd\r\n", "é /tmp\n"]);
+  const copy = { ...result };
+  assert.deepEqual([copy.text, copy.stderrText], ["\ufeff\ufffd\r\n", "é /tmp\n"]);
   assert.deepEqual([result.exitCode, result.timedOut], [3, false]);
   assert.equal((await sandbox.exec(["echo", "$A", ""])).text, "$A \n");
   assert.equal((await sandbox.exec("")).exitCode, 0);
@@ -68,18 +70,31 @@ test("input that fails cancels its command, which never sees an end", async () =
   await assert.rejects(sandbox.exec("cat", { stdin: createReadStream("/absent") }), /ENOENT/);
 });
 
-for (const method of ["exec", "execAnnotated"]) {
-  test(`an abort rejects ${method} with its reason, and ends the command`, async () => {
-    const [abort, reason, command] = [new AbortController(), new Error(), `sleep 600 #${method}`];
-    const running = sandbox[method](command, { signal: abort.signal });
-    await eventually(() => find(command));
-    abort.abort(reason);
-    await assert.rejects(running, (error) => error === reason);
-    assert.ok(await wasCancelled(command));
-    await assert.rejects(sandbox[method]("touch late", { signal: abort.signal }));
-    await failure(sandbox.stat("late"), "FILE_NOT_FOUND");
-  });
-}
+test("an abort rejects with its reason, ends the command and frees its input", async () => {
+  const [abort, reason, stdin] = [new AbortController(), new Error(), new PassThrough()];
+  const running = sandbox.exec("sleep 603", { stdin, signal: abort.signal });
+  await eventually(() => find("sleep 603"));
+  abort.abort(reason);
+  await assert.rejects(running, (error) => error === reason);
+  assert.ok(stdin.destroyed && (await wasCancelled("sleep 603")));
+  await assert.rejects(sandbox.exec("touch late", { signal: abort.signal }));
+  await failure(sandbox.stat("late"), "FILE_NOT_FOUND");
+});
+
+test("a loop beside `wait` is refused, and two loops both end", async () => {
+  const types = async (process) => {
+    const seen = [];
+    for await (const { type } of process) seen.push(type);
+    return seen;
+  };
+  const waitedFor = await sandbox.spawn("cat");
+  const result = waitedFor.wait();
+  await assert.rejects(types(waitedFor), /after the loop/);
+  await Promise.all([waitedFor.write("all"), waitedFor.closeStdin()]);
+  assert.equal((await result).text, "all");
+  const shared = await sandbox.spawn("true");
+  assert.deepEqual((await Promise.all([types(shared), types(shared)])).flat(), ["exit"]);
+});
 
 test("leaving a stream, disposal, and an abort with no reader each end the command", async () => {
   for await (const _ of sandbox.stream("yes")) break;

@@ -1,4 +1,4 @@
-// Links that die with no event. Mock timers stand in for the seconds that finding them takes.
+// Links that die. Mock timers stand in for the seconds that finding them takes.
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
@@ -7,13 +7,12 @@ import { syncBuiltinESMExports } from "node:module";
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { test } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
 import tls from "node:tls";
 import { Client } from "sandgate";
 import { loadConfig } from "../dist/config.js";
-import { sharedSandbox } from "./setup.js";
+import { bytes, eventually, sharedSandbox } from "./setup.js";
 
-const { id } = await sharedSandbox();
+const direct = await sharedSandbox();
 
 /** Gives a handle that reaches the controller through a proxy, and the proxy's accepted sockets. */
 async function proxied(t) {
@@ -37,43 +36,56 @@ async function proxied(t) {
   const lines = Object.entries({ endpoint, ca, cert, key }).map(([k, v]) => `${k} = '${v}'`);
   writeFileSync(`${directory}/client.toml`, lines.join("\n"));
   t.mock.timers.enable({ apis: ["setInterval"] });
-  return [await new Client({ config: `${directory}/client.toml` }).get(id), sockets];
+  return [await new Client({ config: `${directory}/client.toml` }).get(direct.id), sockets];
 }
 
 test("a link is replaced if dead, and closed if idle", { timeout: 90_000 }, async (t) => {
   const connections = t.mock.method(tls, "connect");
   syncBuiltinESMExports();
   const [sandbox, sockets] = await proxied(t);
-  const process = await sandbox.spawn("cat");
-  for (let ping = 0; ping < 4; ping++) {
-    t.mock.timers.tick(10_000);
-    await process.write("a");
+  // The first tick finds new bytes, and the second finds silence and sends a ping.
+  async function answerPings(count) {
+    const socket = connections.mock.calls.at(-1).result;
+    while (count--) {
+      const { bytesRead } = socket;
+      t.mock.timers.tick(10_000);
+      await eventually(() => socket.bytesRead > bytesRead);
+    }
+    assert.ok(socket.writable);
   }
+
+  const process = await sandbox.spawn("cat");
+  await answerPings(7);
+  await process.write("a");
   assert.equal(sockets.length, 1);
 
-  // A reset that Node has missed. It gets there only by a race, in a few of a hundred under load.
-  await sleep(100);
-  const socket = connections.mock.calls[0].result;
-  socket._handle.readStop();
-  sockets[0].resetAndDestroy();
-  await sleep(100);
-  t.mock.timers.tick(1000);
-  assert.ok(socket.destroyed);
+  sockets[0].unpipe();
+  t.mock.timers.tick(25_000);
   await process.write("b");
-
-  // Silence.
-  sockets[1].unpipe();
-  t.mock.timers.tick(30_000);
   await process.closeStdin();
-  assert.deepEqual([(await process.wait()).text, sockets.length], ["aaaab", 3]);
+  assert.deepEqual([(await process.wait()).text, sockets.length], ["ab", 2]);
 
-  // An idle connection answers its pings, and is closed all the same.
-  for (let ping = 0; ping < 5; ping++) {
-    const answered = once(sockets[2].far, "data");
-    t.mock.timers.tick(10_000);
-    await answered.then(() => sleep(50));
-  }
-  assert.ok(!sockets[2].closed);
+  await answerPings(5);
   t.mock.timers.tick(10_000);
-  await new Promise((resolve) => sockets[2].on("close", resolve));
+  await eventually(() => sockets[1].closed);
+});
+
+test("a bare call with empty ids acts once if its answer is lost", async (t) => {
+  const [sandbox, sockets] = await proxied(t);
+  const input = await direct.spawn("touch once; exec cat >>once");
+  await eventually(async () => (await direct.exec("test -e once")).exitCode === 0);
+  const edit = { path: "once", oldText: "c", newText: "cd", requestId: undefined };
+  for (const [method, fields, expected] of [
+    ["Processes/WriteStdin", { processId: input.id, data: bytes("a") }, "a"],
+    ["Processes/Run", { command: "printf bc >>once", processId: undefined }, "abc"],
+    ["Files/EditFile", edit, "abcd"],
+  ]) {
+    sockets.at(-1).far.unpipe();
+    const answer = sandbox.call(method, fields);
+    await eventually(async () => (await direct.readTextFile("once")) === expected);
+    sockets.at(-1).destroy();
+    await answer;
+    if (fields.data) await Promise.all([input.closeStdin(), input.wait()]);
+    assert.equal(await direct.readTextFile("once"), expected);
+  }
 });

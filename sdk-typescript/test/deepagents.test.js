@@ -13,16 +13,16 @@ test("a command runs under bash, with merged output", async () => {
   assert.match(backend.describe(), /under bash.*no network.*150 seconds/s);
   const result = await backend.execute("echo {a,b}; echo c >&2; exit 2");
   assert.deepEqual(result, { output: "a b\nc\n", exitCode: 2, truncated: false });
-  const plain = new SandgateBackend(sandbox, { preferBash: false });
-  assert.equal((await plain.execute("echo {a,b}")).output, "{a,b}\n");
-  assert.doesNotMatch(plain.describe(), /bash/);
+  assert.equal((await backend.execute("")).exitCode, 0);
 });
 
 test("the model reads of a timeout and of output that is left out", async () => {
-  const tight = new SandgateBackend(sandbox, { commandTimeoutMs: 1000, maxOutputBytes: 100 });
-  const { output, exitCode, truncated } = await tight.execute("seq 1000; sleep 600");
-  assert.deepEqual([exitCode, truncated], [124, true]);
-  assert.match(output, /^1\n.*\[.*1000\n\[The command timed out/s);
+  const cut = await new SandgateBackend(sandbox, { maxOutputBytes: 100 }).execute("seq 1000");
+  assert.deepEqual([cut.exitCode, cut.truncated], [0, true]);
+  assert.match(cut.output, /^1\n.*\[.*1000\n/s);
+  const late = await new SandgateBackend(sandbox, { commandTimeoutMs: 100 }).execute("sleep 600");
+  assert.equal(late.exitCode, 124);
+  assert.match(late.output, /\[The command timed out/);
 });
 
 test("write, edit, read and delete", async () => {

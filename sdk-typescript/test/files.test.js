@@ -77,6 +77,14 @@ test("entries that fail are listed, and the others arrive", async (t) => {
   assert.ok(fs.existsSync(`${copy}/z`) && !fs.existsSync(`${copy}/a`));
 });
 
+test("the caller's own link to a directory is a destination", async (t) => {
+  const [real, link] = [scratch(t), `${scratch(t)}/link`];
+  fs.symlinkSync(real, link);
+  await sandbox.writeFile("linked/file", "");
+  await sandbox.downloadDir("linked", link);
+  assert.deepEqual(fs.readdirSync(real), ["file"]);
+});
+
 test("a transfer that fails leaves what was there", async (t) => {
   const local = scratch(t);
   fs.writeFileSync(`${local}/old`, "old");
@@ -86,10 +94,10 @@ test("a transfer that fails leaves what was there", async (t) => {
   await failure(sandbox.downloadDir("/etc/passwd", `${local}/old`), "NOT_A_DIRECTORY");
   await assert.rejects(sandbox.upload(`${local}/absent`, "a"), { code: "ENOENT" });
   async function* cutShort() {
-    yield { header: { relativePath: bytes(""), mode: 0o644 }, data: bytes("half") };
+    yield { header: { relativePath: bytes(""), kind: "file", mode: 0o644 }, data: bytes("half") };
     throw new Error("cut");
   }
-  await assert.rejects(save(cutShort(), `${local}/old`), /cut/);
+  await assert.rejects(save(cutShort(), `${local}/old`, "file"), /cut/);
   assert.deepEqual(
     [fs.readdirSync(local), fs.readFileSync(`${local}/old`, "utf8")],
     [["old"], "old"],
@@ -114,7 +122,11 @@ test("a download follows no link, and no name leaves its directory", async (t) =
     };
   };
   for (const name of ["dir/file", "../file", "..", `${outside}/file`, "/file", "./file"]) {
-    await failure(save([entry("", "directory"), entry(name, "file")], copy), "GUEST_PROTOCOL");
+    const parts = [entry("", "directory"), entry(name, "file")];
+    await failure(save(parts, copy, "directory"), "GUEST_PROTOCOL");
   }
+  // Nor can the sandbox turn the destination itself into a link.
+  await failure(save([entry("", "symlink")], `${copy}/root`, "file"), "NOT_A_FILE");
+  await failure(save([entry("", "symlink")], `${copy}/root`, "directory"), "NOT_A_DIRECTORY");
   assert.deepEqual(fs.readdirSync(outside), []);
 });

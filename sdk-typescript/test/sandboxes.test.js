@@ -50,6 +50,11 @@ test("a wrong field or value is refused by name, and never dropped", async () =>
   }
 });
 
+test("a request that is too large is refused, and not taken for a lost link", async () => {
+  const env = { LARGE: "x".repeat(8 << 20) };
+  await failure(client.create({ image, env }), "LIMIT_EXCEEDED");
+});
+
 test("stop, start and extend", async () => {
   assert.equal((await sandbox.stop()).stopReason, "requested");
   await failure(sandbox.exec("true"), "SANDBOX_NOT_RUNNING");

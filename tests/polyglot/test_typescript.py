@@ -22,10 +22,11 @@ EXAMPLES = {
 }
 
 
-def run(*command, cwd=PACKAGE, **variables):
+def run(*command, cwd=PACKAGE, stdin=None, **variables):
     """Gives the output of a command that must succeed, with no warning, and end by itself."""
     env = {**os.environ, **{name: str(value) for name, value in variables.items()}}
-    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=240)
+    options = {"capture_output": True, "text": True, "timeout": 240}
+    done = subprocess.run(command, cwd=cwd, env=env, stdin=stdin, **options)
     assert done.returncode == 0 and "Warning" not in done.stderr, done.stdout + done.stderr
     return done.stdout
 
@@ -57,6 +58,7 @@ def project(tmp_path_factory, images):
     run(*npm, "install", "--no-audit", *source.glob("*.tgz"), cwd=project)
     for name, block in EXAMPLES.items():
         (project / f"{name}.ts").write_text(block.code.replace("python:3.13-slim", images.debian))
+    shutil.copy(PACKAGE / "test/types.ts", project)
     options = {"strict": True, "target": "es2022", "module": "nodenext", "skipLibCheck": True}
     options |= {"lib": ["es2022"], "typeRoots": [types]}
     (project / "tsconfig.json").write_text(json.dumps({"compilerOptions": options}))
@@ -83,10 +85,13 @@ def test_a_program_ends_when_it_waits_for_nothing(controller, shared_sandbox):
     code = f"""
         const sandbox = await new Client().get("{shared_sandbox.id}");
         await sandbox.spawn("sleep 600");
+        await sandbox.exec("true", {{ stdin: process.stdin }});
         await sandbox.stream("echo a; sleep 600").next();
         sandbox.exec("sleep 0.5; echo late").then(({{ text }}) => process.stdout.write(text));
     """
-    assert run(*script(code), SANDGATE_CONFIG=controller.config) == "late\n"
+    reader, writer = os.pipe()
+    with open(reader) as silent, open(writer, "w"):
+        assert run(*script(code), stdin=silent, SANDGATE_CONFIG=controller.config) == "late\n"
 
 
 def test_a_cell_resumes_after_its_results(link_proxy, shared_sandbox, unique):
