@@ -57,6 +57,7 @@ async def test_a_session_of_the_official_client(controller, images, label, mine,
         # Well within the minute after which an abandoned command ends anyway.
         await asyncio.to_thread(eventually, lambda: not has_process(sandbox, "sleep 602"), 30)
         assert await tools.run("echo again") == "again\n"
+        assert "python3" in await tools.error("run_python", code="1")
     eventually(lambda: mine() == [])
 
 

@@ -18,6 +18,8 @@ STEPS = [
     ("edit_file", {"path": "area.py", "old_text": "seven", "new_text": "7"}),
     ("run_command", {"command": f"python area.py; base64 -d <<<{PIXEL} >dot.gif"}),
     ("read_file", {"path": "dot.gif"}),
+    ("run_python", {"code": "size = len(open('area.py').read())"}),
+    ("run_python", {"code": "size * 100"}),
 ]
 
 
@@ -39,14 +41,15 @@ async def test_the_manuals_agent_mends_a_program(start_controller, images, tmp_p
     assert await manual["ask"]("Mend area.py", model) == "done"
 
     seen = [item["output"] for item in model.last_call.input if "output" in item]
-    wrote, crashed, refused, edited, ran, image = map(json.dumps, seen)
+    wrote, crashed, refused, edited, ran, image, _, value = map(json.dumps, seen)
     assert "Wrote 17 bytes" in wrote and "It has no network" in wrote
     assert "NameError" in crashed and "[Exit code 1]" in crashed
     assert "new_text: invalid type" in refused
     assert "Replaced 1 occurrence" in edited
     assert '"42\\n"' in ran
     assert f"data:image/gif;base64,{PIXEL}" in image
-    assert len(model.last_call.tools) == 8
+    assert '"1300\\n"' in value
+    assert len(model.last_call.tools) == 9
     for tool in model.last_call.tools:
         assert ensure_strict_json_schema(tool.params_json_schema)["additionalProperties"] is False
     eventually(lambda: controller.containers() == [])

@@ -57,11 +57,15 @@ def test_the_sandbox_and_a_private_controller_end_with_the_server(machine, end, 
         assert not host.run("true")[0]
         [controller] = children(host.process.pid)
         assert machine.states() == ["running"]
-        host.begin("sleep 600")
+        open_call = host.begin("sleep 600")
         # A terminal or a host signals the whole group.
         os.killpg(host.process.pid, signal.SIGHUP)
         host.request("ping")
-        os.killpg(host.process.pid, end) if end else host.process.stdin.close()
+        if end:
+            os.killpg(host.process.pid, end)
+        else:
+            host.process.stdin.close()
+            assert "shutting down" in host.outcome(open_call)[1]
         assert host.process.wait() == code
     assert machine.states() == [] and not is_alive(controller)
     assert list(machine.temporary.iterdir()) == []
@@ -80,9 +84,12 @@ def test_a_private_controller_that_dies_is_replaced(machine):
     with machine.serve() as host:
         host.run("echo kept >note")
         [controller] = children(host.process.pid)
+        # Frozen first, so that it dies with the call under way.
+        os.kill(controller, signal.SIGSTOP)
+        call = host.begin("cat note")
+        host.request("ping")
         os.kill(controller, signal.SIGKILL)
-        eventually(lambda: not is_alive(controller))
-        assert host.run("cat note") == (False, "kept\n")
+        assert host.outcome(call) == (False, "kept\n")
     assert machine.states() == []
 
 

@@ -10,6 +10,7 @@ import mcp
 import pytest
 import pytest_asyncio
 
+from harness import eventually
 from harness.mcp_host import connect
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -121,6 +122,41 @@ async def test_a_background_commands_output_is_capped(tools):
     text = await tools.ok("follow_command", id=job, input="\n", wait=60)
     assert text.startswith("1\n2\n") and text.endswith("\n200000\n[Exit code 0]")
     assert "bytes truncated" in text and len(text) < 33 * KIB
+
+
+async def test_python_keeps_its_variables_through_an_error_a_timeout_and_a_cancel(tools, box):
+    assert "showed nothing" in await tools.ok("run_python", code="import time; x = 6")
+    assert await tools.ok("run_python", code="print('é', end=''); x * 7") == "é\n42\n"
+    assert "ZeroDivisionError" in await tools.error("run_python", code="x / 0")
+    assert "timed out after 0.5 s" in await tools.error(
+        "run_python", code="time.sleep(600)", timeout=0.5
+    )
+    call = asyncio.create_task(tools.ok("run_python", code="open('began', 'w'); time.sleep(600)"))
+    await asyncio.to_thread(eventually, lambda: box.exec("test -e began").exit_code == 0)
+    call.cancel()
+    assert await tools.ok("run_python", code="x", timeout=30) == "6\n"
+
+    text = await tools.ok("run_python", code="print('a' * 10**6); 'b' * 10**6 + 'end'")
+    assert text.startswith("aaa") and text.endswith("end'\n") and len(text) < 41 * KIB
+
+
+async def test_pythons_images_come_back_as_images(tools):
+    jpeg = b"\xff\xd8\xff\xc0\x00\x0b\x08\x00\x02\x00\x03\x01\x01\x11\x00\xff\xd9"
+    code = f"""
+def picture(kind, data):
+    return type("Picture", (), {{f"_repr_{{kind}}_": lambda self: data}})()
+
+display(picture("png", {png(8001, 1)}))
+display(picture("jpeg", {jpeg}))
+for _ in range(9):
+    display(picture("png", {png(3, 2)}))
+"""
+    text, *images = (await tools.call("run_python", code=code)).content
+    assert "8000 pixels" in text.text and "first 8 of 10 images" in text.text
+    assert [(image.mime_type, base64.b64decode(image.data)) for image in images] == [
+        ("image/jpeg", jpeg),
+        *[("image/png", png(3, 2))] * 7,
+    ]
 
 
 async def test_files_are_written_edited_read_and_found(tools):

@@ -53,8 +53,9 @@ impl Command {
         self
     }
 
-    /// The caller shows the notes, so this command may get the note about a resume.
-    pub(crate) fn annotate(mut self) -> Self {
+    /// For a caller that shows each [`note`](crate::Process::note) to a model or a person. A cell's
+    /// results and its error then have notes, and this command may get the note about a resume.
+    pub fn annotate(mut self) -> Self {
         self.0.annotate = true;
         self
     }

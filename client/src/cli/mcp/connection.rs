@@ -36,15 +36,18 @@ impl Connection {
 
     /// Connects at the first call, and again if the private controller has died.
     pub async fn client(&mut self) -> Result<Client, ToolError> {
-        if self.private_controller.take_if(|child| !matches!(child.try_wait(), Ok(None))).is_some()
-        {
-            self.client = None;
+        if self.controller_has_died() {
+            (self.client, self.private_controller) = (None, None);
         }
         let client = match &self.client {
             Some(client) => client.clone(),
             None => self.connect().await?.with_retry_window(RETRY_WINDOW),
         };
         Ok(self.client.insert(client).clone())
+    }
+
+    pub fn controller_has_died(&mut self) -> bool {
+        self.private_controller.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
     }
 
     async fn connect(&mut self) -> Result<Client, ToolError> {

@@ -14,6 +14,9 @@ pub const MAX_IMAGE_BYTES: usize = 3 << 20;
 /// Providers refuse a whole conversation that holds a wider or taller image.
 pub const MAX_IMAGE_SIDE_PIXELS: usize = 8000;
 
+/// In the result of one cell of Python.
+pub const MAX_IMAGES: usize = 8;
+
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(150);
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(2);
 

@@ -4,6 +4,7 @@ mod commands;
 mod connection;
 mod files;
 mod limits;
+mod python;
 mod reply;
 mod sandbox;
 mod server;

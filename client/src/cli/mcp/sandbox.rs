@@ -47,7 +47,15 @@ impl LazySandbox {
     pub async fn backend(self: &Arc<Self>) -> Result<Backend, ToolError> {
         let this = self.clone();
         let task = tokio::spawn(async move {
-            let work = async { this.ensure_running(&mut *this.state.lock().await).await };
+            let work = async {
+                let mut state = this.state.lock().await;
+                match this.ensure_running(&mut state).await {
+                    Err(_) if state.connection.controller_has_died() => {
+                        this.ensure_running(&mut state).await
+                    }
+                    outcome => outcome,
+                }
+            };
             this.closing.run_until_cancelled(work).await
         });
         match task.await {

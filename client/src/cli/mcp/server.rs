@@ -15,7 +15,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
     commands::{self, OutputOffsets},
-    files,
+    files, python,
     reply::{Reply, ToolError},
     sandbox::LazySandbox,
     tool::{Target, Tool},
@@ -40,7 +40,8 @@ impl Server {
              the user's machine. Its files last from call to call. The first result describes its \
              working directory, its network and its limits, which only the user can change."
         );
-        let tools = commands::tools().into_iter().chain(files::tools()).collect();
+        let tools =
+            commands::tools().into_iter().chain([python::tool()]).chain(files::tools()).collect();
         let (offsets, open_calls) = (OutputOffsets::default(), TaskTracker::new());
         Self { instructions, tools, sandbox, offsets, closing, open_calls }
     }
