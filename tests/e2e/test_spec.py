@@ -52,9 +52,11 @@ def test_the_engine_holds_the_default_limits(shared_sandbox, engine):
 
 
 @pytest.mark.parametrize("fields", [{}, {"user": "1234", "read_only_root": True}], ids=str)
-def test_localhost_resolves(create, fields):
+def test_localhost_resolves_and_the_host_name_is_in_its_file(create, fields):
+    sandbox = create(**fields)
     lookup = "import socket; print(socket.gethostbyname('localhost'))"
-    assert output(create(**fields), ["python3", "-c", lookup]) == "127.0.0.1\n"
+    assert output(sandbox, ["python3", "-c", lookup]) == "127.0.0.1\n"
+    assert output(sandbox, "cat /etc/hostname").split() == output(sandbox, "uname -n").split()
 
 
 @pytest.mark.not_on("kubernetes", reason="with cgroup v2 the whole pod is killed")

@@ -175,15 +175,16 @@ impl Docker {
         env.push(format!("{CONFIG_VARIABLE}={}", encode_guest_config(&plan.guest)));
         // The engine would create a missing directory with root as its owner, whatever the user.
         let engine_dir = if working_dir::is_root(&record.user) { &record.working_dir } else { "/" };
-        // `NetworkDisabled` saves most of the start time. It leaves /etc/hosts empty, so the
-        // controller mounts its own file there.
+        // `NetworkDisabled` saves most of the start time. It leaves some files of /etc empty, so the
+        // controller mounts its own there.
+        let is_in_volume = |name: &&str| {
+            let file = Path::new("/etc").join(name);
+            spec.volumes.iter().any(|volume| file.starts_with(&volume.target))
+        };
         let network_disabled = spec.network_mode == NO_NETWORK
             && record.dial_dir.is_some()
             && !self.host.is_podman
-            && spec
-                .volumes
-                .iter()
-                .all(|volume| !Path::new(shared_socket::HOSTS).starts_with(&volume.target));
+            && !shared_socket::ETC_FILES.iter().any(is_in_volume);
         let hostname = (spec.network_mode == NO_NETWORK).then_some(shared_socket::HOSTNAME);
         // Docker lists the host name only with a network's address, and sudo wants to resolve it.
         let own_entry = hostname.filter(|_| !network_disabled && !self.host.is_podman);
@@ -213,15 +214,16 @@ impl Docker {
         }
     }
 
-    fn mounts(&self, plan: &CreatePlan, with_hosts: bool) -> Vec<Mount> {
+    fn mounts(&self, plan: &CreatePlan, with_etc_files: bool) -> Vec<Mount> {
         let mut mounts = vec![self.guest_mount()];
         if let Some(dir) = &plan.record.dial_dir {
             mounts.push(mount(MountType::BIND, Some(dir), shared_socket::GUEST_DIR, false));
-            let hosts = shared_socket::hosts_file(dir);
-            mounts.extend(
-                with_hosts
-                    .then(|| mount(MountType::BIND, Some(&hosts), shared_socket::HOSTS, false)),
-            );
+            if with_etc_files {
+                mounts.extend(shared_socket::ETC_FILES.map(|name| {
+                    let (source, target) = (format!("{dir}/{name}"), format!("/etc/{name}"));
+                    mount(MountType::BIND, Some(&source), &target, false)
+                }));
+            }
         }
         for volume in &plan.spec.volumes {
             let kind = if volume.is_host_path() { MountType::BIND } else { MountType::VOLUME };

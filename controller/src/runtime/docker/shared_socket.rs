@@ -28,7 +28,8 @@ use crate::{
 };
 
 pub const GUEST_DIR: &str = "/.sandgate/link";
-pub const HOSTS: &str = "/etc/hosts";
+/// The files that Docker leaves empty under `NetworkDisabled`, by their names in `/etc`.
+pub const ETC_FILES: [&str; 2] = ["hostname", "hosts"];
 pub const HOSTNAME: &str = "sandbox";
 const SOCKET: &str = "socket";
 /// The guest dials every 200 ms, unless another controller holds its link.
@@ -40,7 +41,7 @@ pub fn guest_socket() -> String {
     format!("{GUEST_DIR}/{SOCKET}")
 }
 
-pub fn hosts_file(dir: &str) -> String {
+fn hosts_file(dir: &str) -> String {
     format!("{dir}/hosts")
 }
 
@@ -148,12 +149,17 @@ pub async fn restore(record: &Record) -> Result<(), Failure> {
 }
 
 fn write_dir(dir: &str) -> Result<(), Failure> {
-    let write = || {
+    let write = || -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         fs::set_permissions(dir, Permissions::from_mode(0o755))?;
         let hosts = format!("127.0.0.1\tlocalhost {HOSTNAME}\n::1\tlocalhost ip6-localhost\n");
-        fs::write(hosts_file(dir), hosts)?;
-        fs::set_permissions(hosts_file(dir), Permissions::from_mode(0o644))
+        // `hosts` comes last, since `restore` takes it for proof of the others.
+        for (name, text) in ETC_FILES.into_iter().zip([format!("{HOSTNAME}\n"), hosts]) {
+            let file = Path::new(dir).join(name);
+            fs::write(&file, text)?;
+            fs::set_permissions(&file, Permissions::from_mode(0o644))?;
+        }
+        Ok(())
     };
     write().map_err(|error| {
         disk::Error::new("write the sandbox's mount", Path::new(dir), error)
