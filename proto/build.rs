@@ -23,6 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .codec_path("crate::codec::Bounded")
         .bytes(".")
         .btree_map(".")
+        .skip_debug([".sandgate.v1.Secret"])
         // The API grows, and a new value must not break a program's `match`.
         .enum_attribute(".sandgate.v1", "#[non_exhaustive]")
         .compile_fds(compiler.file_descriptor_set())?;

@@ -23,6 +23,7 @@ mod forward;
 mod limits;
 mod process;
 mod sandbox;
+mod secret;
 #[cfg(test)]
 mod seeded;
 mod size;
@@ -45,6 +46,7 @@ pub use self::{
     forward::PortStream,
     process::{Command, Event, ExecOutput, Process, ProcessControl},
     sandbox::Sandbox,
+    secret::{Secret, Update},
     spec::SandboxSpec,
     transfer::{Progress, Transfer},
     transport::TlsFault,

@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use sandgate_proto::v1::{self, Capability};
 
 use crate::{
-    Client, Result,
+    Client, Result, Update,
     error::required,
     transport::{AtMostOnce, BootId, Retry, Transport, call, proto_duration, unique_id},
 };
@@ -87,6 +87,14 @@ impl Sandbox {
             duration: Some(proto_duration(duration)),
         };
         let response = call!(self.transport(), sandboxes.extend_sandbox, request)?;
+        self.set_state(Arc::new(required(response.sandbox, "sandbox")?));
+        Ok(())
+    }
+
+    /// Changes a running sandbox's secrets and allowed hosts.
+    pub async fn update(&mut self, update: Update) -> Result<()> {
+        let request = v1::UpdateSandboxRequest { id: self.id().into(), ..update.0 };
+        let response = call!(self.transport(), sandboxes.update_sandbox, request)?;
         self.set_state(Arc::new(required(response.sandbox, "sandbox")?));
         Ok(())
     }

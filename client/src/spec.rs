@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use sandgate_proto::v1;
 
+use crate::Secret;
+
 /// The settings of a new sandbox. A field that is not set is not sent, and takes the controller's
 /// hardened default. The controller checks the values.
 #[derive(Clone, PartialEq)]
@@ -108,6 +110,12 @@ impl SandboxSpec {
     /// Adds a host that the sandbox may reach through its proxy, such as `*.example.org`.
     pub fn allow_host(mut self, pattern: impl Into<String>) -> Self {
         self.0.allow_hosts.push(pattern.into());
+        self
+    }
+
+    /// Gives commands this variable, which holds the secret's placeholder.
+    pub fn secret(mut self, variable: impl Into<String>, secret: Secret) -> Self {
+        self.0.secrets.insert(variable.into(), secret.into());
         self
     }
 
@@ -232,7 +240,9 @@ mod tests {
 
     #[test]
     fn debug_output_holds_no_secret() {
-        let shown = format!("{:?}", SandboxSpec::new("a").env("KEY", "hunter2"));
+        let spec =
+            SandboxSpec::new("a").env("KEY", "hunter2").secret("T", Secret::value("hunter2"));
+        let shown = format!("{spec:?}");
         assert!(shown.contains("KEY") && !shown.contains("hunter2"));
     }
 }

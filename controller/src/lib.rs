@@ -1,7 +1,7 @@
 //! The Sandgate controller.
 //!
 //! A module imports only those after it: `cli`, `server`, `config`, `telemetry`, `connect`, `api`,
-//! `access`, `lifecycle`, `notes`, `egress`, `link`, `runtime`, `store`, `spec`, `pki`,
+//! `access`, `lifecycle`, `notes`, `egress`, `secrets`, `link`, `runtime`, `store`, `spec`, `pki`,
 //! `state_dir`, `disk`, `model`, `audit_backlog`.
 #![forbid(unsafe_code)]
 
@@ -19,6 +19,7 @@ mod model;
 mod notes;
 mod pki;
 mod runtime;
+mod secrets;
 mod server;
 mod spec;
 mod state_dir;

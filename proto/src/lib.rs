@@ -6,6 +6,7 @@ mod failure;
 pub mod guest;
 pub mod limits;
 mod names;
+pub mod secret;
 
 pub use failure::Failure;
 

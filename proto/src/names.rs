@@ -4,7 +4,7 @@ use crate::v1::{Capability, ErrorReason, SandboxStatus, StopReason};
 
 impl Capability {
     /// Every capability that a policy can grant.
-    pub const GRANTABLE: [Self; 11] = [
+    pub const GRANTABLE: [Self; 12] = [
         Self::Create,
         Self::Inspect,
         Self::Control,
@@ -16,6 +16,7 @@ impl Capability {
         Self::FilesWrite,
         Self::Forward,
         Self::Delegate,
+        Self::Update,
     ];
 
     /// Such as `files.read`.

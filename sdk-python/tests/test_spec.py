@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sandgate import InvalidArgumentError, SandboxSpec
+from sandgate import InvalidArgumentError, SandboxSpec, Secret
 from sandgate._spec import to_message
 from sandgate.v1 import spec_pb2
 
@@ -34,6 +34,7 @@ EVERYTHING = {
     "allow_hosts": ["example.org"],
     "profile": "dev",
     "resume_on_use": True,
+    "secrets": {"TOKEN": Secret(value="hunter2", hosts=["example.org"])},
 }
 
 
@@ -137,6 +138,7 @@ def test_variables_stay_out_of_its_repr():
         ("shell", []),
         ("env", {"A": 1}),
         ("env", ["A=1"]),
+        ("secrets", {"TOKEN": "hunter2"}),
         ("volumes", {"/h": "/c"}),
         ("volumes", {"/h": {"bind": "/c", "mode": "rwx"}}),
         ("volumes", {"/h": {"bind": "/c", "mod": "rw"}}),

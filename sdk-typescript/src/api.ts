@@ -57,7 +57,8 @@ export type Capability =
   | "files.write"
   | "forward"
   | "delegate"
-  | "authenticated";
+  | "authenticated"
+  | "update";
 
 /**
  * Python code that runs in a context: an interpreter that keeps its variables between cells.
@@ -919,7 +920,7 @@ export interface Sandbox {
   stopReason?: StopReason;
   /** The platform's own message about the stop, if it gave one. */
   stopDetail: string;
-  /** The spec that was requested, with each value of `env` empty. */
+  /** The spec that was requested, with each value of `env` and `secrets` empty. */
   spec?: SandboxSpec;
   /** Hex SHA-256 of the canonical spec without its name. */
   fingerprint: string;
@@ -959,12 +960,15 @@ export interface Limits {
   diskBytes?: number;
   diskEnforcement?: DiskEnforcement;
   networkMode: string;
+  /** As last updated. The sandbox also reaches the hosts of `secrets`. */
   allowHosts: string[];
   readOnlyRoot: boolean;
   /** Empty for the engine's default. */
   runtime: string;
   /** `hardened` or `dev`. Empty for an adopted container. */
   profile: string;
+  /** As last updated, and without their values. */
+  secrets: Record<string, Secret>;
 }
 
 export interface CreateSandboxRequest {
@@ -1090,6 +1094,29 @@ export interface ExtendSandboxRequest {
 }
 
 export interface ExtendSandboxResponse {
+  sandbox?: Sandbox;
+}
+
+/** What it does not name stays as it is. */
+export interface UpdateSandboxRequest {
+  /** The sandbox's id. It is not called `sandbox_id`, which marks the requests that a token can make. */
+  id: string;
+  /**
+   * Adds or replaces these secrets. One with a `value` and no `hosts` is a rotation: it keeps the
+   * hosts and, unless it lists others, the headers. A placeholder never changes.
+   */
+  secrets: Record<string, Secret>;
+  /** The variables of the secrets to remove. An absent one is no error. */
+  removeSecrets: string[];
+  /** If set, replaces `allow_hosts`. */
+  allowHosts?: HostList;
+}
+
+export interface HostList {
+  hosts: string[];
+}
+
+export interface UpdateSandboxResponse {
   sandbox?: Sandbox;
 }
 
@@ -1236,6 +1263,32 @@ export interface SandboxSpec {
    * again. A background job that uses CPU, and a `get_or_create`, then count as activity.
    */
   resumeOnUse: boolean;
+  /**
+   * Credentials that the workload can use and cannot read, by the name of the variable that holds
+   * each one's placeholder. At most 16. Needs network mode `none`.
+   */
+  secrets: Record<string, Secret>;
+}
+
+/**
+ * The controller replaces the secret's placeholder with its value in `headers`, on HTTPS requests
+ * to `hosts`. Set exactly one of `value` and `name`.
+ */
+export interface Secret {
+  /**
+   * At most 8 KiB, with no line break or other control character. It is never sent back, and is
+   * no part of the fingerprint.
+   */
+  value: string;
+  /** One of the operator's secrets, which the policy defines and grants. */
+  name: string;
+  /**
+   * At most 32, in the form of `allow_hosts`, but not `*`. The sandbox may reach them. Required
+   * with `value`. With `name` the default is all that the policy gives that secret.
+   */
+  hosts: string[];
+  /** At most 8 names of headers. Default: `Authorization`, or with `name` those of the policy. */
+  headers: string[];
 }
 
 export interface Volume {
@@ -1366,6 +1419,11 @@ export interface Methods {
   /** Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was. */
   "Sandboxes/ExtendSandbox": { request: ExtendSandboxRequest; response: ExtendSandboxResponse };
   /**
+   * Changes a running sandbox's secrets and `allow_hosts`, within its owner's policy. Open
+   * connections to a host that is no longer allowed are reset.
+   */
+  "Sandboxes/UpdateSandbox": { request: UpdateSandboxRequest; response: UpdateSandboxResponse };
+  /**
    * Removes a sandbox with its files. Succeeds, and does nothing, if it is absent or
    * another's. An adopted container is only released.
    */
@@ -1421,6 +1479,7 @@ export const methods: Record<keyof Methods, { request: string; response: string;
   "Sandboxes/StartSandbox": {"request": "StartSandboxRequest", "response": "StartSandboxResponse", "streams": false},
   "Sandboxes/StopSandbox": {"request": "StopSandboxRequest", "response": "StopSandboxResponse", "streams": false},
   "Sandboxes/ExtendSandbox": {"request": "ExtendSandboxRequest", "response": "ExtendSandboxResponse", "streams": false},
+  "Sandboxes/UpdateSandbox": {"request": "UpdateSandboxRequest", "response": "UpdateSandboxResponse", "streams": false},
   "Sandboxes/Destroy": {"request": "DestroyRequest", "response": "DestroyResponse", "streams": false},
   "Sandboxes/AdoptSandbox": {"request": "AdoptSandboxRequest", "response": "AdoptSandboxResponse", "streams": false},
   "Sandboxes/SnapshotSandbox": {"request": "SnapshotSandboxRequest", "response": "SnapshotSandboxResponse", "streams": false},
@@ -1503,7 +1562,7 @@ export const messages: Record<string, Record<string, Field>> = {
   "ListProcessesResponse": {"processes": ["processes", "ProcessInfo", "repeated"]},
   "ProcessInfo": {"processId": ["processId", "string", "plain"], "pid": ["pid", "number", "plain"], "command": ["command", "string", "plain"], "startedAt": ["startedAt", "timestamp", "optional"], "exit": ["exit", "Exit", "optional"], "outputBytes": ["outputBytes", "number", "plain"], "user": ["user", "string", "plain"]},
   "Sandbox": {"id": ["id", "string", "plain"], "name": ["name", "string", "plain"], "owner": ["owner", "string", "plain"], "containerId": ["containerId", "string", "plain"], "status": ["status", "SandboxStatus", "optional"], "stopReason": ["stopReason", "StopReason", "optional"], "stopDetail": ["stopDetail", "string", "plain"], "spec": ["spec", "SandboxSpec", "optional"], "fingerprint": ["fingerprint", "string", "plain"], "imageId": ["imageId", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "limits": ["limits", "Limits", "optional"], "createdAt": ["createdAt", "timestamp", "optional"], "startedAt": ["startedAt", "timestamp", "optional"], "expiresAt": ["expiresAt", "timestamp", "optional"], "stoppedAt": ["stoppedAt", "timestamp", "optional"], "adopted": ["adopted", "boolean", "plain"], "unenforced": ["unenforced", "string", "repeated"], "bootId": ["bootId", "string", "plain"], "description": ["description", "string", "plain"], "user": ["user", "string", "plain"]},
-  "Limits": {"memoryBytes": ["memoryBytes", "number", "optional"], "cpus": ["cpus", "number", "optional"], "pids": ["pids", "number", "optional"], "maxLifetimeSeconds": ["maxLifetimeSeconds", "number", "optional"], "idleTimeoutSeconds": ["idleTimeoutSeconds", "number", "optional"], "diskBytes": ["diskBytes", "number", "optional"], "diskEnforcement": ["diskEnforcement", "DiskEnforcement", "optional"], "networkMode": ["networkMode", "string", "plain"], "allowHosts": ["allowHosts", "string", "repeated"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "runtime": ["runtime", "string", "plain"], "profile": ["profile", "string", "plain"]},
+  "Limits": {"memoryBytes": ["memoryBytes", "number", "optional"], "cpus": ["cpus", "number", "optional"], "pids": ["pids", "number", "optional"], "maxLifetimeSeconds": ["maxLifetimeSeconds", "number", "optional"], "idleTimeoutSeconds": ["idleTimeoutSeconds", "number", "optional"], "diskBytes": ["diskBytes", "number", "optional"], "diskEnforcement": ["diskEnforcement", "DiskEnforcement", "optional"], "networkMode": ["networkMode", "string", "plain"], "allowHosts": ["allowHosts", "string", "repeated"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "runtime": ["runtime", "string", "plain"], "profile": ["profile", "string", "plain"], "secrets": ["secrets", "Secret", "map"]},
   "CreateSandboxRequest": {"spec": ["spec", "SandboxSpec", "optional"], "getOrCreate": ["getOrCreate", "boolean", "plain"], "idempotencyKey": ["idempotencyKey", "string", "plain"]},
   "CreateSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"], "created": ["created", "boolean", "plain"]},
   "PullImageRequest": {"image": ["image", "string", "plain"], "platform": ["platform", "string", "plain"]},
@@ -1525,6 +1584,9 @@ export const messages: Record<string, Record<string, Field>> = {
   "StopSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
   "ExtendSandboxRequest": {"sandboxId": ["sandboxId", "string", "plain"], "durationMs": ["duration", "duration", "optional"]},
   "ExtendSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
+  "UpdateSandboxRequest": {"id": ["id", "string", "plain"], "secrets": ["secrets", "Secret", "map"], "removeSecrets": ["removeSecrets", "string", "repeated"], "allowHosts": ["allowHosts", "HostList", "optional"]},
+  "HostList": {"hosts": ["hosts", "string", "repeated"]},
+  "UpdateSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
   "DestroyRequest": {"sandboxId": ["sandboxId", "string", "plain"], "idempotencyKey": ["idempotencyKey", "string", "plain"], "name": ["name", "string", "plain"]},
   "DestroyResponse": {},
   "AdoptSandboxRequest": {"container": ["container", "string", "plain"]},
@@ -1536,12 +1598,13 @@ export const messages: Record<string, Record<string, Field>> = {
   "ListSnapshotsResponse": {"snapshots": ["snapshots", "Snapshot", "repeated"]},
   "DeleteSnapshotRequest": {"name": ["name", "string", "plain"], "owner": ["owner", "string", "plain"]},
   "DeleteSnapshotResponse": {},
-  "SandboxSpec": {"image": ["image", "string", "plain"], "name": ["name", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "keepImageWorkingDir": ["keepImageWorkingDir", "boolean", "plain"], "maxLifetimeSeconds": ["maxLifetimeSeconds", "number", "optional"], "memLimit": ["memLimit", "string", "plain"], "cpus": ["cpus", "number", "optional"], "unlimitedCpus": ["unlimitedCpus", "boolean", "plain"], "pidsLimit": ["pidsLimit", "number", "optional"], "unlimitedPids": ["unlimitedPids", "boolean", "plain"], "networkMode": ["networkMode", "string", "plain"], "noNewPrivileges": ["noNewPrivileges", "boolean", "optional"], "capDropAll": ["capDropAll", "boolean", "optional"], "capAdd": ["capAdd", "string", "repeated"], "volumes": ["volumes", "Volume", "repeated"], "labels": ["labels", "string", "map"], "env": ["env", "string", "map"], "user": ["user", "string", "plain"], "shell": ["shell", "string", "repeated"], "platform": ["platform", "string", "plain"], "shmSize": ["shmSize", "string", "plain"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "runtime": ["runtime", "string", "plain"], "idleTimeoutSeconds": ["idleTimeoutSeconds", "number", "optional"], "diskLimit": ["diskLimit", "string", "plain"], "allowHosts": ["allowHosts", "string", "repeated"], "profile": ["profile", "string", "plain"], "resumeOnUse": ["resumeOnUse", "boolean", "plain"]},
+  "SandboxSpec": {"image": ["image", "string", "plain"], "name": ["name", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "keepImageWorkingDir": ["keepImageWorkingDir", "boolean", "plain"], "maxLifetimeSeconds": ["maxLifetimeSeconds", "number", "optional"], "memLimit": ["memLimit", "string", "plain"], "cpus": ["cpus", "number", "optional"], "unlimitedCpus": ["unlimitedCpus", "boolean", "plain"], "pidsLimit": ["pidsLimit", "number", "optional"], "unlimitedPids": ["unlimitedPids", "boolean", "plain"], "networkMode": ["networkMode", "string", "plain"], "noNewPrivileges": ["noNewPrivileges", "boolean", "optional"], "capDropAll": ["capDropAll", "boolean", "optional"], "capAdd": ["capAdd", "string", "repeated"], "volumes": ["volumes", "Volume", "repeated"], "labels": ["labels", "string", "map"], "env": ["env", "string", "map"], "user": ["user", "string", "plain"], "shell": ["shell", "string", "repeated"], "platform": ["platform", "string", "plain"], "shmSize": ["shmSize", "string", "plain"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "runtime": ["runtime", "string", "plain"], "idleTimeoutSeconds": ["idleTimeoutSeconds", "number", "optional"], "diskLimit": ["diskLimit", "string", "plain"], "allowHosts": ["allowHosts", "string", "repeated"], "profile": ["profile", "string", "plain"], "resumeOnUse": ["resumeOnUse", "boolean", "plain"], "secrets": ["secrets", "Secret", "map"]},
+  "Secret": {"value": ["value", "string", "plain"], "name": ["name", "string", "plain"], "hosts": ["hosts", "string", "repeated"], "headers": ["headers", "string", "repeated"]},
   "Volume": {"source": ["source", "string", "plain"], "target": ["target", "string", "plain"], "writable": ["writable", "boolean", "plain"]},
 };
 
 export const enums: Record<string, Record<string, string>> = {
-  "Capability": {"CAPABILITY_CREATE": "create", "CAPABILITY_INSPECT": "inspect", "CAPABILITY_CONTROL": "control", "CAPABILITY_DESTROY": "destroy", "CAPABILITY_ADOPT": "adopt", "CAPABILITY_SNAPSHOT": "snapshot", "CAPABILITY_EXEC": "exec", "CAPABILITY_FILES_READ": "files.read", "CAPABILITY_FILES_WRITE": "files.write", "CAPABILITY_FORWARD": "forward", "CAPABILITY_DELEGATE": "delegate", "CAPABILITY_AUTHENTICATED": "authenticated"},
+  "Capability": {"CAPABILITY_CREATE": "create", "CAPABILITY_INSPECT": "inspect", "CAPABILITY_CONTROL": "control", "CAPABILITY_DESTROY": "destroy", "CAPABILITY_ADOPT": "adopt", "CAPABILITY_SNAPSHOT": "snapshot", "CAPABILITY_EXEC": "exec", "CAPABILITY_FILES_READ": "files.read", "CAPABILITY_FILES_WRITE": "files.write", "CAPABILITY_FORWARD": "forward", "CAPABILITY_DELEGATE": "delegate", "CAPABILITY_AUTHENTICATED": "authenticated", "CAPABILITY_UPDATE": "update"},
   "ErrorReason": {"ERROR_REASON_INVALID_ARGUMENT": "INVALID_ARGUMENT", "ERROR_REASON_UNAUTHENTICATED": "UNAUTHENTICATED", "ERROR_REASON_INVALID_TOKEN": "INVALID_TOKEN", "ERROR_REASON_CAPABILITY_MISSING": "CAPABILITY_MISSING", "ERROR_REASON_POLICY_DENIED": "POLICY_DENIED", "ERROR_REASON_QUOTA_EXCEEDED": "QUOTA_EXCEEDED", "ERROR_REASON_OVERLOADED": "OVERLOADED", "ERROR_REASON_LIMIT_EXCEEDED": "LIMIT_EXCEEDED", "ERROR_REASON_SANDBOX_NOT_FOUND": "SANDBOX_NOT_FOUND", "ERROR_REASON_SANDBOX_NOT_RUNNING": "SANDBOX_NOT_RUNNING", "ERROR_REASON_NAME_IN_USE": "NAME_IN_USE", "ERROR_REASON_SPEC_MISMATCH": "SPEC_MISMATCH", "ERROR_REASON_IMAGE_NOT_FOUND": "IMAGE_NOT_FOUND", "ERROR_REASON_SNAPSHOT_NOT_FOUND": "SNAPSHOT_NOT_FOUND", "ERROR_REASON_CONTAINER_NOT_FOUND": "CONTAINER_NOT_FOUND", "ERROR_REASON_UNSUPPORTED": "UNSUPPORTED", "ERROR_REASON_NOT_ENFORCED": "NOT_ENFORCED", "ERROR_REASON_START_FAILED": "START_FAILED", "ERROR_REASON_ENGINE_UNAVAILABLE": "ENGINE_UNAVAILABLE", "ERROR_REASON_ENGINE_ERROR": "ENGINE_ERROR", "ERROR_REASON_GUEST_UNREACHABLE": "GUEST_UNREACHABLE", "ERROR_REASON_GUEST_PROTOCOL": "GUEST_PROTOCOL", "ERROR_REASON_SHUTTING_DOWN": "SHUTTING_DOWN", "ERROR_REASON_PROCESS_NOT_FOUND": "PROCESS_NOT_FOUND", "ERROR_REASON_SPAWN_FAILED": "SPAWN_FAILED", "ERROR_REASON_STDIN_CLOSED": "STDIN_CLOSED", "ERROR_REASON_NO_TERMINAL": "NO_TERMINAL", "ERROR_REASON_PORT_UNREACHABLE": "PORT_UNREACHABLE", "ERROR_REASON_FILE_NOT_FOUND": "FILE_NOT_FOUND", "ERROR_REASON_FILE_PERMISSION_DENIED": "FILE_PERMISSION_DENIED", "ERROR_REASON_IS_DIRECTORY": "IS_DIRECTORY", "ERROR_REASON_NOT_A_DIRECTORY": "NOT_A_DIRECTORY", "ERROR_REASON_NOT_A_FILE": "NOT_A_FILE", "ERROR_REASON_NOT_TEXT": "NOT_TEXT", "ERROR_REASON_FILE_TOO_LARGE": "FILE_TOO_LARGE", "ERROR_REASON_NO_SPACE": "NO_SPACE", "ERROR_REASON_FILE_IO": "FILE_IO", "ERROR_REASON_TEXT_NOT_FOUND": "TEXT_NOT_FOUND", "ERROR_REASON_TEXT_AMBIGUOUS": "TEXT_AMBIGUOUS", "ERROR_REASON_OFFSET_OUT_OF_RANGE": "OFFSET_OUT_OF_RANGE", "ERROR_REASON_INVALID_PATTERN": "INVALID_PATTERN", "ERROR_REASON_INTERNAL": "INTERNAL", "ERROR_REASON_SNAPSHOT_IN_USE": "SNAPSHOT_IN_USE", "ERROR_REASON_OUTCOME_UNKNOWN": "OUTCOME_UNKNOWN", "ERROR_REASON_USER_NOT_ALLOWED": "USER_NOT_ALLOWED"},
   "FileKind": {"FILE_KIND_FILE": "file", "FILE_KIND_DIRECTORY": "directory", "FILE_KIND_SYMLINK": "symlink", "FILE_KIND_OTHER": "other"},
   "Truncation": {"TRUNCATION_BUDGET": "budget", "TRUNCATION_UNREADABLE": "unreadable"},

@@ -5,7 +5,9 @@ import functools
 import http.server
 import socket
 import socketserver
+import subprocess
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 
@@ -78,3 +80,24 @@ def pump(source, sink):
             sink.sendall(data)
     with contextlib.suppress(OSError):
         sink.shutdown(socket.SHUT_WR)
+
+
+def write_wheel(directory):
+    directory.mkdir(parents=True)
+    with zipfile.ZipFile(directory / "greeter-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("greeter.py", "print('hello from a wheel')")
+        for name, content in {
+            "METADATA": "Metadata-Version: 2.1\nName: greeter\nVersion: 1.0\n",
+            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            "RECORD": "",
+        }.items():
+            wheel.writestr(f"greeter-1.0.dist-info/{name}", content)
+
+
+def write_repository(directory):
+    directory.mkdir()
+    (directory / "README").write_text("hello from git\n")
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-C", directory]
+    commit = ["commit", "--no-gpg-sign", "--no-verify", "-m", "First"]
+    for step in (["init"], ["add", "."], commit, ["update-server-info"]):
+        subprocess.run([*git, *step], check=True, capture_output=True)

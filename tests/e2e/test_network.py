@@ -8,18 +8,16 @@ import json
 import random
 import socket
 import ssl
-import subprocess
-import zipfile
 from types import SimpleNamespace
 
 import pytest
 from certificates import sign
 from cryptography import x509
-from loopback_servers import Reverse, Server, Upstream, file_server
+from loopback_servers import Reverse, Server, Upstream, file_server, write_repository, write_wheel
 
 from harness import eventually
 from harness.controller import StartError
-from sandgate import SandboxSpec
+from sandgate import PermissionDeniedError, SandboxSpec
 
 NO_UPSTREAM = '[sandboxes.egress]\nupstream_proxy = ""'
 OPEN_LOOPBACK = '[identities.admin]\nprivate_addresses = ["127.0.0.1/32"]'
@@ -38,27 +36,6 @@ def tunnel(target):
     head = list(iter(reader.readline, b"\\r\\n"))
     return peer, reader, int(head[0].split()[1])
 """
-
-
-def write_wheel(directory):
-    directory.mkdir(parents=True)
-    with zipfile.ZipFile(directory / "greeter-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("greeter.py", "print('hello from a wheel')")
-        for name, content in {
-            "METADATA": "Metadata-Version: 2.1\nName: greeter\nVersion: 1.0\n",
-            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            "RECORD": "",
-        }.items():
-            wheel.writestr(f"greeter-1.0.dist-info/{name}", content)
-
-
-def write_repository(directory):
-    directory.mkdir()
-    (directory / "README").write_text("hello from git\n")
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-C", directory]
-    commit = ["commit", "--no-gpg-sign", "--no-verify", "-m", "First"]
-    for step in (["init"], ["add", "."], commit, ["update-server-info"]):
-        subprocess.run([*git, *step], check=True, capture_output=True)
 
 
 @pytest.fixture(scope="module")
@@ -226,6 +203,24 @@ def test_a_private_address_needs_the_policy_and_follows_its_changes(start_contro
     assert site.plain.connections == before
     controller.write_policy(OPEN_LOOPBACK)
     eventually(lambda: curl(sandbox, f"{site.http}/hello") == "hello\n200")
+
+
+def test_an_allowed_loopback_address_is_reached_or_refused_at_the_create(
+    gate, client, images, site
+):
+    target = f"127.0.0.1:{site.plain.port}"
+    spec = SandboxSpec(image=images.debian, allow_hosts=[target])
+    with pytest.raises(PermissionDeniedError, match=r'private_addresses = \["127.0.0.1"\]'):
+        client.create(spec)
+
+    with gate.client().managed(spec) as sandbox:
+        assert sandbox.exec(f"curl -sS http://{target}/hello").text == "hello\n"
+        # The address's other ports are still the sandbox's own.
+        sandbox.write_file("own", "inside\n")
+        with sandbox.spawn("python3 -m http.server --bind 127.0.0.1 8000") as server:
+            next(server)
+            for option in ("", "--proxytunnel"):
+                assert sandbox.exec(f"curl -sS {option} 127.0.0.1:8000/own").text == "inside\n"
 
 
 def test_a_background_program_reaches_its_host_after_a_restart(start_controller, fence, site):

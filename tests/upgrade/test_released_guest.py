@@ -239,3 +239,12 @@ def test_prefer_bash_uses_bash_only_where_the_image_has_it(old, start_controller
     assert with_bash.call("Run", command=command, prefer_bash=True).stdout == b"a b\n"
     assert with_bash.call("Run", command=command).stdout == b"{a,b}\n"
     assert old.call("Run", command=command, prefer_bash=True).stdout == b"{a,b}\n"
+
+
+def test_an_update_that_an_old_guest_cannot_follow_is_refused_and_changes_nothing(old):
+    secrets = {"TOKEN": {"value": "a", "hosts": ["api.invalid"]}}
+    for change in ({"secrets": secrets}, {"allow_hosts": {"hosts": ["api.invalid"]}}):
+        error = caller_of(old.controller).refusal("UpdateSandbox", id=old.id, **change)
+        assert error.code == "UNSUPPORTED" and "newer guest" in error.message
+    limits = old.call("GetSandbox").sandbox.limits
+    assert not limits.secrets and not limits.allow_hosts

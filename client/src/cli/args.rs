@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 
 use super::{
     access, copy, exec, files, lifecycle, mcp, overview, port_forward, processes, python, resolve,
-    snapshot, values,
+    secrets, snapshot, values,
 };
 use crate::{Client, Sandbox};
 
@@ -162,6 +162,12 @@ Examples:
         #[arg(value_parser = values::duration)]
         duration: Duration,
     },
+    /// Change a running sandbox's secrets and allowed hosts
+    #[command(after_help = "\
+Examples:
+  sandgate update box --secret TOKEN,file=new-token.txt
+  sandgate update box --remove-secret TOKEN --no-hosts")]
+    Update(secrets::UpdateArgs),
     /// Remove sandboxes with their files, running or not
     #[command(after_help = "Examples:\n  sandgate rm box other\n  sandgate rm --label run=nightly")]
     Rm(lifecycle::RmArgs),

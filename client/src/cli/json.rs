@@ -1,6 +1,9 @@
 //! The shapes of `--json`: the API's field names, lower-case enums, and null for what is unset.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use prost_types::Timestamp;
@@ -84,9 +87,18 @@ fn spec(spec: &v1::SandboxSpec) -> Value {
         "idle_timeout_seconds": spec.idle_timeout_seconds,
         "disk_limit": text(&spec.disk_limit),
         "allow_hosts": spec.allow_hosts,
+        "secrets": secrets(&spec.secrets),
         "profile": text(&spec.profile),
         "resume_on_use": spec.resume_on_use,
     })
+}
+
+fn secrets(secrets: &BTreeMap<String, v1::Secret>) -> Value {
+    let entry = |(variable, secret): (&String, &v1::Secret)| {
+        let v1::Secret { name, hosts, headers, .. } = secret;
+        (variable.clone(), json!({ "name": text(name), "hosts": hosts, "headers": headers }))
+    };
+    Value::Object(secrets.iter().map(entry).collect())
 }
 
 fn limits(limits: &v1::Limits) -> Value {
@@ -105,6 +117,7 @@ fn limits(limits: &v1::Limits) -> Value {
         "disk_enforcement": disk_enforcement,
         "network_mode": limits.network_mode,
         "allow_hosts": limits.allow_hosts,
+        "secrets": secrets(&limits.secrets),
         "read_only_root": limits.read_only_root,
         "runtime": text(&limits.runtime),
         "profile": text(&limits.profile),

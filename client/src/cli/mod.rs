@@ -17,6 +17,7 @@ mod processes;
 mod progress;
 mod python;
 mod resolve;
+mod secrets;
 mod session;
 mod signals;
 mod snapshot;
@@ -112,6 +113,7 @@ async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
         Stop(targets) => lifecycle::stop(context, targets).await,
         Start(targets) => lifecycle::start(context, targets).await,
         Extend { sandbox, duration } => lifecycle::extend(context, &sandbox, duration).await,
+        Update(args) => secrets::update(context, args).await,
         Rm(args) => lifecycle::rm(context, args).await,
         Stats { sandboxes } => overview::stats(context, &sandboxes).await,
         Watch(filter) => overview::watch(context, filter).await,

@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::{
     error::{CliError, CliResult},
+    secrets::SecretFlags,
     values::{self, Limit},
 };
 use crate::{SandboxSpec, v1};
@@ -79,6 +80,8 @@ pub struct SpecFlags {
     /// Let it reach a host through its proxy, such as '*.example.org'
     #[arg(long, value_name = "HOST", value_delimiter = ',', help_heading = "Isolation")]
     allow_host: Vec<String>,
+    #[command(flatten)]
+    secrets: SecretFlags,
     /// Add back a Linux capability, such as CHOWN
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Isolation")]
     cap_add: Vec<String>,
@@ -103,6 +106,7 @@ impl SpecFlags {
     pub fn into_spec(self, image: String) -> CliResult<SandboxSpec> {
         let env = values::variables(&self.env_file, &self.env).map_err(CliError::Message)?;
         let shell = self.shell.unwrap_or_default();
+        let secrets = self.secrets.read()?.into_iter();
         // Without either flag the field is not sent, so that the profile chooses.
         let states_privileges = self.no_new_privileges || self.allow_new_privileges;
         let mut spec = SandboxSpec::from(v1::SandboxSpec {
@@ -126,6 +130,7 @@ impl SpecFlags {
             runtime: self.runtime.unwrap_or_default(),
             disk_limit: self.disk_limit.unwrap_or_default(),
             allow_hosts: self.allow_host,
+            secrets: secrets.map(|(variable, secret)| (variable, secret.into())).collect(),
             profile: self.profile.unwrap_or_default(),
             resume_on_use: self.resume_on_use,
             ..Default::default()
@@ -181,7 +186,8 @@ mod tests {
         let line = "create --name n -l k=v -e A=b -w /w -u 7 -v c:/c:ro --shell bash --platform p \
             -m 1G --cpus 0.5 --pids-limit 9 --disk-limit 2g --shm-size 3m --max-lifetime 2m \
             --idle-timeout 5 --network bridge --allow-host a,b --cap-add CHOWN --runtime runsc \
-            --keep-default-caps --allow-new-privileges --read-only --resume-on-use";
+            --keep-default-caps --allow-new-privileges --read-only --resume-on-use \
+            --secret T,name=forge";
         let expected = SandboxSpec::new("image")
             .name("n")
             .label("k", "v")
@@ -201,6 +207,7 @@ mod tests {
             .network_mode("bridge")
             .allow_host("a")
             .allow_host("b")
+            .secret("T", crate::Secret::named("forge"))
             .cap_add("CHOWN")
             .runtime("runsc")
             .cap_drop_all(false)

@@ -1,9 +1,9 @@
-//! A moved deadline, and a sandbox that resumes.
+//! A moved deadline, an update, and a sandbox that resumes.
 
 use std::time::Duration;
 
 use sandgate_client::{
-    Backend, ErrorReason,
+    Backend, ErrorReason, Secret, Update,
     v1::{SandboxStatus, StopReason},
 };
 
@@ -39,6 +39,20 @@ async fn a_handle_from_before_an_idle_stop_still_works() {
         eventually(has_stopped).await;
         sandbox.move_path("kept", "moved").await?;
         assert_eq!(sandbox.read_file("moved").await?, b"still here\n");
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn update_changes_the_secrets_and_hosts_of_a_running_sandbox() {
+    let secret = || Secret::value("hunter2").host("api.invalid");
+    in_sandbox_of(spec().secret("OLD", secret()), async |mut sandbox| {
+        let update = Update::new().secret("NEW", secret()).remove_secret("OLD");
+        sandbox.update(update.allow_hosts(["other.invalid"])).await?;
+        let shown = sandbox.exec("echo ${OLD:-gone} $NEW").await?;
+        assert!(shown.text().starts_with("gone sandgate_secret_"));
+        assert_eq!(sandbox.state().limits.as_ref().unwrap().allow_hosts, ["other.invalid"]);
         Ok(())
     })
     .await;

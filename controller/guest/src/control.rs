@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Result, Streaming};
 
 use crate::{
-    cgroup::Cgroup, clock::Clock, disk, install, network::Egress, process::Supervisor,
+    cgroup::Cgroup, clock::Clock, disk, install, network::Proxy, process::Supervisor,
     request_log::RequestLog, users::Users, workers,
 };
 
@@ -21,7 +21,7 @@ pub struct Service {
     pub clock: Clock,
     pub cgroup: Arc<Cgroup>,
     pub users: Arc<Users>,
-    pub egress: Arc<Egress>,
+    pub proxy: Arc<Proxy>,
     pub supervisor: Arc<Supervisor>,
     pub requests: Arc<RequestLog>,
     pub released: CancellationToken,
@@ -93,18 +93,26 @@ impl guest_server::Guest for Service {
         Ok(Response::new(ReleaseResponse {}))
     }
 
+    async fn set_proxy(
+        &self,
+        request: Request<SetProxyRequest>,
+    ) -> Result<Response<SetProxyResponse>> {
+        self.proxy.set(request.into_inner(), self.users.clone()).await?;
+        Ok(Response::new(SetProxyResponse {}))
+    }
+
     async fn watch_egress(
         &self,
         _: Request<WatchEgressRequest>,
     ) -> Result<Response<Self::WatchEgressStream>> {
-        Ok(Response::new(self.egress.watch().map(Ok).boxed()))
+        Ok(Response::new(self.proxy.egress.watch().map(Ok).boxed()))
     }
 
     async fn answer_egress(
         &self,
         request: Request<Streaming<AnswerEgressRequest>>,
     ) -> Result<Response<Self::AnswerEgressStream>> {
-        let chunks = self.egress.answer(request.into_inner()).await?;
+        let chunks = self.proxy.egress.answer(request.into_inner()).await?;
         let responses = chunks.map_ok(|data| AnswerEgressResponse { eof: data.is_empty(), data });
         Ok(Response::new(responses.boxed()))
     }

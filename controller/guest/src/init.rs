@@ -23,7 +23,7 @@ use crate::{
     clock::Clock,
     config, control, files, idle,
     link::{self, Router},
-    network::{self, Egress},
+    network::{Proxy, TRUST_VARIABLES},
     process::{self, Launcher, Supervisor},
     reaper::Reaper,
     request_log::RequestLog,
@@ -96,11 +96,10 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
     let activity = Activity::default();
     let cgroup = Arc::new(Cgroup::open());
     let reaper = Arc::new(Reaper::default());
-    let egress = Arc::new(Egress::default());
     let released = CancellationToken::new();
 
-    let proxy = if config.proxy { Some(network::start_proxy(egress.clone())?) } else { None };
-    let launcher = Launcher::new(&config, working_dir.clone(), proxy, users.clone())?;
+    let proxy = Proxy::new(&config)?;
+    let launcher = Launcher::new(&config, working_dir.clone(), proxy.clone(), users.clone())?;
     let requests = Arc::new(RequestLog::default());
     let supervisor = Supervisor::new(
         launcher,
@@ -115,7 +114,7 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
         clock: clock.clone(),
         cgroup: cgroup.clone(),
         users: users.clone(),
-        egress,
+        proxy,
         supervisor: supervisor.clone(),
         requests: requests.clone(),
         released: released.clone(),
@@ -148,13 +147,16 @@ fn let_owner_write_root() {
 /// sudo would drop the proxy's variables, and warn on each use that it cannot reach the host's
 /// audit log. The file is written even without sudo, which may be installed later.
 fn configure_sudo() -> io::Result<()> {
-    const SETTINGS: &str = "Defaults !log_allowed\nDefaults env_keep += \"http_proxy https_proxy \
-                            no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY DEBIAN_FRONTEND\"\n";
+    let settings = format!(
+        "Defaults !log_allowed\nDefaults env_keep += \"http_proxy https_proxy no_proxy HTTP_PROXY \
+         HTTPS_PROXY NO_PROXY DEBIAN_FRONTEND {}\"\n",
+        TRUST_VARIABLES.join(" ")
+    );
     fs::create_dir_all("/etc/sudoers.d")?;
     let mut options = fs::File::options();
     let mut file =
         options.write(true).create_new(true).mode(0o440).open("/etc/sudoers.d/00-sandgate")?;
-    file.write_all(SETTINGS.as_bytes())
+    file.write_all(settings.as_bytes())
 }
 
 fn working_dir(config: &GuestConfig, users: &Users) -> io::Result<PathBuf> {

@@ -87,3 +87,6 @@ pub const PROXY_HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// Long enough for a controller to restart.
 pub const EGRESS_WATCHER_TIMEOUT: Duration = Duration::from_secs(5);
 pub const EGRESS_ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Each of the image's files of root certificates.
+pub const MAX_ROOTS_FILE_BYTES: u64 = 4 << 20;

@@ -122,7 +122,7 @@ fn check_token(token: &Token, rpc: &Rpc) -> Result<(), Failure> {
     let carried =
         token.capabilities.contains(&rpc.capability) || rpc.capability == Capability::Delegate;
     if !rpc.on_one_sandbox {
-        let problem = format!("{} is not limited to one sandbox, so no token allows it", rpc.name);
+        let problem = format!("no token allows {}", rpc.name);
         Err(token_denied(rpc.capability, &problem, "Call it without the token"))
     } else if !carried {
         Err(not_in_token(rpc.capability))

@@ -205,9 +205,9 @@ mod tests {
     }
 
     #[test]
-    fn a_token_cannot_create_or_adopt() {
+    fn a_token_cannot_create_adopt_or_update() {
         let mut beyond = Capability::GRANTABLE.to_vec();
         beyond.retain(|capability| !acts_on_one_sandbox(*capability));
-        assert_eq!(beyond, [Capability::Create, Capability::Adopt]);
+        assert_eq!(beyond, [Capability::Create, Capability::Adopt, Capability::Update]);
     }
 }

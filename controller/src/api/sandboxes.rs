@@ -85,6 +85,14 @@ impl Sandboxes for Handlers {
         Ok(Response::new(ExtendSandboxResponse { sandbox: Some(sandbox) }))
     }
 
+    async fn update_sandbox(
+        &self,
+        request: Request<UpdateSandboxRequest>,
+    ) -> Reply<UpdateSandboxResponse> {
+        let (permit, request) = Permit::<verb::Update>::claim(request)?;
+        Ok(Response::new(UpdateSandboxResponse { sandbox: Some(permit.update(request).await?) }))
+    }
+
     async fn stop_sandbox(
         &self,
         request: Request<StopSandboxRequest>,

@@ -3,17 +3,21 @@
 use std::io;
 
 use super::{address::AddressClass, limits::MAX_CONNECTIONS_PER_SANDBOX};
-use crate::{audit_backlog, model::HostPattern};
+use crate::audit_backlog;
 
 /// A message shows at most this many entries of `allow_hosts`.
 const SHOWN_PATTERNS: usize = 20;
 
 #[derive(Debug)]
 pub enum ConnectError {
-    NotAllowed,
+    /// With the hosts that the sandbox has.
+    NotAllowed(Vec<String>),
+    /// The sandbox has the host, and its owner's policy no longer does.
+    NotGranted,
+    RecordLost,
     Address(AddressClass),
     SandboxFull,
-    ControllerFull,
+    OwnerFull,
     AuditBacklogFull,
     Unreachable(io::Error),
 }
@@ -21,23 +25,26 @@ pub enum ConnectError {
 impl ConnectError {
     pub fn outcome(&self) -> &'static str {
         match self {
-            Self::NotAllowed => "HOST_NOT_ALLOWED",
+            Self::NotAllowed(_) | Self::NotGranted => "HOST_NOT_ALLOWED",
+            Self::RecordLost => "RECORD_LOST",
             Self::Address(_) => "ADDRESS_NOT_ALLOWED",
-            Self::SandboxFull | Self::ControllerFull | Self::AuditBacklogFull => "OVERLOADED",
+            Self::SandboxFull | Self::OwnerFull | Self::AuditBacklogFull => "OVERLOADED",
             Self::Unreachable(_) => "UNREACHABLE",
         }
     }
 
     pub fn is_denial(&self) -> bool {
-        matches!(self, Self::NotAllowed | Self::Address(_))
+        matches!(self, Self::NotAllowed(_) | Self::NotGranted | Self::RecordLost | Self::Address(_))
     }
 
     /// Names an address's class and not the address, which would reveal the operator's network.
-    pub fn explain(&self, target: &str, allowed: &[HostPattern]) -> String {
+    pub fn explain(&self, target: &str) -> String {
         let why = match self {
-            Self::NotAllowed => {
-                let shown: Vec<_> =
-                    allowed.iter().take(SHOWN_PATTERNS).map(ToString::to_string).collect();
+            Self::NotAllowed(allowed) if allowed.is_empty() => {
+                "this sandbox's allow_hosts is empty".to_owned()
+            }
+            Self::NotAllowed(allowed) => {
+                let shown = &allowed[..allowed.len().min(SHOWN_PATTERNS)];
                 let more = if allowed.len() > SHOWN_PATTERNS { ", ..." } else { "" };
                 format!(
                     "it is not in this sandbox's allow_hosts ({}{more}; ports 80 and 443 unless \
@@ -45,6 +52,12 @@ impl ConnectError {
                     shown.join(", ")
                 )
             }
+            Self::NotGranted => {
+                "the operator's policy no longer allows it to this sandbox's owner".to_owned()
+            }
+            Self::RecordLost => "the controller's record of this sandbox's hosts and secrets is \
+                                 lost or unreadable; its owner can set them again with `update`"
+                .to_owned(),
             Self::Address(class) => format!(
                 "it has a {} address, which the policy's private_addresses does not name",
                 class.name()
@@ -52,7 +65,9 @@ impl ConnectError {
             Self::SandboxFull => format!(
                 "this sandbox has {MAX_CONNECTIONS_PER_SANDBOX} connections open; close some"
             ),
-            Self::ControllerFull => "the controller has too many connections; try again".to_owned(),
+            Self::OwnerFull => {
+                "this owner's sandboxes have too many connections open; close some".to_owned()
+            }
             Self::AuditBacklogFull => audit_backlog::FULL_MESSAGE.to_owned(),
             Self::Unreachable(cause) => {
                 return format!("Sandgate allows {target} but could not reach it: {cause}");

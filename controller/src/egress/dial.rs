@@ -37,7 +37,7 @@ pub fn static_addresses(host: &str) -> Option<Vec<IpAddr>> {
 }
 
 /// Holds a permit of each semaphore until the lookup's thread is done, even if the caller gives up.
-pub async fn look_up(name: &str, limits: [&Arc<Semaphore>; 2]) -> io::Result<Vec<IpAddr>> {
+pub async fn look_up(name: &str, limits: [&Arc<Semaphore>; 3]) -> io::Result<Vec<IpAddr>> {
     let mut held = Vec::new();
     for semaphore in limits {
         held.push(semaphore.clone().acquire_owned().await.map_err(io::Error::other)?);

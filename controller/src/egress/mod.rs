@@ -1,31 +1,54 @@
-//! `allow_hosts`. A sandbox has no network: its guest asks for each connection, and the controller
-//! checks the host, resolves it, checks the address, and dials that same address.
+//! `allow_hosts` and `secrets`. A sandbox has no network: its guest asks for each connection, and
+//! the controller checks the host, resolves it, checks the address, and dials that same address.
+//! It relays the bytes, unless the host is a secret's: then `intercept` reads the requests.
 
 mod address;
+mod audit;
 mod connect_error;
 mod dial;
+mod inject;
+mod intercept;
+mod limiter;
 mod limits;
 mod relay;
+mod request;
+mod rules;
 mod session;
 mod settings;
+mod throttle;
+mod unclean_eof;
 mod upstream_proxy;
 
 use std::sync::Arc;
 
 use sandgate_proto::Failure;
 
-use self::{
-    relay::GuestClient,
-    session::{Session, Shared},
+use self::{limiter::Limiter, relay::GuestClient, session::Session, settings::Routing};
+pub use self::{
+    rules::{EgressGrant, EgressGrants, RecordSource},
+    settings::Settings,
 };
-pub use self::{session::PrivateRanges, settings::Settings};
-use crate::model::{HostPattern, Identity, SandboxId};
+use crate::{
+    model::{Identity, SandboxId},
+    secrets::Secrets,
+};
 
-pub struct Egress(Arc<Shared>);
+/// What the sessions of all sandboxes share.
+pub struct Egress {
+    routing: Routing,
+    grants: EgressGrants,
+    secrets: Arc<Secrets>,
+    limiter: Limiter,
+}
 
 impl Egress {
-    pub fn new(settings: Settings, private_ranges: PrivateRanges) -> Result<Self, Failure> {
-        Ok(Self(Arc::new(Shared::new(settings.into_routing()?, private_ranges))))
+    pub fn new(
+        settings: Settings,
+        grants: EgressGrants,
+        secrets: &Arc<Secrets>,
+    ) -> Result<Self, Failure> {
+        let (routing, secrets) = (settings.into_routing()?, secrets.clone());
+        Ok(Self { routing, grants, secrets, limiter: Limiter::default() })
     }
 
     /// Makes a sandbox's connections until its link ends, or another link takes them over.
@@ -34,10 +57,9 @@ impl Egress {
         guest: GuestClient,
         sandbox: SandboxId,
         owner: Identity,
-        allowed: Vec<HostPattern>,
+        record: Arc<dyn RecordSource>,
     ) {
-        let session = Session::new(self.0.clone(), sandbox.clone(), owner, allowed);
-        if let Err(status) = session.run(guest).await {
+        if let Err(status) = Session::new(self, sandbox.clone(), owner, record).run(guest).await {
             tracing::debug!(%sandbox, code = ?status.code(), "egress ended with its link");
         }
     }

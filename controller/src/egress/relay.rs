@@ -7,21 +7,24 @@ use std::{
     time::Duration,
 };
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use rustix::net::sockopt::set_socket_linger;
 use sandgate_proto::guest::{AnswerEgressRequest, AnswerEgressResponse, guest_client};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::tcp::{ReadHalf, WriteHalf},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream},
     sync::{mpsc, oneshot},
     time,
 };
-use tokio_stream::{StreamExt, wrappers::ReceiverStream};
 use tonic::Streaming;
+use tower::BoxError;
 
 use super::{dial::HostStream, limits::REFUSAL_TIMEOUT};
 
 pub type GuestClient = guest_client::GuestClient<crate::link::Channel>;
+
+/// Takes the host's bytes, and then an empty chunk for a clean end. Dropping it without that chunk
+/// resets the workload's connection.
+type ToGuest = mpsc::Sender<Bytes>;
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -34,17 +37,14 @@ pub async fn refuse(mut guest: GuestClient, answer: AnswerEgressRequest) {
 }
 
 /// Returns when the guest ends the call, which it does once both directions have ended.
-pub async fn relay(mut guest: GuestClient, connection_id: u64, host: HostStream) -> io::Result<()> {
+pub async fn relay(guest: GuestClient, connection_id: u64, host: HostStream) -> io::Result<()> {
     let HostStream { mut socket, already_read } = host;
     socket.set_nodelay(true)?;
     // Until the guest ends the call cleanly, closing the socket resets the connection. So the host
     // cannot mistake a broken upload for a complete one.
     set_socket_linger(&socket, Some(Duration::ZERO))?;
 
-    let (sender, receiver) = mpsc::channel(1);
-    let first = AnswerEgressRequest { connection_id, data: already_read, ..Default::default() };
-    let answers = tokio_stream::once(first).chain(ReceiverStream::new(receiver));
-    let responses = guest.answer_egress(answers).await.map_err(io::Error::other)?.into_inner();
+    let (sender, mut responses) = accept(guest, connection_id, already_read).await?;
     let (reader, writer) = socket.split();
     let (reading_ended, wait_for_reading) = oneshot::channel::<()>();
     let was_reset = AtomicBool::new(false);
@@ -55,7 +55,7 @@ pub async fn relay(mut guest: GuestClient, connection_id: u64, host: HostStream)
             pending().await
         } => never,
         outcome = async {
-            let Err(error) = copy_to_host(responses, writer).await? else { return Ok(()) };
+            let Err(error) = copy_to_host(&mut responses, writer).await? else { return Ok(()) };
             // The kernel reports a reset only once, so the next read would look like a clean end.
             was_reset.store(error.kind() != io::ErrorKind::BrokenPipe, Relaxed);
             // A host that stopped reading may have sent an explanation first.
@@ -66,34 +66,76 @@ pub async fn relay(mut guest: GuestClient, connection_id: u64, host: HostStream)
     Ok(set_socket_linger(&socket, None)?)
 }
 
-async fn copy_to_guest(
-    mut host: ReadHalf<'_>,
-    guest: mpsc::Sender<AnswerEgressRequest>,
-    was_reset: &AtomicBool,
-) {
+/// Like [`relay`], with `serve` in the host's place. Its error resets the workload's connection.
+pub async fn relay_to_server<F: Future<Output = Result<(), BoxError>>>(
+    guest: GuestClient,
+    connection_id: u64,
+    serve: impl FnOnce(DuplexStream) -> F,
+) -> io::Result<()> {
+    let (sender, mut responses) = accept(guest, connection_id, Bytes::new()).await?;
+    let (servers_end, own_end) = tokio::io::duplex(READ_BYTES);
+    let (reader, writer) = tokio::io::split(own_end);
+    let has_failed = AtomicBool::new(false);
+    // In the copy's own task, so that the flag is set before the copy can see the stream's end.
+    let serving = async {
+        if let Err(error) = serve(servers_end).await {
+            has_failed.store(true, Relaxed);
+            tracing::debug!(%error, "a connection to a secret's host broke");
+        }
+    };
+    tokio::select! {
+        never = async {
+            tokio::join!(serving, copy_to_guest(reader, sender, &has_failed));
+            pending().await
+        } => never,
+        outcome = async {
+            if copy_to_host(&mut responses, writer).await?.is_err() {
+                // Ending the call now could lose the last response, such as a refusal of an upload.
+                copy_to_host(&mut responses, tokio::io::sink()).await??;
+            }
+            Ok(())
+        } => outcome,
+    }
+}
+
+/// Tells the guest that the connection is open.
+async fn accept(
+    mut guest: GuestClient,
+    connection_id: u64,
+    data: Bytes,
+) -> io::Result<(ToGuest, Streaming<AnswerEgressResponse>)> {
+    let (sender, mut receiver) = mpsc::channel::<Bytes>(1);
+    let answers = async_stream::stream! {
+        yield AnswerEgressRequest { connection_id, data, ..Default::default() };
+        while let Some(data) = receiver.recv().await {
+            if data.is_empty() {
+                return;
+            }
+            yield AnswerEgressRequest { data, ..Default::default() };
+        }
+        yield AnswerEgressRequest { reset: true, ..Default::default() };
+    };
+    Ok((sender, guest.answer_egress(answers).await.map_err(io::Error::other)?.into_inner()))
+}
+
+async fn copy_to_guest(mut host: impl AsyncRead + Unpin, guest: ToGuest, was_reset: &AtomicBool) {
     let mut buffer = BytesMut::new();
     loop {
         buffer.reserve(READ_BYTES);
-        match host.read_buf(&mut buffer).await {
-            Ok(1..) => {
-                let data = buffer.split().freeze();
-                if guest.send(AnswerEgressRequest { data, ..Default::default() }).await.is_err() {
-                    return;
-                }
-            }
-            Ok(0) if !was_reset.load(Relaxed) => return,
-            _ => {
-                let _ = guest.send(AnswerEgressRequest { reset: true, ..Default::default() }).await;
-                return;
-            }
+        let Ok(length) = host.read_buf(&mut buffer).await else { return };
+        if length == 0 && was_reset.load(Relaxed) {
+            return;
+        }
+        if guest.send(buffer.split().freeze()).await.is_err() || length == 0 {
+            return;
         }
     }
 }
 
 /// The outer error is from the guest's stream, and the inner error from the host's socket.
 async fn copy_to_host(
-    mut guest: Streaming<AnswerEgressResponse>,
-    mut host: WriteHalf<'_>,
+    guest: &mut Streaming<AnswerEgressResponse>,
+    mut host: impl AsyncWrite + Unpin,
 ) -> io::Result<io::Result<()>> {
     while let Some(response) = guest.message().await.map_err(io::Error::other)? {
         if let Err(error) = host.write_all(&response.data).await {

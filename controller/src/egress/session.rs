@@ -1,89 +1,105 @@
 //! The connections of one sandbox, for the life of one link. Its guest is not trusted.
 
 use std::{
+    convert::Infallible,
     io,
-    net::{IpAddr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
     sync::Arc,
 };
 
-use ipnet::IpNet;
 use sandgate_proto::guest::{AnswerEgressRequest, WatchEgressRequest, WatchEgressResponse};
-use tokio::{
-    net::TcpStream,
-    sync::{Semaphore, SemaphorePermit},
-    task::JoinSet,
-    time::{self, Instant},
-};
+use tokio::{net::TcpStream, sync::watch, task::JoinSet, time};
 use tonic::Status;
 
 use super::{
-    address,
+    Egress, address,
+    audit::AuditLine,
     connect_error::ConnectError,
     dial::{HostStream, first_to_connect, look_up, static_addresses},
+    intercept,
+    limiter::{ConnectionPermit, SandboxLimiter},
     limits::{
-        CONNECT_TIMEOUT, MAX_CONNECTIONS, MAX_CONNECTIONS_PER_SANDBOX, MAX_HOST_BYTES, MAX_LOOKUPS,
-        MAX_LOOKUPS_PER_SANDBOX, MAX_REQUESTS_PER_SANDBOX, REQUEST_BURST, REQUEST_INTERVAL,
+        CONNECT_TIMEOUT, CONNECTION_INTERVAL, MAX_HOST_BYTES, MAX_REQUESTS_PER_SANDBOX,
+        RECHECK_INTERVAL, SECRET_REQUEST_INTERVAL,
     },
     relay::{self, GuestClient},
-    settings::Routing,
+    request::format_target,
+    rules::{EgressGrant, RecordSource, Rules},
+    throttle::Throttle,
 };
 use crate::{
     audit_backlog,
-    model::{HostPattern, Identity, SandboxId},
+    model::{Identity, SandboxId},
 };
 
-/// Returns the non-public addresses that the policy allows to an owner's sandboxes.
-pub type PrivateRanges = Arc<dyn Fn(&Identity) -> Vec<IpNet> + Send + Sync>;
-
-/// What the sessions of all sandboxes share.
-pub struct Shared {
-    routing: Routing,
-    private_ranges: PrivateRanges,
-    connections: Semaphore,
-    lookups: Arc<Semaphore>,
-}
-
-impl Shared {
-    pub(super) fn new(routing: Routing, private_ranges: PrivateRanges) -> Self {
-        let connections = Semaphore::new(MAX_CONNECTIONS);
-        let lookups = Arc::new(Semaphore::new(MAX_LOOKUPS));
-        Self { routing, private_ranges, connections, lookups }
-    }
-}
-
 pub struct Session {
-    shared: Arc<Shared>,
-    sandbox: SandboxId,
+    pub egress: Arc<Egress>,
+    pub sandbox: SandboxId,
+    pub secret_requests: Throttle,
     owner: Identity,
-    allowed: Vec<HostPattern>,
-    connections: Semaphore,
-    lookups: Arc<Semaphore>,
+    record: Arc<dyn RecordSource>,
+    limiter: SandboxLimiter,
+    /// The rules as last read for the open connections, each of which has a receiver.
+    rechecks: watch::Sender<Rules>,
 }
 
 struct HostConnection<'a> {
     stream: HostStream,
+    port: u16,
     /// Unknown if the upstream proxy resolved the name.
     address: Option<IpAddr>,
-    _permits: [SemaphorePermit<'a>; 2],
+    has_secret: bool,
+    _permit: ConnectionPermit<'a>,
 }
 
 impl Session {
     pub fn new(
-        shared: Arc<Shared>,
+        egress: Arc<Egress>,
         sandbox: SandboxId,
         owner: Identity,
-        allowed: Vec<HostPattern>,
+        record: Arc<dyn RecordSource>,
     ) -> Arc<Self> {
-        let connections = Semaphore::new(MAX_CONNECTIONS_PER_SANDBOX);
-        let lookups = Arc::new(Semaphore::new(MAX_LOOKUPS_PER_SANDBOX));
-        Arc::new(Self { shared, sandbox, owner, allowed, connections, lookups })
+        Arc::new(Self {
+            limiter: egress.limiter.for_sandbox_of(&owner),
+            secret_requests: Throttle::new(SECRET_REQUEST_INTERVAL),
+            rechecks: watch::Sender::default(),
+            egress,
+            sandbox,
+            owner,
+            record,
+        })
     }
 
     /// Dropping this future closes all the sandbox's connections.
-    pub async fn run(self: Arc<Self>, mut guest: GuestClient) -> Result<(), Status> {
+    pub async fn run(self: Arc<Self>, guest: GuestClient) -> Result<(), Status> {
+        tokio::select! {
+            ended = self.clone().answer_all(guest) => ended,
+            never = self.keep_rechecking() => match never {},
+        }
+    }
+
+    /// Nothing is cached, so that an update through any controller, or a reload, applies at once.
+    pub async fn rules(&self) -> Rules {
+        Rules { record: self.record.read().await, grant: (self.egress.grants)(&self.owner) }
+    }
+
+    pub fn audit<'a>(&'a self, verb: &'static str, target: &'a str) -> AuditLine<'a> {
+        AuditLine::new(&self.owner, &self.sandbox, verb, target)
+    }
+
+    async fn keep_rechecking(&self) -> Infallible {
+        loop {
+            let _ = time::timeout(RECHECK_INTERVAL, self.record.updated()).await;
+            if self.rechecks.receiver_count() > 0 {
+                self.rechecks.send_replace(self.rules().await);
+            }
+        }
+    }
+
+    async fn answer_all(self: Arc<Self>, mut guest: GuestClient) -> Result<(), Status> {
         let mut requests = guest.watch_egress(WatchEgressRequest {}).await?.into_inner();
         let mut answers = JoinSet::new();
-        let mut throttle = Throttle::new();
+        let throttle = Throttle::new(CONNECTION_INTERVAL);
         while let Some(request) = requests.message().await? {
             throttle.wait().await;
             while answers.try_join_next().is_some() {}
@@ -96,25 +112,63 @@ impl Session {
     }
 
     async fn answer(self: Arc<Self>, guest: GuestClient, request: WatchEgressResponse) {
-        let WatchEgressResponse { connection_id, mut host, port } = request;
+        let WatchEgressResponse { connection_id, mut host, port, plain_http } = request;
         let target = format_target(&host, port);
         if host.len() > MAX_HOST_BYTES {
             host = String::new();
         }
-        match self.connect_and_audit(&host, port, &target).await {
-            Ok(connection) => {
-                if let Err(error) = relay::relay(guest, connection_id, connection.stream).await {
-                    tracing::debug!(sandbox = %self.sandbox, %error, "an egress connection broke");
-                }
-            }
+        // Subscribed before the first check, so that no update falls between the two.
+        let rechecks = self.rechecks.subscribe();
+        let connection = match self.connect_and_audit(&host, port, &target).await {
+            Ok(connection) => connection,
             Err(error) => {
                 let answer = AnswerEgressRequest {
                     connection_id,
-                    refusal: error.explain(&target, &self.allowed),
+                    refusal: error.explain(&target),
                     unreachable: matches!(error, ConnectError::Unreachable(_)),
                     ..Default::default()
                 };
-                relay::refuse(guest, answer).await;
+                return relay::refuse(guest, answer).await;
+            }
+        };
+        let HostConnection { stream, port, address, has_secret, _permit } = connection;
+        let relay = async {
+            if has_secret && !plain_http {
+                let serve =
+                    |workload| intercept::serve(self.clone(), &host, port, workload, stream);
+                relay::relay_to_server(guest, connection_id, serve).await
+            } else {
+                relay::relay(guest, connection_id, stream).await
+            }
+        };
+        tokio::select! {
+            relayed = relay => {
+                if let Err(error) = relayed {
+                    tracing::debug!(sandbox = %self.sandbox, %error, "an egress connection broke");
+                }
+            }
+            () = self.wait_until_revoked(rechecks, &host, port, address) => {
+                self.audit("Egress", &target).denied("REVOKED");
+            }
+        }
+    }
+
+    async fn wait_until_revoked(
+        &self,
+        mut rechecks: watch::Receiver<Rules>,
+        host: &str,
+        port: u16,
+        address: Option<IpAddr>,
+    ) {
+        let allows = |rules: &Rules| {
+            rules.check_host(host, port).is_ok()
+                && address.is_none_or(|address| rules.grant.allows_address(address))
+        };
+        while rechecks.changed().await.is_ok() {
+            // The recheck may have been read before the update that allowed this connection.
+            let is_in_doubt = !allows(&rechecks.borrow_and_update());
+            if is_in_doubt && !allows(&self.rules().await) {
+                return;
             }
         }
     }
@@ -128,34 +182,39 @@ impl Session {
         if audit_backlog::is_full() {
             return Err(ConnectError::AuditBacklogFull);
         }
-        let line = EgressAuditLine::new(self, target);
+        let mut line = self.audit("Egress", target);
         let connected = time::timeout(CONNECT_TIMEOUT, self.connect(host, port))
             .await
             .unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()));
-        line.finish(&connected);
+        match &connected {
+            Ok(connection) => {
+                line.dialed = connection.address;
+                line.allowed("OK");
+            }
+            Err(error) if error.is_denial() => line.denied(error.outcome()),
+            Err(error) => line.allowed(error.outcome()),
+        }
         connected
     }
 
     async fn connect(&self, host: &str, port: u32) -> Result<HostConnection<'_>, ConnectError> {
+        // No pattern allows port 0.
+        let (rules, port) = (self.rules().await, u16::try_from(port).unwrap_or(0));
         // Checked before any DNS lookup, because a lookup could itself leak data.
-        let port = u16::try_from(port)
-            .ok()
-            .filter(|&port| self.allowed.iter().any(|pattern| pattern.allows(host, port)))
-            .ok_or(ConnectError::NotAllowed)?;
-        let _permits = [
-            self.connections.try_acquire().map_err(|_| ConnectError::SandboxFull)?,
-            self.shared.connections.try_acquire().map_err(|_| ConnectError::ControllerFull)?,
-        ];
-        let proxy = self.shared.routing.proxy_for(host)?;
-        let literal =
-            static_addresses(host).map(|addresses| self.permitted(addresses)).transpose()?;
-        if let Some(proxy) = proxy.filter(|_| self.shared.routing.proxy_resolves) {
+        rules.check_host(host, port)?;
+        let (has_secret, _permit) = (rules.has_secret_for(host, port), self.limiter.try_connect()?);
+        let routing = &self.egress.routing;
+        let proxy = routing.proxy_for(host)?;
+        let literal = static_addresses(host)
+            .map(|addresses| permitted(addresses, &rules.grant))
+            .transpose()?;
+        if let Some(proxy) = proxy.filter(|_| routing.proxy_resolves) {
             let stream = proxy.connect(format_target(host, port.into())).await?;
-            return Ok(HostConnection { stream, address: None, _permits });
+            return Ok(HostConnection { stream, port, address: None, has_secret, _permit });
         }
         let addresses = match literal {
             Some(addresses) => addresses,
-            None => self.permitted(look_up(host, [&self.lookups, &self.shared.lookups]).await?)?,
+            None => permitted(look_up(host, self.limiter.lookups()).await?, &rules.grant)?,
         };
         let (stream, address) = first_to_connect(addresses, |address| async move {
             let address = SocketAddr::new(address.to_canonical(), port);
@@ -165,110 +224,17 @@ impl Session {
             }
         })
         .await?;
-        Ok(HostConnection { stream, address: Some(address), _permits })
-    }
-
-    /// Keeps the allowed addresses. Reads the policy each time, so a reload applies at once.
-    fn permitted(&self, mut addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, ConnectError> {
-        let granted = (self.shared.private_ranges)(&self.owner);
-        let refused = addresses.iter().find_map(|&address| address::check(address, &granted).err());
-        addresses.retain(|&address| address::check(address, &granted).is_ok());
-        match refused {
-            Some(class) if addresses.is_empty() => Err(ConnectError::Address(class)),
-            _ => Ok(addresses),
-        }
+        Ok(HostConnection { stream, port, address: Some(address), has_secret, _permit })
     }
 }
 
-/// Written when it is dropped, so that a guest cannot hide a lookup by breaking its link.
-struct EgressAuditLine<'a> {
-    session: &'a Session,
-    target: &'a str,
-    started: Instant,
-    allowed: bool,
-    outcome: &'static str,
-    dialed: Option<IpAddr>,
-}
-
-impl<'a> EgressAuditLine<'a> {
-    fn new(session: &'a Session, target: &'a str) -> Self {
-        let started = Instant::now();
-        Self { session, target, started, allowed: true, outcome: "CANCELLED", dialed: None }
-    }
-
-    fn finish(mut self, connected: &Result<HostConnection, ConnectError>) {
-        match connected {
-            Ok(connection) => (self.outcome, self.dialed) = ("OK", connection.address),
-            Err(error) => (self.outcome, self.allowed) = (error.outcome(), !error.is_denial()),
-        }
-    }
-}
-
-impl Drop for EgressAuditLine<'_> {
-    fn drop(&mut self) {
-        tracing::info!(
-            target: "audit",
-            parent: None,
-            identity = self.session.owner.as_str(),
-            verb = "Egress",
-            sandbox = self.session.sandbox.as_str(),
-            object = self.target,
-            dialed = self.dialed.map(tracing::field::display),
-            allowed = self.allowed,
-            outcome = self.outcome,
-            duration_us = self.started.elapsed().as_micros() as u64,
-            "egress"
-        );
-    }
-}
-
-/// `host:port`, in printable ASCII and of bounded length whatever the guest sent.
-fn format_target(host: &str, port: u32) -> String {
-    if host.parse::<Ipv6Addr>().is_ok() {
-        return format!("[{host}]:{port}");
-    }
-    let host: String = host.escape_default().take(MAX_HOST_BYTES).collect();
-    format!("{host}:{port}")
-}
-
-/// Delays requests and never drops them, so each request gets its audit line.
-struct Throttle {
-    /// When the requests so far would be through at the steady rate.
-    caught_up: Instant,
-}
-
-impl Throttle {
-    fn new() -> Self {
-        Self { caught_up: Instant::now() }
-    }
-
-    async fn wait(&mut self) {
-        let now = Instant::now();
-        self.caught_up = self.caught_up.max(now) + REQUEST_INTERVAL;
-        let delay = (self.caught_up - now).saturating_sub(REQUEST_INTERVAL * REQUEST_BURST);
-        if !delay.is_zero() {
-            time::sleep(delay).await;
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn after_a_burst_requests_pass_at_the_steady_rate() {
-        let (mut throttle, started) = (Throttle::new(), Instant::now());
-        for _ in 0..REQUEST_BURST + 100 {
-            throttle.wait().await;
-        }
-        assert_eq!(started.elapsed(), REQUEST_INTERVAL * 100);
-    }
-
-    #[test]
-    fn a_host_is_shown_as_one_short_line() {
-        assert_eq!(format_target("a\r\n\x1b", 80), "a\\r\\n\\u{1b}:80");
-        assert_eq!(format_target("::1", 80), "[::1]:80");
-        assert_eq!(format_target(&"a".repeat(9999), 1).len(), MAX_HOST_BYTES + 2);
+/// Keeps the allowed addresses.
+fn permitted(mut addresses: Vec<IpAddr>, grant: &EgressGrant) -> Result<Vec<IpAddr>, ConnectError> {
+    let granted = &grant.private_addresses;
+    let refused = addresses.iter().find_map(|&address| address::check(address, granted).err());
+    addresses.retain(|&address| grant.allows_address(address));
+    match refused {
+        Some(class) if addresses.is_empty() => Err(ConnectError::Address(class)),
+        _ => Ok(addresses),
     }
 }

@@ -6,59 +6,74 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::sleep;
 
 use super::{
-    cache::is_stopped_or_gone, disk_monitor::DiskMonitor, links::Links, sandbox::CachedSandbox,
+    cache::{Cache, is_stopped_or_gone},
+    disk_monitor::DiskMonitor,
+    egress::SandboxRecord,
+    links::Links,
+    sandbox::{CachedSandbox, Task},
 };
-use crate::{
-    egress::Egress,
-    model::{HostPattern, Identity},
-};
+use crate::{egress::Egress, link::Link, model::Identity};
 
 const RELINK_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct BackgroundTasks {
+    cache: Arc<Cache>,
     links: Arc<Links>,
     egress: Arc<Egress>,
     disk_monitor: DiskMonitor,
 }
 
 impl BackgroundTasks {
-    pub fn new(links: &Arc<Links>, egress: Egress, disk_monitor: DiskMonitor) -> Arc<Self> {
-        Arc::new(Self { links: links.clone(), egress: Arc::new(egress), disk_monitor })
+    pub fn new(
+        cache: &Arc<Cache>,
+        links: &Arc<Links>,
+        egress: Egress,
+        disk_monitor: DiskMonitor,
+    ) -> Arc<Self> {
+        let (cache, links) = (cache.clone(), links.clone());
+        Arc::new(Self { cache, links, egress: Arc::new(egress), disk_monitor })
     }
 
-    /// Starts the sandbox's task, unless the task is running or the sandbox needs no task.
+    /// Starts each task that the sandbox needs, unless that task is running.
     pub fn ensure_running(self: &Arc<Self>, sandbox: &Arc<CachedSandbox>) {
         let container = sandbox.container();
         let record = &container.record;
-        let Some(owner) = container.qualified_name.identity() else { return };
-        let needs_task = !record.requested_spec.allow_hosts.is_empty()
-            || self.disk_monitor.limit_to_enforce(record).is_some()
-            || (record.pooled && !sandbox.has_guest_info());
-        if needs_task && container.is_running() {
-            sandbox.ensure_background_task(|| self.clone().run(sandbox.clone(), owner.clone()));
+        let owner = container.qualified_name.identity();
+        let Some(owner) = owner.filter(|_| container.is_running()) else { return };
+        if sandbox.has_proxy() {
+            let serve = || self.clone().serve_egress(sandbox.clone(), owner.clone());
+            sandbox.ensure_task(Task::Egress, serve);
+        }
+        if self.disk_monitor.limit_to_enforce(record).is_some()
+            || (record.pooled && !sandbox.has_guest_info())
+        {
+            sandbox.ensure_task(Task::Limits, || self.clone().enforce_limits(sandbox.clone()));
         }
     }
 
-    async fn run(self: Arc<Self>, sandbox: Arc<CachedSandbox>, owner: Identity) {
-        tokio::join!(self.stay_linked(&sandbox, owner), self.disk_monitor.run(&sandbox));
+    /// The link's Hello starts the timers.
+    async fn enforce_limits(self: Arc<Self>, sandbox: Arc<CachedSandbox>) {
+        tokio::join!(self.link(&sandbox), self.disk_monitor.run(&sandbox));
     }
 
-    /// With no egress to serve, it returns after the first link, whose Hello starts the timers.
-    async fn stay_linked(&self, sandbox: &CachedSandbox, owner: Identity) {
-        let container = sandbox.container();
-        let hosts = container.record.requested_spec.allow_hosts.iter();
-        let hosts: Vec<_> = hosts.flat_map(|host| HostPattern::parse(host)).collect();
+    async fn serve_egress(self: Arc<Self>, sandbox: Arc<CachedSandbox>, owner: Identity) {
+        let record =
+            Arc::new(SandboxRecord { cache: self.cache.clone(), sandbox: sandbox.clone() });
+        while let Some(link) = self.link(&sandbox).await {
+            let (egress, id) = (self.egress.clone(), sandbox.id().clone());
+            egress.serve(link.client(), id, owner.clone(), record.clone()).await;
+            sleep(RELINK_PAUSE).await;
+        }
+    }
+
+    /// Keeps trying. None once the sandbox has stopped or is gone.
+    async fn link(&self, sandbox: &CachedSandbox) -> Option<Link> {
         loop {
             match self.links.get(sandbox).await {
-                Ok(_) if hosts.is_empty() => return,
-                Ok(link) => {
-                    let (egress, id) = (self.egress.clone(), sandbox.id().clone());
-                    egress.serve(link.client(), id, owner.clone(), hosts.clone()).await;
-                }
-                Err(failure) if is_stopped_or_gone(&failure) => return,
-                Err(_) => {}
+                Ok(link) => return Some(link),
+                Err(failure) if is_stopped_or_gone(&failure) => return None,
+                Err(_) => sleep(RELINK_PAUSE).await,
             }
-            sleep(RELINK_PAUSE).await;
         }
     }
 }

@@ -76,6 +76,7 @@ impl Control {
                     Ok(()) => {}
                 }
             }
+            this.cache.records().refresh(&sandbox).await;
             Ok(sandbox.to_proto())
         };
         self.tasks.run_detached(stop).await

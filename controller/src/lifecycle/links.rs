@@ -16,13 +16,14 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     cache::Cache,
-    deadline,
+    deadline, egress,
     sandbox::{CachedSandbox, GuestInfo},
 };
 use crate::{
     link::{self, Link},
     model::{Installation, SandboxId},
     runtime::{Container, Runtime, unsupported},
+    secrets::Secrets,
 };
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,6 +35,7 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Links {
     runtime: Arc<dyn Runtime>,
     cache: Arc<Cache>,
+    secrets: Arc<Secrets>,
     installation: Installation,
 }
 
@@ -41,10 +43,11 @@ impl Links {
     pub fn new(
         runtime: &Arc<dyn Runtime>,
         cache: &Arc<Cache>,
+        secrets: &Arc<Secrets>,
         installation: &Installation,
     ) -> Arc<Self> {
         let (runtime, cache, installation) = (runtime.clone(), cache.clone(), installation.clone());
-        Arc::new(Self { runtime, cache, installation })
+        Arc::new(Self { runtime, cache, secrets: secrets.clone(), installation })
     }
 
     /// The sandbox's open link, or else a new link.
@@ -115,6 +118,7 @@ impl Links {
         let link = Link::open(stream, &secret(&self.installation, sandbox.id())).await?;
         hello(sandbox, &link, Handover::Unspecified).await?;
         deadline::send_recorded(self.cache.records(), sandbox, &link).await?;
+        egress::send_recorded(&self.secrets, self.cache.records(), sandbox, &link).await?;
         Ok(link)
     }
 

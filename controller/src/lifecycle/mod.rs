@@ -6,11 +6,11 @@
 //! | Parts | Job |
 //! |---|---|
 //! | `destroy`, `sweep` | Remove sandboxes |
-//! | `create`, `control`, `extend`, `adopt`, `snapshot`, `watch` | The RPCs of those names |
+//! | `create`, `control`, `extend`, `update`, `adopt`, `snapshot`, `watch` | The RPCs of those names |
 //! | `reuse`, `resume`, `inspect` | Return sandboxes that exist |
 //! | `pool` | Keeps sandboxes ready |
 //! | `provision`, `rollback`, `admission` | Create and start one container, or undo that |
-//! | `guest`, `background`, `disk_monitor`, `links`, `deadline` | Reach guests |
+//! | `guest`, `background`, `disk_monitor`, `links`, `deadline`, `egress` | Reach guests |
 //! | `cache`, `records`, `sandbox`, `adoption_store` | Know which sandboxes exist |
 //! | `request`, `cancel`, `changes`, `idempotency`, `locks`, `tasks` | Building blocks for all of the above |
 
@@ -26,6 +26,7 @@ mod create;
 mod deadline;
 mod destroy;
 mod disk_monitor;
+mod egress;
 mod extend;
 mod guest;
 mod idempotency;
@@ -46,6 +47,7 @@ mod sweep;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod update;
 mod watch;
 
 use std::{
@@ -86,12 +88,14 @@ use self::{
     snapshot::Snapshots,
     sweep::Sweeper,
     tasks::Tasks,
+    update::Updater,
     watch::Watcher,
 };
 use crate::{
-    egress::{Egress, PrivateRanges},
+    egress::{Egress, EgressGrants},
     model::Installation,
     runtime::Runtime,
+    secrets::Secrets,
     store::Store,
 };
 
@@ -102,6 +106,7 @@ pub struct Lifecycle {
     pub watcher: Arc<Watcher>,
     pub control: Arc<Control>,
     pub extender: Arc<Extender>,
+    pub updater: Arc<Updater>,
     pub resumer: Arc<Resumer>,
     pub destroyer: Arc<Destroyer>,
     pub adopter: Arc<Adopter>,
@@ -127,10 +132,10 @@ impl Lifecycle {
         installation: Installation,
         state_dir: PathBuf,
         store: Option<Arc<dyn Store>>,
-        private_ranges: PrivateRanges,
+        grants: EgressGrants,
     ) -> Result<Arc<Self>, Failure> {
         let runtime = settings.connect(&installation, &state_dir).await?;
-        Self::start(runtime, settings, installation, &state_dir, store, private_ranges).await
+        Self::start(runtime, settings, installation, &state_dir, store, grants).await
     }
 
     async fn start(
@@ -139,23 +144,24 @@ impl Lifecycle {
         installation: Installation,
         state_dir: &Path,
         store: Option<Arc<dyn Store>>,
-        private_ranges: PrivateRanges,
+        grants: EgressGrants,
     ) -> Result<Arc<Self>, Failure> {
         let (tasks, name_locks) = (Tasks::default(), Arc::new(NameLocks::default()));
         let destroyed_keys = Arc::new(DestroyedKeys::default());
         let adoptions = AdoptionStore::new(state_dir);
         let cache = Cache::new(&runtime, &adoptions, Records::new(store));
 
-        let links = Links::new(&runtime, &cache, &installation);
-        let egress = Egress::new(settings.egress, private_ranges)?;
+        let secrets = Arc::new(Secrets::new(&installation));
+        let links = Links::new(&runtime, &cache, &secrets, &installation);
+        let egress = Egress::new(settings.egress, grants, &secrets)?;
         let disk_monitor = DiskMonitor::new(&runtime, &cache, &links);
-        let background = BackgroundTasks::new(&links, egress, disk_monitor);
+        let background = BackgroundTasks::new(&cache, &links, egress, disk_monitor);
         let guests = Guests::new(&cache, &links, &background);
 
         let rollback = Rollback::new(&runtime, &cache, &links);
         let queue = CreateQueue::new(settings.max_concurrent_creates, settings.max_queued_creates);
         let provisioner =
-            Provisioner::new(&runtime, &cache, &guests, &rollback, queue, &installation);
+            Provisioner::new(&runtime, &cache, &guests, &rollback, queue, &secrets, &installation);
         let pools = Pools::open(
             settings.pools,
             state_dir,
@@ -190,6 +196,7 @@ impl Lifecycle {
             watcher: Watcher::new(&runtime, &cache, &inspector),
             control: Control::new(&runtime, &cache, &provisioner, &name_locks, &tasks),
             extender: Extender::new(&runtime, &cache, &guests, &name_locks, &tasks),
+            updater: Updater::new(&cache, &guests, &background, &secrets, &tasks),
             resumer,
             destroyer: Destroyer::new(
                 &cache,

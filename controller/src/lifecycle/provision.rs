@@ -1,6 +1,6 @@
 //! The steps of a cold create: pull the image, wait in the queue, create, start, and open a link.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sandgate_proto::{
@@ -10,13 +10,21 @@ use sandgate_proto::{
 };
 
 use super::{
-    admission::CreateQueue, cache::Cache, cancel::Cancellation, guest::Guests, links::guest_config,
-    rollback::Rollback, sandbox::CachedSandbox,
+    admission::CreateQueue,
+    cache::Cache,
+    cancel::Cancellation,
+    egress::{self, needs_store},
+    guest::Guests,
+    links::guest_config,
+    rollback::Rollback,
+    sandbox::CachedSandbox,
 };
 use crate::{
     model::{Installation, SandboxId},
     runtime::{CreatePlan, QualifiedName, Record, Runtime, Updates},
-    spec::{Bounds, CanonicalSpec, Spec},
+    secrets::Secrets,
+    spec::{Bounds, CanonicalSpec, SecretSource, Spec},
+    store::{EgressRecord, MutableRecord},
 };
 
 /// What to do if the caller leaves after the container has been created.
@@ -32,6 +40,7 @@ pub struct Provisioner {
     guests: Arc<Guests>,
     rollback: Arc<Rollback>,
     queue: CreateQueue,
+    secrets: Arc<Secrets>,
     installation: Installation,
 }
 
@@ -42,6 +51,7 @@ impl Provisioner {
         guests: &Arc<Guests>,
         rollback: &Arc<Rollback>,
         queue: CreateQueue,
+        secrets: &Arc<Secrets>,
         installation: &Installation,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -50,6 +60,7 @@ impl Provisioner {
             guests: guests.clone(),
             rollback: rollback.clone(),
             queue,
+            secrets: secrets.clone(),
             installation: installation.clone(),
         })
     }
@@ -66,7 +77,8 @@ impl Provisioner {
         bounds: &Bounds,
     ) -> CreatePlan {
         let mut record = Record::new(id);
-        record.requested_spec = spec.redacted.clone();
+        record.requested_spec = spec.stored();
+        record.egress_in_store = spec.has_egress() && self.cache.records().are_stored();
         record.canonical = self.canonical(spec);
         record.limits = spec.effective_limits(bounds);
         record.working_dir = spec.working_dir.clone().unwrap_or_default();
@@ -80,7 +92,7 @@ impl Provisioner {
             prefer_bash: spec.prefer_bash,
             cpu_use_is_activity: spec.resume_on_use,
             cpus: record.limits.cpus.unwrap_or_default(),
-            proxy: !spec.allow_hosts.is_empty(),
+            proxy: spec.has_egress(),
             ..guest_config(&self.installation, &record.id)
         };
         let host_paths = bounds.host_paths.clone();
@@ -106,6 +118,7 @@ impl Provisioner {
         cancellation: &Cancellation,
         if_caller_leaves: IfCallerLeaves,
     ) -> Result<Option<Arc<CachedSandbox>>, Failure> {
+        let egress = self.sealed_egress(&plan)?;
         // The pull comes before the queue, so that a slow pull delays no other image's sandboxes.
         let pull = async {
             let progress = self.pull(&plan.spec.image, plan.spec.platform.as_deref()).await?;
@@ -114,14 +127,28 @@ impl Provisioner {
         cancellation.or_cancelled(pull).await?;
         let permits = cancellation.or_cancelled(self.queue.acquire()).await?;
 
-        let id = plan.record.id.clone();
+        let (id, egress_in_store) = (plan.record.id.clone(), plan.record.egress_in_store);
         let result = async {
+            // Written first, so that no controller can find the sandbox without its record.
+            if egress_in_store {
+                let (egress, created_at) = (Some(egress.clone()), Some(SystemTime::now()));
+                let record = MutableRecord { egress, created_at, ..Default::default() };
+                self.cache.records().insert(&id, &record).await?;
+            }
             // Never cancelled: the engine would go on, and create the container after the rollback.
             let Some(container) = self.runtime.create(plan).await? else { return Ok(None) };
             let sandbox = self.cache.insert(container);
+            let start = async {
+                self.start(&sandbox).await?;
+                if !egress.secrets.is_empty() {
+                    let link = self.guests.link(&sandbox).await?;
+                    egress::require(&self.secrets, &id, &egress, &link).await?;
+                }
+                Ok(())
+            };
             match if_caller_leaves {
-                IfCallerLeaves::RollBack => cancellation.or_cancelled(self.start(&sandbox)).await?,
-                IfCallerLeaves::Finish => cancellation.or_destroyed(self.start(&sandbox)).await?,
+                IfCallerLeaves::RollBack => cancellation.or_cancelled(start).await?,
+                IfCallerLeaves::Finish => cancellation.or_destroyed(start).await?,
             }
             Ok::<_, Failure>(Some(sandbox))
         };
@@ -133,9 +160,25 @@ impl Provisioner {
                 self.rollback.remove(&id).await;
             }
             Err(_) => self.rollback.undo_create(&id, cancellation).await,
+            Ok(None) if egress_in_store => self.cache.records().remove(&id).await,
             Ok(_) => {}
         }
         result
+    }
+
+    fn sealed_egress(&self, plan: &CreatePlan) -> Result<EgressRecord, Failure> {
+        let CreatePlan { spec, record, .. } = plan;
+        let mut egress = EgressRecord::of_stored_spec(&record.requested_spec);
+        for (variable, secret) in &spec.secrets {
+            if matches!(secret.source, SecretSource::Value(_)) && !record.egress_in_store {
+                let remedy = "use one of the operator's secrets, by its `name`";
+                return Err(needs_store("secrets: a `value`", remedy).with("field", "secrets"));
+            }
+            egress
+                .secrets
+                .insert(variable.clone(), self.secrets.seal(&record.id, variable, secret));
+        }
+        Ok(egress)
     }
 
     /// Starts a sandbox unless it is running, and returns once it takes commands.

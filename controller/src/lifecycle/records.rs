@@ -69,6 +69,14 @@ impl Records {
         }
     }
 
+    /// Writes the record of a sandbox that is about to be created. Needs a store.
+    pub async fn insert(&self, id: &SandboxId, record: &MutableRecord) -> Result<(), Failure> {
+        match &self.store {
+            Some(store) => store.compare_and_swap(id, None, record).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
     /// If this fails, a later sweep removes the record.
     pub async fn remove(&self, id: &SandboxId) {
         if let Some(store) = &self.store

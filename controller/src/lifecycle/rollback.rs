@@ -44,7 +44,7 @@ impl Rollback {
     pub async fn undo_create(&self, id: &SandboxId, cancellation: &Cancellation) {
         match cancellation.is_destroyed() {
             true => self.remove(id).await,
-            false => self.finish(id, self.remove_unless_reused(id).await),
+            false => self.finish(id, self.remove_unless_reused(id).await).await,
         }
     }
 
@@ -56,7 +56,7 @@ impl Rollback {
                 None => Ok(()),
             }
         };
-        self.finish(id, removed.await.map(|()| true));
+        self.finish(id, removed.await.map(|()| true)).await;
     }
 
     /// Returns whether the sandbox is gone.
@@ -100,10 +100,10 @@ impl Rollback {
         }
     }
 
-    fn finish(&self, id: &SandboxId, is_gone: Result<bool, Failure>) {
+    async fn finish(&self, id: &SandboxId, is_gone: Result<bool, Failure>) {
         match is_gone {
             Ok(false) => return tracing::info!(sandbox = %id, "kept: another caller has it"),
-            Ok(true) => {}
+            Ok(true) => self.cache.records().remove(id).await,
             Err(error) => tracing::warn!(sandbox = %id, %error, "clean-up left to the sweep"),
         }
         self.cache.evict(id);

@@ -13,8 +13,8 @@ use crate::{
     link::Link,
     model::SandboxId,
     notes,
-    runtime::Container,
-    store::{Deadline, MutableRecord, ResumeNote},
+    runtime::{Container, Record},
+    store::{Deadline, EgressRecord, MutableRecord, ResumeNote},
 };
 
 pub struct CachedSandbox {
@@ -23,6 +23,14 @@ pub struct CachedSandbox {
     opening_link: tokio::sync::Mutex<()>,
     mutable_record_lock: tokio::sync::Mutex<()>,
     api_call: Notify,
+    egress_updated: Notify,
+}
+
+/// A sandbox has at most one background task of each kind.
+#[derive(Clone, Copy)]
+pub enum Task {
+    Egress,
+    Limits,
 }
 
 struct State {
@@ -36,7 +44,8 @@ struct State {
     idle_timer_restarted_at: Option<Instant>,
     guest_info: Option<GuestInfo>,
     disk_bytes: Option<u64>,
-    background_task: Option<AbortOnDropHandle<()>>,
+    /// By [`Task`].
+    tasks: [Option<AbortOnDropHandle<()>>; 2],
     deleting: bool,
 }
 
@@ -60,12 +69,13 @@ impl CachedSandbox {
                 idle_timer_restarted_at: None,
                 guest_info: None,
                 disk_bytes: None,
-                background_task: None,
+                tasks: Default::default(),
                 deleting: false,
             }),
             opening_link: Default::default(),
             mutable_record_lock: Default::default(),
             api_call: Notify::new(),
+            egress_updated: Notify::new(),
         }
     }
 
@@ -146,6 +156,23 @@ impl CachedSandbox {
         recorded_deadline(&state.mutable_record, &state.container)
     }
 
+    /// See [`egress_in_force`].
+    pub fn egress(&self) -> Option<EgressRecord> {
+        let state = self.state();
+        egress_in_force(&state.container.record, &state.mutable_record)
+    }
+
+    /// Whether the sandbox has hosts, or has had any. Its proxy's requests then need an answer.
+    pub fn has_proxy(&self) -> bool {
+        let state = self.state();
+        let record = &state.container.record;
+        record.egress_in_store || record.has_fixed_egress() || state.mutable_record.egress.is_some()
+    }
+
+    pub fn egress_updated(&self) -> &Notify {
+        &self.egress_updated
+    }
+
     pub fn has_resume_note_for(&self, process_id: &str) -> bool {
         has_resume_note_for(&self.state().mutable_record, process_id)
     }
@@ -159,7 +186,7 @@ impl CachedSandbox {
     pub fn disconnect(&self) {
         let mut state = self.state();
         state.link.take().inspect(Link::close);
-        (state.guest_info, state.background_task) = (None, None);
+        (state.guest_info, state.tasks) = (None, Default::default());
     }
 
     pub fn has_guest_info(&self) -> bool {
@@ -188,14 +215,15 @@ impl CachedSandbox {
         self.state().deleting = deleting;
     }
 
-    /// Spawns the future that `make` returns, unless the sandbox's task is still running.
-    pub fn ensure_background_task<F>(&self, make: impl FnOnce() -> F)
+    /// Spawns the future that `make` returns, unless that task is still running.
+    pub fn ensure_task<F>(&self, task: Task, make: impl FnOnce() -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
         let mut state = self.state();
-        if state.background_task.as_ref().is_none_or(|task| task.is_finished()) {
-            state.background_task = Some(AbortOnDropHandle::new(tokio::spawn(make())));
+        let slot = &mut state.tasks[task as usize];
+        if slot.as_ref().is_none_or(|task| task.is_finished()) {
+            *slot = Some(AbortOnDropHandle::new(tokio::spawn(make())));
         }
     }
 
@@ -228,6 +256,12 @@ impl CachedSandbox {
         if let Some(link) = state.link.as_ref().filter(|_| state.container.is_running()) {
             sandbox.boot_id = link.boot_id();
         }
+        if let Some(limits) = &mut sandbox.limits {
+            let egress = egress_in_force(&state.container.record, &state.mutable_record);
+            let egress = egress.unwrap_or_default();
+            limits.secrets = egress.redacted_secrets();
+            limits.allow_hosts = egress.allow_hosts;
+        }
         let has_bash = state.guest_info.as_ref().and_then(|info| info.has_bash);
         sandbox.description = notes::description(&sandbox, has_bash);
         sandbox
@@ -253,4 +287,10 @@ pub fn has_resume_note_for(record: &MutableRecord, process_id: &str) -> bool {
         Some(ResumeNote::Pending) => true,
         Some(ResumeNote::GivenTo(id)) => id == process_id && !id.is_empty(),
     }
+}
+
+/// The sandbox's hosts and secrets. None if only the mutable record had them, and is lost.
+pub fn egress_in_force(record: &Record, mutable: &MutableRecord) -> Option<EgressRecord> {
+    let of_spec = || EgressRecord::of_stored_spec(&record.requested_spec);
+    mutable.egress.clone().or_else(|| (!record.egress_in_store).then(of_spec))
 }

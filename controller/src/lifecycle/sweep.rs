@@ -78,6 +78,11 @@ impl Sweeper {
             let has_owner = summary.qualified_name.identity().is_some();
             if has_owner || self.cache.peek(&summary.record.id).is_some() {
                 let sandbox = self.cache.insert_summary(summary.clone(), listed_at);
+                // Another controller, or an earlier run of this one, may have given it hosts.
+                let record = records.get(sandbox.id());
+                if record.is_some_and(|record| record.egress.is_some()) && !sandbox.has_proxy() {
+                    self.cache.records().refresh(&sandbox).await;
+                }
                 self.background.ensure_running(&sandbox);
             }
         }
@@ -89,8 +94,12 @@ impl Sweeper {
             }
         }
         let live: HashSet<_> = summaries.into_iter().map(|summary| summary.record.id).collect();
-        for id in records.keys().filter(|id| !live.contains(id)) {
-            self.cache.records().remove(id).await;
+        for (id, record) in records.iter().filter(|(id, _)| !live.contains(id)) {
+            let is_recent = |at: SystemTime| at + MAX_ABANDONED_AFTER > SystemTime::now();
+            // A create writes the record before the platform has the sandbox.
+            if !record.created_at.is_some_and(is_recent) {
+                self.cache.records().remove(id).await;
+            }
         }
         self.pools.sweep_files(&live).await;
         self.runtime.sweep().await

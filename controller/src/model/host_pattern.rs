@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    net::{IpAddr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
 const DEFAULT_PORTS: [u16; 2] = [80, 443];
@@ -72,7 +72,33 @@ impl HostPattern {
             }
     }
 
-    fn ports(&self) -> &[u16] {
+    pub fn is_any(&self) -> bool {
+        self.hosts == Hosts::Any
+    }
+
+    /// What an address, or `localhost` itself, stands for. Empty for any other pattern.
+    pub fn literal_addresses(&self) -> Vec<IpAddr> {
+        match &self.hosts {
+            Hosts::Address(address) => vec![*address],
+            Hosts::Name(name) if name == "localhost" => {
+                vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The pattern without port and brackets, if it names only loopback.
+    pub fn loopback_host(&self) -> Option<String> {
+        let is_local = |name: &str| name.rsplit('.').next() == Some("localhost");
+        match &self.hosts {
+            Hosts::Address(address) if address.is_loopback() => Some(address.to_string()),
+            Hosts::Name(name) if is_local(name) => Some(name.clone()),
+            Hosts::Subdomains(parent) if is_local(parent) => Some(format!("*.{parent}")),
+            _ => None,
+        }
+    }
+
+    pub fn ports(&self) -> &[u16] {
         if self.port.is_some() { self.port.as_slice() } else { &DEFAULT_PORTS }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sandgate_proto::v1::{Exit, Gap, Sandbox};
 
-use super::{cell, has_no_capabilities, is_isolated};
+use super::{cell, has_no_capabilities, is_isolated, reachable_hosts};
 use crate::model::describe_size;
 
 /// A failure's cause is near the end of the output, though a traceback may follow it.
@@ -119,7 +119,7 @@ pub fn with_resume_note(exit_note: &str) -> String {
 }
 
 fn network_note(sandbox: &Sandbox) -> Option<String> {
-    let hosts = &sandbox.limits.as_ref().filter(|_| is_isolated(sandbox))?.allow_hosts;
+    let hosts = reachable_hosts(sandbox.limits.as_ref().filter(|_| is_isolated(sandbox))?);
     Some(match hosts.is_empty() {
         true => "[This sandbox has no network. Use what is installed, or ask the user to upload \
                  the files or to allow the host.]"

@@ -2,7 +2,7 @@
 
 use sandgate_proto::v1::{DiskEnforcement, Sandbox};
 
-use super::{has_no_capabilities, is_isolated};
+use super::{has_no_capabilities, is_isolated, reachable_hosts};
 use crate::model::describe_size;
 
 /// `has_bash` is None if the guest has not said.
@@ -49,13 +49,28 @@ pub fn description(sandbox: &Sandbox, has_bash: Option<bool>) -> String {
     if limits.read_only_root {
         sentences.push(format!("Write under {working_dir} or /tmp; the rest is read-only."));
     }
-    if !limits.allow_hosts.is_empty() {
+    let hosts = reachable_hosts(limits);
+    if !hosts.is_empty() {
         sentences.push(format!(
             "It has no network but an HTTP proxy, set in the usual variables, that reaches only {}.",
-            limits.allow_hosts.join(", ")
+            hosts.join(", ")
         ));
     } else if is_isolated(sandbox) {
         sentences.push("It has no network, so nothing can be downloaded.".to_owned());
+    }
+    for (variable, secret) in &limits.secrets {
+        sentences.push(format!(
+            "${variable} works as a credential in the {} header of HTTPS requests to {}.",
+            secret.headers.join(" or "),
+            secret.hosts.join(", ")
+        ));
+    }
+    if !limits.secrets.is_empty() {
+        sentences.push(
+            "Such a variable holds a placeholder, which the proxy replaces with the real value: \
+             use it as you would that value, also as a Basic password. It works nowhere else."
+                .to_owned(),
+        );
     }
     if let Some(seconds) = limits.max_lifetime_seconds {
         sentences.push(format!(

@@ -7,7 +7,18 @@ mod description;
 pub use cell::{CellNotes, error_note};
 pub use command::{OutputTail, exit_note, gap_note, with_resume_note};
 pub use description::description;
-use sandgate_proto::v1::Sandbox;
+use sandgate_proto::v1::{Limits, Sandbox};
+
+/// The entries of `allow_hosts`, and then the further hosts of the secrets.
+fn reachable_hosts(limits: &Limits) -> Vec<&str> {
+    let mut hosts: Vec<_> = limits.allow_hosts.iter().map(String::as_str).collect();
+    for host in limits.secrets.values().flat_map(|secret| &secret.hosts) {
+        if !hosts.contains(&host.as_str()) {
+            hosts.push(host);
+        }
+    }
+    hosts
+}
 
 /// Whether the sandbox surely reaches nothing but what its proxy allows.
 fn is_isolated(sandbox: &Sandbox) -> bool {

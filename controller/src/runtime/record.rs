@@ -25,7 +25,8 @@ pub struct Record {
     version: u32,
     #[serde(serialize_with = "write_id", deserialize_with = "read_id")]
     pub id: SandboxId,
-    /// Without the values of `env`. Stored as protobuf, which stays readable as the API grows.
+    /// Without the values of `env` and `secrets`. Stored as protobuf, which stays readable as the
+    /// API grows.
     #[serde(rename = "asked", serialize_with = "write_spec", deserialize_with = "read_spec")]
     pub requested_spec: SandboxSpec,
     pub canonical: CanonicalSpec,
@@ -57,6 +58,9 @@ pub struct Record {
     /// When the create began, by the controller's clock.
     #[serde(default)]
     pub requested_at: Option<SystemTime>,
+    /// Only the mutable record says which hosts and secrets the sandbox has.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub egress_in_store: bool,
 }
 
 impl Record {
@@ -77,7 +81,15 @@ impl Record {
             checked_paths: Vec::new(),
             dial_dir: None,
             requested_at: None,
+            egress_in_store: false,
         }
+    }
+
+    /// Whether the spec's hosts and secrets hold for good. An update could not take one away, since
+    /// losing the mutable record would bring it back.
+    pub fn has_fixed_egress(&self) -> bool {
+        let SandboxSpec { allow_hosts, secrets, .. } = &self.requested_spec;
+        !(self.egress_in_store || (allow_hosts.is_empty() && secrets.is_empty()))
     }
 
     pub fn encode(&self) -> String {

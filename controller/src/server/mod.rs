@@ -130,9 +130,9 @@ impl Server {
         // With a key from elsewhere, other replicas may have state directories of their own.
         let store =
             config.installation_key_file.is_none().then(|| Arc::new(SqliteStore::new(&dir)) as _);
-        let ranges = policy.private_ranges();
+        let grants = policy.egress_grants();
         let lifecycle =
-            Lifecycle::open(config.sandboxes, installation.clone(), dir, store, ranges).await?;
+            Lifecycle::open(config.sandboxes, installation.clone(), dir, store, grants).await?;
         state.record_installation_id(&id)?;
         // Written late, so that a failed start does not redirect another controller's clients.
         credentials.write_client_configs()?;

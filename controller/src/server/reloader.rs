@@ -8,6 +8,7 @@ use tokio::{signal::unix::Signal, sync::watch};
 use super::{credentials::Credentials, watched_files::WatchedFiles};
 use crate::{
     access::{Authorizer, Policy},
+    disk,
     pki::Trust,
     telemetry::Metrics,
 };
@@ -24,7 +25,9 @@ impl PolicyFile {
     pub fn parse(&self) -> Result<Policy, String> {
         let ([path], [contents]) = (&self.0.paths, self.0.contents()?);
         let policy = match str::from_utf8(contents) {
-            Ok(text) => Policy::parse(text).map_err(|error| error.to_string()),
+            Ok(text) => {
+                Policy::parse_in(text, disk::parent(path)).map_err(|error| error.to_string())
+            }
             Err(_) => Err("it is not UTF-8 text; save it as UTF-8".to_owned()),
         };
         policy.map_err(|problem| format!("{}: {problem}", path.display()))

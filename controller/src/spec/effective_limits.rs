@@ -110,6 +110,7 @@ impl EffectiveLimits {
             disk_enforcement: disk_enforcement.into(),
             network_mode: self.network_mode.clone(),
             allow_hosts: requested.allow_hosts.clone(),
+            secrets: requested.secrets.clone(),
             read_only_root: requested.read_only_root,
             runtime: self.runtime.clone().unwrap_or_default(),
             profile: Profile::parse(&requested.profile).unwrap_or_default().to_string(),

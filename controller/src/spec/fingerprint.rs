@@ -10,7 +10,8 @@ use sha2::{Digest, Sha256};
 use super::{NO_NETWORK, Profile, RequestedLimit, Spec, limits::*};
 use crate::model::Installation;
 
-/// The fields that differ from their defaults, without `name`. `env` is a keyed digest.
+/// The fields that differ from their defaults, without `name`. `env` is a keyed digest, and
+/// nothing derives from a secret's value.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CanonicalSpec(BTreeMap<String, Value>);
 
@@ -21,6 +22,10 @@ impl Spec {
         let hosts: Vec<_> = self.allow_hosts.iter().map(ToString::to_string).collect();
         let env: Vec<_> = self.env.iter().flat_map(|(k, v)| [k.as_bytes(), v.as_bytes()]).collect();
         let env = (!env.is_empty()).then(|| hex::encode(installation.derive("env", &env)));
+        let secrets = self.secrets.iter().map(|(variable, secret)| {
+            let secret = secret.redacted();
+            json!([variable, secret.name, secret.hosts, secret.headers])
+        });
         let is_dev = self.profile.is_dev();
         // Under `dev`, stating `sh -c` turns bash off, so it does not count as the default.
         let default_shell =
@@ -51,6 +56,7 @@ impl Spec {
             ("idle_timeout_seconds", json!(self.idle_timeout_seconds), Value::Null),
             ("disk_limit", json!(self.disk_bytes), Value::Null),
             ("allow_hosts", json!(hosts), json!([])),
+            ("secrets", secrets.collect(), json!([])),
         ];
         let requested = fields.into_iter().filter(|(_, value, default)| value != default);
         CanonicalSpec(requested.map(|(name, value, _)| (name.to_owned(), value)).collect())

@@ -24,6 +24,11 @@ pub const MIN_SHM_BYTES: u64 = 4096;
 /// The most entries in `volumes`, `labels`, `cap_add` or `shell`.
 pub const MAX_ITEMS: usize = 64;
 pub const MAX_ALLOWED_HOSTS: usize = 256;
+pub const MAX_SECRETS: usize = 16;
+pub const MAX_SECRET_HOSTS: usize = 32;
+pub const MAX_SECRET_HEADERS: usize = 8;
+/// A secret's variable, one of its headers, or the name of an operator's secret.
+pub const MAX_SECRET_NAME_BYTES: usize = 128;
 /// The longest path, label or other text field.
 pub const MAX_TEXT_BYTES: usize = 4096;
 /// All of `env` travels in one variable, which the kernel limits to 128 KiB.

@@ -6,8 +6,10 @@ mod image;
 pub mod limits;
 mod parse;
 mod profile;
+mod secret;
 #[cfg(test)]
 mod tests;
+mod update;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,6 +19,11 @@ pub use image::{ImageReference, SNAPSHOT_SCHEME, check_image};
 pub use parse::capabilities as parse_capabilities;
 pub use profile::Profile;
 use sandgate_proto::v1;
+pub use secret::{
+    DEFAULT_SECRET_HEADER, Secret, SecretMap, SecretSource, check_not_in_env, invalid_secret,
+    secret_headers, secret_hosts, secret_name,
+};
+pub use update::Update;
 
 use crate::model::{HostPattern, Name};
 
@@ -69,8 +76,22 @@ pub struct Spec {
     pub resume_on_use: bool,
     pub disk_bytes: Option<u64>,
     pub allow_hosts: Vec<HostPattern>,
-    /// The spec as it was sent, without the values of `env`. This form is stored and shown.
+    pub secrets: SecretMap,
+    /// The spec as it was sent, without `secrets` and the values of `env`.
     pub redacted: v1::SandboxSpec,
+}
+
+impl Spec {
+    pub fn has_egress(&self) -> bool {
+        !self.allow_hosts.is_empty() || !self.secrets.is_empty()
+    }
+
+    /// The form that is stored and shown. Its secrets are as the policy completed them, and have
+    /// no values.
+    pub fn stored(&self) -> v1::SandboxSpec {
+        let secrets = self.secrets.iter().map(|(name, secret)| (name.clone(), secret.redacted()));
+        v1::SandboxSpec { secrets: secrets.collect(), ..self.redacted.clone() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

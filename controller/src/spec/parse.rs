@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
+    mem,
     ops::RangeInclusive,
     path::Path,
 };
@@ -12,7 +13,7 @@ use sandgate_proto::{Failure, v1};
 
 use super::{
     CREATED_BY_LABEL, NO_NETWORK, Profile, RESERVED_DIR, RESERVED_PREFIX, RequestedLimit, Spec,
-    Volume, check_image, limits::*,
+    Volume, check_image, check_not_in_env, invalid_secret, limits::*, secret::parse_secrets,
 };
 use crate::model::{HostPattern, Name, describe_size, format_size, parse_size};
 
@@ -23,9 +24,9 @@ const LINUX_CAPABILITIES: &str = "ALL AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK
     SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM";
 
 /// What is wrong with a value; [`field`] adds the field's name.
-type Checked<T> = Result<T, String>;
+pub(super) type Checked<T> = Result<T, String>;
 
-fn field<T>(name: &str, checked: Checked<T>) -> Result<T, Failure> {
+pub(super) fn field<T>(name: &str, checked: Checked<T>) -> Result<T, Failure> {
     checked.map_err(|problem| Failure::invalid(name, problem))
 }
 
@@ -34,6 +35,11 @@ impl Spec {
         check_image(&requested.image)?;
         let env = field("env", env(requested.env.clone()))?;
         requested.env.values_mut().for_each(String::clear);
+        let secrets = parse_secrets(mem::take(&mut requested.secrets))?;
+        if let Some((variable, _)) = secrets.iter().find(|(_, secret)| secret.is_rotation()) {
+            return Err(invalid_secret(variable, "give the `hosts` that may get its value"));
+        }
+        check_not_in_env(&secrets, &env)?;
         if requested.encoded_len() > MAX_STORED_BYTES {
             let problem =
                 format!("is larger than {}: shorten it", describe_size(MAX_STORED_BYTES as u64));
@@ -83,12 +89,14 @@ impl Spec {
             )?,
             disk_bytes: field("disk_limit", size(&requested.disk_limit, MIN_DISK_BYTES))?,
             allow_hosts: field("allow_hosts", hosts(&requested.allow_hosts))?,
+            secrets,
             redacted: requested,
         };
-        if !spec.allow_hosts.is_empty() && spec.network_mode != NO_NETWORK {
+        if spec.has_egress() && spec.network_mode != NO_NETWORK {
             let problem =
                 "cannot be enforced in a sandbox that has a network: leave network_mode out";
-            return Err(Failure::invalid("allow_hosts", problem));
+            let field = if spec.allow_hosts.is_empty() { "secrets" } else { "allow_hosts" };
+            return Err(Failure::invalid(field, problem));
         }
         Ok(spec)
     }
@@ -144,7 +152,7 @@ fn memory(text: &str) -> Checked<RequestedLimit<u64>> {
     Ok(size(text, MIN_MEMORY_BYTES)?.map_or(RequestedLimit::Default, RequestedLimit::Exactly))
 }
 
-fn at_most(count: usize, max: usize) -> Checked<()> {
+pub(super) fn at_most(count: usize, max: usize) -> Checked<()> {
     if count > max { Err(format!("has {count} entries, and the maximum is {max}")) } else { Ok(()) }
 }
 
@@ -283,7 +291,7 @@ fn shell(words: &[String]) -> Checked<Vec<String>> {
     }
 }
 
-fn hosts(patterns: &[String]) -> Checked<Vec<HostPattern>> {
+pub(super) fn hosts(patterns: &[String]) -> Checked<Vec<HostPattern>> {
     at_most(patterns.len(), MAX_ALLOWED_HOSTS)?;
     let parsed: Checked<BTreeSet<_>> =
         patterns.iter().map(|text| HostPattern::parse(text)).collect();

@@ -104,6 +104,20 @@ fn a_bad_value_is_refused_by_its_fields_name() {
 }
 
 #[test]
+fn a_secrets_hosts_are_in_the_fingerprint_and_its_value_is_not() {
+    let with_secret = |value: &str, host: &str| {
+        let secret =
+            v1::Secret { value: value.into(), hosts: vec![host.into()], ..Default::default() };
+        canonical(with(|spec| spec.secrets = [("TOKEN".into(), secret)].into()))
+    };
+    assert_eq!(with_secret("old", "a.test"), with_secret("new", "A.test"));
+    assert_eq!(
+        with_secret("old", "a.test").differing_fields(&with_secret("old", "b.test")),
+        ["secrets"]
+    );
+}
+
+#[test]
 fn released_fingerprints_never_change() {
     // The SHA-256 of {"image":"python:3.13-slim"}.
     assert_eq!(

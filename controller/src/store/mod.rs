@@ -1,12 +1,14 @@
 //! What changes about a sandbox after its create. A container's labels are immutable, so this is
 //! stored apart from them. The platform still says which sandboxes exist.
 
+mod egress;
 mod record;
 mod sqlite;
 
 use std::collections::HashMap;
 
 use async_trait::async_trait;
+pub use egress::{EgressRecord, SecretRecord, StoredValue};
 pub use record::{Deadline, MutableRecord, ResumeNote};
 use sandgate_proto::Failure;
 pub use sqlite::SqliteStore;

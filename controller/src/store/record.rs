@@ -4,6 +4,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::EgressRecord;
+
 /// A new field needs a default, and no new version. That default must grant nothing, since a lost
 /// record reads as the default.
 const VERSION: u32 = 1;
@@ -15,6 +17,11 @@ pub struct MutableRecord {
     /// StopSandbox was called since the last start. The platform may still report the reason `idle`.
     pub stop_requested: bool,
     pub resume_note: Option<ResumeNote>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub egress: Option<EgressRecord>,
+    /// Set if a create wrote the record, which it does before the sandbox exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<SystemTime>,
 }
 
 /// Replaces the deadline that follows from a sandbox's start and its lifetime.
@@ -72,8 +79,21 @@ mod tests {
             deadline: Some(Deadline { at: time(9, 0), only_for_start: time(2, 5) }),
             stop_requested: true,
             resume_note: Some(ResumeNote::GivenTo("p".into())),
+            ..Default::default()
         };
         assert_eq!(MutableRecord::decode(VERSION_1).as_ref(), Some(&record));
+        assert_eq!(MutableRecord::decode(&record.encode()), Some(record));
+    }
+
+    #[test]
+    fn a_records_egress_opens_whole() {
+        let text = r#"{"version":1,"egress":{"allow_hosts":["a.test"],"secrets":{
+            "A":{"value":{"sealed":"AAAA"},"hosts":["b.test"],"headers":["x-key"]},
+            "B":{"value":{"named":"forge"},"hosts":["c.test"],"headers":["authorization"]}}}}"#;
+        let record = MutableRecord::decode(text).unwrap();
+        let egress = record.egress.as_ref().unwrap();
+        assert_eq!(Vec::from_iter(egress.hosts()), ["a.test", "b.test", "c.test"]);
+        assert_eq!(["A", "B"].map(|key| egress.secrets[key].name()), [None, Some("forge")]);
         assert_eq!(MutableRecord::decode(&record.encode()), Some(record));
     }
 

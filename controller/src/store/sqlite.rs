@@ -17,8 +17,10 @@ use crate::{disk, model::SandboxId};
 /// How long to wait for another writer's lock.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Temporary data stays in memory, since only the state directory may be writable.
+/// Temporary data stays in memory, since only the state directory may be writable. A secret that
+/// was replaced or removed is overwritten.
 const SET_UP: &str = "
+    PRAGMA secure_delete = ON;
     PRAGMA temp_store = MEMORY;
     CREATE TABLE IF NOT EXISTS sandboxes (
         id TEXT PRIMARY KEY,

@@ -39,6 +39,7 @@ from sandgate._events import (
 )
 from sandgate._file_info import FileInfo, GlobResult, GrepMatch, GrepResult, TextPage
 from sandgate._forward import PortForward
+from sandgate._secret import Secret
 from sandgate._spec import SandboxSpec
 from sandgate._state import (
     Caller,
@@ -93,6 +94,7 @@ __all__ = [
     "SandboxNotFoundError",
     "SandboxSpec",
     "SandboxState",
+    "Secret",
     "Snapshot",
     "SpecMismatchError",
     "Stats",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar, cast
 
 from sandgate._errors import invalid
+from sandgate._secret import Secret, secret_messages
 from sandgate.v1 import spec_pb2
 
 V = TypeVar("V")
@@ -89,6 +90,7 @@ class SandboxSpec:
     allow_hosts: Sequence[str] = ()
     profile: str = _DefaultStr("hardened")
     resume_on_use: bool = False
+    secrets: Mapping[str, Secret] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name in (f.name for f in fields(self)):
@@ -151,6 +153,8 @@ def to_message(spec: SandboxSpec) -> spec_pb2.SandboxSpec:
 def _wire_fields(name: str, value: Any) -> dict[str, Any]:
     if isinstance(value, _Default):
         return {}
+    if name == "secrets" and value is not None:
+        return {name: secret_messages(value)}
     if name in _FLAGS:
         if not isinstance(value, bool):
             raise TypeError(f"must be True or False, not {value!r}")

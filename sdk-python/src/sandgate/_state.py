@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from sandgate._secret import Secret, read_secrets
 from sandgate._wire import enum_name, optional, timestamp
 from sandgate.v1 import access_pb2, capability_pb2
 from sandgate.v1 import sandboxes_pb2 as pb
@@ -25,6 +26,8 @@ class Limits:
     allow_hosts: tuple[str, ...]
     read_only_root: bool
     runtime: str | None
+    secrets: Mapping[str, Secret] = field(default_factory=dict, hash=False)
+    """By variable, and without their values."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +167,7 @@ def _read_limits(limits: pb.Limits) -> Limits:
         allow_hosts=tuple(limits.allow_hosts),
         read_only_root=limits.read_only_root,
         runtime=limits.runtime or None,
+        secrets=read_secrets(limits.secrets),
     )
 
 

@@ -19,7 +19,7 @@ use tokio::{
 };
 use tonic::{Result, Streaming};
 
-use super::tunnel::Chunks;
+use super::{request::ProxyRequest, tunnel::Chunks};
 use crate::limits::{EGRESS_ANSWER_TIMEOUT, EGRESS_WATCHER_TIMEOUT};
 
 type Watcher = mpsc::UnboundedSender<WatchEgressResponse>;
@@ -60,14 +60,18 @@ impl Egress {
     }
 
     /// None if no controller answers.
-    pub(super) async fn ask(&self, host: &str, port: u16) -> Option<Answer> {
+    pub(super) async fn ask(&self, request: &ProxyRequest) -> Option<Answer> {
         loop {
             let watcher = timeout(EGRESS_WATCHER_TIMEOUT, self.newest_watcher()).await.ok()??;
             let connection_id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
             let (asker, answer) = oneshot::channel();
             self.unanswered.lock().unwrap().insert(connection_id, asker);
-            let question =
-                WatchEgressResponse { connection_id, host: host.to_owned(), port: port.into() };
+            let question = WatchEgressResponse {
+                connection_id,
+                host: request.host.clone(),
+                port: request.port.into(),
+                plain_http: !request.is_tunnel,
+            };
             let _ = watcher.send(question);
             let outcome = tokio::select! {
                 biased;

@@ -50,7 +50,7 @@ impl Network for Service {
 }
 
 /// A server that binds `localhost` may have got either address.
-async fn connect(port: u16) -> io::Result<TcpStream> {
+pub(super) async fn connect(port: u16) -> io::Result<TcpStream> {
     let either = async {
         match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
             Err(error) => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await.map_err(|_| error),

@@ -4,6 +4,8 @@ mod egress;
 mod forward;
 mod proxy;
 mod request;
+mod settings;
+mod trust_bundle;
 mod tunnel;
 
-pub use self::{egress::Egress, forward::Service, proxy::start as start_proxy};
+pub use self::{forward::Service, proxy::Proxy, trust_bundle::VARIABLES as TRUST_VARIABLES};

@@ -1,54 +1,118 @@
-//! The HTTP and CONNECT proxy on loopback. It decides nothing: the controller does.
+//! The HTTP and CONNECT proxy on loopback. The controller decides what may leave the sandbox.
 
 use std::{
+    collections::BTreeMap,
     io,
     net::{self, Ipv4Addr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use sandgate_proto::{
+    Failure,
+    guest::{GuestConfig, SetProxyRequest},
+    v1::ErrorReason,
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
     time::{sleep, timeout},
 };
 use tonic::Status;
 
 use super::{
     egress::{Answer, Egress},
+    forward,
     request::{ProxyError, ProxyRequest},
-    tunnel,
+    settings::Settings,
+    trust_bundle, tunnel,
 };
-use crate::limits::{MAX_PROXY_CONNECTIONS, PROXY_HEAD_TIMEOUT};
+use crate::{
+    limits::{MAX_PROXY_CONNECTIONS, PROXY_HEAD_TIMEOUT},
+    users::Users,
+    workers,
+};
 
 const ESTABLISHED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_secs(2);
 
-/// Returns the proxy's address. Its port is a free one, so that it takes none of the workload's.
-pub fn start(egress: Arc<Egress>) -> io::Result<SocketAddr> {
-    let listener = net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    listener.set_nonblocking(true)?;
-    let listener = TcpListener::from_std(listener)?;
-    let address = listener.local_addr()?;
-    tokio::spawn(async move {
-        let places = Arc::new(Semaphore::new(MAX_PROXY_CONNECTIONS));
-        while let Ok(permit) = places.clone().acquire_owned().await {
-            match listener.accept().await {
-                Ok((client, _)) => drop(tokio::spawn(serve(client, egress.clone(), permit))),
-                Err(_) => sleep(ACCEPT_RETRY).await,
-            }
-        }
-    });
-    Ok(address)
+#[derive(Default)]
+pub struct Proxy {
+    pub egress: Egress,
+    settings: Mutex<Settings>,
+    /// The bundle's path, once it is written.
+    trust_bundle: OnceCell<&'static str>,
 }
 
-async fn serve(mut client: TcpStream, egress: Arc<Egress>, permit: OwnedSemaphorePermit) {
-    let (request, answer) = match negotiate(&mut client, &egress).await {
-        Ok(allowed) => allowed,
+impl Proxy {
+    pub fn new(config: &GuestConfig) -> io::Result<Arc<Self>> {
+        let proxy = Arc::new(Self::default());
+        if config.proxy {
+            proxy.settings.lock().unwrap().address = Some(proxy.listen()?);
+        }
+        Ok(proxy)
+    }
+
+    /// What a command that starts now must be given. Empty if the proxy does not run.
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        self.settings.lock().unwrap().variables()
+    }
+
+    pub async fn set(
+        self: &Arc<Self>,
+        request: SetProxyRequest,
+        users: Arc<Users>,
+    ) -> Result<(), Failure> {
+        let SetProxyRequest { placeholders, ca, fallback_roots, loopback_hosts } = request;
+        let write = || workers::run(move || trust_bundle::write(&ca, &fallback_roots, &users));
+        let trust_bundle = match placeholders.is_empty() {
+            true => None,
+            false => Some(*self.trust_bundle.get_or_try_init(write).await?),
+        };
+        let mut settings = self.settings.lock().unwrap();
+        let address = settings.address.map_or_else(|| self.listen(), Ok).map_err(|error| {
+            let message = format!("the sandbox's proxy cannot listen: {error}. Try again");
+            Failure::new(ErrorReason::Overloaded, message)
+        })?;
+        *settings = Settings { address: Some(address), placeholders, trust_bundle, loopback_hosts };
+        Ok(())
+    }
+
+    /// The port is a free one, so that the proxy takes none of the workload's.
+    fn listen(self: &Arc<Self>) -> io::Result<SocketAddr> {
+        let listener = net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        let listener = TcpListener::from_std(listener)?;
+        let (address, proxy) = (listener.local_addr()?, self.clone());
+        tokio::spawn(async move {
+            let places = Arc::new(Semaphore::new(MAX_PROXY_CONNECTIONS));
+            while let Ok(permit) = places.clone().acquire_owned().await {
+                match listener.accept().await {
+                    Ok((client, _)) => drop(tokio::spawn(serve(client, proxy.clone(), permit))),
+                    Err(_) => sleep(ACCEPT_RETRY).await,
+                }
+            }
+        });
+        Ok(address)
+    }
+}
+
+async fn serve(mut client: TcpStream, proxy: Arc<Proxy>, permit: OwnedSemaphorePermit) {
+    let late = |_| Err(ProxyError::new(408, "the request did not arrive in time"));
+    let request = timeout(PROXY_HEAD_TIMEOUT, read_request(&mut client)).await;
+    let request = match request.unwrap_or_else(late) {
+        Ok(request) => request,
+        Err(refusal) => return refuse(client, &refusal).await,
+    };
+    if proxy.settings.lock().unwrap().is_own_server(&request.host, request.port) {
+        return connect_to_own_server(client, request).await;
+    }
+    let answer = match ask(&request, &proxy.egress).await {
+        Ok(answer) => answer,
         Err(refusal) => return refuse(client, &refusal).await,
     };
     if request.is_tunnel && client.write_all(ESTABLISHED).await.is_err() {
@@ -66,22 +130,49 @@ async fn serve(mut client: TcpStream, egress: Arc<Egress>, permit: OwnedSemaphor
     let _ = answer.respond.send(chunks.boxed());
 }
 
-async fn negotiate(
-    client: &mut TcpStream,
-    egress: &Egress,
-) -> Result<(ProxyRequest, Answer), ProxyError> {
-    let request = timeout(PROXY_HEAD_TIMEOUT, read_request(client))
-        .await
-        .map_err(|_| ProxyError::new(408, "the request did not arrive in time"))??;
+async fn connect_to_own_server(mut client: TcpStream, request: ProxyRequest) {
+    let ProxyRequest { host, port, is_tunnel, first_bytes, .. } = request;
+    let mut server = match forward::connect(port).await {
+        Ok(server) => server,
+        Err(error) => {
+            let text = format!(
+                "{host}:{port} is not in this sandbox's allow_hosts, and nothing in the sandbox \
+                 accepts connections on that port: {error}"
+            );
+            return refuse(client, &ProxyError::new(403, text)).await;
+        }
+    };
+    let relay = async {
+        client.write_all(if is_tunnel { ESTABLISHED } else { b"" }).await?;
+        server.write_all(&first_bytes).await?;
+        tokio::io::copy_bidirectional(&mut client, &mut server).await
+    };
+    if relay.await.is_err() {
+        // A stream that was cut must not look like one that ended.
+        for socket in [client, server] {
+            let _ = rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO));
+        }
+    }
+}
+
+async fn ask(request: &ProxyRequest, egress: &Egress) -> Result<Answer, ProxyError> {
     let (host, port) = (&request.host, request.port);
-    let answer = egress.ask(host, port).await.ok_or_else(|| {
+    // This only explains. The controller never looks into a plain request, and so adds no secret.
+    if request.has_placeholder {
+        let text = format!(
+            "Sandgate refused this request to {host}:{port}: a secret is never sent over plain \
+             HTTP. Use https://"
+        );
+        return Err(ProxyError::new(403, text));
+    }
+    let answer = egress.ask(request).await.ok_or_else(|| {
         ProxyError::new(
             503,
             format!("no Sandgate controller answered for {host}:{port}; try again"),
         )
     })?;
     match (answer.first.unreachable, answer.first.refusal.as_str()) {
-        (false, "") => Ok((request, answer)),
+        (false, "") => Ok(answer),
         (false, text) => Err(ProxyError::new(403, text)),
         (true, "") => Err(ProxyError::new(502, format!("{host}:{port} did not answer"))),
         (true, text) => Err(ProxyError::new(502, text)),

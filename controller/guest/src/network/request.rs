@@ -1,6 +1,7 @@
 //! What a client asks of the proxy, and how it is refused.
 
 use http::Uri;
+use sandgate_proto::secret;
 
 use crate::limits::{MAX_PROXY_HEAD_BYTES, MAX_PROXY_HEADERS};
 
@@ -13,6 +14,8 @@ pub struct ProxyRequest {
     pub port: u16,
     /// It is a CONNECT.
     pub is_tunnel: bool,
+    /// It is a plain request, with a secret's placeholder in its path or a header.
+    pub has_placeholder: bool,
     /// What the host is sent first.
     pub first_bytes: Vec<u8>,
 }
@@ -41,7 +44,11 @@ impl ProxyRequest {
         })?;
         let mut first_bytes = if is_tunnel { Vec::new() } else { head_for_host(&head, &target) };
         first_bytes.extend_from_slice(&received[head_bytes..]);
-        Ok(Some(Self { host: target.host, port: target.port, is_tunnel, first_bytes }))
+        let mut texts =
+            head.headers.iter().map(|header| header.value).chain([target.path.as_bytes()]);
+        let has_placeholder = !is_tunnel && texts.any(secret::has_placeholder);
+        let Target { host, port, .. } = target;
+        Ok(Some(Self { host, port, is_tunnel, has_placeholder, first_bytes }))
     }
 }
 

@@ -4,14 +4,12 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::{CStr, CString},
-    net::SocketAddr,
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::{Path, PathBuf},
 };
 
 use rustix::{
     fs::{Access, access},
-    system::uname,
     thread::{CapabilitySet, capabilities, sched_getaffinity},
 };
 use sandgate_proto::guest::{CONFIG_VARIABLE, UNLISTED_USER_NAME};
@@ -19,8 +17,6 @@ use sandgate_proto::guest::{CONFIG_VARIABLE, UNLISTED_USER_NAME};
 use crate::users::{Account, User};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// The sandbox's own servers, which the proxy cannot reach.
-const LOCAL_HOSTS: &str = "localhost,127.0.0.1,::1,0.0.0.0";
 
 /// Each name's `NAME=value`, ready for `execve`.
 #[derive(Clone, Default)]
@@ -30,7 +26,6 @@ pub struct Environment(BTreeMap<Vec<u8>, CString>);
 pub struct Sources {
     pub spec: BTreeMap<String, String>,
     pub working_dir: PathBuf,
-    pub proxy: Option<SocketAddr>,
     /// The sandbox's limit, or 0 for none.
     pub cpus: f64,
     pub can_switch_users: bool,
@@ -54,15 +49,6 @@ impl Environment {
             let listed = account.home.as_deref().map(Path::new);
             let home = user.act(|| writable_home(listed)).ok().flatten();
             environment.set("HOME", home.unwrap_or(&sources.working_dir).as_os_str().as_bytes());
-        }
-        if let Some(address) = sources.proxy {
-            let url = format!("http://{address}");
-            let local = format!("{LOCAL_HOSTS},{}", uname().nodename().to_string_lossy());
-            for (name, value) in [("http_proxy", &url), ("https_proxy", &url), ("no_proxy", &local)]
-            {
-                environment.set(name, value);
-                environment.set(name.to_uppercase(), value);
-            }
         }
         environment.extend(&sources.spec);
         environment

@@ -5,7 +5,6 @@ use std::{
     ffi::{CString, OsStr},
     fs::{self, File},
     io,
-    net::SocketAddr,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd},
         unix::ffi::{OsStrExt, OsStringExt},
@@ -28,6 +27,7 @@ use super::{
     stdio::CommandEnds,
 };
 use crate::{
+    network::Proxy,
     sys::{self, Program, SpawnError},
     users::{User, Users},
     working_dir,
@@ -38,6 +38,7 @@ pub struct Launcher {
     pub users: Arc<Users>,
     shell: Shell,
     sources: Sources,
+    proxy: Arc<Proxy>,
     /// For the guest's own user.
     environment: Environment,
     null: File,
@@ -58,7 +59,7 @@ impl Launcher {
     pub fn new(
         config: &GuestConfig,
         working_dir: PathBuf,
-        proxy: Option<SocketAddr>,
+        proxy: Arc<Proxy>,
         users: Arc<Users>,
     ) -> io::Result<Self> {
         let descriptor_limit = getrlimit(Resource::Nofile);
@@ -67,7 +68,6 @@ impl Launcher {
         let sources = Sources {
             spec: config.env.clone(),
             working_dir: working_dir.clone(),
-            proxy,
             cpus: config.cpus,
             can_switch_users: config.switch_users,
         };
@@ -75,6 +75,7 @@ impl Launcher {
             shell: Shell::new(config),
             environment: Environment::for_user(&sources, &User::default()),
             sources,
+            proxy,
             users,
             null: File::options().read(true).write(true).open("/dev/null")?,
             working_dir,
@@ -166,6 +167,12 @@ impl Launcher {
             Some(_) => Cow::Owned(Environment::for_user(&self.sources, user)),
             None => Cow::Borrowed(&self.environment),
         };
+        // An update may have changed these since the last command.
+        for (name, value) in self.proxy.variables() {
+            if !self.sources.spec.contains_key(&name) {
+                environment.to_mut().set(name, value);
+            }
+        }
         if matches!(command.output_mode, OutputMode::Terminal(_))
             && environment.get("TERM").is_none()
         {

@@ -38,7 +38,7 @@ pub mod verb {
     }
 
     verbs!(Create, Inspect, Control, Destroy, Adopt, Snapshot, Delegate, Authenticated);
-    verbs!(Exec, FilesRead, FilesWrite, Forward);
+    verbs!(Exec, FilesRead, FilesWrite, Forward, Update);
 
     impl InGuest for Exec {}
     impl InGuest for FilesRead {}

@@ -9,9 +9,9 @@ use super::{Permit, Verb, verb};
 use crate::{
     access::{call::Call, caller::token_denied, policy::over_quota},
     lifecycle::{CreateRequest, StartRights},
-    model::Name,
+    model::{Identity, Name},
     runtime::Updates,
-    spec::{Spec, check_image, limits::MAX_SECONDS},
+    spec::{Spec, Update, check_image, limits::MAX_SECONDS},
 };
 
 #[async_trait]
@@ -45,8 +45,10 @@ impl Permit<verb::Create> {
         let (grant, owner) = (&self.call.grant, self.principal());
         let spec = request.spec.unwrap_or_default();
         self.call.targets.note_object(&spec.image);
-        let spec = Spec::parse(spec)?;
+        let mut spec = Spec::parse(spec)?;
         let bounds = grant.allow(owner, &spec, self.lifecycle().shares_filesystem()).await?;
+        let policy = self.call.authorizer.policy.load().clone();
+        policy.allow_egress(owner, &spec.allow_hosts, &mut spec.secrets).await?;
         let create = CreateRequest {
             owner: owner.clone(),
             spec,
@@ -146,6 +148,18 @@ impl Permit<verb::Control> {
 
     pub async fn stop(&self, id: &str) -> Result<v1::Sandbox, Failure> {
         self.lifecycle().control.stop(&self.scope(), &self.sandbox(id)?).await
+    }
+}
+
+impl Permit<verb::Update> {
+    /// The owner's policy applies even to an administrator, since each connection is checked by it.
+    pub async fn update(&self, request: v1::UpdateSandboxRequest) -> Result<v1::Sandbox, Failure> {
+        let (lifecycle, scope, id) = (self.lifecycle(), self.scope(), self.sandbox(&request.id)?);
+        let owner = Identity::parse(&lifecycle.inspector.get(&scope, &id).await?.owner)?;
+        let mut update = Update::parse(request)?;
+        let policy = self.call.authorizer.policy.load().clone();
+        policy.allow_egress(&owner, &update.host_patterns, &mut update.secrets).await?;
+        lifecycle.updater.update(&scope, &id, update).await
     }
 }
 

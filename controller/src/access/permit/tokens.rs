@@ -64,7 +64,7 @@ fn capabilities(numbers: &[i32]) -> Result<BTreeSet<Capability>, Failure> {
     }
     let usable = |&number: &i32| match Capability::try_from(number) {
         Ok(capability) if acts_on_one_sandbox(capability) => Ok(capability),
-        Ok(other) => Err(invalid(format!("`{}` does not act on one sandbox", other.name()))),
+        Ok(other) => Err(invalid(format!("no token can hold `{}`", other.name()))),
         Err(_) => Err(invalid(format!("{number} is not a capability"))),
     };
     numbers.iter().map(usable).collect()

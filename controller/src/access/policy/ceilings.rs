@@ -52,8 +52,12 @@ impl Grant {
         sandbox: v1::Sandbox,
         shares_filesystem: bool,
     ) -> Result<(), Failure> {
-        let spec = Spec::parse(sandbox.spec.unwrap_or_default())?;
-        let limits = sandbox.limits.unwrap_or_default();
+        let (mut spec, limits) =
+            (sandbox.spec.unwrap_or_default(), sandbox.limits.unwrap_or_default());
+        // An update may have changed the hosts. A secret has no value here, and each use is checked.
+        spec.allow_hosts.clone_from(&limits.allow_hosts);
+        spec.secrets.clear();
+        let spec = Spec::parse(spec)?;
         self.check(&spec, &limits).map_err(|violation| violation.into_failure(identity))?;
         self.host_path_rules()
             .resolve_all(identity, &spec.volumes, shares_filesystem)
@@ -137,16 +141,7 @@ impl Grant {
             let line = list_line("networks", &self.networks, [network]);
             return Err(PolicyViolation { field: "network_mode", action, line });
         }
-        let not_allowed: Vec<_> = (spec.allow_hosts.iter())
-            .filter(|requested| !self.allow_hosts.iter().any(|allowed| allowed.covers(requested)))
-            .map(ToString::to_string)
-            .collect();
-        if !not_allowed.is_empty() {
-            let action = format!("reach {}", not_allowed.join(", "));
-            let line = list_line("allow_hosts", &self.allow_hosts, not_allowed);
-            return Err(PolicyViolation { field: "allow_hosts", action, line });
-        }
-        Ok(())
+        self.check_hosts("allow_hosts", &spec.allow_hosts)
     }
 
     fn check_hardening(&self, spec: &Spec) -> Result<(), PolicyViolation> {

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     ops::Range,
+    path::Path,
     sync::Arc,
 };
 
@@ -13,6 +14,7 @@ use toml::Spanned;
 
 use super::{
     ADMINISTRATOR, Grant, Policy, administrator_identity,
+    egress::SecretTable,
     host_paths::HostPathRule,
     images::ImagePattern,
     values::{self, Ceiling, Given},
@@ -47,6 +49,7 @@ struct File {
     version: Option<i64>,
     default: Option<Table>,
     identities: Option<BTreeMap<Spanned<String>, Table>>,
+    secrets: Option<BTreeMap<Spanned<String>, SecretTable>>,
 }
 
 /// Declares `Table`, from the keys that do not apply to an administrator. Each key has a type, and
@@ -92,6 +95,7 @@ table! {
     platforms: Given<Vec<String>> = "values::platforms",
     networks: Given<Vec<String>> = "values::names",
     allow_hosts: Given<Vec<HostPattern>> = "values::hosts",
+    secrets: Given<Vec<String>> = "values::names",
     profiles: Given<Vec<Profile>> = "values::profiles",
     cap_add: Given<BTreeSet<String>> = "values::linux_capabilities",
     allow_engine_capabilities: Given<bool>,
@@ -105,8 +109,20 @@ table! {
 }
 
 impl Policy {
+    #[cfg(test)]
     pub fn parse(text: &str) -> Result<Self, PolicyError> {
-        let File { default, identities, .. } = read_file(text)?;
+        Self::parse_in(text, Path::new(""))
+    }
+
+    /// `dir` holds the policy file. A secret's relative path starts there.
+    pub fn parse_in(text: &str, dir: &Path) -> Result<Self, PolicyError> {
+        let File { default, identities, secrets: secret_tables, .. } = read_file(text)?;
+        let mut secrets = BTreeMap::new();
+        for (name, table) in secret_tables.unwrap_or_default() {
+            let secret = table.into_secret(name.get_ref(), dir);
+            let secret = secret.map_err(|problem| at(text, name.span(), &problem))?;
+            secrets.insert(name.into_inner(), Arc::new(secret));
+        }
         let default = default.unwrap_or_default();
         if let Some(flag) = &default.administrator {
             let problem = "`administrator` cannot be a default: set it under [identities.NAME]";
@@ -141,7 +157,7 @@ impl Policy {
         if !admits_unlisted {
             unlisted.capabilities.clear();
         }
-        Ok(Self { listed, unlisted: Arc::new(unlisted) })
+        Ok(Self { listed, unlisted: Arc::new(unlisted), secrets })
     }
 }
 
@@ -157,7 +173,9 @@ fn read_file(text: &str) -> Result<File, PolicyError> {
         return Err(at(text, version.span(), &problem));
     }
     match read(text)? {
-        File { version: None, default: None, identities: None } => Err(PolicyError::Empty),
+        File { version: None, default: None, identities: None, secrets: None } => {
+            Err(PolicyError::Empty)
+        }
         file => Ok(file),
     }
 }

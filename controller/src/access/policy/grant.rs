@@ -39,6 +39,8 @@ pub struct Grant {
     pub networks: Vec<String>,
     pub allow_hosts: Vec<HostPattern>,
     pub private_addresses: Vec<IpNet>,
+    /// The names of the operator's secrets.
+    pub secrets: Vec<String>,
     /// `hardened` is always allowed.
     pub profiles: Vec<Profile>,
     pub cap_add: BTreeSet<String>,
@@ -56,8 +58,12 @@ pub struct Grant {
 /// The default allows an identity its own hardened sandboxes, and no access to the host.
 impl Default for Grant {
     fn default() -> Self {
-        let mut capabilities = BTreeSet::from(Capability::GRANTABLE);
-        capabilities.remove(&Capability::Adopt);
+        use Capability::*;
+        // Those of the first release. A later capability must be granted by name.
+        let capabilities = BTreeSet::from([
+            Create, Inspect, Control, Destroy, Snapshot, Exec, FilesRead, FilesWrite, Forward,
+            Delegate,
+        ]);
         Self {
             administrator: false,
             capabilities,
@@ -76,6 +82,7 @@ impl Default for Grant {
             networks: Vec::new(),
             allow_hosts: Vec::new(),
             private_addresses: Vec::new(),
+            secrets: Vec::new(),
             profiles: Vec::new(),
             cap_add: BTreeSet::new(),
             allow_engine_capabilities: false,

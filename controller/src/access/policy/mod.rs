@@ -1,6 +1,7 @@
 //! What each identity is granted.
 
 mod ceilings;
+mod egress;
 mod file;
 mod grant;
 mod host_paths;
@@ -10,12 +11,15 @@ mod tests;
 mod values;
 mod violation;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use arc_swap::{ArcSwap, Guard};
 
 pub use self::{grant::Grant, violation::over_quota};
-use crate::{egress::PrivateRanges, model::Identity};
+use crate::{egress::EgressGrants, model::Identity, secrets::NamedSecret};
 
 /// The identity that is an administrator unless the policy says otherwise.
 pub const ADMINISTRATOR: &str = "admin";
@@ -24,6 +28,7 @@ pub const ADMINISTRATOR: &str = "admin";
 pub struct Policy {
     listed: HashMap<Identity, Arc<Grant>>,
     unlisted: Arc<Grant>,
+    secrets: BTreeMap<String, Arc<NamedSecret>>,
 }
 
 impl Policy {
@@ -39,6 +44,7 @@ impl Default for Policy {
         Self {
             listed: HashMap::from([(administrator_identity(), administrator)]),
             unlisted: Arc::default(),
+            secrets: BTreeMap::new(),
         }
     }
 }
@@ -56,10 +62,10 @@ impl CurrentPolicy {
         Self(Arc::new(ArcSwap::from_pointee(policy)))
     }
 
-    /// The private addresses that an owner's sandboxes may reach through their proxy.
-    pub fn private_ranges(&self) -> PrivateRanges {
+    /// What each owner's sandboxes may reach through their proxy.
+    pub fn egress_grants(&self) -> EgressGrants {
         let current = self.clone();
-        Arc::new(move |owner| current.load().grant(owner).private_addresses.clone())
+        Arc::new(move |owner| current.load().egress_grant(owner))
     }
 
     pub(super) fn load(&self) -> Guard<Arc<Policy>> {

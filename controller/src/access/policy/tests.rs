@@ -37,6 +37,31 @@ async fn allow(lines: &str, spec: &SandboxSpec) -> Result<Bounds, Failure> {
     grant.allow(&identity("ci"), &Spec::parse(spec.clone()).unwrap(), true).await
 }
 
+#[test]
+fn only_an_administrator_or_a_named_grant_has_update() {
+    for policy in [Policy::default(), Policy::parse("[identities.ci]").unwrap()] {
+        let has_update =
+            |name| policy.grant(&identity(name)).capabilities.contains(&Capability::Update);
+        assert_eq!((has_update("admin"), has_update("ci")), (true, false));
+        assert_eq!(policy.grant(&identity("ci")).capabilities.len(), 10);
+    }
+}
+
+#[test]
+fn a_secrets_table_is_checked_as_it_is_read() {
+    for (keys, words) in [
+        ("file = 'a'", "hosts"),
+        ("file = 'a', hosts = []", "`hosts` is empty"),
+        ("file = 'a', hosts = ['*']", "anywhere"),
+        ("file = 'a', hosts = ['a.test'], headers = ['Host']", "cannot carry"),
+        ("value = 'hunter2', hosts = ['a.test']", "unknown field `value`"),
+    ] {
+        let error = error(&format!("version = 1\nsecrets.forge = {{ {keys} }}"));
+        assert!(error.starts_with("line 2") && error.contains(words), "{error}");
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}
+
 /// One spec for each way to ask for more than the default grant, by its field.
 fn violations() -> Vec<(&'static str, SandboxSpec)> {
     vec![
@@ -208,7 +233,8 @@ fn administrators_can_be_added_and_removed() {
 #[test]
 fn private_ranges_follow_a_reload() {
     let current = CurrentPolicy::new(Policy::default());
-    let ranges = current.private_ranges();
+    let grants = current.egress_grants();
+    let ranges = |owner: &Identity| grants(owner).private_addresses;
     assert_eq!(ranges(&identity(ADMINISTRATOR)), []);
     let policy = "identities.admin.private_addresses = ['10.1.0.0/16', '::1']";
     current.replace(Policy::parse(policy).unwrap());

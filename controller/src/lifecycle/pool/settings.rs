@@ -68,6 +68,9 @@ struct Fields {
     allow_hosts: Vec<String>,
     profile: String,
     resume_on_use: bool,
+    /// A pool serves all owners, so it has no secrets.
+    #[serde(skip)]
+    secrets: BTreeMap<String, v1::Secret>,
 }
 
 fn volumes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<v1::Volume>, D::Error> {

@@ -103,7 +103,7 @@ impl Cluster {
             Installation::new([7; 32]),
             self.state_dir(),
             store,
-            Arc::new(|_| Vec::new()),
+            Arc::new(|_| Default::default()),
         );
         let lifecycle = lifecycle.await.unwrap();
         settle().await;

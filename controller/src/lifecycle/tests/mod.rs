@@ -10,3 +10,4 @@ mod resumes;
 mod rollbacks;
 mod stops;
 mod sweeps;
+mod updates;

@@ -127,6 +127,10 @@ impl guest_server::Guest for Service {
         Ok(Response::new(ReleaseResponse {}))
     }
 
+    async fn set_proxy(&self, _: Request<SetProxyRequest>) -> Result<Response<SetProxyResponse>> {
+        Ok(Response::new(SetProxyResponse {}))
+    }
+
     async fn watch_egress(
         &self,
         _: Request<WatchEgressRequest>,

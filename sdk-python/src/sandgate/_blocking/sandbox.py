@@ -2,7 +2,7 @@
 """The handle of one sandbox."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 
 from sandgate import _state
@@ -12,6 +12,7 @@ from sandgate._blocking.files import FileCalls
 from sandgate._connection import Connection
 from sandgate._errors import PermissionDeniedError, error_for, invalid
 from sandgate._forward import PortForward, try_connecting
+from sandgate._secret import Secret, update_request
 from sandgate._state import SandboxState, Snapshot, Stats
 from sandgate._wire import duration, new_id, user_name
 from sandgate.v1 import access_pb2, capability_pb2
@@ -63,6 +64,22 @@ class Sandbox(CodeCalls, FileCalls):
         request = pb.ExtendSandboxRequest(sandbox_id=self.id, duration=duration("seconds", seconds))
         reply = calls.unary(
             self._connection, lambda api: api.sandboxes.ExtendSandbox, request
+        )
+        return self._ref.update(reply.sandbox)
+
+    def update(
+        self,
+        *,
+        secrets: Mapping[str, Secret | None] | None = None,
+        allow_hosts: Sequence[str] | None = None,
+    ) -> SandboxState:
+        """Sets the given secrets of a running sandbox, and replaces its `allow_hosts`.
+
+        A secret with only a `value` keeps its hosts, None removes one, and the others stay.
+        """
+        request = update_request(self.id, secrets, allow_hosts)
+        reply = calls.unary(
+            self._connection, lambda api: api.sandboxes.UpdateSandbox, request
         )
         return self._ref.update(reply.sandbox)
 

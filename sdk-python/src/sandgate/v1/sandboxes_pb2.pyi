@@ -115,7 +115,14 @@ class Sandbox(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., container_id: _Optional[str] = ..., status: _Optional[_Union[SandboxStatus, str]] = ..., stop_reason: _Optional[_Union[StopReason, str]] = ..., stop_detail: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.SandboxSpec, _Mapping]] = ..., fingerprint: _Optional[str] = ..., image_id: _Optional[str] = ..., working_dir: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., stopped_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., adopted: bool = ..., unenforced: _Optional[_Iterable[str]] = ..., boot_id: _Optional[str] = ..., description: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("memory_bytes", "cpus", "pids", "max_lifetime_seconds", "idle_timeout_seconds", "disk_bytes", "disk_enforcement", "network_mode", "allow_hosts", "read_only_root", "runtime", "profile")
+    __slots__ = ("memory_bytes", "cpus", "pids", "max_lifetime_seconds", "idle_timeout_seconds", "disk_bytes", "disk_enforcement", "network_mode", "allow_hosts", "read_only_root", "runtime", "profile", "secrets")
+    class SecretsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _spec_pb2.Secret
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_spec_pb2.Secret, _Mapping]] = ...) -> None: ...
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     CPUS_FIELD_NUMBER: _ClassVar[int]
     PIDS_FIELD_NUMBER: _ClassVar[int]
@@ -128,6 +135,7 @@ class Limits(_message.Message):
     READ_ONLY_ROOT_FIELD_NUMBER: _ClassVar[int]
     RUNTIME_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
+    SECRETS_FIELD_NUMBER: _ClassVar[int]
     memory_bytes: int
     cpus: float
     pids: int
@@ -140,7 +148,8 @@ class Limits(_message.Message):
     read_only_root: bool
     runtime: str
     profile: str
-    def __init__(self, memory_bytes: _Optional[int] = ..., cpus: _Optional[float] = ..., pids: _Optional[int] = ..., max_lifetime_seconds: _Optional[int] = ..., idle_timeout_seconds: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., disk_enforcement: _Optional[_Union[DiskEnforcement, str]] = ..., network_mode: _Optional[str] = ..., allow_hosts: _Optional[_Iterable[str]] = ..., read_only_root: bool = ..., runtime: _Optional[str] = ..., profile: _Optional[str] = ...) -> None: ...
+    secrets: _containers.MessageMap[str, _spec_pb2.Secret]
+    def __init__(self, memory_bytes: _Optional[int] = ..., cpus: _Optional[float] = ..., pids: _Optional[int] = ..., max_lifetime_seconds: _Optional[int] = ..., idle_timeout_seconds: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., disk_enforcement: _Optional[_Union[DiskEnforcement, str]] = ..., network_mode: _Optional[str] = ..., allow_hosts: _Optional[_Iterable[str]] = ..., read_only_root: bool = ..., runtime: _Optional[str] = ..., profile: _Optional[str] = ..., secrets: _Optional[_Mapping[str, _spec_pb2.Secret]] = ...) -> None: ...
 
 class CreateSandboxRequest(_message.Message):
     __slots__ = ("spec", "get_or_create", "idempotency_key")
@@ -313,6 +322,37 @@ class ExtendSandboxRequest(_message.Message):
     def __init__(self, sandbox_id: _Optional[str] = ..., duration: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class ExtendSandboxResponse(_message.Message):
+    __slots__ = ("sandbox",)
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    sandbox: Sandbox
+    def __init__(self, sandbox: _Optional[_Union[Sandbox, _Mapping]] = ...) -> None: ...
+
+class UpdateSandboxRequest(_message.Message):
+    __slots__ = ("id", "secrets", "remove_secrets", "allow_hosts")
+    class SecretsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _spec_pb2.Secret
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_spec_pb2.Secret, _Mapping]] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SECRETS_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_SECRETS_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_HOSTS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    secrets: _containers.MessageMap[str, _spec_pb2.Secret]
+    remove_secrets: _containers.RepeatedScalarFieldContainer[str]
+    allow_hosts: HostList
+    def __init__(self, id: _Optional[str] = ..., secrets: _Optional[_Mapping[str, _spec_pb2.Secret]] = ..., remove_secrets: _Optional[_Iterable[str]] = ..., allow_hosts: _Optional[_Union[HostList, _Mapping]] = ...) -> None: ...
+
+class HostList(_message.Message):
+    __slots__ = ("hosts",)
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    hosts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, hosts: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class UpdateSandboxResponse(_message.Message):
     __slots__ = ("sandbox",)
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     sandbox: Sandbox

@@ -85,6 +85,11 @@ class SandboxesStub(object):
                 request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxRequest.SerializeToString,
                 response_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxResponse.FromString,
                 _registered_method=True)
+        self.UpdateSandbox = channel.unary_unary(
+                '/sandgate.v1.Sandboxes/UpdateSandbox',
+                request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.UpdateSandboxRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.UpdateSandboxResponse.FromString,
+                _registered_method=True)
         self.Destroy = channel.unary_unary(
                 '/sandgate.v1.Sandboxes/Destroy',
                 request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.DestroyRequest.SerializeToString,
@@ -189,6 +194,14 @@ class SandboxesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdateSandbox(self, request, context):
+        """Changes a running sandbox's secrets and `allow_hosts`, within its owner's policy. Open
+        connections to a host that is no longer allowed are reset.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Destroy(self, request, context):
         """Removes a sandbox with its files. Succeeds, and does nothing, if it is absent or
         another's. An adopted container is only released.
@@ -278,6 +291,11 @@ def add_SandboxesServicer_to_server(servicer, server):
                     servicer.ExtendSandbox,
                     request_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxRequest.FromString,
                     response_serializer=sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxResponse.SerializeToString,
+            ),
+            'UpdateSandbox': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateSandbox,
+                    request_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.UpdateSandboxRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_sandboxes__pb2.UpdateSandboxResponse.SerializeToString,
             ),
             'Destroy': grpc.unary_unary_rpc_method_handler(
                     servicer.Destroy,
@@ -576,6 +594,33 @@ class Sandboxes(object):
             '/sandgate.v1.Sandboxes/ExtendSandbox',
             sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxRequest.SerializeToString,
             sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateSandbox(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Sandboxes/UpdateSandbox',
+            sandgate_dot_v1_dot_sandboxes__pb2.UpdateSandboxRequest.SerializeToString,
+            sandgate_dot_v1_dot_sandboxes__pb2.UpdateSandboxResponse.FromString,
             options,
             channel_credentials,
             insecure,

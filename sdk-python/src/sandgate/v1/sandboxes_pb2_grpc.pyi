@@ -87,6 +87,14 @@ class SandboxesStub:
     ]
     """Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was."""
 
+    UpdateSandbox: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.sandboxes_pb2.UpdateSandboxRequest,
+        sandgate.v1.sandboxes_pb2.UpdateSandboxResponse,
+    ]
+    """Changes a running sandbox's secrets and `allow_hosts`, within its owner's policy. Open
+    connections to a host that is no longer allowed are reset.
+    """
+
     Destroy: grpc.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.DestroyRequest,
         sandgate.v1.sandboxes_pb2.DestroyResponse,
@@ -189,6 +197,14 @@ class SandboxesAsyncStub:
         sandgate.v1.sandboxes_pb2.ExtendSandboxResponse,
     ]
     """Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was."""
+
+    UpdateSandbox: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.sandboxes_pb2.UpdateSandboxRequest,
+        sandgate.v1.sandboxes_pb2.UpdateSandboxResponse,
+    ]
+    """Changes a running sandbox's secrets and `allow_hosts`, within its owner's policy. Open
+    connections to a host that is no longer allowed are reset.
+    """
 
     Destroy: grpc.aio.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.DestroyRequest,
@@ -312,6 +328,16 @@ class SandboxesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.sandboxes_pb2.ExtendSandboxResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.ExtendSandboxResponse]]:
         """Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was."""
+
+    @abc.abstractmethod
+    def UpdateSandbox(
+        self,
+        request: sandgate.v1.sandboxes_pb2.UpdateSandboxRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.sandboxes_pb2.UpdateSandboxResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.UpdateSandboxResponse]]:
+        """Changes a running sandbox's secrets and `allow_hosts`, within its owner's policy. Open
+        connections to a host that is no longer allowed are reset.
+        """
 
     @abc.abstractmethod
     def Destroy(

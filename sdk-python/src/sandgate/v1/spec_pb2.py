@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16sandgate/v1/spec.proto\x12\x0bsandgate.v1\"\x89\x07\n\x0bSandboxSpec\x12\r\n\x05image\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0bworking_dir\x18\x03 \x01(\t\x12\x1e\n\x16keep_image_working_dir\x18\x04 \x01(\x08\x12!\n\x14max_lifetime_seconds\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x11\n\tmem_limit\x18\x06 \x01(\t\x12\x11\n\x04\x63pus\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x16\n\x0eunlimited_cpus\x18\x08 \x01(\x08\x12\x17\n\npids_limit\x18\t \x01(\rH\x02\x88\x01\x01\x12\x16\n\x0eunlimited_pids\x18\n \x01(\x08\x12\x14\n\x0cnetwork_mode\x18\x0b \x01(\t\x12\x1e\n\x11no_new_privileges\x18\x0c \x01(\x08H\x03\x88\x01\x01\x12\x19\n\x0c\x63\x61p_drop_all\x18\r \x01(\x08H\x04\x88\x01\x01\x12\x0f\n\x07\x63\x61p_add\x18\x0e \x03(\t\x12$\n\x07volumes\x18\x0f \x03(\x0b\x32\x13.sandgate.v1.Volume\x12\x34\n\x06labels\x18\x10 \x03(\x0b\x32$.sandgate.v1.SandboxSpec.LabelsEntry\x12.\n\x03\x65nv\x18\x11 \x03(\x0b\x32!.sandgate.v1.SandboxSpec.EnvEntry\x12\x0c\n\x04user\x18\x12 \x01(\t\x12\r\n\x05shell\x18\x13 \x03(\t\x12\x10\n\x08platform\x18\x14 \x01(\t\x12\x10\n\x08shm_size\x18\x15 \x01(\t\x12\x16\n\x0eread_only_root\x18\x16 \x01(\x08\x12\x0f\n\x07runtime\x18\x17 \x01(\t\x12!\n\x14idle_timeout_seconds\x18\x18 \x01(\rH\x05\x88\x01\x01\x12\x12\n\ndisk_limit\x18\x19 \x01(\t\x12\x13\n\x0b\x61llow_hosts\x18\x1a \x03(\t\x12\x0f\n\x07profile\x18\x1b \x01(\t\x12\x15\n\rresume_on_use\x18\x1c \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x17\n\x15_max_lifetime_secondsB\x07\n\x05_cpusB\r\n\x0b_pids_limitB\x14\n\x12_no_new_privilegesB\x0f\n\r_cap_drop_allB\x17\n\x15_idle_timeout_seconds\":\n\x06Volume\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x10\n\x08writable\x18\x03 \x01(\x08\x42%Z#sandgate/gen/sandgate/v1;sandgatev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16sandgate/v1/spec.proto\x12\x0bsandgate.v1\"\x86\x08\n\x0bSandboxSpec\x12\r\n\x05image\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x13\n\x0bworking_dir\x18\x03 \x01(\t\x12\x1e\n\x16keep_image_working_dir\x18\x04 \x01(\x08\x12!\n\x14max_lifetime_seconds\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x11\n\tmem_limit\x18\x06 \x01(\t\x12\x11\n\x04\x63pus\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x16\n\x0eunlimited_cpus\x18\x08 \x01(\x08\x12\x17\n\npids_limit\x18\t \x01(\rH\x02\x88\x01\x01\x12\x16\n\x0eunlimited_pids\x18\n \x01(\x08\x12\x14\n\x0cnetwork_mode\x18\x0b \x01(\t\x12\x1e\n\x11no_new_privileges\x18\x0c \x01(\x08H\x03\x88\x01\x01\x12\x19\n\x0c\x63\x61p_drop_all\x18\r \x01(\x08H\x04\x88\x01\x01\x12\x0f\n\x07\x63\x61p_add\x18\x0e \x03(\t\x12$\n\x07volumes\x18\x0f \x03(\x0b\x32\x13.sandgate.v1.Volume\x12\x34\n\x06labels\x18\x10 \x03(\x0b\x32$.sandgate.v1.SandboxSpec.LabelsEntry\x12.\n\x03\x65nv\x18\x11 \x03(\x0b\x32!.sandgate.v1.SandboxSpec.EnvEntry\x12\x0c\n\x04user\x18\x12 \x01(\t\x12\r\n\x05shell\x18\x13 \x03(\t\x12\x10\n\x08platform\x18\x14 \x01(\t\x12\x10\n\x08shm_size\x18\x15 \x01(\t\x12\x16\n\x0eread_only_root\x18\x16 \x01(\x08\x12\x0f\n\x07runtime\x18\x17 \x01(\t\x12!\n\x14idle_timeout_seconds\x18\x18 \x01(\rH\x05\x88\x01\x01\x12\x12\n\ndisk_limit\x18\x19 \x01(\t\x12\x13\n\x0b\x61llow_hosts\x18\x1a \x03(\t\x12\x0f\n\x07profile\x18\x1b \x01(\t\x12\x15\n\rresume_on_use\x18\x1c \x01(\x08\x12\x36\n\x07secrets\x18\x1d \x03(\x0b\x32%.sandgate.v1.SandboxSpec.SecretsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x43\n\x0cSecretsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.sandgate.v1.Secret:\x02\x38\x01\x42\x17\n\x15_max_lifetime_secondsB\x07\n\x05_cpusB\r\n\x0b_pids_limitB\x14\n\x12_no_new_privilegesB\x0f\n\r_cap_drop_allB\x17\n\x15_idle_timeout_seconds\"E\n\x06Secret\x12\r\n\x05value\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05hosts\x18\x03 \x03(\t\x12\x0f\n\x07headers\x18\x04 \x03(\t\":\n\x06Volume\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x10\n\x08writable\x18\x03 \x01(\x08\x42%Z#sandgate/gen/sandgate/v1;sandgatev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,12 +36,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SANDBOXSPEC_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_SANDBOXSPEC_ENVENTRY']._loaded_options = None
   _globals['_SANDBOXSPEC_ENVENTRY']._serialized_options = b'8\001'
+  _globals['_SANDBOXSPEC_SECRETSENTRY']._loaded_options = None
+  _globals['_SANDBOXSPEC_SECRETSENTRY']._serialized_options = b'8\001'
   _globals['_SANDBOXSPEC']._serialized_start=40
-  _globals['_SANDBOXSPEC']._serialized_end=945
-  _globals['_SANDBOXSPEC_LABELSENTRY']._serialized_start=743
-  _globals['_SANDBOXSPEC_LABELSENTRY']._serialized_end=788
-  _globals['_SANDBOXSPEC_ENVENTRY']._serialized_start=790
-  _globals['_SANDBOXSPEC_ENVENTRY']._serialized_end=832
-  _globals['_VOLUME']._serialized_start=947
-  _globals['_VOLUME']._serialized_end=1005
+  _globals['_SANDBOXSPEC']._serialized_end=1070
+  _globals['_SANDBOXSPEC_LABELSENTRY']._serialized_start=799
+  _globals['_SANDBOXSPEC_LABELSENTRY']._serialized_end=844
+  _globals['_SANDBOXSPEC_ENVENTRY']._serialized_start=846
+  _globals['_SANDBOXSPEC_ENVENTRY']._serialized_end=888
+  _globals['_SANDBOXSPEC_SECRETSENTRY']._serialized_start=890
+  _globals['_SANDBOXSPEC_SECRETSENTRY']._serialized_end=957
+  _globals['_SECRET']._serialized_start=1072
+  _globals['_SECRET']._serialized_end=1141
+  _globals['_VOLUME']._serialized_start=1143
+  _globals['_VOLUME']._serialized_end=1201
 # @@protoc_insertion_point(module_scope)

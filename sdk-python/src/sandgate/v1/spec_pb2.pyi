@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SandboxSpec(_message.Message):
-    __slots__ = ("image", "name", "working_dir", "keep_image_working_dir", "max_lifetime_seconds", "mem_limit", "cpus", "unlimited_cpus", "pids_limit", "unlimited_pids", "network_mode", "no_new_privileges", "cap_drop_all", "cap_add", "volumes", "labels", "env", "user", "shell", "platform", "shm_size", "read_only_root", "runtime", "idle_timeout_seconds", "disk_limit", "allow_hosts", "profile", "resume_on_use")
+    __slots__ = ("image", "name", "working_dir", "keep_image_working_dir", "max_lifetime_seconds", "mem_limit", "cpus", "unlimited_cpus", "pids_limit", "unlimited_pids", "network_mode", "no_new_privileges", "cap_drop_all", "cap_add", "volumes", "labels", "env", "user", "shell", "platform", "shm_size", "read_only_root", "runtime", "idle_timeout_seconds", "disk_limit", "allow_hosts", "profile", "resume_on_use", "secrets")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -21,6 +21,13 @@ class SandboxSpec(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SecretsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Secret
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Secret, _Mapping]] = ...) -> None: ...
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     WORKING_DIR_FIELD_NUMBER: _ClassVar[int]
@@ -49,6 +56,7 @@ class SandboxSpec(_message.Message):
     ALLOW_HOSTS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     RESUME_ON_USE_FIELD_NUMBER: _ClassVar[int]
+    SECRETS_FIELD_NUMBER: _ClassVar[int]
     image: str
     name: str
     working_dir: str
@@ -77,7 +85,20 @@ class SandboxSpec(_message.Message):
     allow_hosts: _containers.RepeatedScalarFieldContainer[str]
     profile: str
     resume_on_use: bool
-    def __init__(self, image: _Optional[str] = ..., name: _Optional[str] = ..., working_dir: _Optional[str] = ..., keep_image_working_dir: bool = ..., max_lifetime_seconds: _Optional[int] = ..., mem_limit: _Optional[str] = ..., cpus: _Optional[float] = ..., unlimited_cpus: bool = ..., pids_limit: _Optional[int] = ..., unlimited_pids: bool = ..., network_mode: _Optional[str] = ..., no_new_privileges: bool = ..., cap_drop_all: bool = ..., cap_add: _Optional[_Iterable[str]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., env: _Optional[_Mapping[str, str]] = ..., user: _Optional[str] = ..., shell: _Optional[_Iterable[str]] = ..., platform: _Optional[str] = ..., shm_size: _Optional[str] = ..., read_only_root: bool = ..., runtime: _Optional[str] = ..., idle_timeout_seconds: _Optional[int] = ..., disk_limit: _Optional[str] = ..., allow_hosts: _Optional[_Iterable[str]] = ..., profile: _Optional[str] = ..., resume_on_use: bool = ...) -> None: ...
+    secrets: _containers.MessageMap[str, Secret]
+    def __init__(self, image: _Optional[str] = ..., name: _Optional[str] = ..., working_dir: _Optional[str] = ..., keep_image_working_dir: bool = ..., max_lifetime_seconds: _Optional[int] = ..., mem_limit: _Optional[str] = ..., cpus: _Optional[float] = ..., unlimited_cpus: bool = ..., pids_limit: _Optional[int] = ..., unlimited_pids: bool = ..., network_mode: _Optional[str] = ..., no_new_privileges: bool = ..., cap_drop_all: bool = ..., cap_add: _Optional[_Iterable[str]] = ..., volumes: _Optional[_Iterable[_Union[Volume, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., env: _Optional[_Mapping[str, str]] = ..., user: _Optional[str] = ..., shell: _Optional[_Iterable[str]] = ..., platform: _Optional[str] = ..., shm_size: _Optional[str] = ..., read_only_root: bool = ..., runtime: _Optional[str] = ..., idle_timeout_seconds: _Optional[int] = ..., disk_limit: _Optional[str] = ..., allow_hosts: _Optional[_Iterable[str]] = ..., profile: _Optional[str] = ..., resume_on_use: bool = ..., secrets: _Optional[_Mapping[str, Secret]] = ...) -> None: ...
+
+class Secret(_message.Message):
+    __slots__ = ("value", "name", "hosts", "headers")
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    HEADERS_FIELD_NUMBER: _ClassVar[int]
+    value: str
+    name: str
+    hosts: _containers.RepeatedScalarFieldContainer[str]
+    headers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, value: _Optional[str] = ..., name: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., headers: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Volume(_message.Message):
     __slots__ = ("source", "target", "writable")

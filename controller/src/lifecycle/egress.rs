@@ -1,0 +1,125 @@
+//! Brings a sandbox's allowed hosts and secrets to `egress` and to the guest.
+//!
+//! A sandbox that is created with any gets a mutable record of them, and its label says so. Its
+//! label's hosts then never apply again, so a lost record cannot undo an update.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sandgate_proto::{
+    Failure,
+    guest::{LoopbackHost, SetProxyRequest},
+    v1::ErrorReason,
+};
+use tokio::time::timeout;
+
+use super::{cache::Cache, records::Records, sandbox::CachedSandbox};
+use crate::{
+    egress::RecordSource,
+    link::{self, ANSWER_TIMEOUT, GuestError, Link},
+    model::{HostPattern, SandboxId},
+    secrets::Secrets,
+    store::EgressRecord,
+};
+
+pub struct SandboxRecord {
+    pub cache: Arc<Cache>,
+    pub sandbox: Arc<CachedSandbox>,
+}
+
+#[async_trait]
+impl RecordSource for SandboxRecord {
+    async fn read(&self) -> Option<EgressRecord> {
+        if !self.sandbox.container().record.has_fixed_egress() {
+            self.cache.records().refresh(&self.sandbox).await;
+        }
+        self.sandbox.egress()
+    }
+
+    async fn updated(&self) {
+        self.sandbox.egress_updated().notified().await;
+    }
+}
+
+/// The refusal of what only a mutable record can hold.
+pub fn needs_store(feature: &str, remedy: &str) -> Failure {
+    let message = format!(
+        "{feature} needs a state directory that all replicas share, and this controller has an \
+         `installation_key_file`: {remedy}"
+    );
+    Failure::new(ErrorReason::Unsupported, message)
+}
+
+/// Brings the guest in line with the cached record. Only a broken link is an error: a sandbox whose
+/// guest refuses must still take commands, and a create or an update has reported that refusal.
+pub async fn send_recorded(
+    secrets: &Secrets,
+    records: &Records,
+    sandbox: &CachedSandbox,
+    link: &Link,
+) -> Result<(), Failure> {
+    let mut sent = None;
+    // The record is read again after a send, which may have overtaken another controller's.
+    while let Some(egress) = sandbox.egress().filter(|_| sandbox.has_proxy()) {
+        let request = proxy_settings(secrets, sandbox.id(), &egress).await;
+        if sent.as_ref() == Some(&request) {
+            break;
+        }
+        match send(link, request.clone()).await {
+            Err(failure) if failure.reason == ErrorReason::GuestUnreachable => return Err(failure),
+            Err(error) => tracing::debug!(sandbox = %sandbox.id(), %error, "proxy not set"),
+            Ok(()) => {}
+        }
+        sent = Some(request);
+        records.refresh(sandbox).await;
+    }
+    Ok(())
+}
+
+/// Fails unless the guest now gives commands what they need in order to use `egress`.
+pub async fn require(
+    secrets: &Secrets,
+    sandbox: &SandboxId,
+    egress: &EgressRecord,
+    link: &Link,
+) -> Result<(), Failure> {
+    send(link, proxy_settings(secrets, sandbox, egress).await).await.map_err(|failure| {
+        if failure.reason != ErrorReason::Unsupported {
+            return failure;
+        }
+        let message = "`secrets`, and an `update` that adds the first host, need a newer guest than \
+                       this sandbox has: create a new sandbox, with this release's guest";
+        Failure::new(ErrorReason::Unsupported, message)
+    })
+}
+
+async fn proxy_settings(
+    secrets: &Secrets,
+    sandbox: &SandboxId,
+    egress: &EgressRecord,
+) -> SetProxyRequest {
+    let mut request = SetProxyRequest::default();
+    for pattern in egress.hosts().flat_map(|text| HostPattern::parse(text)) {
+        let Some(host) = pattern.loopback_host() else { continue };
+        let on_port = |port: &u16| LoopbackHost { host: host.clone(), port: (*port).into() };
+        request.loopback_hosts.extend(pattern.ports().iter().map(on_port));
+    }
+    for variable in egress.secrets.keys() {
+        request.placeholders.insert(variable.clone(), secrets.placeholder(sandbox, variable));
+    }
+    if !egress.secrets.is_empty() {
+        request.ca.clone_from(&secrets.authority.pem);
+        request.fallback_roots.clone_from(&secrets.roots().await.pem);
+    }
+    request
+}
+
+async fn send(link: &Link, request: SetProxyRequest) -> Result<(), Failure> {
+    let mut client = link.client();
+    let answer = timeout(ANSWER_TIMEOUT, client.set_proxy(request)).await;
+    let Err(status) = answer.map_err(link::unreachable)? else { return Ok(()) };
+    Err(match link::validate_error(&status) {
+        GuestError::Answered(failure) if link.is_open() => failure,
+        _ => link::unreachable("it did not take its proxy's settings"),
+    })
+}
