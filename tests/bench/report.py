@@ -1,8 +1,9 @@
 """The results as Markdown tables, and as a chart."""
 
+from bench.egress import TUNNEL
 from bench.speed import ENGINE, LOCAL, OURS, REX
 
-COLOURS = {OURS: "#0b7a75", REX: "#8a8f98", ENGINE: "#c4c8ce", LOCAL: "#e3b23c"}
+COLOURS = {OURS: "#0b7a75", REX: "#8a8f98", ENGINE: "#c4c8ce", LOCAL: "#e3b23c", TUNNEL: "#7fb7b4"}
 
 
 def number(value):
