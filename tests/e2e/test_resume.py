@@ -10,6 +10,7 @@ from raw_calls import caller_of, error_of, reload
 from workloads import BRIEF_SECONDS
 
 from harness import eventually
+from harness.waiting import SLOWDOWN
 from sandgate.v1 import sandboxes_pb2
 
 pytestmark = pytest.mark.not_on("kubernetes", reason="a pod cannot be started again or extended")
@@ -207,7 +208,9 @@ def test_get_or_create_starts_an_expired_sandbox_only_with_control(start_control
 
 
 def test_get_or_create_is_activity_only_with_the_field(create_box, raw, images, unique):
-    specs = [{**RESUMING, "name": unique}, {**RESUMING, "name": f"{unique}-plain"}]
+    # The first sandbox is idle while the second is created.
+    spec = {**RESUMING, "idle_timeout_seconds": round(BRIEF_SECONDS * SLOWDOWN)}
+    specs = [{**spec, "name": unique}, {**spec, "name": f"{unique}-plain"}]
     specs[1]["resume_on_use"] = False
     used = create_box(**specs[0])
     boot_id, plain = used.state().boot_id, create_box(**specs[1])
