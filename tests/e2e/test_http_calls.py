@@ -285,6 +285,25 @@ def test_capability_token_and_size_come_before_the_json(curl, gate):
     assert announced.metadata == {"limit_bytes": str(32 * MIB)}
 
 
+def test_a_refusal_arrives_although_its_large_request_is_unread(curl, box):
+    error = curl.holding("forged").refusal("WriteFile", sandbox_id=box, data=bytes(8 * MIB))
+    assert error.code == "INVALID_TOKEN"
+
+
+def test_an_unread_answer_counts_against_its_callers_limit(start_controller, images):
+    controller = start_controller("limits.calls_per_identity = 1")
+    admin, curl = caller_of(controller), CurlCaller(controller.config, "--http1.1")
+    fields = {"sandbox_id": admin.create(images.busybox).id, "path": "large"}
+    admin.call("WriteFile", **fields, data=b"\1" * (3 * MIB))
+    assert curl.call("ReadFile", **fields).data == b"\1" * (3 * MIB)
+    # In JSON each of these bytes takes six, which is more than the sockets hold.
+    admin.call("WriteFile", **fields, data=(b"\1" * 999 + b"\n") * 2500)
+    unread = curl.stream("Grep", **fields, pattern="\1")
+    unread.initial_metadata()
+    assert (unread.status, admin.refusal("Stat", **fields).code) == (200, "OVERLOADED")
+    assert len(next(unread).matches) == 2500
+
+
 def test_json_carries_as_much_as_grpc_and_no_more(gate, admin, box):
     curl, fields = CurlCaller(gate.config, "--http1.1"), {"sandbox_id": box, "path": "large"}
     curl.call("WriteFile", **fields, data=bytes(16 * MIB - 1000))

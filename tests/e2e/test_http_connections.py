@@ -110,7 +110,7 @@ def test_a_connection_ends_with_its_certificate_or_its_ca(start_controller, tmp_
             (tmp_path / name).write_bytes(pem)
         return {name: tmp_path / name for name in pems}
 
-    seconds = datetime.timedelta(seconds=3) / datetime.timedelta(days=1)
+    seconds = datetime.timedelta(seconds=6) / datetime.timedelta(days=1)
     with (
         connect(controller, files(other.sign("dropped"))) as dropped,
         connect(controller, files(operator.ca.sign("kept"))) as kept,

@@ -1,5 +1,7 @@
 //! The limits on a request in JSON. Once decoded, the request must also fit gRPC's limits.
 
+use std::time::Duration;
+
 use sandgate_proto::limits::MAX_MESSAGE_ITEMS;
 
 /// A message in JSON may be this many times as large as in protobuf, for base64 and escapes.
@@ -16,3 +18,6 @@ pub const MAX_PARSING_THREADS: usize = 4;
 
 /// The protocol's bound on `Connect-Timeout-Ms`: ten digits.
 pub const MAX_TIMEOUT_MS: u64 = 9_999_999_999;
+
+/// How long the rest of a refused HTTP/2 request is read and discarded.
+pub const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, future::pending};
 
-use async_stream::stream;
+use async_stream::{stream, try_stream};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::{
@@ -11,7 +11,7 @@ use http::{
 };
 use http_body::Frame;
 use http_body_util::{Full, StreamBody};
-use sandgate_proto::REQUEST_ID_HEADER;
+use sandgate_proto::{REQUEST_ID_HEADER, limits::CHUNK_BYTES};
 use tokio::time::sleep_until;
 use tonic::{Code, Status, body::Body};
 
@@ -102,12 +102,28 @@ impl Responses {
     }
 
     async fn into_unary(mut self) -> Result<Body, Status> {
-        let message = self.next().await?;
+        let mut message = self.next().await?;
         // The work is done, and a deadline that passes now must not hide that.
         self.head.deadline = None;
+        if message.len() <= CHUNK_BYTES {
+            return self.finish().await.map(|()| Body::new(Full::new(message)));
+        }
+        // The call counts against its caller's limits until the client has taken all but the end.
+        let chunks = try_stream! {
+            while message.len() > CHUNK_BYTES {
+                yield message.split_to(CHUNK_BYTES);
+            }
+            self.finish().await?;
+            yield Bytes::copy_from_slice(&message);
+        };
+        let frames = chunks.map(|chunk: Result<_, Status>| chunk.map(Frame::data));
+        Ok(Body::new(StreamBody::new(frames)))
+    }
+
+    async fn finish(mut self) -> Result<(), Status> {
         match self.next().await {
             Err(status) if status.code() != Code::Ok => Err(status),
-            _ => Ok(Body::new(Full::new(message))),
+            _ => Ok(()),
         }
     }
 }

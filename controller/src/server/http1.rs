@@ -27,16 +27,14 @@ use tonic::body::Body;
 
 use super::limits::{HTTP1_IDLE_TIMEOUT, HTTP1_LINGER, MAX_HTTP1_HEAD_BYTES, PING_INTERVAL};
 
-/// HTTP/1 has no ping, so TCP must notice a client that is gone, and in the same time.
+/// HTTP/1 has no ping, so TCP must notice a client that is gone. TCP_USER_TIMEOUT would notice
+/// sooner while data is being sent, but would also cut off a client that only pauses its reading.
 pub fn detect_dead_peer(socket: &TcpStream) -> io::Result<()> {
     const PROBES: u32 = 4;
     sockopt::set_socket_keepalive(socket, true)?;
     sockopt::set_tcp_keepidle(socket, PING_INTERVAL)?;
     sockopt::set_tcp_keepintvl(socket, PING_INTERVAL / PROBES)?;
     sockopt::set_tcp_keepcnt(socket, PROBES)?;
-    // No probe is sent while data waits to be acknowledged.
-    #[cfg(target_os = "linux")]
-    sockopt::set_tcp_user_timeout(socket, 2 * PING_INTERVAL.as_millis() as u32)?;
     Ok(())
 }
 
