@@ -106,6 +106,16 @@ def test_an_expiry_during_a_command_is_told_and_the_files_stay(serve, mine):
         assert host.run("cat note") == (False, "kept\n")
 
 
+def test_a_lifetime_that_the_user_set_is_not_outlasted(serve, mine):
+    with serve("--max-lifetime", "1h") as host:
+        host.run("true")
+        [sandbox] = mine()
+        sandbox.extend(1)
+        eventually(lambda: sandbox.refresh().status == "stopped")
+        failed, text = host.run("true")
+        assert failed and "--max-lifetime" in text and sandbox.refresh().status == "stopped"
+
+
 @pytest.mark.parametrize(("flags", "is_renewed"), [((), True), (("--max-lifetime", "1h"), False)])
 def test_use_renews_only_the_default_lifetime(serve, mine, flags, is_renewed):
     with serve(*flags) as host:

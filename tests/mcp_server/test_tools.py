@@ -100,20 +100,21 @@ async def test_long_output_keeps_its_head_and_tail(tools):
 async def test_a_background_command_is_fed_and_each_output_comes_once(tools):
     script = 'echo {r,R}eady; while read -r line; do echo "got $line"; done; exit 4'
     job, seen = await tools.start(script)
-    seen += await tools.ok("follow_command", id=job, input="one\n", wait=0.2)
+    seen += await tools.ok("follow_command", id=job, input="one\n", wait=0.001)
     seen += await tools.error("follow_command", id=job, input="two\n", close_input=True, wait=60)
     seen = re.sub(r"\[Still running.*?\]", "", seen)
     assert seen == "ready Ready\ngot one\ngot two\n[Exit code 4]"
+    assert await tools.error("follow_command", id=job) == "[Exit code 4]"
 
 
 async def test_a_background_command_can_be_stopped_or_given_a_timeout(tools):
     job, _ = await tools.start("sleep 601 & wait")
-    stuck = await tools.ok("follow_command", id=job, input="x" * (1 << 20), wait=0.3)
-    assert "ended before the input" in stuck
+    stuck = await tools.error("follow_command", id=job, input="x" * (1 << 20), wait=0.3)
+    assert "has not taken all the input" in stuck
     assert "was cancelled" in await tools.ok("follow_command", id=job, stop=True)
     assert await tools.error("run_command", command="pgrep -fx 'sleep 601'") == "[Exit code 1]"
 
-    job, _ = await tools.start("sleep 600", timeout=2)
+    job, _ = await tools.start("sleep 600", timeout=4)
     assert "timed out" in await tools.error("follow_command", id=job, wait=60)
 
 

@@ -101,7 +101,7 @@ impl ProcessControl {
         call!(self.sandbox.transport(), processes.signal, request).map(drop)
     }
 
-    pub(super) fn cancel_on_drop(&self) -> CleanupGuard {
+    pub(crate) fn cancel_on_drop(&self) -> CleanupGuard {
         let control = self.clone();
         self.sandbox.transport().on_drop(async move { control.cancel().await })
     }

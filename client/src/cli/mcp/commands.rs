@@ -9,14 +9,15 @@ use std::{
 use futures_util::StreamExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     limits::{DEFAULT_TIMEOUT, DEFAULT_WAIT, MAX_OUTPUT_BYTES},
     reply::{CappedText, Reply, ToolError, push_line},
     tool::{Outcome, Seconds, Target, Tool},
 };
-use crate::{Command, ErrorReason, Event, ProcessControl};
+use crate::{Command, ErrorReason, Event, transport::unique_id, v1};
 
 /// Long enough to see a background command fail at its start.
 const FIRST_WAIT: Duration = Duration::from_millis(500);
@@ -24,7 +25,10 @@ const FIRST_WAIT: Duration = Duration::from_millis(500);
 /// Long enough for TERM, and KILL 2 s later.
 const STOP_WAIT: Duration = Duration::from_secs(10);
 
-/// How much of each running background command's output the model has been given.
+/// A short `wait` must not cut off the input or the stop.
+const MIN_INPUT_WAIT: Duration = Duration::from_secs(5);
+
+/// How much of each background command's output the model has been given.
 pub type OutputOffsets = Arc<Mutex<HashMap<String, u64>>>;
 
 pub fn tools() -> [Tool; 2] {
@@ -74,22 +78,13 @@ async fn run_command(target: Target, arguments: RunArguments) -> Outcome {
     }
     let command = Command::shell(arguments.command).prefer_bash(true).merge_output();
     let command = limit.into_iter().fold(command.keep_stdin_open().detach(), Command::timeout);
-    let process = target.backend.sandbox().spawn(command).await?;
+    let (sandbox, id) = (target.backend.sandbox(), unique_id());
     // If this call is cancelled, the model never learns the id by which to stop the command.
-    let mut guard = CancelOnDrop(Some(process.control()));
-    let outcome = follow(&target, process.id(), FIRST_WAIT, async { Ok(()) }).await;
-    guard.0.take_if(|_| outcome.is_ok());
-    outcome
-}
-
-struct CancelOnDrop(Option<ProcessControl>);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        if let Some(control) = self.0.take() {
-            tokio::spawn(async move { control.cancel().await });
-        }
-    }
+    let mut guard = sandbox.process(&id).cancel_on_drop();
+    drop(sandbox.spawn(command.process_id(&id)).await?);
+    let reply = follow(&target, &id, FIRST_WAIT, async { Ok(()) }).await?;
+    guard.disarm();
+    Ok(reply)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -137,12 +132,13 @@ async fn follow(
     let attached = target.backend.sandbox().attach(id, offset).await;
     let mut process = attached.map_err(|error| match error.reason() {
         Some(ErrorReason::ProcessNotFound) => ToolError(format!(
-            "{error}\nGive an id that run_command returned, or run the command again."
+            "{error}\nGive an id that run_command returned. A command is forgotten 10 minutes after \
+             it ends, so check its effects before you run it again."
         )),
         _ => error.into(),
     })?;
     let mut output = CappedText::new(MAX_OUTPUT_BYTES);
-    let (mut exit, mut acted) = (None, None);
+    let mut exit = None;
     let read = async {
         while let Some(event) = process.next().await {
             match event? {
@@ -154,8 +150,8 @@ async fn follow(
                     output.push(process.note().as_bytes());
                     offset = gap.offset + gap.length;
                 }
-                Event::Result(crate::v1::CellResult { offset: at, .. })
-                | Event::CellError(crate::v1::CellError { offset: at, .. }) => {
+                Event::Result(v1::CellResult { offset: at, .. })
+                | Event::CellError(v1::CellError { offset: at, .. }) => {
                     output.push(process.note().as_bytes());
                     offset = at + 1;
                 }
@@ -164,26 +160,34 @@ async fn follow(
         }
         Ok::<_, crate::Error>(())
     };
-    let both = async { tokio::join!(read, async { acted = Some(act.await) }).0 };
-    let read_error = timeout(wait, both).await.ok().and_then(Result::err);
+    let has_acted = CancellationToken::new();
+    let act = async {
+        let _on_return = has_acted.clone().drop_guard();
+        timeout(wait.max(MIN_INPUT_WAIT), act).await
+    };
+    let read = async {
+        tokio::select! {
+            read = read => read.err(),
+            _ = async { tokio::join!(sleep(wait), has_acted.cancelled()) } => None,
+        }
+    };
+    let (read_error, acted) = tokio::join!(read, act);
 
     let mut text = output.finish();
-    let mut failed = read_error.is_some() || matches!(acted, Some(Err(_)));
+    let mut failed = read_error.is_some() || !matches!(acted, Ok(Ok(())));
     match acted {
-        Some(Ok(())) => {}
-        Some(Err(error)) => push_line(&mut text, &format!("[{error}]")),
-        None => {
-            push_line(&mut text, "[The wait ended before the input or the stop was delivered.]")
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => push_line(&mut text, &format!("[{error}]")),
+        Err(_) => {
+            push_line(&mut text, "[The command has not taken all the input. It may have part.]")
         }
     }
-    let mut offsets = target.offsets.lock().unwrap();
+    target.offsets.lock().unwrap().insert(id.to_owned(), offset);
     if let Some(exit) = exit {
-        offsets.remove(id);
         push_line(&mut text, process.note());
         push_line(&mut text, &format!("[Exit code {}]", exit.code));
         failed |= exit.code != 0 && !exit.cancelled;
     } else {
-        offsets.insert(id.to_owned(), offset);
         let status = match read_error {
             Some(error) => format!("[{error}]"),
             None => format!("[Still running. Its id for follow_command is {id}]"),

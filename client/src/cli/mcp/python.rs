@@ -19,7 +19,8 @@ pub fn tool() -> Tool {
         "Runs Python in the sandbox, like a notebook's cell: variables and imports are kept between \
          calls, so load data once. Returns what the code prints, the value of its last expression, \
          whatever it passes to display(), and up to {MAX_IMAGES} matplotlib figures as images. \
-         Top-level await works. Output over {kib} KiB loses its middle. The code is interrupted \
+         A figure is closed once it is shown, so draw and save it in one call. Top-level await \
+         works. Output over {kib} KiB loses its middle. The code is interrupted \
          after {seconds} s unless you give a `timeout`."
     );
     Tool::new("run_python", description, run_python)

@@ -63,7 +63,7 @@ impl LazySandbox {
             Ok(Some(Err(ToolError(cause)))) => Err(ToolError(format!(
                 "The sandbox is not available, so nothing was done: {cause}\nThe next call tries \
                  again. Only the user can change the sandbox's settings, so if this repeats, show \
-                 the user this message."
+                 the user this message. A `sandgate` verb needs a running `sandgate-controller serve`."
             ))),
             _ => Err(ToolError::closing()),
         }
@@ -141,6 +141,12 @@ impl LazySandbox {
                 return Err(ToolError(format!(
                     "it was {} from outside. To go on, the user runs `sandgate start {name}`",
                     status.name()
+                )));
+            }
+            (_, StopReason::Expired) if self.spec.max_lifetime_seconds.is_some() => {
+                return Err(ToolError(format!(
+                    "it has reached its --max-lifetime. To go on, the user runs `sandgate start \
+                     {name}`"
                 )));
             }
             // It would stop again at once.
