@@ -20,13 +20,15 @@ VALUE, VALUE_MADE_AT = new_value(), int(time.time())
 
 # Writes the readable memory of every other process.
 DUMP_MEMORY = """
-import os, sys
+import contextlib, os, sys
 for pid in set(filter(str.isdigit, os.listdir("/proc"))) - {str(os.getpid())}:
     with open(f"/proc/{pid}/mem", "rb", 0) as memory:
         for line in open(f"/proc/{pid}/maps"):
             start, end = (int(number, 16) for number in line.split()[0].split("-"))
             if line.split()[1].startswith("rw"):
-                sys.stdout.buffer.write(os.pread(memory.fileno(), end - start, start))
+                # The guest may have unmapped the range meanwhile.
+                with contextlib.suppress(OSError):
+                    sys.stdout.buffer.write(os.pread(memory.fileno(), end - start, start))
 """
 
 # Sends a request with a body, and at once a request with the placeholder. Prints each status.
@@ -124,12 +126,13 @@ def test_each_use_is_audited_and_the_model_is_told_where_it_works(gate, box, sit
         ("api", "", f'{BEARER} -H "Origin: $TOKEN"', "works only in the header authorization"),
         ("api", "?key=$TOKEN", BEARER, "never in the URL"),
         ("api", "", f"{BEARER} -X TRACE", "echoes the request"),
+        ("api", "", f"{BEARER} -H 'X-HTTP-Method-Override: trace'", "echoes the request"),
         ("api", "", f'{BEARER} -H "Host: other.localhost"', "Host header must be api.localhost"),
         ("api", "", f"{BEARER} --request-target https://other.localhost/", "only a path"),
         ("api", "", f'{BEARER} -H "Transfer-Encoding: gzip, chunked" -d x', "Transfer-Encoding"),
         ("api", "", f'-H "Authorization: {"$TOKEN" * 17}"', "over 16 placeholders"),
     ],
-    ids=["host", "header", "url", "trace", "host_header", "absolute_url", "coding", "repeats"],
+    ids=["host", "header", "url", "trace", "override", "host_header", "absolute", "coding", "many"],
 )
 def test_a_misplaced_placeholder_is_refused_with_its_reason(
     gate, box, site, name, path, options, words

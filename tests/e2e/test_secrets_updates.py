@@ -1,6 +1,7 @@
 """`update`, the operator's secrets, and what the policy and a lost record take away."""
 
 import contextlib
+import dataclasses
 import os
 import socket
 
@@ -264,6 +265,16 @@ def test_update_needs_its_own_capability_and_no_token_holds_it(gate, ci, cis_box
     neighbour = caller_of(gate, "plain")
     error = neighbour.refusal("UpdateSandbox", id=cis_box.id, allow_hosts={})
     assert error.code == "SANDBOX_NOT_FOUND"
+
+
+def test_an_edit_of_the_policy_does_not_make_a_mismatch(ci, site, images, change_policy):
+    spec = SandboxSpec(image=images.busybox, name="same", secrets={"T": Secret(name="site")})
+    first = ci.get_or_create(spec)
+    change_policy(f'"{site.host}"', f'"{site.host}", "{site.host_of("other")}"')
+    assert ci.get_or_create(spec).id == first.id
+    assert (
+        len(ci.create(dataclasses.replace(spec, name="new")).state.limits.secrets["T"].hosts) == 2
+    )
 
 
 def test_a_secret_that_the_policy_withdraws_stops_working(cis_box, site, change_policy):

@@ -56,7 +56,7 @@ impl ConnectError {
                 "the operator's policy no longer allows it to this sandbox's owner".to_owned()
             }
             Self::RecordLost => "the controller's record of this sandbox's hosts and secrets is \
-                                 lost or unreadable; its owner can set them again with `update`"
+                                 lost or unreadable; after a loss, its owner can set them with `update`"
                 .to_owned(),
             Self::Address(class) => format!(
                 "it has a {} address, which the policy's private_addresses does not name",

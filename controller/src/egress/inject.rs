@@ -12,6 +12,8 @@ use crate::{audit_backlog, model::SecretValue, secrets::headers, store::SecretRe
 
 /// A host answers these by repeating the request.
 const ECHO_METHODS: [&str; 2] = ["TRACE", "TRACK"];
+/// Many frameworks take the method from one of these.
+const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 
 /// One occurrence of a placeholder, and the secret that it stands for.
 struct Use<'a> {
@@ -33,7 +35,10 @@ pub async fn inject(session: &Session, target: &Target, request: &mut Parts) -> 
     if found.is_empty() && !has_placeholder_in_url(request) {
         return Ok(());
     }
-    session.secret_requests.wait().await;
+    // Each secret that is used gets an audit line.
+    for _ in 0..found.len().clamp(1, MAX_PLACEHOLDERS_PER_REQUEST) {
+        session.secret_requests.wait().await;
+    }
     if audit_backlog::is_full() {
         return Err(audit_backlog::FULL_MESSAGE.to_owned());
     }
@@ -78,7 +83,9 @@ fn check<'a>(
     if has_placeholder_in_url(request) {
         return Err(deny("a secret works only in its headers, and never in the URL"));
     }
-    if ECHO_METHODS.iter().any(|echo| request.method.as_str().eq_ignore_ascii_case(echo)) {
+    let overrides = METHOD_HEADERS.iter().flat_map(|name| request.headers.get_all(*name));
+    let mut methods = overrides.flat_map(|value| value.to_str()).chain([request.method.as_str()]);
+    if methods.any(|method| ECHO_METHODS.iter().any(|echo| method.eq_ignore_ascii_case(echo))) {
         return Err(deny("a secret is never sent with a method that echoes the request"));
     }
     if found.len() > MAX_PLACEHOLDERS_PER_REQUEST {

@@ -77,6 +77,7 @@ mod tests {
             source: SecretSource::Value(SecretValue::parse("hunter2".into()).unwrap()),
             hosts: vec![HostPattern::parse("a.test").unwrap()],
             headers: vec!["authorization".into()],
+            requested: Default::default(),
         };
         secrets(7).seal(&sandbox(), "TOKEN", &secret)
     }

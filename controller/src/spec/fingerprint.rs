@@ -23,7 +23,7 @@ impl Spec {
         let env: Vec<_> = self.env.iter().flat_map(|(k, v)| [k.as_bytes(), v.as_bytes()]).collect();
         let env = (!env.is_empty()).then(|| hex::encode(installation.derive("env", &env)));
         let secrets = self.secrets.iter().map(|(variable, secret)| {
-            let secret = secret.redacted();
+            let secret = &secret.requested;
             json!([variable, secret.name, secret.hosts, secret.headers])
         });
         let is_dev = self.profile.is_dev();

@@ -36,6 +36,8 @@ pub struct Secret {
     pub hosts: Vec<HostPattern>,
     /// In lower case. It may be empty where `hosts` may be.
     pub headers: Vec<String>,
+    /// Redacted, and without what the policy added, so that no edit of it changes a fingerprint.
+    pub requested: v1::Secret,
 }
 
 #[derive(Clone, Debug)]
@@ -59,7 +61,8 @@ impl Secret {
         if matches!(source, SecretSource::Value(_)) && !hosts.is_empty() && headers.is_empty() {
             headers.push(DEFAULT_SECRET_HEADER.to_owned());
         }
-        Ok(Self { source, hosts, headers })
+        let secret = Self { source, hosts, headers, requested: v1::Secret::default() };
+        Ok(Self { requested: secret.redacted(), ..secret })
     }
 
     /// A new value for a secret that keeps its hosts.
