@@ -201,7 +201,7 @@ def test_the_first_cell_chooses_the_interpreter_the_directory_and_the_variables(
     made = py.sandbox.exec("mkdir project && cd project && python3 -m venv --without-pip .venv")
     assert made.exit_code == 0, made.stderr
     # Named as a module that the driver itself needs.
-    py.sandbox.write_file("project/linecache.py", "raise SystemExit('the wrong one')")
+    py.sandbox.write_file("project/json.py", "raise SystemExit('the wrong one')")
     py.sandbox.write_file("project/own.py", "def fail():\n    return 1 / 0\n")
     first = {"interpreter": ".venv/bin/python", "cwd": "project", "env": {"A": "1"}}
     py.value("import os, own, sys", **first)

@@ -19,6 +19,7 @@ PACKAGES = [
     *("iproute2", "nftables", "iptables", "docker.io", "docker-cli"),
     *("podman", "crun", "uidmap", "passt", "netavark", "aardvark-dns"),
     *("python3-venv", "procps", "curl", "git", "mmdebstrap", "busybox-static", "ca-certificates"),
+    "jq",
 ]
 SET_UP = Path(__file__).with_name("vm_set_up")
 # The virtual machine has no network, so its Python packages are installed beforehand.
