@@ -64,8 +64,9 @@ def test_output_includes_that_of_children_and_of_c(py):
 
 
 def test_nothing_printed_passes_for_a_result(py):
-    result = py(r"import os; os.write(1, b'D\0\0\0\0R\0\0\0\0'); os.system('ls /proc/self/fd');")
-    assert (result.stdout, result.results) == ("D\0\0\0\0R\0\0\0\0" + "0\n1\n2\n3\n", [])
+    child = "os.system('echo >&3 || echo closed');"
+    result = py(r"import os; os.write(1, b'D\0\0\0\0R\0\0\0\0'); " + child)
+    assert (result.stdout, result.results) == ("D\0\0\0\0R\0\0\0\0" + "closed\n", [])
 
 
 def test_output_and_results_are_streamed_in_order(py):
@@ -255,11 +256,12 @@ def test_it_works_in_the_most_hardened_sandbox(create):
 
 
 @pytest.mark.not_on("kubernetes", reason="the profile `dev` needs an engine")
-def test_each_user_has_contexts_that_a_token_reaches_only_by_name(create, controller):
+def test_each_user_has_contexts_that_a_token_reaches_only_by_name(create, controller, host):
     box = create(profile="dev", **python_spec())
     code = "import os; os.system('echo hi >/dev/stdout'); os.getuid()"
     assert (box.run_code(code).value, box.run_code(code, user=1234).value) == ("0", "1234")
-    assert box.run_code(code, user=1234).stdout == "hi\n"
+    # Under gVisor, no command of another user can open its pipe by name.
+    assert box.run_code(code, user=1234).stdout == ("" if host.name == "gvisor" else "hi\n")
     assert [each.user for each in box.contexts()] == [None, "1234"]
     holder = controller.client(token=box.delegate(["exec"], 60)).get(box.id)
     assert [each.user for each in holder.contexts()] == [None]
