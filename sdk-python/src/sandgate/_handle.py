@@ -1,5 +1,6 @@
 """What the blocking and the async classes share. Nothing here makes a call."""
 
+from pathlib import Path
 from typing import Self
 
 from sandgate._connection import Connection
@@ -14,6 +15,11 @@ class ClientBase:
     """The base of `Client` and `AsyncClient`."""
 
     _connection: Connection
+
+    @property
+    def config_path(self) -> Path:
+        """The client.toml in use, with which another program can reach the same controller."""
+        return self._connection.config.path
 
 
 class SandboxRef:

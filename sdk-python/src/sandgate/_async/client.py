@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import functools
 import math
+import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import Protocol, Self, TypeAlias
 
@@ -14,7 +15,14 @@ from sandgate._async.files import LocalPath
 from sandgate._async.sandbox import AsyncSandbox, fetch
 from sandgate._config import load_config
 from sandgate._connection import Connection
-from sandgate._errors import ReuseError, SandboxError, SandboxNotFoundError, invalid
+from sandgate._errors import (
+    ConfigError,
+    ReuseError,
+    SandboxError,
+    SandboxNotFoundError,
+    UnavailableError,
+    invalid,
+)
 from sandgate._handle import ClientBase, SandboxRef
 from sandgate._limits import RETRY_SECONDS
 from sandgate._local import LocalController
@@ -72,6 +80,20 @@ class AsyncClient(ClientBase):
         # The connection owns the controller, since a sandbox's handle may outlive the client.
         client._connection.stop_controller = controller.close
         return client
+
+    @classmethod
+    async def configured_or_local(cls) -> Self:
+        """For a plug-in that must work with no set-up.
+
+        Uses the controller of SANDGATE_CONFIG, else the default one if it answers, else `local()`.
+        """
+        if os.environ.get("SANDGATE_CONFIG"):
+            return cls()
+        with contextlib.suppress(ConfigError, UnavailableError):
+            async with cls() as probe:
+                await probe.who_am_i()
+            return cls()
+        return await cls.local()
 
     @classmethod
     def from_client(cls, client: ClientBase) -> Self:

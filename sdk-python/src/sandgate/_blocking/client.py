@@ -5,6 +5,7 @@ import builtins
 import contextlib
 import functools
 import math
+import os
 from collections.abc import Generator, Callable, Mapping
 from typing import Protocol, Self, TypeAlias
 
@@ -15,7 +16,14 @@ from sandgate._blocking.files import LocalPath
 from sandgate._blocking.sandbox import Sandbox, fetch
 from sandgate._config import load_config
 from sandgate._connection import Connection
-from sandgate._errors import ReuseError, SandboxError, SandboxNotFoundError, invalid
+from sandgate._errors import (
+    ConfigError,
+    ReuseError,
+    SandboxError,
+    SandboxNotFoundError,
+    UnavailableError,
+    invalid,
+)
 from sandgate._handle import ClientBase, SandboxRef
 from sandgate._limits import RETRY_SECONDS
 from sandgate._local import LocalController
@@ -73,6 +81,20 @@ class Client(ClientBase):
         # The connection owns the controller, since a sandbox's handle may outlive the client.
         client._connection.stop_controller = controller.close
         return client
+
+    @classmethod
+    def configured_or_local(cls) -> Self:
+        """For a plug-in that must work with no set-up.
+
+        Uses the controller of SANDGATE_CONFIG, else the default one if it answers, else `local()`.
+        """
+        if os.environ.get("SANDGATE_CONFIG"):
+            return cls()
+        with contextlib.suppress(ConfigError, UnavailableError):
+            with cls() as probe:
+                probe.who_am_i()
+            return cls()
+        return cls.local()
 
     @classmethod
     def from_client(cls, client: ClientBase) -> Self:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,13 +10,11 @@ from deepagents_code.model_config import resolve_env_var
 
 from sandgate import (
     Client,
-    ConfigError,
     InvalidArgumentError,
     Sandbox,
     SandboxError,
     SandboxNotFoundError,
     SandboxSpec,
-    UnavailableError,
 )
 from sandgate.deepagents import SandgateBackend
 
@@ -63,14 +60,7 @@ class SandgateProvider(dcode.SandboxProvider):  # type: ignore[misc]
     @functools.cached_property
     def _client(self) -> Client:
         # Not from the workspace's `.env`, by which a cloned repository could choose the controller.
-        if os.environ.get("SANDGATE_CONFIG"):
-            return Client()
-        try:
-            client = Client()
-            client.who_am_i()
-        except (ConfigError, UnavailableError):
-            return Client.local()
-        return client
+        return Client.configured_or_local()
 
 
 @contextlib.contextmanager
