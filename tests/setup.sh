@@ -95,6 +95,18 @@ need_venv() {
   echo "$wanted" >.venv/.installed
 }
 
+# Inspect AI and Harbor, in $frameworks_venv. They are large, and Harbor needs Python 3.12.
+need_frameworks() {
+  need_venv
+  frameworks_venv=$cache/frameworks-venv
+  export HARBOR_TELEMETRY=0 LITELLM_LOCAL_MODEL_COST_MAP=True
+  if [[ ! -x $frameworks_venv/bin/python ]]; then
+    need_conda python=3.12
+    uv venv -q --clear --python "$conda_prefix/bin/python" "$frameworks_venv"
+  fi
+  uv pip install -q --python "$frameworks_venv" -r tests/frameworks/requirements.txt -e sdk-python
+}
+
 has_rust_target() { [[ -d $(rustc --print target-libdir --target "$1" 2>/dev/null) ]]; }
 has_static_libc() { [[ $("$1" -print-file-name=libc.a 2>/dev/null) == /* ]]; }
 
