@@ -154,6 +154,14 @@ def test_another_port_or_name_is_refused_with_its_reason_and_audited(gate, fence
     assert site.other.connections == 0
 
 
+def test_an_entry_can_allow_every_port_of_one_host(gate, images, site):
+    spec = SandboxSpec(image=images.debian, allow_hosts=["files.localhost:*"])
+    with gate.client().managed(spec) as sandbox:
+        assert sandbox.exec(["curl", "-sS", f"{site.http}/hello"]).text == "hello\n"
+        refused = sandbox.exec(["curl", "-sS", f"http://other.localhost:{site.plain.port}/hello"])
+        assert "allow_hosts" in refused.text
+
+
 def test_a_kept_connection_does_not_carry_a_request_to_another_host(fenced, site):
     shown = curl(fenced, f"{site.http}/hello http://files.localhost:{site.other.port}/hello")
     assert shown.startswith("hello\n200") and shown.endswith("403")

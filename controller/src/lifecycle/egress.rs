@@ -102,7 +102,8 @@ async fn proxy_settings(
     for pattern in egress.hosts().flat_map(|text| HostPattern::parse(text)) {
         let Some(host) = pattern.loopback_host() else { continue };
         let on_port = |port: &u16| LoopbackHost { host: host.clone(), port: (*port).into() };
-        request.loopback_hosts.extend(pattern.ports().iter().map(on_port));
+        // A name below `localhost` may have every port. The guest needs only the name then.
+        request.loopback_hosts.extend(pattern.ports().unwrap_or(&[0]).iter().map(on_port));
     }
     for variable in egress.secrets.keys() {
         request.placeholders.insert(variable.clone(), secrets.placeholder(sandbox, variable));

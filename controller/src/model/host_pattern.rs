@@ -12,7 +12,14 @@ const MAX_LABEL_BYTES: usize = 63;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HostPattern {
     hosts: Hosts,
-    port: Option<u16>,
+    ports: Ports,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Ports {
+    Default,
+    One(u16),
+    Any,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,15 +36,17 @@ impl HostPattern {
         let refusal = || {
             format!(
                 "{text:?} is not a host: write a name with no scheme or path, as in example.org, \
-                 *.example.org or example.org:8443 (other scripts in punycode, IPv6 in brackets)"
+                 *.example.org, example.org:8443 or example.org:* (other scripts in punycode, IPv6 \
+                 in brackets)"
             )
         };
         let trimmed = text.trim();
-        let (host, port) = match trimmed.rsplit_once(':') {
+        let (host, ports) = match trimmed.rsplit_once(':') {
+            Some((host, "*")) => (host, Ports::Any),
             Some((host, port)) if !trimmed.ends_with(']') => {
-                (host, Some(port.parse().ok().filter(|port| *port != 0).ok_or_else(refusal)?))
+                (host, Ports::One(port.parse().ok().filter(|port| *port != 0).ok_or_else(refusal)?))
             }
-            _ => (trimmed, None),
+            _ => (trimmed, Ports::Default),
         };
         let hosts = if host == "*" {
             Some(Hosts::Any)
@@ -50,17 +59,28 @@ impl HostPattern {
         } else {
             Hosts::single(host)
         };
-        Ok(Self { hosts: hosts.ok_or_else(refusal)?, port })
+        let pattern = Self { hosts: hosts.ok_or_else(refusal)?, ports };
+        if pattern.ports == Ports::Any
+            && pattern.literal_addresses().iter().any(IpAddr::is_loopback)
+        {
+            return Err(format!("{text:?} would hide the sandbox's own servers: name each port"));
+        }
+        Ok(pattern)
     }
 
     /// `host` is a name, or an address without brackets.
     pub fn allows(&self, host: &str, port: u16) -> bool {
-        Hosts::single(host).is_some_and(|hosts| self.covers(&Self { hosts, port: Some(port) }))
+        Hosts::single(host)
+            .is_some_and(|hosts| self.covers(&Self { hosts, ports: Ports::One(port) }))
     }
 
     /// Whether this pattern allows every host and port that `other` allows.
     pub fn covers(&self, other: &Self) -> bool {
-        other.ports().iter().all(|port| self.ports().contains(port))
+        let covers_ports = match (self.ports(), other.ports()) {
+            (Some(ours), Some(theirs)) => theirs.iter().all(|port| ours.contains(port)),
+            (ours, _) => ours.is_none(),
+        };
+        covers_ports
             && match (&self.hosts, &other.hosts) {
                 (Hosts::Any, _) => true,
                 (Hosts::Subdomains(parent), Hosts::Name(name) | Hosts::Subdomains(name))
@@ -98,8 +118,13 @@ impl HostPattern {
         }
     }
 
-    pub fn ports(&self) -> &[u16] {
-        if self.port.is_some() { self.port.as_slice() } else { &DEFAULT_PORTS }
+    /// None stands for every port.
+    pub fn ports(&self) -> Option<&[u16]> {
+        match &self.ports {
+            Ports::Default => Some(&DEFAULT_PORTS),
+            Ports::One(port) => Some(std::slice::from_ref(port)),
+            Ports::Any => None,
+        }
     }
 }
 
@@ -129,7 +154,11 @@ impl fmt::Display for HostPattern {
             Hosts::Address(IpAddr::V4(address)) => write!(formatter, "{address}"),
             Hosts::Address(IpAddr::V6(address)) => write!(formatter, "[{address}]"),
         }?;
-        self.port.map_or(Ok(()), |port| write!(formatter, ":{port}"))
+        match self.ports {
+            Ports::Default => Ok(()),
+            Ports::One(port) => write!(formatter, ":{port}"),
+            Ports::Any => formatter.write_str(":*"),
+        }
     }
 }
 
@@ -139,7 +168,7 @@ mod tests {
 
     use super::*;
 
-    const PATTERN: &str = "(\\*|(\\*\\.)?[ab]{1,2}(\\.[ab]{1,2}){0,2})(:(80|443|8080))?";
+    const PATTERN: &str = "(\\*|(\\*\\.)?[ab]{1,2}(\\.[ab]{1,2}){0,2})(:(80|443|8080|\\*))?";
 
     fn pattern(text: &str) -> HostPattern {
         HostPattern::parse(text).unwrap()
@@ -160,6 +189,17 @@ mod tests {
         assert!(pattern("example.org:22").allows("example.org", 22));
         assert!(!pattern("example.org:22").allows("example.org", 443));
         assert!(pattern("[::1]:22").allows("0:0::1", 22));
+    }
+
+    #[test]
+    fn only_a_grant_of_every_port_covers_every_port() {
+        assert!(pattern("example.org:*").allows("example.org", 22));
+        assert!(pattern("[2001:db8::7]:*").allows("2001:db8::7", 65535));
+        assert!(pattern("*:*").covers(&pattern("*.example.org:*")));
+        assert!(!pattern("*").covers(&pattern("example.org:*")));
+        for text in ["localhost:*", "127.0.0.1:*", "[::1]:*"] {
+            assert!(HostPattern::parse(text).unwrap_err().contains("name each port"), "{text}");
+        }
     }
 
     #[test]

@@ -143,8 +143,11 @@ pub fn secret_hosts(patterns: &[String]) -> Checked<Vec<HostPattern>> {
     if patterns.iter().any(HostPattern::is_any) {
         return Err("with the host `*` the workload could send it anywhere: name its hosts".into());
     }
-    if let Some(plain) = patterns.iter().find(|pattern| pattern.ports() == [80]) {
+    if let Some(plain) = patterns.iter().find(|pattern| pattern.ports() == Some(&[80])) {
         return Err(format!("it is sent only over HTTPS, and so never to {plain}: leave out :80"));
+    }
+    if let Some(wide) = patterns.iter().find(|pattern| pattern.ports().is_none()) {
+        return Err(format!("it is sent only over HTTPS, so name the HTTPS port of {wide}"));
     }
     Ok(patterns)
 }
@@ -194,6 +197,7 @@ mod tests {
             ("either", parse("T", |secret| secret.value.clear())),
             ("anywhere", parse("T", |secret| secret.hosts.push("*:8443".into()))),
             ("HTTPS", parse("T", |secret| secret.hosts.push("a.test:80".into()))),
+            ("HTTPS port", parse("T", |secret| secret.hosts.push("a.test:*".into()))),
             ("host cannot", parse("T", |secret| secret.headers.push("Host".into()))),
             ("only names", parse("T", |secret| secret.headers.push("Key: hunter2".into()))),
         ] {
