@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from harness import analysis, program, selection
+from harness import analysis, databases, program, selection
 from harness import images as test_images
 from harness.controller import Controllers, Service
 from harness.engine_proxy import EngineProxy
@@ -62,6 +62,13 @@ def analysis_image(host):
     """Has pandas and matplotlib."""
     host.load_image(analysis.recipe())
     return analysis.recipe().tag
+
+
+@pytest.fixture(scope="session")
+def databases_image(host):
+    """Runs PostgreSQL, or Redis with the command `redis-server`."""
+    host.load_image(databases.recipe())
+    return databases.recipe().tag
 
 
 def controllers_fixture(scope):

@@ -26,6 +26,7 @@ mod sandbox;
 mod secret;
 #[cfg(test)]
 mod seeded;
+mod service;
 mod size;
 mod spec;
 mod transfer;
@@ -47,6 +48,7 @@ pub use self::{
     process::{Command, Event, ExecOutput, Process, ProcessControl},
     sandbox::Sandbox,
     secret::{Secret, Update},
+    service::{CommandLine, Service},
     spec::SandboxSpec,
     transfer::{Progress, Transfer},
     transport::TlsFault,

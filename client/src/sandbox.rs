@@ -46,6 +46,10 @@ impl Sandbox {
         AtMostOnce::new(retry, self.boot_id.clone())
     }
 
+    pub(crate) fn client(&self) -> &Client {
+        &self.client
+    }
+
     pub(crate) fn transport(&self) -> &Transport {
         &self.client.transport
     }

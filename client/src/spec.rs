@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use sandgate_proto::v1;
 
-use crate::Secret;
+use crate::{CommandLine, Secret, Service};
 
 /// The settings of a new sandbox. A field that is not set is not sent, and takes the controller's
 /// hardened default. The controller checks the values.
@@ -187,9 +187,51 @@ impl SandboxSpec {
         self.0.runtime = runtime.into();
         self
     }
+
+    /// Runs the image's ENTRYPOINT and CMD at each start, once the services are ready.
+    pub fn run_entrypoint(mut self, on: bool) -> Self {
+        self.0.run_entrypoint = on;
+        self
+    }
+
+    /// Runs this in place of the image's ENTRYPOINT and CMD.
+    pub fn entrypoint(mut self, line: impl Into<CommandLine>) -> Self {
+        self.0.entrypoint = Some(line.into().0);
+        self
+    }
+
+    /// Runs the entrypoint with this in place of the image's CMD.
+    pub fn command(mut self, line: impl Into<CommandLine>) -> Self {
+        self.0.command = Some(line.into().0);
+        self
+    }
+
+    /// A create or a start returns once this has succeeded.
+    pub fn ready(mut self, check: impl Into<CommandLine>) -> Self {
+        self.0.ready = Some(check.into().0);
+        self
+    }
+
+    /// Rounded up to whole seconds.
+    pub fn ready_timeout(mut self, timeout: Duration) -> Self {
+        self.0.ready_timeout_seconds = Some(whole_seconds(timeout));
+        self
+    }
+
+    /// Adds a container beside the sandbox, which reaches it by the host name `name`.
+    pub fn service(mut self, name: impl Into<String>, service: Service) -> Self {
+        self.0.services.insert(name.into(), service.0);
+        self
+    }
+
+    /// Adds a host name by which its services reach it.
+    pub fn alias(mut self, host: impl Into<String>) -> Self {
+        self.0.aliases.push(host.into());
+        self
+    }
 }
 
-fn whole_seconds(duration: Duration) -> u32 {
+pub(crate) fn whole_seconds(duration: Duration) -> u32 {
     duration.as_nanos().div_ceil(1_000_000_000).try_into().unwrap_or(u32::MAX)
 }
 
@@ -209,7 +251,8 @@ impl From<SandboxSpec> for v1::SandboxSpec {
 impl std::fmt::Debug for SandboxSpec {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut shown = self.0.clone();
-        shown.env.values_mut().for_each(String::clear);
+        let of_services = shown.services.values_mut().flat_map(|service| service.env.values_mut());
+        shown.env.values_mut().chain(of_services).for_each(String::clear);
         shown.fmt(formatter)
     }
 }
@@ -242,7 +285,8 @@ mod tests {
     fn debug_output_holds_no_secret() {
         let spec =
             SandboxSpec::new("a").env("KEY", "hunter2").secret("T", Secret::value("hunter2"));
-        let shown = format!("{spec:?}");
+        let service = Service::new("b").env("KEY", "hunter2");
+        let shown = format!("{service:?} {:?}", spec.service("db", service.clone()));
         assert!(shown.contains("KEY") && !shown.contains("hunter2"));
     }
 }

@@ -127,6 +127,7 @@ impl ErrorReason {
             | StdinClosed | NoTerminal | PortUnreachable | IsDirectory | NotADirectory
             | NotAFile | NotText | FileTooLarge | FileIo | TextNotFound | TextAmbiguous
             | SnapshotInUse | OutcomeUnknown => Code::FailedPrecondition,
+            NotReady => Code::FailedPrecondition,
             OffsetOutOfRange => Code::OutOfRange,
             Unsupported => Code::Unimplemented,
             EngineUnavailable | GuestUnreachable | ShuttingDown => Code::Unavailable,

@@ -33,6 +33,7 @@ pub mod exit_code {
     pub const IDLE: i32 = 81;
     pub const DISK_LIMIT: i32 = 82;
     pub const FAILED: i32 = 83;
+    pub const PARENT_STOPPED: i32 = 84;
     /// After TERM from outside. Not 0, with which a kubelet forgets that it evicted the pod.
     pub const TERMINATED: i32 = 143;
 }

@@ -220,7 +220,8 @@ export type ErrorReason =
   | "INTERNAL"
   | "SNAPSHOT_IN_USE"
   | "OUTCOME_UNKNOWN"
-  | "USER_NOT_ALLOWED";
+  | "USER_NOT_ALLOWED"
+  | "NOT_READY";
 
 /** The type of a file. */
 export type FileKind =
@@ -862,6 +863,17 @@ export interface ListProcessesResponse {
   processes: ProcessInfo[];
 }
 
+export interface ReadLogsRequest {
+  sandboxId: string;
+}
+
+export interface ReadLogsResponse {
+  /** The last 1 MiB of stdout and stderr, in the order written. */
+  output: Uint8Array;
+  /** Unset while it runs. */
+  exit?: Exit;
+}
+
 export interface ProcessInfo {
   processId: string;
   pid: number;
@@ -894,7 +906,8 @@ export type StopReason =
   | "killed"
   | "failed"
   | "evicted"
-  | "deleted";
+  | "deleted"
+  | "parent_stopped";
 
 /** How `disk_limit` is enforced. */
 export type DiskEnforcement =
@@ -948,6 +961,10 @@ export interface Sandbox {
   description: string;
   /** Whom a call acts as if it names no user. Empty until the controller has reached the sandbox. */
   user: string;
+  /** The id of each service, by name. A service is a sandbox that no list or watch shows. */
+  services: Record<string, string>;
+  /** For a service: the id of the sandbox that it belongs to. */
+  parentId: string;
 }
 
 /** The limits in force. One that is unset does not apply. */
@@ -1200,7 +1217,10 @@ export interface SandboxSpec {
    * removed some time after it has stopped.
    */
   name: string;
-  /** Absolute. Created for the sandbox's user if missing. Default: `/workspace`. */
+  /**
+   * Absolute. Created for the sandbox's user if missing. Default: `/workspace`, or the image's
+   * if the entrypoint is run.
+   */
   workingDir: string;
   /** Work in the image's own working directory. Excludes `working_dir`. */
   keepImageWorkingDir: boolean;
@@ -1268,6 +1288,77 @@ export interface SandboxSpec {
    * each one's placeholder. At most 16. Needs network mode `none`.
    */
   secrets: Record<string, Secret>;
+  /**
+   * At each start, once the services are ready, run the image's ENTRYPOINT and CMD as the process
+   * `entrypoint`. It does not count as activity, and the sandbox outlives it. A start fails if
+   * it exits with an error before the sandbox is ready.
+   */
+  runEntrypoint: boolean;
+  /**
+   * Replaces the image's ENTRYPOINT and, unless it is empty, drops the image's CMD. Implies
+   * `run_entrypoint`.
+   */
+  entrypoint?: CommandLine;
+  /** Replaces the image's CMD. Implies `run_entrypoint`. */
+  command?: CommandLine;
+  /** At each start this is run again and again, and the start returns once it has succeeded. */
+  ready?: CommandLine;
+  /** Then a start that is not ready fails as NOT_READY. Default: 60. At most 3600. */
+  readyTimeoutSeconds?: number;
+  /**
+   * Containers that share the sandbox's network, and start, stop and go with it. Each one's name
+   * resolves to loopback in all of them. At most 16, and each counts as a sandbox in the quota.
+   */
+  services: Record<string, Service>;
+  /** Host names beside `sandbox` that resolve to loopback, here and in the services. At most 64. */
+  aliases: string[];
+}
+
+/** Set at most one field. */
+export interface CommandLine {
+  /** Run by the shell. In `entrypoint` and `command`, plain words that need no shell are split. */
+  text: string;
+  argv: string[];
+}
+
+/**
+ * A container beside a sandbox. It runs its image's entrypoint, and has the sandbox's network,
+ * secrets, runtime, labels and lifetime. A field with no comment is as in SandboxSpec.
+ */
+export interface Service {
+  image: string;
+  entrypoint?: CommandLine;
+  command?: CommandLine;
+  env: Record<string, string>;
+  /** Default: the service is ready if its entrypoint still runs a moment after its start. */
+  ready?: CommandLine;
+  readyTimeoutSeconds?: number;
+  /** The services that must be ready before this one starts. */
+  dependsOn: string[];
+  /**
+   * The service is ready once its entrypoint has exited with 0, as a migration does. Without
+   * this, an exit before it is ready fails the start. Excludes `ready`.
+   */
+  oneShot: boolean;
+  /** Host names beside its own. */
+  aliases: string[];
+  user: string;
+  /** Default: the image's. */
+  workingDir: string;
+  /**
+   * Default: `dev` with `no_new_privileges` if the policy allows `dev`, since most servers' images
+   * start as root and change their user. Otherwise `hardened`.
+   */
+  profile: string;
+  memLimit: string;
+  cpus?: number;
+  pidsLimit?: number;
+  diskLimit: string;
+  shmSize: string;
+  capAdd: string[];
+  volumes: Volume[];
+  readOnlyRoot: boolean;
+  platform: string;
 }
 
 /**
@@ -1382,6 +1473,11 @@ export interface Methods {
   "Processes/Resize": { request: ResizeRequest; response: ResizeResponse };
   /** Lists the commands that run, and the finished ones that can still be attached to. */
   "Processes/ListProcesses": { request: ListProcessesRequest; response: ListProcessesResponse };
+  /**
+   * Gives the last output of the entrypoint since the sandbox's start, and its exit if it has
+   * ended. To follow it, attach to the process `entrypoint`.
+   */
+  "Processes/ReadLogs": { request: ReadLogsRequest; response: ReadLogsResponse };
   /** Lists the contexts in which cells have run. */
   "Processes/ListContexts": { request: ListContextsRequest; response: ListContextsResponse };
   /**
@@ -1410,8 +1506,8 @@ export interface Methods {
   /** Checks the engine, and says which limits its host enforces. */
   "Sandboxes/CheckHost": { request: CheckHostRequest; response: CheckHostResponse };
   /**
-   * Starts a stopped sandbox with its files and a whole new lifetime. Does nothing to a
-   * running one.
+   * Starts a stopped sandbox with its files and a whole new lifetime. Of a running one, it
+   * only starts the services that are stopped. It returns once all are ready.
    */
   "Sandboxes/StartSandbox": { request: StartSandboxRequest; response: StartSandboxResponse };
   /** Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one. */
@@ -1467,6 +1563,7 @@ export const methods: Record<keyof Methods, { request: string; response: string;
   "Processes/Signal": {"request": "SignalRequest", "response": "SignalResponse", "streams": false},
   "Processes/Resize": {"request": "ResizeRequest", "response": "ResizeResponse", "streams": false},
   "Processes/ListProcesses": {"request": "ListProcessesRequest", "response": "ListProcessesResponse", "streams": false},
+  "Processes/ReadLogs": {"request": "ReadLogsRequest", "response": "ReadLogsResponse", "streams": false},
   "Processes/ListContexts": {"request": "ListContextsRequest", "response": "ListContextsResponse", "streams": false},
   "Processes/ResetContext": {"request": "ResetContextRequest", "response": "ResetContextResponse", "streams": false},
   "Sandboxes/CreateSandbox": {"request": "CreateSandboxRequest", "response": "CreateSandboxResponse", "streams": false},
@@ -1560,8 +1657,10 @@ export const messages: Record<string, Record<string, Field>> = {
   "ResizeResponse": {},
   "ListProcessesRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
   "ListProcessesResponse": {"processes": ["processes", "ProcessInfo", "repeated"]},
+  "ReadLogsRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
+  "ReadLogsResponse": {"output": ["output", "bytes", "plain"], "exit": ["exit", "Exit", "optional"]},
   "ProcessInfo": {"processId": ["processId", "string", "plain"], "pid": ["pid", "number", "plain"], "command": ["command", "string", "plain"], "startedAt": ["startedAt", "timestamp", "optional"], "exit": ["exit", "Exit", "optional"], "outputBytes": ["outputBytes", "number", "plain"], "user": ["user", "string", "plain"]},
-  "Sandbox": {"id": ["id", "string", "plain"], "name": ["name", "string", "plain"], "owner": ["owner", "string", "plain"], "containerId": ["containerId", "string", "plain"], "status": ["status", "SandboxStatus", "optional"], "stopReason": ["stopReason", "StopReason", "optional"], "stopDetail": ["stopDetail", "string", "plain"], "spec": ["spec", "SandboxSpec", "optional"], "fingerprint": ["fingerprint", "string", "plain"], "imageId": ["imageId", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "limits": ["limits", "Limits", "optional"], "createdAt": ["createdAt", "timestamp", "optional"], "startedAt": ["startedAt", "timestamp", "optional"], "expiresAt": ["expiresAt", "timestamp", "optional"], "stoppedAt": ["stoppedAt", "timestamp", "optional"], "adopted": ["adopted", "boolean", "plain"], "unenforced": ["unenforced", "string", "repeated"], "bootId": ["bootId", "string", "plain"], "description": ["description", "string", "plain"], "user": ["user", "string", "plain"]},
+  "Sandbox": {"id": ["id", "string", "plain"], "name": ["name", "string", "plain"], "owner": ["owner", "string", "plain"], "containerId": ["containerId", "string", "plain"], "status": ["status", "SandboxStatus", "optional"], "stopReason": ["stopReason", "StopReason", "optional"], "stopDetail": ["stopDetail", "string", "plain"], "spec": ["spec", "SandboxSpec", "optional"], "fingerprint": ["fingerprint", "string", "plain"], "imageId": ["imageId", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "limits": ["limits", "Limits", "optional"], "createdAt": ["createdAt", "timestamp", "optional"], "startedAt": ["startedAt", "timestamp", "optional"], "expiresAt": ["expiresAt", "timestamp", "optional"], "stoppedAt": ["stoppedAt", "timestamp", "optional"], "adopted": ["adopted", "boolean", "plain"], "unenforced": ["unenforced", "string", "repeated"], "bootId": ["bootId", "string", "plain"], "description": ["description", "string", "plain"], "user": ["user", "string", "plain"], "services": ["services", "string", "map"], "parentId": ["parentId", "string", "plain"]},
   "Limits": {"memoryBytes": ["memoryBytes", "number", "optional"], "cpus": ["cpus", "number", "optional"], "pids": ["pids", "number", "optional"], "maxLifetimeSeconds": ["maxLifetimeSeconds", "number", "optional"], "idleTimeoutSeconds": ["idleTimeoutSeconds", "number", "optional"], "diskBytes": ["diskBytes", "number", "optional"], "diskEnforcement": ["diskEnforcement", "DiskEnforcement", "optional"], "networkMode": ["networkMode", "string", "plain"], "allowHosts": ["allowHosts", "string", "repeated"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "runtime": ["runtime", "string", "plain"], "profile": ["profile", "string", "plain"], "secrets": ["secrets", "Secret", "map"]},
   "CreateSandboxRequest": {"spec": ["spec", "SandboxSpec", "optional"], "getOrCreate": ["getOrCreate", "boolean", "plain"], "idempotencyKey": ["idempotencyKey", "string", "plain"]},
   "CreateSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"], "created": ["created", "boolean", "plain"]},
@@ -1598,19 +1697,21 @@ export const messages: Record<string, Record<string, Field>> = {
   "ListSnapshotsResponse": {"snapshots": ["snapshots", "Snapshot", "repeated"]},
   "DeleteSnapshotRequest": {"name": ["name", "string", "plain"], "owner": ["owner", "string", "plain"]},
   "DeleteSnapshotResponse": {},
-  "SandboxSpec": {"image": ["image", "string", "plain"], "name": ["name", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "keepImageWorkingDir": ["keepImageWorkingDir", "boolean", "plain"], "maxLifetimeSeconds": ["maxLifetimeSeconds", "number", "optional"], "memLimit": ["memLimit", "string", "plain"], "cpus": ["cpus", "number", "optional"], "unlimitedCpus": ["unlimitedCpus", "boolean", "plain"], "pidsLimit": ["pidsLimit", "number", "optional"], "unlimitedPids": ["unlimitedPids", "boolean", "plain"], "networkMode": ["networkMode", "string", "plain"], "noNewPrivileges": ["noNewPrivileges", "boolean", "optional"], "capDropAll": ["capDropAll", "boolean", "optional"], "capAdd": ["capAdd", "string", "repeated"], "volumes": ["volumes", "Volume", "repeated"], "labels": ["labels", "string", "map"], "env": ["env", "string", "map"], "user": ["user", "string", "plain"], "shell": ["shell", "string", "repeated"], "platform": ["platform", "string", "plain"], "shmSize": ["shmSize", "string", "plain"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "runtime": ["runtime", "string", "plain"], "idleTimeoutSeconds": ["idleTimeoutSeconds", "number", "optional"], "diskLimit": ["diskLimit", "string", "plain"], "allowHosts": ["allowHosts", "string", "repeated"], "profile": ["profile", "string", "plain"], "resumeOnUse": ["resumeOnUse", "boolean", "plain"], "secrets": ["secrets", "Secret", "map"]},
+  "SandboxSpec": {"image": ["image", "string", "plain"], "name": ["name", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "keepImageWorkingDir": ["keepImageWorkingDir", "boolean", "plain"], "maxLifetimeSeconds": ["maxLifetimeSeconds", "number", "optional"], "memLimit": ["memLimit", "string", "plain"], "cpus": ["cpus", "number", "optional"], "unlimitedCpus": ["unlimitedCpus", "boolean", "plain"], "pidsLimit": ["pidsLimit", "number", "optional"], "unlimitedPids": ["unlimitedPids", "boolean", "plain"], "networkMode": ["networkMode", "string", "plain"], "noNewPrivileges": ["noNewPrivileges", "boolean", "optional"], "capDropAll": ["capDropAll", "boolean", "optional"], "capAdd": ["capAdd", "string", "repeated"], "volumes": ["volumes", "Volume", "repeated"], "labels": ["labels", "string", "map"], "env": ["env", "string", "map"], "user": ["user", "string", "plain"], "shell": ["shell", "string", "repeated"], "platform": ["platform", "string", "plain"], "shmSize": ["shmSize", "string", "plain"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "runtime": ["runtime", "string", "plain"], "idleTimeoutSeconds": ["idleTimeoutSeconds", "number", "optional"], "diskLimit": ["diskLimit", "string", "plain"], "allowHosts": ["allowHosts", "string", "repeated"], "profile": ["profile", "string", "plain"], "resumeOnUse": ["resumeOnUse", "boolean", "plain"], "secrets": ["secrets", "Secret", "map"], "runEntrypoint": ["runEntrypoint", "boolean", "plain"], "entrypoint": ["entrypoint", "CommandLine", "optional"], "command": ["command", "CommandLine", "optional"], "ready": ["ready", "CommandLine", "optional"], "readyTimeoutSeconds": ["readyTimeoutSeconds", "number", "optional"], "services": ["services", "Service", "map"], "aliases": ["aliases", "string", "repeated"]},
+  "CommandLine": {"text": ["text", "string", "plain"], "argv": ["argv", "string", "repeated"]},
+  "Service": {"image": ["image", "string", "plain"], "entrypoint": ["entrypoint", "CommandLine", "optional"], "command": ["command", "CommandLine", "optional"], "env": ["env", "string", "map"], "ready": ["ready", "CommandLine", "optional"], "readyTimeoutSeconds": ["readyTimeoutSeconds", "number", "optional"], "dependsOn": ["dependsOn", "string", "repeated"], "oneShot": ["oneShot", "boolean", "plain"], "aliases": ["aliases", "string", "repeated"], "user": ["user", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "profile": ["profile", "string", "plain"], "memLimit": ["memLimit", "string", "plain"], "cpus": ["cpus", "number", "optional"], "pidsLimit": ["pidsLimit", "number", "optional"], "diskLimit": ["diskLimit", "string", "plain"], "shmSize": ["shmSize", "string", "plain"], "capAdd": ["capAdd", "string", "repeated"], "volumes": ["volumes", "Volume", "repeated"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "platform": ["platform", "string", "plain"]},
   "Secret": {"value": ["value", "string", "plain"], "name": ["name", "string", "plain"], "hosts": ["hosts", "string", "repeated"], "headers": ["headers", "string", "repeated"]},
   "Volume": {"source": ["source", "string", "plain"], "target": ["target", "string", "plain"], "writable": ["writable", "boolean", "plain"]},
 };
 
 export const enums: Record<string, Record<string, string>> = {
   "Capability": {"CAPABILITY_CREATE": "create", "CAPABILITY_INSPECT": "inspect", "CAPABILITY_CONTROL": "control", "CAPABILITY_DESTROY": "destroy", "CAPABILITY_ADOPT": "adopt", "CAPABILITY_SNAPSHOT": "snapshot", "CAPABILITY_EXEC": "exec", "CAPABILITY_FILES_READ": "files.read", "CAPABILITY_FILES_WRITE": "files.write", "CAPABILITY_FORWARD": "forward", "CAPABILITY_DELEGATE": "delegate", "CAPABILITY_AUTHENTICATED": "authenticated", "CAPABILITY_UPDATE": "update"},
-  "ErrorReason": {"ERROR_REASON_INVALID_ARGUMENT": "INVALID_ARGUMENT", "ERROR_REASON_UNAUTHENTICATED": "UNAUTHENTICATED", "ERROR_REASON_INVALID_TOKEN": "INVALID_TOKEN", "ERROR_REASON_CAPABILITY_MISSING": "CAPABILITY_MISSING", "ERROR_REASON_POLICY_DENIED": "POLICY_DENIED", "ERROR_REASON_QUOTA_EXCEEDED": "QUOTA_EXCEEDED", "ERROR_REASON_OVERLOADED": "OVERLOADED", "ERROR_REASON_LIMIT_EXCEEDED": "LIMIT_EXCEEDED", "ERROR_REASON_SANDBOX_NOT_FOUND": "SANDBOX_NOT_FOUND", "ERROR_REASON_SANDBOX_NOT_RUNNING": "SANDBOX_NOT_RUNNING", "ERROR_REASON_NAME_IN_USE": "NAME_IN_USE", "ERROR_REASON_SPEC_MISMATCH": "SPEC_MISMATCH", "ERROR_REASON_IMAGE_NOT_FOUND": "IMAGE_NOT_FOUND", "ERROR_REASON_SNAPSHOT_NOT_FOUND": "SNAPSHOT_NOT_FOUND", "ERROR_REASON_CONTAINER_NOT_FOUND": "CONTAINER_NOT_FOUND", "ERROR_REASON_UNSUPPORTED": "UNSUPPORTED", "ERROR_REASON_NOT_ENFORCED": "NOT_ENFORCED", "ERROR_REASON_START_FAILED": "START_FAILED", "ERROR_REASON_ENGINE_UNAVAILABLE": "ENGINE_UNAVAILABLE", "ERROR_REASON_ENGINE_ERROR": "ENGINE_ERROR", "ERROR_REASON_GUEST_UNREACHABLE": "GUEST_UNREACHABLE", "ERROR_REASON_GUEST_PROTOCOL": "GUEST_PROTOCOL", "ERROR_REASON_SHUTTING_DOWN": "SHUTTING_DOWN", "ERROR_REASON_PROCESS_NOT_FOUND": "PROCESS_NOT_FOUND", "ERROR_REASON_SPAWN_FAILED": "SPAWN_FAILED", "ERROR_REASON_STDIN_CLOSED": "STDIN_CLOSED", "ERROR_REASON_NO_TERMINAL": "NO_TERMINAL", "ERROR_REASON_PORT_UNREACHABLE": "PORT_UNREACHABLE", "ERROR_REASON_FILE_NOT_FOUND": "FILE_NOT_FOUND", "ERROR_REASON_FILE_PERMISSION_DENIED": "FILE_PERMISSION_DENIED", "ERROR_REASON_IS_DIRECTORY": "IS_DIRECTORY", "ERROR_REASON_NOT_A_DIRECTORY": "NOT_A_DIRECTORY", "ERROR_REASON_NOT_A_FILE": "NOT_A_FILE", "ERROR_REASON_NOT_TEXT": "NOT_TEXT", "ERROR_REASON_FILE_TOO_LARGE": "FILE_TOO_LARGE", "ERROR_REASON_NO_SPACE": "NO_SPACE", "ERROR_REASON_FILE_IO": "FILE_IO", "ERROR_REASON_TEXT_NOT_FOUND": "TEXT_NOT_FOUND", "ERROR_REASON_TEXT_AMBIGUOUS": "TEXT_AMBIGUOUS", "ERROR_REASON_OFFSET_OUT_OF_RANGE": "OFFSET_OUT_OF_RANGE", "ERROR_REASON_INVALID_PATTERN": "INVALID_PATTERN", "ERROR_REASON_INTERNAL": "INTERNAL", "ERROR_REASON_SNAPSHOT_IN_USE": "SNAPSHOT_IN_USE", "ERROR_REASON_OUTCOME_UNKNOWN": "OUTCOME_UNKNOWN", "ERROR_REASON_USER_NOT_ALLOWED": "USER_NOT_ALLOWED"},
+  "ErrorReason": {"ERROR_REASON_INVALID_ARGUMENT": "INVALID_ARGUMENT", "ERROR_REASON_UNAUTHENTICATED": "UNAUTHENTICATED", "ERROR_REASON_INVALID_TOKEN": "INVALID_TOKEN", "ERROR_REASON_CAPABILITY_MISSING": "CAPABILITY_MISSING", "ERROR_REASON_POLICY_DENIED": "POLICY_DENIED", "ERROR_REASON_QUOTA_EXCEEDED": "QUOTA_EXCEEDED", "ERROR_REASON_OVERLOADED": "OVERLOADED", "ERROR_REASON_LIMIT_EXCEEDED": "LIMIT_EXCEEDED", "ERROR_REASON_SANDBOX_NOT_FOUND": "SANDBOX_NOT_FOUND", "ERROR_REASON_SANDBOX_NOT_RUNNING": "SANDBOX_NOT_RUNNING", "ERROR_REASON_NAME_IN_USE": "NAME_IN_USE", "ERROR_REASON_SPEC_MISMATCH": "SPEC_MISMATCH", "ERROR_REASON_IMAGE_NOT_FOUND": "IMAGE_NOT_FOUND", "ERROR_REASON_SNAPSHOT_NOT_FOUND": "SNAPSHOT_NOT_FOUND", "ERROR_REASON_CONTAINER_NOT_FOUND": "CONTAINER_NOT_FOUND", "ERROR_REASON_UNSUPPORTED": "UNSUPPORTED", "ERROR_REASON_NOT_ENFORCED": "NOT_ENFORCED", "ERROR_REASON_START_FAILED": "START_FAILED", "ERROR_REASON_ENGINE_UNAVAILABLE": "ENGINE_UNAVAILABLE", "ERROR_REASON_ENGINE_ERROR": "ENGINE_ERROR", "ERROR_REASON_GUEST_UNREACHABLE": "GUEST_UNREACHABLE", "ERROR_REASON_GUEST_PROTOCOL": "GUEST_PROTOCOL", "ERROR_REASON_SHUTTING_DOWN": "SHUTTING_DOWN", "ERROR_REASON_PROCESS_NOT_FOUND": "PROCESS_NOT_FOUND", "ERROR_REASON_SPAWN_FAILED": "SPAWN_FAILED", "ERROR_REASON_STDIN_CLOSED": "STDIN_CLOSED", "ERROR_REASON_NO_TERMINAL": "NO_TERMINAL", "ERROR_REASON_PORT_UNREACHABLE": "PORT_UNREACHABLE", "ERROR_REASON_FILE_NOT_FOUND": "FILE_NOT_FOUND", "ERROR_REASON_FILE_PERMISSION_DENIED": "FILE_PERMISSION_DENIED", "ERROR_REASON_IS_DIRECTORY": "IS_DIRECTORY", "ERROR_REASON_NOT_A_DIRECTORY": "NOT_A_DIRECTORY", "ERROR_REASON_NOT_A_FILE": "NOT_A_FILE", "ERROR_REASON_NOT_TEXT": "NOT_TEXT", "ERROR_REASON_FILE_TOO_LARGE": "FILE_TOO_LARGE", "ERROR_REASON_NO_SPACE": "NO_SPACE", "ERROR_REASON_FILE_IO": "FILE_IO", "ERROR_REASON_TEXT_NOT_FOUND": "TEXT_NOT_FOUND", "ERROR_REASON_TEXT_AMBIGUOUS": "TEXT_AMBIGUOUS", "ERROR_REASON_OFFSET_OUT_OF_RANGE": "OFFSET_OUT_OF_RANGE", "ERROR_REASON_INVALID_PATTERN": "INVALID_PATTERN", "ERROR_REASON_INTERNAL": "INTERNAL", "ERROR_REASON_SNAPSHOT_IN_USE": "SNAPSHOT_IN_USE", "ERROR_REASON_OUTCOME_UNKNOWN": "OUTCOME_UNKNOWN", "ERROR_REASON_USER_NOT_ALLOWED": "USER_NOT_ALLOWED", "ERROR_REASON_NOT_READY": "NOT_READY"},
   "FileKind": {"FILE_KIND_FILE": "file", "FILE_KIND_DIRECTORY": "directory", "FILE_KIND_SYMLINK": "symlink", "FILE_KIND_OTHER": "other"},
   "Truncation": {"TRUNCATION_BUDGET": "budget", "TRUNCATION_UNREADABLE": "unreadable"},
   "GapCause": {"GAP_CAUSE_OUTPUT_CAP": "output_cap", "GAP_CAUSE_DROPPED": "dropped", "GAP_CAUSE_CAPTURED": "captured"},
   "SandboxStatus": {"SANDBOX_STATUS_CREATING": "creating", "SANDBOX_STATUS_CREATED": "created", "SANDBOX_STATUS_RUNNING": "running", "SANDBOX_STATUS_STOPPED": "stopped", "SANDBOX_STATUS_PAUSED": "paused"},
-  "StopReason": {"STOP_REASON_REQUESTED": "requested", "STOP_REASON_EXPIRED": "expired", "STOP_REASON_IDLE": "idle", "STOP_REASON_OUT_OF_MEMORY": "out_of_memory", "STOP_REASON_DISK_LIMIT": "disk_limit", "STOP_REASON_KILLED": "killed", "STOP_REASON_FAILED": "failed", "STOP_REASON_EVICTED": "evicted", "STOP_REASON_DELETED": "deleted"},
+  "StopReason": {"STOP_REASON_REQUESTED": "requested", "STOP_REASON_EXPIRED": "expired", "STOP_REASON_IDLE": "idle", "STOP_REASON_OUT_OF_MEMORY": "out_of_memory", "STOP_REASON_DISK_LIMIT": "disk_limit", "STOP_REASON_KILLED": "killed", "STOP_REASON_FAILED": "failed", "STOP_REASON_EVICTED": "evicted", "STOP_REASON_DELETED": "deleted", "STOP_REASON_PARENT_STOPPED": "parent_stopped"},
   "DiskEnforcement": {"DISK_ENFORCEMENT_QUOTA": "quota", "DISK_ENFORCEMENT_WATCHED": "watched"},
   "HostCheckResult": {"HOST_CHECK_RESULT_PASSED": "passed", "HOST_CHECK_RESULT_WARNING": "warning", "HOST_CHECK_RESULT_FAILED": "failed"},
 };

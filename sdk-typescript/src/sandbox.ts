@@ -57,6 +57,24 @@ export class Sandbox extends SandboxFiles {
     return (await this.call("Processes/ListProcesses", options)).processes;
   }
 
+  /** One of its services, which can be worked in like a sandbox. */
+  async service(name: string, options: CallOptions = {}): Promise<Sandbox> {
+    const { connection } = this.target;
+    const names = Object.keys(this.state.services);
+    if (!names.includes(name)) {
+      const known = names.sort().join(", ") || "none";
+      const message = `name: the sandbox has no service ${JSON.stringify(name)}; it has ${known}`;
+      throw new SandgateError("INVALID_ARGUMENT", message);
+    }
+    return new Sandbox(connection, await fetchState(connection, this.state.services[name]!, options));
+  }
+
+  /** The last 1 MiB of its entrypoint's output. `attach("entrypoint")` follows it. */
+  async logs(options: CallOptions = {}): Promise<{ text: string; exitCode?: number }> {
+    const { output, exit } = await this.call("Processes/ReadLogs", options);
+    return { text: new TextDecoder().decode(output), exitCode: exit?.code };
+  }
+
   async refresh(options: CallOptions = {}): Promise<api.Sandbox> {
     return this.#update({ sandbox: await fetchState(this.target.connection, this.id, options) });
   }

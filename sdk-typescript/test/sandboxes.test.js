@@ -88,3 +88,12 @@ test("closing lets calls finish", async () => {
   await process.closeStdin();
   assert.equal((await process.wait()).text, "on");
 });
+
+test("a service is reached by its name, and its entrypoint's end shows in its logs", async () => {
+  const job = { image, command: { argv: ["echo", "done"] }, oneShot: true };
+  const parent = await sharedSandbox({ services: { job } });
+  const service = await parent.service("job");
+  assert.equal(service.state.parentId, parent.id);
+  assert.deepEqual(await service.logs(), { text: "done\n", exitCode: 0 });
+  await failure(parent.service("constructor"), "INVALID_ARGUMENT");
+});

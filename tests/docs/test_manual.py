@@ -26,8 +26,13 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
+def marks(block):
+    """The part `environments` runs the examples that need its image."""
+    return [pytest.mark.databases] if "postgres:17" in block.code else []
+
+
 EXAMPLES = [
-    pytest.param(block, id=f"{name(page)}:{block.line}")
+    pytest.param(block, id=f"{name(page)}:{block.line}", marks=marks(block))
     for page in PAGES
     for block in code_blocks(page)
     if block.language in INTERPRETERS and not block.excused
@@ -54,6 +59,8 @@ def test_example_runs(block, manuals_controller, images, host, tmp_path, request
     code = block.code.replace("python:3.13-slim", images.debian)
     if '"analysis"' in code:
         code = code.replace('"analysis"', repr(request.getfixturevalue("analysis_image")))
+    if "postgres:17" in code:
+        code = code.replace("postgres:17", request.getfixturevalue("databases_image"))
     try:
         done = subprocess.run(
             [*INTERPRETERS[block.language], code],

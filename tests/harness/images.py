@@ -50,6 +50,8 @@ class Recipe:
     name: str
     inputs: tuple[str, ...]
     write_root: Callable[[Path], None]
+    settings: dict | None = None
+    """As for `image_config`. List them in `inputs` too."""
 
     @property
     def digest(self):
@@ -70,7 +72,7 @@ class Recipe:
                 with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
                     root, packed = Path(scratch, "root.tar"), Path(scratch, "image.tar")
                     self.write_root(root)
-                    pack(root, self.tag, packed)
+                    pack(root, self.tag, packed, self.settings)
                     packed.rename(path)
         return path
 

@@ -22,7 +22,7 @@ Examples:
   sandgate create --name box python:3.13-slim
   sandgate exec -it box bash
 
-A SANDBOX is a name, an id, or the start of an id.
+A SANDBOX is a name, an id, or the start of an id. SANDBOX/NAME is one of its services.
 With SANDGATE_TOKEN set, calls have that token's rights and no others."
 )]
 pub struct Cli {
@@ -115,6 +115,12 @@ pub enum SimpleVerb {
         #[arg(short, long)]
         all: bool,
     },
+    /// Print the last output of a sandbox's or a service's entrypoint
+    #[command(after_help = "\
+Examples:
+  sandgate logs box/db
+  sandgate attach box/db entrypoint")]
+    Logs { sandbox: String },
     /// End or signal commands, with all that they started
     #[command(
         visible_alias = "signal",

@@ -55,11 +55,48 @@ pub fn sandbox(state: &v1::Sandbox) -> Value {
         "stopped_at": time(state.stopped_at),
         "adopted": state.adopted,
         "unenforced": state.unenforced,
+        "services": state.services,
+        "parent_id": text(&state.parent_id),
+    })
+}
+
+fn volume(volume: &v1::Volume) -> Value {
+    json!({ "source": volume.source, "target": volume.target, "writable": volume.writable })
+}
+
+/// Text, or a list of arguments.
+fn command_line(line: &v1::CommandLine) -> Value {
+    text(&line.text).map_or_else(|| json!(line.argv), Value::from)
+}
+
+fn service(service: &v1::Service) -> Value {
+    json!({
+        "image": service.image,
+        "entrypoint": service.entrypoint.as_ref().map(command_line),
+        "command": service.command.as_ref().map(command_line),
+        "env": service.env,
+        "ready": service.ready.as_ref().map(command_line),
+        "ready_timeout_seconds": service.ready_timeout_seconds,
+        "depends_on": service.depends_on,
+        "one_shot": service.one_shot,
+        "aliases": service.aliases,
+        "user": text(&service.user),
+        "working_dir": text(&service.working_dir),
+        "profile": text(&service.profile),
+        "mem_limit": text(&service.mem_limit),
+        "cpus": service.cpus,
+        "pids_limit": service.pids_limit,
+        "disk_limit": text(&service.disk_limit),
+        "shm_size": text(&service.shm_size),
+        "cap_add": service.cap_add,
+        "volumes": service.volumes.iter().map(volume).collect::<Value>(),
+        "read_only_root": service.read_only_root,
+        "platform": text(&service.platform),
     })
 }
 
 fn spec(spec: &v1::SandboxSpec) -> Value {
-    let volume = |volume: &v1::Volume| json!({ "source": volume.source, "target": volume.target, "writable": volume.writable });
+    let services = spec.services.iter().map(|(name, each)| (name.clone(), service(each)));
     json!({
         "image": spec.image,
         "name": text(&spec.name),
@@ -90,6 +127,13 @@ fn spec(spec: &v1::SandboxSpec) -> Value {
         "secrets": secrets(&spec.secrets),
         "profile": text(&spec.profile),
         "resume_on_use": spec.resume_on_use,
+        "run_entrypoint": spec.run_entrypoint,
+        "entrypoint": spec.entrypoint.as_ref().map(command_line),
+        "command": spec.command.as_ref().map(command_line),
+        "ready": spec.ready.as_ref().map(command_line),
+        "ready_timeout_seconds": spec.ready_timeout_seconds,
+        "services": Value::Object(services.collect()),
+        "aliases": spec.aliases,
     })
 }
 

@@ -18,6 +18,7 @@ mod progress;
 mod python;
 mod resolve;
 mod secrets;
+mod services;
 mod session;
 mod signals;
 mod snapshot;
@@ -104,6 +105,7 @@ async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
         Ls(args) => overview::ls(context, args).await,
         Inspect(targets) => overview::inspect(context, targets).await,
         Ps { sandbox, all } => processes::ps(context, &sandbox, all).await,
+        Logs { sandbox } => services::logs(context, &sandbox).await,
         Kill(args) => processes::kill(context, args).await,
         Contexts(args) => python::contexts(context, args).await,
         Cp(args) => copy::cp(context, args).await,

@@ -6,8 +6,16 @@ use crate::{Client, ErrorReason, Failure, Sandbox};
 const ID_DIGITS: usize = 24;
 const MIN_REMOVAL_PREFIX_DIGITS: usize = 4;
 
-/// Tries the token's sandbox, an id, a name, and then the start of an id.
+/// `SANDBOX`, or `SANDBOX/SERVICE`.
 pub async fn sandbox(client: &Client, text: &str) -> CliResult<Sandbox> {
+    match text.split_once('/') {
+        Some((parent, service)) => Ok(find(client, parent).await?.service(service).await?),
+        None => find(client, text).await,
+    }
+}
+
+/// Tries the token's sandbox, an id, a name, and then the start of an id.
+async fn find(client: &Client, text: &str) -> CliResult<Sandbox> {
     if text.is_empty() {
         return Err(not_found(text, "give a name or an id"));
     }

@@ -7,6 +7,7 @@ use clap::Args;
 use super::{
     error::{CliError, CliResult},
     secrets::SecretFlags,
+    services::ServiceFlags,
     values::{self, Limit},
 };
 use crate::{SandboxSpec, v1};
@@ -100,6 +101,9 @@ pub struct SpecFlags {
     /// An OCI runtime, such as runsc, or a RuntimeClass
     #[arg(long, help_heading = "Isolation")]
     runtime: Option<String>,
+
+    #[command(flatten)]
+    services: ServiceFlags,
 }
 
 impl SpecFlags {
@@ -146,7 +150,7 @@ impl SpecFlags {
             None => spec,
         };
         spec = self.max_lifetime.into_iter().fold(spec, SandboxSpec::max_lifetime);
-        Ok(self.idle_timeout.into_iter().fold(spec, SandboxSpec::idle_timeout))
+        self.services.apply(self.idle_timeout.into_iter().fold(spec, SandboxSpec::idle_timeout))
     }
 }
 

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use sandgate_client::{
-    Backend, ErrorReason, Secret, Update,
+    Backend, ErrorReason, Secret, Service, Update,
     v1::{SandboxStatus, StopReason},
 };
 
-use crate::{client, eventually, in_sandbox, in_sandbox_of, reason, spec};
+use crate::{client, eventually, image, in_sandbox, in_sandbox_of, reason, spec};
 
 #[tokio::test]
 async fn extend_moves_the_deadline_of_a_running_sandbox() {
@@ -53,6 +53,21 @@ async fn update_changes_the_secrets_and_hosts_of_a_running_sandbox() {
         let shown = sandbox.exec("echo ${OLD:-gone} $NEW").await?;
         assert!(shown.text().starts_with("gone sandgate_secret_"));
         assert_eq!(sandbox.state().limits.as_ref().unwrap().allow_hosts, ["other.invalid"]);
+        Ok(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_service_is_ready_when_the_create_returns() {
+    let web = Service::new(image())
+        .command(["sh", "-c", "sleep 0.3; echo $A | tee /tmp/up; exec sleep 999"])
+        .env("A", "up")
+        .ready("ls /tmp/up");
+    in_sandbox_of(spec().service("web", web), async |sandbox| {
+        let logs = sandbox.service("web").await?.logs().await?;
+        assert_eq!((&logs.output[..], logs.exit), (&b"up\n"[..], None));
+        assert_eq!(reason(sandbox.service("db").await), ErrorReason::InvalidArgument);
         Ok(())
     })
     .await;

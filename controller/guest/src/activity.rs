@@ -35,6 +35,18 @@ impl Activity {
         let _ = self.0.subscribe().changed().await;
     }
 
+    /// Tells `send` whether anything goes on, now and after each change, until `send` fails.
+    pub async fn report<E>(&self, mut send: impl AsyncFnMut(bool) -> Result<(), E>) -> E {
+        let mut state = self.0.subscribe();
+        loop {
+            let is_busy = state.borrow_and_update().busy > 0;
+            if let Err(error) = send(is_busy).await {
+                return error;
+            }
+            let _ = state.changed().await;
+        }
+    }
+
     /// Waits until nothing has gone on for `period`, counted from now at the earliest.
     pub async fn quiet_for(&self, period: Duration) {
         let mut since = Instant::now();

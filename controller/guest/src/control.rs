@@ -11,8 +11,14 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Result, Streaming};
 
 use crate::{
-    cgroup::Cgroup, clock::Clock, disk, install, network::Proxy, process::Supervisor,
-    request_log::RequestLog, users::Users, workers,
+    cgroup::Cgroup,
+    clock::Clock,
+    disk, install,
+    network::Proxy,
+    process::{Startup, Supervisor},
+    request_log::RequestLog,
+    users::Users,
+    workers,
 };
 
 pub struct Service {
@@ -23,6 +29,7 @@ pub struct Service {
     pub users: Arc<Users>,
     pub proxy: Arc<Proxy>,
     pub supervisor: Arc<Supervisor>,
+    pub startup: Arc<Startup>,
     pub requests: Arc<RequestLog>,
     pub released: CancellationToken,
     /// The first proposal of any controller.
@@ -50,7 +57,15 @@ impl guest_server::Guest for Service {
             boot_id: self.requests.boot_id(),
             user: self.users.default_name(),
             has_bash: Some(self.supervisor.has_bash()),
+            starting: self.startup.is_pending(),
         }))
+    }
+
+    async fn run_startup(
+        &self,
+        request: Request<RunStartupRequest>,
+    ) -> Result<Response<RunStartupResponse>> {
+        Ok(Response::new(self.startup.run(request.into_inner()).await?))
     }
 
     async fn usage(&self, request: Request<UsageRequest>) -> Result<Response<UsageResponse>> {

@@ -21,10 +21,12 @@ use crate::{
     activity::Activity,
     cgroup::Cgroup,
     clock::Clock,
-    config, control, files, idle,
+    config, control, files,
+    group::{Parent, Services},
+    idle,
     link::{self, Router},
     network::{Proxy, TRUST_VARIABLES},
-    process::{self, Launcher, Supervisor},
+    process::{self, Launcher, Startup, Supervisor},
     reaper::Reaper,
     request_log::RequestLog,
     signals, sys,
@@ -108,6 +110,11 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
         activity.clone(),
         requests.clone(),
     );
+    let startup = Startup::new(&config, supervisor.clone());
+    let services = Services { activity: activity.clone(), proxy: proxy.clone() };
+    let Ok(parent) = Parent::join(&config, proxy.clone(), users.clone()).await else {
+        return Ok(exit_code::PARENT_STOPPED);
+    };
     let control = control::Service {
         working_dir: working_dir.clone(),
         adopted: config.adopted,
@@ -116,22 +123,36 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
         users: users.clone(),
         proxy,
         supervisor: supervisor.clone(),
+        startup: startup.clone(),
         requests: requests.clone(),
         released: released.clone(),
         handover: Default::default(),
     };
-    let processes = process::Service::new(supervisor, requests.clone());
+    let processes = process::Service::new(supervisor, startup.clone(), requests.clone());
     let files = files::Service::new(working_dir, requests, users);
     let router = Router::new(control, processes, files, activity.clone());
     tokio::spawn(trim_memory_when_quiet(activity.clone()));
 
-    tokio::select! {
+    let parent_stopped = async {
+        parent?.follow(&activity).await;
+        Some(exit_code::PARENT_STOPPED)
+    };
+    let code = tokio::select! {
+        Some(code) = parent_stopped => Ok(code),
         code = signals::wait_for_stop(&reaper) => code,
         () = idle::wait(&config, &clock, &activity, &cgroup) => Ok(exit_code::IDLE),
-        served = link::serve(&config, listener, router, released) => {
+        served = link::serve(&config, listener, router, services, released.clone()) => {
             served.map(|()| exit_code::REQUESTED)
         }
+    };
+    // No new call may take the sandbox for running while its entrypoint stops.
+    released.cancel();
+    tokio::select! {
+        biased;
+        () = startup.stop() => {}
+        () = async { while signals::wait_for_stop(&reaper).await.is_ok() {} } => {}
     }
+    code
 }
 
 /// Podman gives `/` the mode 0555, which binds even root once it has no capabilities. Where the

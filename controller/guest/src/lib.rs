@@ -11,6 +11,7 @@ mod config;
 mod control;
 mod disk;
 mod files;
+mod group;
 mod idle;
 mod init;
 mod install;

@@ -249,3 +249,16 @@ pub fn trim_allocator() {
         libc::malloc_trim(0);
     }
 }
+
+/// The process at the other end of a Unix socket, or 0 if it is outside this PID namespace.
+/// rustix's own call cannot represent that 0.
+pub fn peer_pid(socket: BorrowedFd<'_>) -> io::Result<i32> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = mem::size_of_val(&peer) as libc::socklen_t;
+    let (level, name, value) = (libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast());
+    // SAFETY: `value` points to `length` writable bytes.
+    match unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, value, &raw mut length) } {
+        0 => Ok(peer.pid),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -171,7 +171,10 @@ impl Cache {
 
     pub fn evict(&self, id: &SandboxId) {
         let evicted = self.sandboxes.write().unwrap().remove(id);
-        evicted.inspect(|sandbox| sandbox.disconnect());
+        if let Some(sandbox) = evicted {
+            sandbox.disconnect();
+            sandbox.container().record.services().iter().for_each(|(_, id)| self.evict(id));
+        }
     }
 
     pub fn evict_unseen_since(&self, since: Instant) {

@@ -9,7 +9,8 @@ use sandgate_proto::{
 use tokio::time::sleep;
 
 use super::{
-    cache::Cache, locks::NameLocks, provision::Provisioner, sandbox::CachedSandbox, tasks::Tasks,
+    cache::Cache, leftovers, locks::NameLocks, provision::Provisioner, sandbox::CachedSandbox,
+    services, tasks::Tasks,
 };
 use crate::{
     model::{SandboxId, Scope},
@@ -52,12 +53,33 @@ impl Control {
         let (this, sandbox) = (self.clone(), self.get_unless_adopted(scope, id).await?);
         let start = async move {
             let _name_lock = this.name_locks.lock(&sandbox.container().qualified_name).await;
-            this.cache.refresh_before_start(&sandbox).await?;
-            this.provisioner.start(&sandbox).await?;
+            leftovers::with_lease(&this.cache, &sandbox, Box::pin(this.start_now(&sandbox)))
+                .await?;
             this.cache.records().refresh(&sandbox).await;
             Ok(sandbox.to_proto())
         };
         self.tasks.run_detached(start).await
+    }
+
+    async fn start_now(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
+        if sandbox.container().record.parent.is_some() {
+            let parent = services::parent_or_self(&self.cache, sandbox).await?;
+            self.cache.refresh_running(&parent).await?;
+        }
+        let container = self.cache.refresh_before_start(sandbox).await?;
+        let started = self.provisioner.start(sandbox).await;
+        match started {
+            Ok(()) if container.is_running() => {
+                self.provisioner.starter.start_services(sandbox).await.map(drop)
+            }
+            // Its files stay, and the next start begins anew.
+            Err(_)
+                if container.record.has_startup() && container.status == SandboxStatus::Stopped =>
+            {
+                started.and(services::stop_all(&*self.runtime, &self.cache, sandbox).await)
+            }
+            _ => started,
+        }
     }
 
     pub async fn stop(
@@ -76,6 +98,7 @@ impl Control {
                     Ok(()) => {}
                 }
             }
+            services::stop_services(&*this.runtime, &this.cache, &stopped.record).await?;
             this.cache.records().refresh(&sandbox).await;
             Ok(sandbox.to_proto())
         };

@@ -11,7 +11,7 @@ use tokio::{sync::oneshot, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    admission::Quotas,
+    admission::{Quotas, Reservation},
     cancel::{Cancellation, DestroyedKeys, key_destroyed},
     idempotency::KeyDigest,
     locks::NameLocks,
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     model::{Installation, SandboxId},
-    runtime::Updates,
+    runtime::{CreatePlan, Updates},
 };
 
 /// An engine reserves a name a moment before a lookup shows the container, so the loser of a race
@@ -135,23 +135,20 @@ impl Creator {
         create: &PreparedCreate,
         cancellation: &Cancellation,
     ) -> Result<Outcome, Failure> {
-        let CreateRequest { owner, spec, max_sandboxes, .. } = &create.request;
-        let name = &create.qualified_name;
+        let CreateRequest { spec, bounds, .. } = &create.request;
         for attempt in 0..RACE_ATTEMPTS {
             // A generated name is taken only on a retry, so the first attempt saves the lookup.
-            if (attempt > 0 || spec.name.is_some())
+            // But the services of an earlier attempt would count against the quota.
+            if (attempt > 0 || spec.name.is_some() || !spec.services.is_empty())
                 && let Some(found) =
                     cancellation.or_cancelled(self.sources.reuse.find(create)).await?
             {
                 return Ok(Outcome::Reused(found));
             }
-            let _reservation = match *max_sandboxes {
-                Some(max) => {
-                    Some(cancellation.or_cancelled(self.quotas.reserve(owner, name, max)).await?)
-                }
-                None => None,
-            };
-            if let Some(created) = self.claim_or_create(create, cancellation).await? {
+            let name = create.qualified_name.clone();
+            let plan = self.sources.provisioner.plan(SandboxId::random(), name, spec, bounds);
+            let _reservations = cancellation.or_cancelled(self.reserve(create, &plan)).await?;
+            if let Some(created) = self.claim_or_create(create, plan, cancellation).await? {
                 return Ok(Outcome::Created(created));
             }
             sleep(RACE_PAUSE).await;
@@ -161,22 +158,50 @@ impl Creator {
         Err(Failure::new(ErrorReason::EngineError, message))
     }
 
+    /// Counts the sandbox and each of its services against the owner's quota.
+    async fn reserve(
+        &self,
+        create: &PreparedCreate,
+        plan: &CreatePlan,
+    ) -> Result<Vec<Reservation<'_>>, Failure> {
+        let CreateRequest { owner, max_sandboxes, .. } = &create.request;
+        let Some(max) = *max_sandboxes else { return Ok(Vec::new()) };
+        let mut reservations = Vec::new();
+        for member in [plan].into_iter().chain(&plan.services) {
+            let reserved = self.quotas.reserve(owner, &member.qualified_name, max).await;
+            let services = plan.services.len();
+            reservations.push(reserved.map_err(|failure| {
+                let counted = failure.metadata.get("count").and_then(|count| count.parse::<usize>().ok());
+                let Some(counted) = counted.filter(|_| services > 0) else { return failure };
+                let held = counted.saturating_sub(reservations.len());
+                let message = format!(
+                    "{owner} has {held} sandboxes, stopped ones and services included, and may have \
+                     {max}. This one counts as {} with its services: destroy some",
+                    services + 1
+                );
+                Failure::new(failure.reason, message).with("count", held + services)
+            })?);
+        }
+        Ok(reservations)
+    }
+
     /// None if the name is taken.
     async fn claim_or_create(
         &self,
         create: &PreparedCreate,
+        mut plan: CreatePlan,
         cancellation: &Cancellation,
     ) -> Result<Option<Arc<CachedSandbox>>, Failure> {
         let Sources { pools, provisioner, .. } = &self.sources;
         if let Some(claimed) = pools.claim(create, cancellation).await {
             return Ok(Some(claimed));
         }
-        let CreateRequest { spec, bounds, get_or_create, .. } = &create.request;
-        let name = create.qualified_name.clone();
-        let mut plan = provisioner.plan(SandboxId::random(), name, spec, bounds);
         plan.record.key_digest = create.key.map(KeyDigest::to_hex);
-        let if_caller_leaves =
-            if *get_or_create { IfCallerLeaves::Finish } else { IfCallerLeaves::RollBack };
+        let if_caller_leaves = if create.request.get_or_create {
+            IfCallerLeaves::Finish
+        } else {
+            IfCallerLeaves::RollBack
+        };
         provisioner.create_and_start(plan, cancellation, if_caller_leaves).await
     }
 }

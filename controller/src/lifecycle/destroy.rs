@@ -11,8 +11,10 @@ use super::{
     cache::{Cache, not_found_as_none},
     cancel::DestroyedKeys,
     idempotency::{ClaimKeys, KeyDigest},
+    leftovers,
     links::Links,
     sandbox::CachedSandbox,
+    services,
     tasks::Tasks,
 };
 use crate::{
@@ -59,11 +61,12 @@ impl Destroyer {
         let Some(sandbox) = not_found_as_none(self.cache.get(scope, id).await)? else {
             return Ok(());
         };
+        services::refuse_for_service(&sandbox.container().record, "destroy")?;
         let this = self.clone();
         let destroy = async move {
             match sandbox.container().record.adopted {
                 true => this.release(&sandbox).await,
-                false => this.cache.remove(&sandbox).await,
+                false => this.remove(&sandbox).await,
             }
         };
         self.tasks.run_detached(destroy).await
@@ -85,12 +88,17 @@ impl Destroyer {
             match this.cache.look_up(&name).await? {
                 Some(NameLookup::Sandbox(found)) if key.made(&found, &this.claim_keys).await => {
                     let sandbox = this.cache.insert(*found);
-                    this.cache.remove(&sandbox).await.map(|()| Some(sandbox.id().clone()))
+                    this.remove(&sandbox).await.map(|()| Some(sandbox.id().clone()))
                 }
                 _ => Ok(None),
             }
         };
         self.tasks.run_detached(destroy).await
+    }
+
+    async fn remove(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
+        leftovers::mark_destroyed(&self.cache, sandbox).await;
+        self.cache.remove(sandbox).await
     }
 
     /// Ends an adopted container's guest, if it can be reached, and leaves the container running.

@@ -17,8 +17,10 @@ use super::{cache::Cache, records::Records, sandbox::CachedSandbox};
 use crate::{
     egress::RecordSource,
     link::{self, ANSWER_TIMEOUT, GuestError, Link},
-    model::{HostPattern, SandboxId},
+    model::HostPattern,
+    runtime::Record,
     secrets::Secrets,
+    spec::member_hosts,
     store::EgressRecord,
 };
 
@@ -61,7 +63,7 @@ pub async fn send_recorded(
     let mut sent = None;
     // The record is read again after a send, which may have overtaken another controller's.
     while let Some(egress) = sandbox.egress().filter(|_| sandbox.has_proxy()) {
-        let request = proxy_settings(secrets, sandbox.id(), &egress).await;
+        let request = proxy_settings(secrets, &sandbox.container().record, &egress).await;
         if sent.as_ref() == Some(&request) {
             break;
         }
@@ -79,11 +81,11 @@ pub async fn send_recorded(
 /// Fails unless the guest now gives commands what they need in order to use `egress`.
 pub async fn require(
     secrets: &Secrets,
-    sandbox: &SandboxId,
+    record: &Record,
     egress: &EgressRecord,
     link: &Link,
 ) -> Result<(), Failure> {
-    send(link, proxy_settings(secrets, sandbox, egress).await).await.map_err(|failure| {
+    send(link, proxy_settings(secrets, record, egress).await).await.map_err(|failure| {
         if failure.reason != ErrorReason::Unsupported {
             return failure;
         }
@@ -95,18 +97,22 @@ pub async fn require(
 
 async fn proxy_settings(
     secrets: &Secrets,
-    sandbox: &SandboxId,
+    record: &Record,
     egress: &EgressRecord,
 ) -> SetProxyRequest {
     let mut request = SetProxyRequest::default();
+    request.member_hosts.extend(member_hosts(&record.requested_spec));
+    request.direct_hosts.clone_from(&request.member_hosts);
     for pattern in egress.hosts().flat_map(|text| HostPattern::parse(text)) {
+        // In `no_proxy` a name covers those below it, so a service `app` would hide `example.app`.
+        request.direct_hosts.retain(|name| !pattern.may_allow_below(name));
         let Some(host) = pattern.loopback_host() else { continue };
         let on_port = |port: &u16| LoopbackHost { host: host.clone(), port: (*port).into() };
         // A name below `localhost` may have every port. The guest needs only the name then.
         request.loopback_hosts.extend(pattern.ports().unwrap_or(&[0]).iter().map(on_port));
     }
     for variable in egress.secrets.keys() {
-        request.placeholders.insert(variable.clone(), secrets.placeholder(sandbox, variable));
+        request.placeholders.insert(variable.clone(), secrets.placeholder(&record.id, variable));
     }
     if !egress.secrets.is_empty() {
         request.ca.clone_from(&secrets.authority.pem);

@@ -11,7 +11,8 @@ use sandgate_proto::{
 };
 
 use super::{
-    cache::Cache, deadline, guest::Guests, locks::NameLocks, sandbox::CachedSandbox, tasks::Tasks,
+    cache::Cache, deadline, guest::Guests, locks::NameLocks, sandbox::CachedSandbox, services,
+    tasks::Tasks,
 };
 use crate::{
     model::{SandboxId, Scope},
@@ -52,6 +53,7 @@ impl Extender {
         duration: Duration,
     ) -> Result<v1::Sandbox, Failure> {
         let (this, sandbox) = (self.clone(), self.cache.get(scope, id).await?);
+        services::refuse_for_service(&sandbox.container().record, "extend")?;
         if sandbox.container().record.adopted {
             return Err(unsupported(
                 "does not apply to an adopted container, which has no lifetime",

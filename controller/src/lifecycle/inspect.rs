@@ -44,7 +44,10 @@ impl Filter {
         let has_label = |(key, wanted): (&String, &String)| {
             label(key).is_some_and(|value| wanted.is_empty() || value == wanted)
         };
-        container.qualified_name.is_in(&self.scope) && self.labels.iter().all(has_label)
+        // A service is reached through its parent.
+        container.record.parent.is_none()
+            && container.qualified_name.is_in(&self.scope)
+            && self.labels.iter().all(has_label)
     }
 }
 

@@ -10,6 +10,7 @@
 //! | `reuse`, `resume`, `inspect` | Return sandboxes that exist |
 //! | `pool` | Keeps sandboxes ready |
 //! | `provision`, `rollback`, `admission` | Create and start one container, or undo that |
+//! | `startup`, `services`, `leftovers` | Run entrypoints, and keep a sandbox and its services together |
 //! | `guest`, `background`, `disk_monitor`, `links`, `deadline`, `egress` | Reach guests |
 //! | `cache`, `records`, `sandbox`, `adoption_store` | Know which sandboxes exist |
 //! | `request`, `cancel`, `changes`, `idempotency`, `locks`, `tasks` | Building blocks for all of the above |
@@ -31,6 +32,7 @@ mod extend;
 mod guest;
 mod idempotency;
 mod inspect;
+mod leftovers;
 mod links;
 mod locks;
 mod pool;
@@ -41,8 +43,10 @@ mod resume;
 mod reuse;
 mod rollback;
 mod sandbox;
+mod services;
 mod settings;
 mod snapshot;
+mod startup;
 mod sweep;
 mod tasks;
 #[cfg(test)]

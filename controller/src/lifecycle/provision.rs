@@ -1,8 +1,8 @@
 //! The steps of a cold create: pull the image, wait in the queue, create, start, and open a link.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{mem, sync::Arc, time::SystemTime};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use sandgate_proto::{
     Failure,
     guest::GuestConfig,
@@ -15,13 +15,16 @@ use super::{
     cancel::Cancellation,
     egress::{self, needs_store},
     guest::Guests,
+    leftovers,
     links::guest_config,
     rollback::Rollback,
     sandbox::CachedSandbox,
+    services,
+    startup::Starter,
 };
 use crate::{
     model::{Installation, SandboxId},
-    runtime::{CreatePlan, QualifiedName, Record, Runtime, Updates},
+    runtime::{Container, CreatePlan, QualifiedName, Record, Runtime, Updates},
     secrets::Secrets,
     spec::{Bounds, CanonicalSpec, SecretSource, Spec},
     store::{EgressRecord, MutableRecord},
@@ -35,6 +38,7 @@ pub enum IfCallerLeaves {
 }
 
 pub struct Provisioner {
+    pub starter: Starter,
     runtime: Arc<dyn Runtime>,
     cache: Arc<Cache>,
     guests: Arc<Guests>,
@@ -55,6 +59,7 @@ impl Provisioner {
         installation: &Installation,
     ) -> Arc<Self> {
         Arc::new(Self {
+            starter: Starter::new(runtime, cache, guests),
             runtime: runtime.clone(),
             cache: cache.clone(),
             guests: guests.clone(),
@@ -93,10 +98,21 @@ impl Provisioner {
             cpu_use_is_activity: spec.resume_on_use,
             cpus: record.limits.cpus.unwrap_or_default(),
             proxy: spec.has_egress(),
+            awaits_startup: spec.has_startup(),
             ..guest_config(&self.installation, &record.id)
         };
         let host_paths = bounds.host_paths.clone();
-        CreatePlan { qualified_name: name, spec: spec.clone(), record, host_paths, guest }
+        let (qualified_name, services) = (name, Vec::new());
+        let mut plan =
+            CreatePlan { qualified_name, spec: spec.clone(), record, host_paths, guest, services };
+        for (name, service) in &spec.services {
+            let (id, qualified_name) = services::identify(&plan, name);
+            let spec = service.spec_under(!bounds.forbids_dev);
+            let bounds = bounds.services.get(name).cloned().unwrap_or_default();
+            let service = self.plan(id, qualified_name, &spec, &bounds);
+            services::attach(&self.installation, &mut plan, name, service);
+        }
+        plan
     }
 
     pub async fn pull(
@@ -114,56 +130,93 @@ impl Provisioner {
     /// after a failure, so its future must not be dropped: cancel it through `cancellation`.
     pub async fn create_and_start(
         &self,
-        plan: CreatePlan,
+        mut plan: CreatePlan,
         cancellation: &Cancellation,
         if_caller_leaves: IfCallerLeaves,
     ) -> Result<Option<Arc<CachedSandbox>>, Failure> {
         let egress = self.sealed_egress(&plan)?;
         // The pull comes before the queue, so that a slow pull delays no other image's sandboxes.
-        let pull = async {
-            let progress = self.pull(&plan.spec.image, plan.spec.platform.as_deref()).await?;
-            progress.try_for_each(|_| async { Ok(()) }).await
-        };
-        cancellation.or_cancelled(pull).await?;
+        let pulls = [&plan].into_iter().chain(&plan.services).map(|plan| self.pull_for(plan));
+        cancellation.or_cancelled(try_join_all(Vec::from_iter(pulls))).await?;
         let permits = cancellation.or_cancelled(self.queue.acquire()).await?;
 
         let (id, egress_in_store) = (plan.record.id.clone(), plan.record.egress_in_store);
+        let (service_ids, services) = (plan.record.services(), mem::take(&mut plan.services));
+        let remove_at = plan.spec.has_startup().then(leftovers::lease_end);
+        let has_record = egress_in_store || remove_at.is_some();
         let result = async {
             // Written first, so that no controller can find the sandbox without its record.
-            if egress_in_store {
-                let (egress, created_at) = (Some(egress.clone()), Some(SystemTime::now()));
-                let record = MutableRecord { egress, created_at, ..Default::default() };
+            if has_record {
+                let (egress, created_at) =
+                    (egress_in_store.then(|| egress.clone()), Some(SystemTime::now()));
+                let record = MutableRecord { egress, created_at, remove_at, ..Default::default() };
                 self.cache.records().insert(&id, &record).await?;
             }
             // Never cancelled: the engine would go on, and create the container after the rollback.
             let Some(container) = self.runtime.create(plan).await? else { return Ok(None) };
             let sandbox = self.cache.insert(container);
             let start = async {
-                self.start(&sandbox).await?;
+                self.begin_lifetime(&sandbox).await?;
+                self.starter.boot(&sandbox).await?;
                 if !egress.secrets.is_empty() {
                     let link = self.guests.link(&sandbox).await?;
-                    egress::require(&self.secrets, &id, &egress, &link).await?;
+                    egress::require(&self.secrets, &sandbox.container().record, &egress, &link)
+                        .await?;
                 }
-                Ok(())
+                // A server that is slow to be ready must not hold up other creates.
+                drop(permits);
+                self.starter.finish(&sandbox).await
             };
-            match if_caller_leaves {
-                IfCallerLeaves::RollBack => cancellation.or_cancelled(start).await?,
-                IfCallerLeaves::Finish => cancellation.or_destroyed(start).await?,
-            }
+            let rest = async {
+                services::create(&*self.runtime, services).await?;
+                match if_caller_leaves {
+                    IfCallerLeaves::RollBack => cancellation.or_cancelled(start).await,
+                    IfCallerLeaves::Finish => cancellation.or_destroyed(start).await,
+                }
+            };
+            leftovers::with_lease(&self.cache, &sandbox, rest).await?;
             Ok::<_, Failure>(Some(sandbox))
         };
-        let result = result.await;
-        drop(permits);
+        let result = Box::pin(result).await;
         match &result {
             // No caller may keep a sandbox whose limits do not hold.
             Err(failure) if failure.reason == ErrorReason::NotEnforced => {
                 self.rollback.remove(&id).await;
             }
             Err(_) => self.rollback.undo_create(&id, cancellation).await,
-            Ok(None) if egress_in_store => self.cache.records().remove(&id).await,
+            Ok(None) if has_record => self.cache.records().remove(&id).await,
             Ok(_) => {}
         }
+        // A Destroy that overtook the create has missed the services that came after it.
+        if result.is_err()
+            && !service_ids.is_empty()
+            && matches!(self.runtime.get(&id).await, Ok(None))
+        {
+            for (_, id) in &service_ids {
+                self.rollback.remove(id).await;
+            }
+        }
         result
+    }
+
+    async fn pull_for(&self, CreatePlan { spec, record, .. }: &CreatePlan) -> Result<(), Failure> {
+        let pull = async {
+            let progress = self.pull(&spec.image, spec.platform.as_deref()).await?;
+            progress.try_for_each(|_| async { Ok(()) }).await
+        };
+        pull.await.map_err(|failure| services::about(record, failure))
+    }
+
+    /// Creates the services that an interrupted create of `container` has not.
+    pub async fn create_missing_services(
+        &self,
+        container: &Container,
+        spec: &Spec,
+        bounds: &Bounds,
+    ) -> Result<(), Failure> {
+        let (id, name) = (container.record.id.clone(), container.qualified_name.clone());
+        let plans = self.plan(id, name, spec, bounds).services;
+        services::create(&*self.runtime, plans).await
     }
 
     fn sealed_egress(&self, plan: &CreatePlan) -> Result<EgressRecord, Failure> {
@@ -181,29 +234,19 @@ impl Provisioner {
         Ok(egress)
     }
 
-    /// Starts a sandbox unless it is running, and returns once it takes commands.
+    /// Starts a sandbox unless it is running, and returns once it is ready.
     pub async fn start(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
+        self.begin_lifetime(sandbox).await?;
+        self.starter.boot(sandbox).await?;
+        self.starter.finish(sandbox).await
+    }
+
+    async fn begin_lifetime(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
         let container = sandbox.container();
         let will_boot = container.is_new() || container.status == SandboxStatus::Stopped;
         if will_boot && container.qualified_name.identity().is_some() {
             self.guests.begin_lifetime(sandbox).await?;
         }
-        self.start_keeping_deadline(sandbox).await
-    }
-
-    /// Like [`Provisioner::start`], but a sandbox with `resume_on_use` keeps its recorded deadline.
-    pub async fn start_keeping_deadline(
-        &self,
-        sandbox: &Arc<CachedSandbox>,
-    ) -> Result<(), Failure> {
-        let container = sandbox.container();
-        if !container.is_running()
-            && let Err(failure) = self.runtime.start(&container).await
-        {
-            // If the sandbox was removed meanwhile, "not found" is the better error.
-            self.cache.refresh(sandbox).await?;
-            return Err(if sandbox.is_deleting() { sandbox.id().not_found() } else { failure });
-        }
-        self.guests.link(sandbox).await.map(drop)
+        Ok(())
     }
 }

@@ -14,7 +14,10 @@ use sandgate_proto::{
     guest::Handover,
     v1::{self, ErrorReason, SandboxStatus, StopReason},
 };
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::OwnedMutexGuard,
+    time::{Instant, sleep},
+};
 
 use super::{
     cache::{Cache, is_idle_stop},
@@ -24,6 +27,7 @@ use super::{
     locks::NameLocks,
     provision::Provisioner,
     sandbox::CachedSandbox,
+    services,
     tasks::Tasks,
 };
 use crate::{
@@ -92,9 +96,10 @@ impl Resumer {
         rights: &Arc<impl StartRights + 'static>,
     ) -> Result<Guest, Failure> {
         let sandbox = self.cache.get(scope, id).await?;
-        if sandbox.may_need_resume() {
+        let parent = services::parent_or_self(&self.cache, &sandbox).await?;
+        if parent.may_need_resume() {
             // Boxed, so that other calls do not pay for the size of this future.
-            Box::pin(self.keep_running(&sandbox, rights.clone(), Trigger::Call)).await?;
+            Box::pin(self.keep_running(&parent, rights.clone(), Trigger::Call)).await?;
         }
         self.guests.for_call(sandbox).await
     }
@@ -117,7 +122,11 @@ impl Resumer {
     ) -> Result<(), Failure> {
         let (began, mut starts) = (Instant::now(), 0);
         loop {
-            let Err(failure) = self.guests.restart_idle_timer(sandbox).await else { return Ok(()) };
+            let used = async {
+                self.join_startup(sandbox, trigger).await?;
+                self.guests.restart_idle_timer(sandbox).await
+            };
+            let Err(failure) = used.await else { return Ok(()) };
             let may_start = match trigger {
                 Trigger::Call => is_idle_stop(&failure),
                 Trigger::GetOrCreate => {
@@ -139,6 +148,30 @@ impl Resumer {
         }
     }
 
+    /// Waits for a start that another call has begun, or finishes one whose controller has died.
+    async fn join_startup(
+        &self,
+        sandbox: &Arc<CachedSandbox>,
+        trigger: Trigger,
+    ) -> Result<(), Failure> {
+        if !self.provisioner.starter.is_starting(sandbox).await? {
+            return Ok(());
+        }
+        let _name_lock = self.lock_name(sandbox, trigger).await;
+        self.provisioner.starter.finish(sandbox).await
+    }
+
+    async fn lock_name(
+        &self,
+        sandbox: &CachedSandbox,
+        trigger: Trigger,
+    ) -> Option<OwnedMutexGuard<()>> {
+        match trigger {
+            Trigger::Call => Some(self.name_locks.lock(&sandbox.container().qualified_name).await),
+            Trigger::GetOrCreate => None,
+        }
+    }
+
     /// Does nothing if another call has started the sandbox meanwhile. Two controllers may both
     /// send their start, and the platform then ignores the second.
     async fn start(
@@ -147,10 +180,7 @@ impl Resumer {
         rights: &dyn StartRights,
         trigger: Trigger,
     ) -> Result<(), Failure> {
-        let _name_lock = match trigger {
-            Trigger::Call => Some(self.name_locks.lock(&sandbox.container().qualified_name).await),
-            Trigger::GetOrCreate => None,
-        };
+        let _name_lock = self.lock_name(sandbox, trigger).await;
         let container = self.cache.refresh_before_start(sandbox).await?;
         if container.is_running() {
             return Ok(());
@@ -174,7 +204,7 @@ impl Resumer {
             self.deadline_to_keep(&container, record)
         };
         let kept = records.update(sandbox, change).await?;
-        let started = self.provisioner.start_keeping_deadline(sandbox).await;
+        let started = self.provisioner.starter.boot(sandbox).await;
 
         // StopSandbox writes the record, and then looks for a running sandbox. So either it sees
         // this start, or this read sees its request.
@@ -184,9 +214,14 @@ impl Resumer {
             return Err(stopped_on_request(&container));
         }
         match kept.filter(|_| sandbox.recorded_deadline().is_none()) {
-            Some(at) => self.send_unrecorded_deadline(sandbox, at).await.and(started),
-            None => started,
+            Some(at) => self.send_unrecorded_deadline(sandbox, at).await.and(started)?,
+            None => started?,
         }
+        let ready = self.provisioner.starter.finish(sandbox).await;
+        if ready.is_err() {
+            self.stop(sandbox).await?;
+        }
+        ready
     }
 
     /// The deadline for a caller without `control`. None if the lifetime is unlimited.
@@ -240,9 +275,7 @@ impl Resumer {
     }
 
     async fn stop(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
-        self.runtime.stop(&sandbox.container(), StopReason::Requested).await?;
-        sandbox.disconnect();
-        Ok(())
+        services::stop_all(&*self.runtime, &self.cache, sandbox).await
     }
 }
 

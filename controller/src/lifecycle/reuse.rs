@@ -8,12 +8,21 @@ use super::{
     cache::{Cache, not_found_as_none},
     guest::Guests,
     idempotency::ClaimKeys,
+    leftovers,
     provision::Provisioner,
-    request::PreparedCreate,
+    request::{CreateRequest, PreparedCreate},
     resume::Resumer,
     sandbox::CachedSandbox,
 };
-use crate::runtime::{Container, NameLookup, Runtime};
+use crate::{
+    runtime::{Container, NameLookup, Runtime},
+    spec::Spec,
+};
+
+// Each kind of mismatch, and the words that go before its fields.
+const DIFFERENT_SPEC: (&str, &str) = ("different_spec", "was created with a different");
+const DRIFTED: (&str, &str) = ("drifted", "was changed through the engine, in its");
+const IMAGE_CHANGED: (&str, &str) = ("image_changed", "runs an older build of its");
 
 pub struct Reuse {
     runtime: Arc<dyn Runtime>,
@@ -59,7 +68,9 @@ impl Reuse {
         if let Some(refusal) = self.refusal(create, &sandbox.container()).await? {
             return Err(refusal.with("sandbox_id", sandbox.id()));
         }
-        Ok(not_found_as_none(self.take_over(create, &sandbox).await)?.map(|()| sandbox))
+        let take_over = Box::pin(self.take_over(create, &sandbox));
+        let taken = leftovers::with_lease(&self.cache, &sandbox, take_over).await;
+        Ok(not_found_as_none(taken)?.map(|()| sandbox))
     }
 
     /// Makes sure that the sandbox takes commands, and that its creator will not roll it back.
@@ -72,6 +83,10 @@ impl Reuse {
         if create.request.get_or_create && container.resumes_on_use() && !container.is_new() {
             self.resumer.for_get_or_create(sandbox, &create.request.start_rights).await?;
         } else if container.is_new() || container.is_running() {
+            if container.is_new() {
+                let CreateRequest { spec, bounds, .. } = &create.request;
+                self.provisioner.create_missing_services(&container, spec, bounds).await?;
+            }
             // A new sandbox's creator is another controller, which may be dead. Two starts do no harm.
             self.provisioner.start(sandbox).await?;
         } else {
@@ -111,31 +126,64 @@ impl Reuse {
         create: &PreparedCreate,
         container: &Container,
     ) -> Result<Option<Failure>, Failure> {
-        let failure = |kind, cause: &str, fields: &[&str]| {
-            let cause = format!("{cause} {}", fields.join(", "));
-            Ok(Some(spec_mismatch(create, kind, &cause).with("fields", fields.join(","))))
-        };
-        let mut differing = container.record.canonical.differing_fields(&create.canonical);
-        if differing.is_empty() {
-            differing = create.request.spec.unmet_limits(&container.record.limits);
-        }
+        let spec = &create.request.spec;
+        let differing = container.record.canonical.differing_fields(&create.canonical);
         if !differing.is_empty() {
-            return failure("different_spec", "was created with a different", &differing);
+            return Ok(Some(mismatch_in(create, DIFFERENT_SPEC, "", &differing)));
+        }
+        if let Some(failure) = self.container_mismatch(create, "", spec, container).await? {
+            return Ok(Some(failure));
+        }
+        for (name, service) in &spec.services {
+            let prefix = format!("services.{name}.");
+            let mismatch = match self.runtime.get(&container.record.service_id(name)).await? {
+                Some(found) => {
+                    self.container_mismatch(create, &prefix, &service.spec, &found).await?
+                }
+                None if container.is_new() => None,
+                None => Some(mismatch_in(create, DRIFTED, "services.", &[name])),
+            };
+            if mismatch.is_some() {
+                return Ok(mismatch);
+            }
+        }
+        Ok(None)
+    }
+
+    /// What an equal fingerprint does not rule out. `prefix` goes before each field's name.
+    async fn container_mismatch(
+        &self,
+        create: &PreparedCreate,
+        prefix: &str,
+        spec: &Spec,
+        container: &Container,
+    ) -> Result<Option<Failure>, Failure> {
+        let failure = |kind, fields: &[&str]| Ok(Some(mismatch_in(create, kind, prefix, fields)));
+        let unmet = spec.unmet_limits(&container.record.limits);
+        if !unmet.is_empty() {
+            return failure(DIFFERENT_SPEC, &unmet);
         }
         if !container.drifted.is_empty() {
-            return failure(
-                "drifted",
-                "was changed through the engine, in its",
-                &container.drifted,
-            );
+            return failure(DRIFTED, &container.drifted);
         }
         if let Some(images) = self.runtime.images()
             && images.tag_has_moved(container).await?
         {
-            return failure("image_changed", "runs an older build of its", &["image"]);
+            return failure(IMAGE_CHANGED, &["image"]);
         }
         Ok(None)
     }
+}
+
+fn mismatch_in(
+    create: &PreparedCreate,
+    (kind, cause): (&str, &str),
+    prefix: &str,
+    fields: &[&str],
+) -> Failure {
+    let fields: Vec<_> = fields.iter().map(|field| format!("{prefix}{field}")).collect();
+    let cause = format!("{cause} {}", fields.join(", "));
+    spec_mismatch(create, kind, &cause).with("fields", fields.join(","))
 }
 
 fn not_created_by_sandgate(create: &PreparedCreate) -> Failure {

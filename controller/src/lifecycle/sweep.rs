@@ -17,6 +17,7 @@ use super::{
     background::BackgroundTasks,
     cache::{Cache, not_found_as_none},
     deadline::lifetime_from,
+    leftovers,
     locks::NameLocks,
     pool::{Pools, STANDBY_SECONDS},
     sandbox::recorded_deadline,
@@ -116,6 +117,9 @@ impl Sweeper {
             // The refresh deletes the adoption if its container is gone.
             let Some(sandbox) = self.cache.peek(id) else { return Ok(()) };
             return not_found_as_none(self.cache.refresh(&sandbox).await).map(drop);
+        }
+        if leftovers::sweep(&*self.runtime, &self.cache, &self.name_locks, summary, record).await? {
+            return Ok(());
         }
         let now = SystemTime::now();
         let created_at = summary.controller_time(summary.created_at);

@@ -13,6 +13,7 @@ use super::{
     egress::{self, needs_store},
     guest::Guests,
     sandbox::{CachedSandbox, egress_in_force},
+    services,
     tasks::Tasks,
 };
 use crate::{
@@ -88,7 +89,7 @@ impl Updater {
                 && after.hosts().any(|host| !before.hosts().any(|old| old == host)))
         {
             let link = self.guests.link(sandbox).await?;
-            egress::require(&self.secrets, sandbox.id(), &after, &link).await?;
+            egress::require(&self.secrets, record, &after, &link).await?;
         }
 
         let change = |mutable: &mut MutableRecord| {
@@ -140,6 +141,7 @@ impl Updater {
 }
 
 fn check_can_change(record: &Record) -> Result<(), Failure> {
+    services::refuse_for_service(record, "update")?;
     let problem = if record.adopted {
         "does not apply to an adopted container, whose network Sandgate does not control"
     } else if record.limits.network_mode != NO_NETWORK {

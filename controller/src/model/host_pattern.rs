@@ -92,6 +92,18 @@ impl HostPattern {
             }
     }
 
+    /// Whether this pattern allows some host below `name`, on any port.
+    pub fn may_allow_below(&self, name: &str) -> bool {
+        let is_below =
+            |host: &str, top: &str| host.strip_suffix(top).is_some_and(|rest| rest.ends_with('.'));
+        match &self.hosts {
+            Hosts::Any => true,
+            Hosts::Subdomains(top) => top == name || is_below(top, name) || is_below(name, top),
+            Hosts::Name(host) => is_below(host, name),
+            Hosts::Address(_) => false,
+        }
+    }
+
     pub fn is_any(&self) -> bool {
         self.hosts == Hosts::Any
     }

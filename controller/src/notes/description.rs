@@ -58,6 +58,20 @@ pub fn description(sandbox: &Sandbox, has_bash: Option<bool>) -> String {
     } else if is_isolated(sandbox) {
         sentences.push("It has no network, so nothing can be downloaded.".to_owned());
     }
+    let services = spec.services.iter().filter(|(_, service)| !service.one_shot);
+    let services: Vec<_> =
+        services.map(|(name, each)| format!("{name} ({})", each.image)).collect();
+    if !services.is_empty() {
+        sentences.push(format!(
+            "These services run beside it, and it reaches each by its host name: {}.",
+            services.join(", ")
+        ));
+    }
+    if !sandbox.parent_id.is_empty() {
+        sentences.push(
+            "It is a service: it shares another container's network, and stops with it.".into(),
+        );
+    }
     for (variable, secret) in &limits.secrets {
         sentences.push(format!(
             "${variable} works as a credential in the {} header of HTTPS requests to {}.",

@@ -23,6 +23,8 @@ fn reachable_hosts(limits: &Limits) -> Vec<&str> {
 /// Whether the sandbox surely reaches nothing but what its proxy allows.
 fn is_isolated(sandbox: &Sandbox) -> bool {
     sandbox.limits.as_ref().is_some_and(|limits| limits.network_mode == "none")
+        // A service's limits do not show its parent's proxy.
+        && sandbox.parent_id.is_empty()
         && !sandbox.unenforced.iter().any(|field| field == "network_mode")
 }
 

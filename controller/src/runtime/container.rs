@@ -131,6 +131,8 @@ impl Container {
         }
         let remedy = if self.record.adopted {
             "Start its container through the engine"
+        } else if self.record.parent.is_some() {
+            "Start the sandbox whose service it is"
         } else if self.status == SandboxStatus::Stopped && !self.restartable {
             "It cannot be started again: destroy it, and create a new one"
         } else {
@@ -188,6 +190,16 @@ impl Container {
             stopped_at: self.stopped_at.map(|at| self.controller_time(at).into()),
             adopted: record.adopted,
             unenforced: record.unenforced.clone(),
+            services: record
+                .services()
+                .into_iter()
+                .map(|(name, id)| (name, id.to_string()))
+                .collect(),
+            parent_id: record
+                .parent
+                .as_ref()
+                .map(|parent| parent.id.to_string())
+                .unwrap_or_default(),
             ..Default::default()
         }
     }
@@ -202,6 +214,7 @@ pub fn stop_reason(code: i32, oom_killed: bool) -> StopReason {
         exit_code::EXPIRED => StopReason::Expired,
         exit_code::IDLE => StopReason::Idle,
         exit_code::DISK_LIMIT => StopReason::DiskLimit,
+        exit_code::PARENT_STOPPED => StopReason::ParentStopped,
         _ if oom_killed => StopReason::OutOfMemory,
         KILLED => StopReason::Killed,
         _ => StopReason::Failed,

@@ -25,7 +25,7 @@ pub use clock_offset::ClockOffset;
 pub use container::{Container, Owner, QualifiedName, stop_reason};
 pub use plan::{CreatePlan, GUEST_DIR, GUEST_PATH, encode_guest_config};
 pub use pull_failure::PullCause;
-pub use record::{ID_LABEL, INSTALLATION_LABEL, RECORD_LABEL, Record};
+pub use record::{Entrypoint, ID_LABEL, INSTALLATION_LABEL, Parent, RECORD_LABEL, Record};
 use sandgate_proto::{Failure, v1};
 pub use streams::{GuestStream, Updates};
 
@@ -52,7 +52,8 @@ pub trait Runtime: Send + Sync {
     /// Returns once the sandbox has stopped. It must work without the guest's help.
     async fn stop(&self, container: &Container, reason: v1::StopReason) -> Result<(), Failure>;
 
-    /// Returns once the sandbox's name is free. Succeeds if the sandbox is already gone.
+    /// Removes its services too, and returns once the sandbox's name is free. Succeeds if the
+    /// sandbox is already gone.
     async fn remove(&self, container: &Container) -> Result<(), Failure>;
 
     /// Like [`Runtime::remove`], but never removes a running sandbox, even if a start races with

@@ -22,6 +22,8 @@ pub struct CreatePlan {
     /// Maps each host path of the spec to the resolved path that the policy checked.
     pub host_paths: BTreeMap<String, String>,
     pub guest: GuestConfig,
+    /// Each is given to [`super::Runtime::create`] once this sandbox exists, and before it starts.
+    pub services: Vec<CreatePlan>,
 }
 
 /// The value of [`sandgate_proto::guest::CONFIG_VARIABLE`].

@@ -6,6 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 use sandgate_proto::v1::SandboxSpec;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use sha2::{Digest, Sha256};
 
 use crate::{
     model::SandboxId,
@@ -61,6 +62,27 @@ pub struct Record {
     /// Only the mutable record says which hosts and secrets the sandbox has.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub egress_in_store: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub entrypoint: Option<Entrypoint>,
+    /// Set for a service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Parent>,
+}
+
+/// What the spec and the image together say to run at each start.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entrypoint {
+    pub argv: Vec<String>,
+    pub stop_signal: i32,
+}
+
+/// The sandbox that a service belongs to, and what that sandbox's spec says of the service.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parent {
+    #[serde(serialize_with = "write_id", deserialize_with = "read_id")]
+    pub id: SandboxId,
+    pub service_name: String,
+    pub one_shot: bool,
 }
 
 impl Record {
@@ -82,7 +104,26 @@ impl Record {
             dial_dir: None,
             requested_at: None,
             egress_in_store: false,
+            entrypoint: None,
+            parent: None,
         }
+    }
+
+    /// Derived, so that all controllers agree on it. Stored sandboxes depend on this form.
+    pub fn service_id(&self, name: &str) -> SandboxId {
+        SandboxId::from_digest(&Sha256::digest(format!("{}/{name}", self.id)).into())
+    }
+
+    /// Each service's name and id.
+    pub fn services(&self) -> Vec<(String, SandboxId)> {
+        let names = self.requested_spec.services.keys();
+        names.map(|name| (name.clone(), self.service_id(name))).collect()
+    }
+
+    /// Whether a start has more to do than to boot the guest.
+    pub fn has_startup(&self) -> bool {
+        let spec = &self.requested_spec;
+        self.entrypoint.is_some() || spec.ready.is_some() || !spec.services.is_empty()
     }
 
     /// Whether the spec's hosts and secrets hold for good. An update could not take one away, since

@@ -22,6 +22,10 @@ pub struct Bounds {
     pub runtime: Option<String>,
     /// Maps each host path of the spec to the resolved path that was checked, and is mounted.
     pub host_paths: BTreeMap<String, String>,
+    /// A service that states no profile then stays hardened.
+    pub forbids_dev: bool,
+    /// By name. A service with no entry has no ceilings.
+    pub services: BTreeMap<String, Bounds>,
 }
 
 /// The limits of one sandbox. They are stored in its record, so a new field needs a default.

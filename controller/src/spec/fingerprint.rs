@@ -26,6 +26,12 @@ impl Spec {
             let secret = &secret.requested;
             json!([variable, secret.name, secret.hosts, secret.headers])
         });
+        let services = self.services.iter().map(|(name, service)| {
+            let spec = service.spec.canonical(installation);
+            json!([name, spec, service.states_profile, service.depends_on, service.one_shot])
+        });
+        let startup = &self.startup;
+        let ready = startup.ready.as_ref().map(|ready| json!([ready.text, ready.argv]));
         let is_dev = self.profile.is_dev();
         // Under `dev`, stating `sh -c` turns bash off, so it does not count as the default.
         let default_shell =
@@ -57,6 +63,17 @@ impl Spec {
             ("disk_limit", json!(self.disk_bytes), Value::Null),
             ("allow_hosts", json!(hosts), json!([])),
             ("secrets", secrets.collect(), json!([])),
+            ("run_entrypoint", json!(startup.runs_entrypoint), json!(false)),
+            ("entrypoint", json!(startup.entrypoint), Value::Null),
+            ("command", json!(startup.command), json!([])),
+            ("ready", json!(ready), Value::Null),
+            (
+                "ready_timeout_seconds",
+                json!(startup.ready_timeout_seconds),
+                json!(DEFAULT_READY_TIMEOUT_SECONDS),
+            ),
+            ("aliases", json!(self.aliases), json!([])),
+            ("services", services.collect(), json!([])),
         ];
         let requested = fields.into_iter().filter(|(_, value, default)| value != default);
         CanonicalSpec(requested.map(|(name, value, _)| (name.to_owned(), value)).collect())

@@ -8,7 +8,12 @@ pub const MAX_DEFAULT_SHM_BYTES: u64 = 2 << 30;
 pub const DEFAULT_CPUS: f64 = 2.0;
 pub const DEFAULT_PIDS: u32 = 512;
 pub const DEFAULT_SHELL: [&str; 2] = ["sh", "-c"];
+pub const DEFAULT_READY_TIMEOUT_SECONDS: u32 = 60;
 
+pub const MAX_READY_TIMEOUT_SECONDS: u32 = 3600;
+pub const MAX_SERVICES: usize = 16;
+/// The longest name that DNS allows.
+pub const MAX_ALIAS_BYTES: usize = 253;
 pub const MAX_SECONDS: u32 = 366 * 24 * 3600;
 /// The guest and a shell need this much.
 pub const MIN_MEMORY_BYTES: u64 = 16 << 20;

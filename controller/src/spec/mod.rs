@@ -7,6 +7,8 @@ pub mod limits;
 mod parse;
 mod profile;
 mod secret;
+mod service;
+mod startup;
 #[cfg(test)]
 mod tests;
 mod update;
@@ -23,6 +25,8 @@ pub use secret::{
     DEFAULT_SECRET_HEADER, Secret, SecretMap, SecretSource, check_not_in_env, invalid_secret,
     secret_headers, secret_hosts, secret_name,
 };
+pub use service::{Service, in_service, member_hosts};
+pub use startup::Startup;
 pub use update::Update;
 
 use crate::model::{HostPattern, Name};
@@ -77,6 +81,10 @@ pub struct Spec {
     pub disk_bytes: Option<u64>,
     pub allow_hosts: Vec<HostPattern>,
     pub secrets: SecretMap,
+    pub startup: Startup,
+    /// In lower case.
+    pub aliases: BTreeSet<String>,
+    pub services: BTreeMap<String, Service>,
     /// The spec as it was sent, without `secrets` and the values of `env`.
     pub redacted: v1::SandboxSpec,
 }
@@ -84,6 +92,11 @@ pub struct Spec {
 impl Spec {
     pub fn has_egress(&self) -> bool {
         !self.allow_hosts.is_empty() || !self.secrets.is_empty()
+    }
+
+    /// Whether a start has more to do than to boot the guest.
+    pub fn has_startup(&self) -> bool {
+        self.startup.runs_entrypoint || self.startup.ready.is_some() || !self.services.is_empty()
     }
 
     /// The form that is stored and shown. Its secrets are as the policy completed them, and have

@@ -13,7 +13,8 @@ use sandgate_proto::{Failure, v1};
 
 use super::{
     CREATED_BY_LABEL, NO_NETWORK, Profile, RESERVED_DIR, RESERVED_PREFIX, RequestedLimit, Spec,
-    Volume, check_image, check_not_in_env, invalid_secret, limits::*, secret::parse_secrets,
+    Startup, Volume, check_image, check_not_in_env, invalid_secret, limits::*,
+    secret::parse_secrets, service,
 };
 use crate::model::{HostPattern, Name, describe_size, format_size, parse_size};
 
@@ -35,6 +36,7 @@ impl Spec {
         check_image(&requested.image)?;
         let env = field("env", env(requested.env.clone()))?;
         requested.env.values_mut().for_each(String::clear);
+        let services = service::parse_all(&mut requested)?;
         let secrets = parse_secrets(mem::take(&mut requested.secrets))?;
         if let Some((variable, _)) = secrets.iter().find(|(_, secret)| secret.is_rotation()) {
             return Err(invalid_secret(variable, "give the `hosts` that may get its value"));
@@ -50,13 +52,15 @@ impl Spec {
         let profile = field("profile", Profile::parse(&requested.profile))?;
         let mut cap_add = field("cap_add", capabilities(&requested.cap_add))?;
         cap_add.retain(|name| !profile.capabilities().contains(&name.as_str()));
+        let shell = field("shell", shell(&requested.shell))?;
+        let startup = Startup::parse(&requested, &shell)?;
         let spec = Self {
             profile,
             prefer_bash: profile.is_dev() && requested.shell.is_empty(),
             resume_on_use: requested.resume_on_use,
             image: requested.image.clone(),
             name: name(&requested.name)?,
-            working_dir: field("working_dir", working_dir(&requested))?,
+            working_dir: field("working_dir", working_dir(&requested, startup.runs_entrypoint))?,
             max_lifetime_seconds: field(
                 "max_lifetime_seconds",
                 limit(requested.max_lifetime_seconds, false, 1..=MAX_SECONDS),
@@ -78,7 +82,7 @@ impl Spec {
             labels: field("labels", labels(&requested.labels))?,
             env,
             user: field("user", user(&requested.user))?,
-            shell: field("shell", shell(&requested.shell))?,
+            shell,
             platform: field("platform", word(&requested.platform, "/"))?,
             shm_bytes: field("shm_size", size(&requested.shm_size, MIN_SHM_BYTES))?,
             read_only_root: requested.read_only_root,
@@ -90,6 +94,9 @@ impl Spec {
             disk_bytes: field("disk_limit", size(&requested.disk_limit, MIN_DISK_BYTES))?,
             allow_hosts: field("allow_hosts", hosts(&requested.allow_hosts))?,
             secrets,
+            startup,
+            aliases: field("aliases", service::aliases(&requested.aliases))?,
+            services,
             redacted: requested,
         };
         if spec.has_egress() && spec.network_mode != NO_NETWORK {
@@ -111,7 +118,7 @@ fn name(text: &str) -> Result<Option<Name>, Failure> {
     Ok(name)
 }
 
-fn within<T: PartialOrd + Display>(value: T, range: RangeInclusive<T>) -> Checked<T> {
+pub(super) fn within<T: PartialOrd + Display>(value: T, range: RangeInclusive<T>) -> Checked<T> {
     if !range.contains(&value) {
         return Err(format!("{value} is out of range: give {} to {}", range.start(), range.end()));
     }
@@ -199,9 +206,11 @@ fn sandbox_path(text: &str) -> Checked<String> {
     Ok(path)
 }
 
-fn working_dir(requested: &v1::SandboxSpec) -> Checked<Option<String>> {
+/// An entrypoint expects the image's directory.
+fn working_dir(requested: &v1::SandboxSpec, runs_entrypoint: bool) -> Checked<Option<String>> {
     match (requested.working_dir.as_str(), requested.keep_image_working_dir) {
         ("", true) => Ok(None),
+        ("", false) if runs_entrypoint => Ok(None),
         ("", false) => Ok(Some(DEFAULT_WORKING_DIR.to_owned())),
         (path, false) => sandbox_path(path).map(Some),
         (_, true) => Err("is set along with keep_image_working_dir: give one of the two".into()),

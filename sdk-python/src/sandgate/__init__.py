@@ -15,6 +15,7 @@ from sandgate._errors import (
     ImageNotFoundError,
     InvalidArgumentError,
     NameInUseError,
+    NotReadyError,
     NotRunningError,
     PermissionDeniedError,
     QuotaExceededError,
@@ -40,10 +41,11 @@ from sandgate._events import (
 from sandgate._file_info import FileInfo, GlobResult, GrepMatch, GrepResult, TextPage
 from sandgate._forward import PortForward
 from sandgate._secret import Secret
-from sandgate._spec import SandboxSpec
+from sandgate._spec import SandboxSpec, Service
 from sandgate._state import (
     Caller,
     Limits,
+    Logs,
     PullProgress,
     SandboxState,
     Snapshot,
@@ -80,7 +82,9 @@ __all__ = [
     "ImageNotFoundError",
     "InvalidArgumentError",
     "Limits",
+    "Logs",
     "NameInUseError",
+    "NotReadyError",
     "NotRunningError",
     "PermissionDeniedError",
     "PortForward",
@@ -95,6 +99,7 @@ __all__ = [
     "SandboxSpec",
     "SandboxState",
     "Secret",
+    "Service",
     "Snapshot",
     "SpecMismatchError",
     "Stats",

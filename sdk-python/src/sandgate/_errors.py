@@ -127,6 +127,15 @@ class NotRunningError(ReuseError):
         return self.metadata.get("stop_reason")
 
 
+class NotReadyError(SandboxError):
+    """An entrypoint exited, or `ready` did not succeed in time. The message has the last output."""
+
+    @property
+    def service(self) -> str | None:
+        """None if it is the sandbox's own."""
+        return self.metadata.get("service")
+
+
 class FileError(SandboxError):
     """A path, in the sandbox or on this machine, could not be read or written."""
 
@@ -155,6 +164,7 @@ _CODES: dict[type[SandboxError], str] = {
     NameInUseError: "NAME_IN_USE",
     SpecMismatchError: "SPEC_MISMATCH",
     NotRunningError: "SANDBOX_NOT_RUNNING",
+    NotReadyError: "NOT_READY",
     FileError: "FILE_NOT_FOUND FILE_PERMISSION_DENIED IS_DIRECTORY NOT_A_DIRECTORY NOT_A_FILE "
     "NOT_TEXT FILE_TOO_LARGE NO_SPACE FILE_IO TEXT_NOT_FOUND TEXT_AMBIGUOUS",
 }

@@ -10,6 +10,7 @@ from sandgate._secret import Secret, secret_messages
 from sandgate.v1 import spec_pb2
 
 V = TypeVar("V")
+M = TypeVar("M", spec_pb2.SandboxSpec, spec_pb2.Service)
 
 
 class _Default:
@@ -57,6 +58,48 @@ class _FrozenMap(Mapping[str, V]):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Service:
+    """A container beside a sandbox, which reaches it by its name. It runs its image's entrypoint.
+
+    None leaves a field to the controller. docs/services.md explains each field.
+    """
+
+    image: str
+    command: str | Sequence[str] | None = None
+    entrypoint: str | Sequence[str] | None = None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    ready: str | Sequence[str] | None = None
+    ready_timeout_seconds: int | None = None
+    depends_on: Sequence[str] = ()
+    one_shot: bool = False
+    aliases: Sequence[str] = ()
+    user: str | int | None = None
+    working_dir: str | None = None
+    profile: str | None = None
+    mem_limit: str | int | None = None
+    cpus: float | None = None
+    pids_limit: int | None = None
+    disk_limit: str | int | None = None
+    shm_size: str | int | None = None
+    cap_add: Sequence[str] = ()
+    volumes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    read_only_root: bool = False
+    platform: str | None = None
+
+    def __post_init__(self) -> None:
+        _freeze(self)
+        _service_message(self)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Service):
+            return NotImplemented
+        return _service_message(self) == _service_message(other)
+
+    def __hash__(self) -> int:
+        return hash(_service_message(self).SerializeToString(deterministic=True))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class SandboxSpec:
     """An immutable description of a sandbox. With only `image` it is fully hardened.
 
@@ -91,10 +134,16 @@ class SandboxSpec:
     profile: str = _DefaultStr("hardened")
     resume_on_use: bool = False
     secrets: Mapping[str, Secret] = field(default_factory=dict)
+    services: Mapping[str, Service] = field(default_factory=dict)
+    aliases: Sequence[str] = ()
+    run_entrypoint: bool = False
+    entrypoint: str | Sequence[str] | None = None
+    command: str | Sequence[str] | None = None
+    ready: str | Sequence[str] | None = None
+    ready_timeout_seconds: int | None = None
 
     def __post_init__(self) -> None:
-        for name in (f.name for f in fields(self)):
-            object.__setattr__(self, name, _frozen(getattr(self, name)))
+        _freeze(self)
         if isinstance(self.no_new_privileges, _Default):
             object.__setattr__(self, "no_new_privileges", _DefaultBool(self.profile != "dev"))
         to_message(self)
@@ -107,6 +156,11 @@ class SandboxSpec:
 
     def __hash__(self) -> int:
         return hash(to_message(self).SerializeToString(deterministic=True))
+
+
+def _freeze(spec: SandboxSpec | Service) -> None:
+    for name in (f.name for f in fields(spec)):
+        object.__setattr__(spec, name, _frozen(getattr(spec, name)))
 
 
 def _frozen(value: Any) -> Any:
@@ -132,21 +186,35 @@ _FLAGS = {
     "cap_drop_all": True,
     "read_only_root": False,
     "resume_on_use": False,
+    "run_entrypoint": False,
+    "one_shot": False,
 }
 _NUMBER_OR_TEXT = ("mem_limit", "shm_size", "disk_limit", "user")
-_LISTS = ("cap_add", "shell", "allow_hosts")
+_LISTS = ("cap_add", "shell", "allow_hosts", "aliases", "depends_on")
+_COMMAND_LINES = ("entrypoint", "command", "ready")
 
 
 def to_message(spec: SandboxSpec) -> spec_pb2.SandboxSpec:
-    message = spec_pb2.SandboxSpec()
-    for name in (f.name for f in fields(spec)):
+    message = _message(spec_pb2.SandboxSpec, {f.name: getattr(spec, f.name) for f in fields(spec)})
+    if message.no_new_privileges and not message.profile:
+        message.ClearField("no_new_privileges")  # So that the spec equals one that leaves it out.
+    return message
+
+
+def _service_message(service: Service) -> spec_pb2.Service:
+    values = {f.name: getattr(service, f.name) for f in fields(service)}
+    given = {name: value for name, value in values.items() if value is not None or name == "image"}
+    return _message(spec_pb2.Service, given)
+
+
+def _message(kind: type[M], values: Mapping[str, Any]) -> M:
+    message = kind()
+    for name, value in values.items():
         try:
-            message.MergeFrom(spec_pb2.SandboxSpec(**_wire_fields(name, getattr(spec, name))))
+            message.MergeFrom(kind(**_wire_fields(name, value)))
         except (TypeError, ValueError, OverflowError) as error:
             problem = "must map strings to strings" if name == "env" else str(error)
             raise invalid(name, problem) from None
-    if message.no_new_privileges and not message.profile:
-        message.ClearField("no_new_privileges")  # So that the spec equals one that leaves it out.
     return message
 
 
@@ -174,6 +242,16 @@ def _wire_fields(name: str, value: Any) -> dict[str, Any]:
         return {name: str(value)}
     if name in ("volumes", "labels", "env") and not isinstance(value, Mapping):
         raise TypeError("must be a dict")
+    if name == "services":
+        if not isinstance(value, Mapping) or not all(
+            isinstance(s, Service) for s in value.values()
+        ):
+            raise TypeError('must map names to services, such as {"db": Service(image="postgres")}')
+        return {name: {key: _service_message(service) for key, service in value.items()}}
+    if name in _COMMAND_LINES:
+        if isinstance(value, str):
+            return {name: spec_pb2.CommandLine(text=value)}
+        return {name: spec_pb2.CommandLine(argv=value)}
     if name == "volumes":
         return {name: [_volume(source, value[source]) for source in sorted(value)]}
     return {name: dict(value) if isinstance(value, Mapping) else value}

@@ -64,6 +64,19 @@ class SandboxState:
     """Whom a call acts as by default. None until the controller has reached the sandbox."""
     profile: str | None = None
     """`hardened` or `dev`. None for an adopted container."""
+    services: Mapping[str, str] = field(default_factory=dict)
+    """The id of each service, by name."""
+    parent_id: str | None = None
+    """For a service: the id of the sandbox that it belongs to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logs:
+    """The last output of an entrypoint, with stdout and stderr in the order written."""
+
+    text: str
+    exit_code: int | None
+    """None while it runs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +163,8 @@ def read_state(sandbox: pb.Sandbox) -> SandboxState:
         description=sandbox.description,
         user=sandbox.user or None,
         profile=sandbox.limits.profile or None,
+        services=dict(sandbox.services),
+        parent_id=sandbox.parent_id or None,
     )
 
 

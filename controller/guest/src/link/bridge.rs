@@ -32,6 +32,10 @@ pub fn run(socket_name: &str) -> io::Result<()> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     sys::block_signals();
     let socket = connect(socket_name)?;
+    // Services share the abstract sockets, so one could take the name of a guest that is starting.
+    if sys::peer_pid(socket.as_fd())? == 0 {
+        return Err(io::Error::other("another container listens on the guest's socket"));
+    }
     for descriptor in [stdio::stdin(), stdio::stdout(), socket.as_fd()] {
         ioctl_fionbio(descriptor, true)?;
     }

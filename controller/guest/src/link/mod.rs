@@ -30,8 +30,9 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::router::Router;
-use crate::limits::{
-    HANDSHAKE_TIMEOUT, MAX_HANDSHAKES, PING_INTERVAL, PING_TIMEOUT, REDIAL_INTERVAL,
+use crate::{
+    group::Services,
+    limits::{HANDSHAKE_TIMEOUT, MAX_HANDSHAKES, PING_INTERVAL, PING_TIMEOUT, REDIAL_INTERVAL},
 };
 
 /// How long the last answers may take to leave a guest that is released.
@@ -48,9 +49,10 @@ pub async fn serve(
     config: &GuestConfig,
     listener: net::UnixListener,
     router: Router,
+    services: Services,
     closing: CancellationToken,
 ) -> io::Result<()> {
-    let links = Links { router: Arc::new(router), closing, open: TaskTracker::new() };
+    let links = Links { router: Arc::new(router), services, closing, open: TaskTracker::new() };
     tokio::select! {
         () = links.accept(UnixListener::from_std(listener)?, config) => {}
         () = links.dial(&config.dial_path), if !config.dial_path.is_empty() => {}
@@ -64,6 +66,7 @@ pub async fn serve(
 #[derive(Clone)]
 struct Links {
     router: Arc<Router>,
+    services: Services,
     closing: CancellationToken,
     open: TaskTracker,
 }
@@ -78,13 +81,19 @@ impl Links {
                 continue;
             };
             let (links, secret_sha256) = (self.clone(), config.secret_sha256.clone());
+            let service_secret_sha256 = config.service_secret_sha256.clone();
             self.open.spawn(async move {
                 let mut secret = [0; SECRET_BYTES];
                 let read = timeout(HANDSHAKE_TIMEOUT, stream.read_exact(&mut secret)).await;
                 drop(handshake);
                 // The time that comparing digests takes says nothing of the secret.
-                if matches!(read, Ok(Ok(_))) && Sha256::digest(secret)[..] == secret_sha256[..] {
+                let is = |sha256: &[u8]| {
+                    matches!(read, Ok(Ok(_))) && Sha256::digest(secret)[..] == *sha256
+                };
+                if is(&secret_sha256) {
                     links.serve_one(stream).await;
+                } else if is(&service_secret_sha256) {
+                    links.services.serve(stream).await;
                 }
             });
         }

@@ -12,13 +12,13 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use sandgate_proto::{
     Failure,
-    guest::{GuestConfig, SetProxyRequest},
+    guest::{GuestConfig, SetProxyRequest, SharedProxy},
     v1::ErrorReason,
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
-    sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
+    sync::{OnceCell, OwnedSemaphorePermit, Semaphore, watch},
     time::{sleep, timeout},
 };
 use tonic::Status;
@@ -46,11 +46,14 @@ pub struct Proxy {
     settings: Mutex<Settings>,
     /// The bundle's path, once it is written.
     trust_bundle: OnceCell<&'static str>,
+    has_services: bool,
+    shared: watch::Sender<SharedProxy>,
 }
 
 impl Proxy {
     pub fn new(config: &GuestConfig) -> io::Result<Arc<Self>> {
-        let proxy = Arc::new(Self::default());
+        let has_services = !config.service_secret_sha256.is_empty();
+        let proxy = Arc::new(Self { has_services, ..Self::default() });
         if config.proxy {
             proxy.settings.lock().unwrap().address = Some(proxy.listen()?);
         }
@@ -67,19 +70,55 @@ impl Proxy {
         request: SetProxyRequest,
         users: Arc<Users>,
     ) -> Result<(), Failure> {
-        let SetProxyRequest { placeholders, ca, fallback_roots, loopback_hosts } = request;
-        let write = || workers::run(move || trust_bundle::write(&ca, &fallback_roots, &users));
-        let trust_bundle = match placeholders.is_empty() {
-            true => None,
-            false => Some(*self.trust_bundle.get_or_try_init(write).await?),
-        };
+        let new = self.settings_for(request.clone(), users).await?;
         let mut settings = self.settings.lock().unwrap();
         let address = settings.address.map_or_else(|| self.listen(), Ok).map_err(|error| {
             let message = format!("the sandbox's proxy cannot listen: {error}. Try again");
             Failure::new(ErrorReason::Overloaded, message)
         })?;
-        *settings = Settings { address: Some(address), placeholders, trust_bundle, loopback_hosts };
+        *settings = Settings { address: Some(address), ..new };
+        if self.has_services {
+            let (port, settings) = (address.port().into(), Some(request));
+            self.shared.send_replace(SharedProxy { port, settings });
+        }
         Ok(())
+    }
+
+    /// What this sandbox's services need in order to use its proxy.
+    pub fn shared(&self) -> watch::Receiver<SharedProxy> {
+        self.shared.subscribe()
+    }
+
+    /// For a service: gives commands its parent's proxy.
+    pub async fn use_shared(&self, shared: SharedProxy, users: Arc<Users>) -> Result<(), Failure> {
+        let (Ok(port @ 1..), Some(request)) = (u16::try_from(shared.port), shared.settings) else {
+            return Ok(());
+        };
+        let address = Some((Ipv4Addr::LOCALHOST, port).into());
+        let new = Settings { address, ..self.settings_for(request, users).await? };
+        *self.settings.lock().unwrap() = new;
+        Ok(())
+    }
+
+    async fn settings_for(
+        &self,
+        request: SetProxyRequest,
+        users: Arc<Users>,
+    ) -> Result<Settings, Failure> {
+        let SetProxyRequest { placeholders, ca, fallback_roots, .. } = request;
+        let write = || workers::run(move || trust_bundle::write(&ca, &fallback_roots, &users));
+        let trust_bundle = match placeholders.is_empty() {
+            true => None,
+            false => Some(*self.trust_bundle.get_or_try_init(write).await?),
+        };
+        Ok(Settings {
+            address: None,
+            placeholders,
+            trust_bundle,
+            loopback_hosts: request.loopback_hosts,
+            member_hosts: request.member_hosts,
+            direct_hosts: request.direct_hosts,
+        })
     }
 
     /// The port is a free one, so that the proxy takes none of the workload's.

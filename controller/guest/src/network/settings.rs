@@ -17,6 +17,8 @@ pub struct Settings {
     pub placeholders: BTreeMap<String, String>,
     pub trust_bundle: Option<&'static str>,
     pub loopback_hosts: Vec<LoopbackHost>,
+    pub member_hosts: Vec<String>,
+    pub direct_hosts: Vec<String>,
 }
 
 impl Settings {
@@ -25,6 +27,7 @@ impl Settings {
         let url = format!("http://{address}");
         let own_name = uname().nodename().to_string_lossy().into_owned();
         let direct = LOCAL_HOSTS.into_iter().filter(|local| !self.needs_proxy(local));
+        let direct = direct.chain(self.direct_hosts.iter().map(String::as_str));
         let direct = direct.chain([own_name.as_str()]).collect::<Vec<_>>().join(",");
 
         let mut variables = self.placeholders.clone();
@@ -43,8 +46,8 @@ impl Settings {
         let host = host.to_ascii_lowercase();
         let is_allowed =
             |allowed: &LoopbackHost| allowed.host == host && allowed.port == u32::from(port);
-        LOCAL_HOSTS.contains(&host.as_str())
-            && self.needs_proxy(&host)
+        let is_local = LOCAL_HOSTS.contains(&host.as_str()) && self.needs_proxy(&host);
+        (is_local || self.member_hosts.contains(&host))
             && !self.loopback_hosts.iter().any(is_allowed)
     }
 

@@ -38,6 +38,8 @@ pub struct Command {
     pub prefer_bash: Option<bool>,
     pub boot_id: String,
     pub output_offset: u64,
+    /// The entrypoint or a check of `ready`. It is not activity, and the table never retires it.
+    pub is_startup: bool,
 }
 
 #[derive(Debug, Hash)]
@@ -120,6 +122,7 @@ impl Command {
             prefer_bash: request.prefer_bash,
             boot_id: request.boot_id,
             output_offset: request.output_offset,
+            is_startup: false,
         })
     }
 

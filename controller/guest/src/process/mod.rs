@@ -11,9 +11,10 @@ mod record;
 mod running;
 mod service;
 mod shell;
+mod startup;
 mod stdio;
 mod supervisor;
 mod table;
 mod tree;
 
-pub use self::{launch::Launcher, service::Service, supervisor::Supervisor};
+pub use self::{launch::Launcher, service::Service, startup::Startup, supervisor::Supervisor};

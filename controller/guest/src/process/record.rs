@@ -31,6 +31,7 @@ pub struct ProcessRecord {
     pub command_digest: u64,
     /// As the request named it.
     pub user: String,
+    pub is_startup: bool,
     pub input: Arc<tokio::sync::Mutex<Input>>,
     pid: u32,
     summary: String,
@@ -132,6 +133,7 @@ impl ProcessRecord {
             number,
             command_digest: command.digest(),
             user: command.user.clone(),
+            is_startup: command.is_startup,
             input: Arc::new(input.into()),
             pid,
             summary: command.summary(),

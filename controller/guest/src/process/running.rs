@@ -32,7 +32,7 @@ pub struct Running {
     started: Instant,
     events_at_start: Events,
     others_ran: bool,
-    _busy: Busy,
+    _busy: Option<Busy>,
 }
 
 impl Running {
@@ -47,7 +47,7 @@ impl Running {
             started: Instant::now(),
             events_at_start: supervisor.cgroup.events(),
             others_ran: supervisor.running.fetch_add(1, Relaxed) > 0,
-            _busy: supervisor.activity.begin(),
+            _busy: (!command.is_startup).then(|| supervisor.activity.begin()),
         }
     }
 

@@ -11,6 +11,7 @@ use tonic::{Request, Response, Result, Status};
 use super::{
     command::{self, Command},
     record::{Follower, Position, ProcessRecord},
+    startup::Startup,
     supervisor::Supervisor,
 };
 use crate::request_log::RequestLog;
@@ -24,12 +25,17 @@ type Events = BoxStream<'static, Result<ProcessEvent>>;
 #[derive(Clone)]
 pub struct Service {
     supervisor: Arc<Supervisor>,
+    startup: Arc<Startup>,
     requests: Arc<RequestLog>,
 }
 
 impl Service {
-    pub fn new(supervisor: Arc<Supervisor>, requests: Arc<RequestLog>) -> Self {
-        Self { supervisor, requests }
+    pub fn new(
+        supervisor: Arc<Supervisor>,
+        startup: Arc<Startup>,
+        requests: Arc<RequestLog>,
+    ) -> Self {
+        Self { supervisor, startup, requests }
     }
 
     fn find(&self, id: &str, reach: &Reach) -> Result<Arc<ProcessRecord>, Failure> {
@@ -153,6 +159,10 @@ impl processes_server::Processes for Service {
             .map(|record| record.info())
             .collect();
         Ok(Response::new(ListProcessesResponse { processes }))
+    }
+
+    async fn read_logs(&self, _: Request<ReadLogsRequest>) -> Result<Response<ReadLogsResponse>> {
+        Ok(Response::new(self.startup.logs()?))
     }
 
     async fn list_contexts(

@@ -146,7 +146,7 @@ impl Supervisor {
         self.start(command, user, number)
     }
 
-    fn start(
+    pub(super) fn start(
         self: &Arc<Self>,
         mut command: Command,
         user: User,
@@ -209,6 +209,9 @@ impl Supervisor {
 
     /// A finished command keeps all its output while a stream reads it, or may come back.
     pub(super) async fn retire(&self, record: Arc<ProcessRecord>, grace: Option<Duration>) {
+        if record.is_startup {
+            return;
+        }
         let grace = grace.filter(|_| record.state().expects_reconnect);
         tokio::select! {
             biased;

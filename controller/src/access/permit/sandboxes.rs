@@ -9,9 +9,9 @@ use super::{Permit, Verb, verb};
 use crate::{
     access::{call::Call, caller::token_denied, policy::over_quota},
     lifecycle::{CreateRequest, StartRights},
-    model::{Identity, Name},
+    model::{Identity, Name, SandboxId, Scope},
     runtime::Updates,
-    spec::{Spec, Update, check_image, limits::MAX_SECONDS},
+    spec::{Spec, Update, check_image, in_service, limits::MAX_SECONDS},
 };
 
 #[async_trait]
@@ -24,8 +24,16 @@ impl StartRights for Call {
         if self.grant.administrator || sandbox.adopted {
             return Ok(());
         }
-        let shared = self.authorizer.lifecycle.shares_filesystem();
-        self.grant.allow_restart(self.caller.principal(), sandbox, shared).await
+        let (lifecycle, owner) = (&self.authorizer.lifecycle, self.caller.principal());
+        let shared = lifecycle.shares_filesystem();
+        for (name, id) in &sandbox.services {
+            let check = async {
+                let service = lifecycle.inspector.get(&Scope::All, &SandboxId::parse(id)?).await?;
+                self.grant.allow_restart(owner, service, shared).await
+            };
+            check.await.map_err(|failure| in_service(name, failure))?;
+        }
+        self.grant.allow_restart(owner, sandbox, shared).await
     }
 }
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     model::{Identity, format_size},
-    spec::{Bounds, NO_NETWORK, SNAPSHOT_SCHEME, Spec},
+    spec::{Bounds, NO_NETWORK, Profile, SNAPSHOT_SCHEME, Spec, in_service},
 };
 
 impl Grant {
@@ -27,6 +27,22 @@ impl Grant {
         if self.administrator {
             return Ok(Bounds::default());
         }
+        let mut bounds = self.allow_container(identity, spec, shares_filesystem).await?;
+        for (name, service) in &spec.services {
+            let spec = service.spec_under(!bounds.forbids_dev);
+            let allowed = self.allow_container(identity, &spec, shares_filesystem).await;
+            let allowed = allowed.map_err(|failure| in_service(name, failure))?;
+            bounds.services.insert(name.clone(), allowed);
+        }
+        Ok(bounds)
+    }
+
+    async fn allow_container(
+        &self,
+        identity: &Identity,
+        spec: &Spec,
+        shares_filesystem: bool,
+    ) -> Result<Bounds, Failure> {
         let mut bounds = Bounds {
             memory_bytes: self.max_memory,
             cpus: self.max_cpus,
@@ -36,7 +52,8 @@ impl Grant {
             disk_bytes: self.max_disk,
             shm_bytes: self.max_shm,
             runtime: Some(self.required_runtime.clone()).filter(|runtime| !runtime.is_empty()),
-            host_paths: Default::default(),
+            forbids_dev: !self.profiles.contains(&Profile::Dev),
+            ..Default::default()
         };
         let limits = spec.effective_limits(&bounds).to_proto(&spec.redacted);
         self.check(spec, &limits).map_err(|violation| violation.into_failure(identity))?;
@@ -52,8 +69,13 @@ impl Grant {
         sandbox: v1::Sandbox,
         shares_filesystem: bool,
     ) -> Result<(), Failure> {
-        let (mut spec, limits) =
+        let (mut spec, mut limits) =
             (sandbox.spec.unwrap_or_default(), sandbox.limits.unwrap_or_default());
+        if !sandbox.parent_id.is_empty() {
+            // A service has no timers of its own: it stops with its parent.
+            limits.max_lifetime_seconds = self.max_lifetime;
+            limits.idle_timeout_seconds = self.max_idle_timeout;
+        }
         // An update may have changed the hosts. A secret has no value here, and each use is checked.
         spec.allow_hosts.clone_from(&limits.allow_hosts);
         spec.secrets.clear();

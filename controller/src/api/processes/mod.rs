@@ -72,6 +72,14 @@ impl Processes for Handlers {
         Ok(Response::new(listed))
     }
 
+    async fn read_logs(&self, request: Request<ReadLogsRequest>) -> Reply<ReadLogsResponse> {
+        let (permit, request) = Permit::<verb::Exec>::claim(request)?;
+        let relay = Relay::for_existing_work(&permit, &request.sandbox_id).await?;
+        relay.require_current_guest("entrypoints")?;
+        let logs = relay.call(FAST_CALL_TIMEOUT, relay.processes().read_logs(request)).await?;
+        Ok(Response::new(logs))
+    }
+
     async fn list_contexts(
         &self,
         request: Request<ListContextsRequest>,

@@ -71,6 +71,20 @@ struct Fields {
     /// A pool serves all owners, so it has no secrets.
     #[serde(skip)]
     secrets: BTreeMap<String, v1::Secret>,
+    // What runs at a start would run long before the sandbox has an owner.
+    #[serde(skip)]
+    run_entrypoint: bool,
+    #[serde(skip)]
+    entrypoint: Option<v1::CommandLine>,
+    #[serde(skip)]
+    command: Option<v1::CommandLine>,
+    #[serde(skip)]
+    ready: Option<v1::CommandLine>,
+    #[serde(skip)]
+    ready_timeout_seconds: Option<u32>,
+    #[serde(skip)]
+    services: BTreeMap<String, v1::Service>,
+    aliases: Vec<String>,
 }
 
 fn volumes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<v1::Volume>, D::Error> {

@@ -12,17 +12,19 @@ use bollard::{
 use sandgate_proto::{Failure, guest::CONFIG_VARIABLE, v1::ErrorReason};
 
 use super::{
-    Docker, STOP_GRACE_SECONDS,
+    Docker, STOP_GRACE_SECONDS, entrypoint,
     errors::{EngineResult, cause},
     host::not_enforced,
-    naming, podman, selinux, shared_socket, working_dir,
+    naming, podman, selinux,
+    services::Joined,
+    shared_socket, working_dir,
 };
 use crate::{
     disk,
     runtime::{
         Container, CreatePlan, GUEST_DIR, GUEST_PATH, ID_LABEL, RECORD_LABEL, encode_guest_config,
     },
-    spec::{NO_NETWORK, RequestedLimit},
+    spec::{NO_NETWORK, RequestedLimit, member_hosts},
 };
 
 pub const NO_NEW_PRIVILEGES: &str = "no-new-privileges";
@@ -41,14 +43,16 @@ impl Docker {
         mut plan: CreatePlan,
     ) -> Result<Option<Container>, Failure> {
         self.fit_to_host(&mut plan)?;
+        self.check_services(&plan)?;
         self.check_labels(&plan).await?;
         let image = self.resolve_image(&plan).await?;
         self.install_guest(&image).await?;
         self.complete_plan(&mut plan, &image.config).await?;
-        let id = plan.record.id.clone();
+        let (id, is_service) = (plan.record.id.clone(), plan.record.parent.is_some());
 
         let created = self.send_create(plan, &image).await;
-        if !matches!(created, Ok(Some(_))) {
+        // Two controllers may both create a service, with one id and so one directory.
+        if !is_service && !matches!(created, Ok(Some(_))) {
             self.socket_dirs.remove(&id).await;
         }
         let Some(container_id) = created? else { return Ok(None) };
@@ -97,6 +101,7 @@ impl Docker {
         if guest.switch_users {
             guest.default_user.clone_from(&record.user);
         }
+        record.entrypoint = entrypoint::resolve(&spec.startup, image)?;
         record.requested_at = Some(SystemTime::now());
         record.checked_paths = host_paths.values().cloned().collect();
 
@@ -131,12 +136,13 @@ impl Docker {
             let (mounts, is_local) = (self.mounts(&plan, false), self.host.is_local);
             disk::run_blocking(move || podman::check_mounts(&mounts, is_local)).await?;
         }
+        let parent = self.parent_to_join(&plan).await?;
         loop {
             let options = CreateContainerOptions {
                 name: Some(naming::container_name(&self.installation, &plan.qualified_name)),
                 platform: image.platform.clone(),
             };
-            let body = self.body(&plan, image);
+            let body = self.body(&plan, image, parent.as_ref());
             let error =
                 match self.api.create_container(Some(options), body).await.name_taken_as_none() {
                     Ok(created) => return Ok(created.map(|created| created.id)),
@@ -164,7 +170,12 @@ impl Docker {
         }
     }
 
-    fn body(&self, plan: &CreatePlan, image: &Image) -> ContainerCreateBody {
+    fn body(
+        &self,
+        plan: &CreatePlan,
+        image: &Image,
+        parent: Option<&Joined>,
+    ) -> ContainerCreateBody {
         let CreatePlan { spec, record, .. } = plan;
         let mut labels: HashMap<_, _> = spec.labels.clone().into_iter().collect();
         labels.extend(naming::labels(&self.installation));
@@ -181,17 +192,34 @@ impl Docker {
             let file = Path::new("/etc").join(name);
             spec.volumes.iter().any(|volume| file.starts_with(&volume.target))
         };
-        let network_disabled = spec.network_mode == NO_NETWORK
+        // A service has its parent's names.
+        let mut names = if parent.is_some() { [].into() } else { member_hosts(&spec.redacted) };
+        let is_isolated = spec.network_mode == NO_NETWORK && parent.is_none();
+        let network_disabled = is_isolated
+            && names.is_empty()
             && record.dial_dir.is_some()
             && !self.host.is_podman
             && !shared_socket::ETC_FILES.iter().any(is_in_volume);
-        let hostname = (spec.network_mode == NO_NETWORK).then_some(shared_socket::HOSTNAME);
+        let hostname = is_isolated.then_some(shared_socket::HOSTNAME);
         // Docker lists the host name only with a network's address, and sudo wants to resolve it.
-        let own_entry = hostname.filter(|_| !network_disabled && !self.host.is_podman);
-        let host_config = HostConfig {
-            extra_hosts: own_entry.map(|name| vec![format!("{name}:127.0.0.1")]),
+        if !names.is_empty() || (is_isolated && !network_disabled && !self.host.is_podman) {
+            names.insert(shared_socket::HOSTNAME.to_owned());
+        }
+        let entries = names.iter().map(|name| format!("{name}:127.0.0.1"));
+        // Servers' images expect ports such as 80 to need no capability, as under Docker.
+        let opens_low_ports = self.host.is_podman
+            && spec.has_startup()
+            && parent.is_none()
+            && spec.network_mode != "host";
+        let mut host_config = HostConfig {
+            extra_hosts: (!names.is_empty()).then(|| entries.collect()),
+            sysctls: opens_low_ports
+                .then(|| [("net.ipv4.ip_unprivileged_port_start".into(), "0".into())].into()),
             ..host_config(plan, self.mounts(plan, network_disabled))
         };
+        if let Some(parent) = parent {
+            parent.apply(&mut host_config);
+        }
         ContainerCreateBody {
             image: Some(image.reference.clone()),
             entrypoint: Some(vec![GUEST_PATH.into()]),

@@ -9,6 +9,7 @@ mod clock;
 mod create;
 mod credentials;
 mod endpoint;
+mod entrypoint;
 mod errors;
 mod guest_volume;
 mod guests;
@@ -20,6 +21,7 @@ mod out_of_memory;
 mod podman;
 mod pull;
 mod selinux;
+mod services;
 mod shared_socket;
 mod snapshot;
 mod ssh;
@@ -199,6 +201,7 @@ impl Runtime for Docker {
     }
 
     async fn remove(&self, container: &Container) -> Result<(), Failure> {
+        self.remove_services(container).await?;
         remove_container(&self.api, &container.container_id).await?;
         self.socket_dirs.remove(&container.record.id).await;
         Ok(())
@@ -206,6 +209,12 @@ impl Runtime for Docker {
 
     /// Without `force`, the engine refuses to remove a running container.
     async fn remove_if_not_running(&self, container: &Container) -> Result<bool, Failure> {
+        if !container.record.requested_spec.services.is_empty() {
+            if self.refresh(container).await?.is_some_and(|current| current.is_running()) {
+                return Ok(false);
+            }
+            self.remove_services(container).await?;
+        }
         let options = RemoveContainerOptions { v: true, force: false, link: false };
         let removed = self.api.remove_container(&container.container_id, Some(options)).await;
         match removed.not_found_as_none() {

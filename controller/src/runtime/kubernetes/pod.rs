@@ -65,6 +65,16 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
     if spec.image.starts_with(SNAPSHOT_SCHEME) {
         return Err(unsupported("snapshots"));
     }
+    for (field, is_set, remedy) in [
+        ("services", !spec.services.is_empty(), "start the servers with `spawn`"),
+        ("run_entrypoint", spec.startup.runs_entrypoint, "start the program with `spawn`"),
+        ("aliases", !spec.aliases.is_empty(), "use `localhost`"),
+    ] {
+        if is_set {
+            let problem = format!("needs a controller on Docker or Podman: use one, or {remedy}");
+            return Err(refuse(field, &problem));
+        }
+    }
     if !matches!(spec.network_mode.as_str(), NO_NETWORK | "bridge" | "default") {
         let problem = "a pod has no network (\"none\") or the cluster's (\"bridge\"): choose one";
         return Err(refuse("network_mode", problem));

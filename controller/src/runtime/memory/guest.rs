@@ -107,6 +107,13 @@ impl guest_server::Guest for Service {
         Ok(Response::new(self.script.run(Call::Hello, move || Ok(guest.hello(request))).await?))
     }
 
+    async fn run_startup(
+        &self,
+        _: Request<RunStartupRequest>,
+    ) -> Result<Response<RunStartupResponse>> {
+        Err(Status::unimplemented("the fake guest runs no commands"))
+    }
+
     async fn usage(&self, _: Request<UsageRequest>) -> Result<Response<UsageResponse>> {
         Ok(Response::new(UsageResponse::default()))
     }

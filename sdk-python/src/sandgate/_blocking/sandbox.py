@@ -12,10 +12,11 @@ from sandgate._blocking.files import FileCalls
 from sandgate._connection import Connection
 from sandgate._errors import PermissionDeniedError, error_for, invalid
 from sandgate._forward import PortForward, try_connecting
+from sandgate._handle import SandboxRef
 from sandgate._secret import Secret, update_request
-from sandgate._state import SandboxState, Snapshot, Stats
+from sandgate._state import Logs, SandboxState, Snapshot, Stats
 from sandgate._wire import duration, new_id, user_name
-from sandgate.v1 import access_pb2, capability_pb2
+from sandgate.v1 import access_pb2, capability_pb2, processes_pb2
 from sandgate.v1 import sandboxes_pb2 as pb
 
 _CAPABILITIES = {
@@ -46,6 +47,21 @@ class Sandbox(CodeCalls, FileCalls):
     def refresh(self) -> SandboxState:
         """Asks the controller for the present state."""
         return self._ref.update(fetch(self._connection, self.id))
+
+    def service(self, name: str) -> "Sandbox":
+        """One of its services, which can be worked in like a sandbox."""
+        if name not in self.state.services:
+            known = ", ".join(sorted(self.state.services)) or "none"
+            raise invalid("name", f"the sandbox has no service {name!r}; it has {known}")
+        found = fetch(self._connection, self.state.services[name])
+        return Sandbox(SandboxRef(self._connection, found))
+
+    def logs(self) -> Logs:
+        """The last 1 MiB of its entrypoint's output. `attach("entrypoint")` follows it."""
+        request = processes_pb2.ReadLogsRequest(sandbox_id=self.id)
+        reply = calls.unary(self._connection, lambda api: api.processes.ReadLogs, request)
+        code = reply.exit.code if reply.HasField("exit") else None
+        return Logs(text=reply.output.decode(errors="replace"), exit_code=code)
 
     def start(self) -> SandboxState:
         """Starts a stopped sandbox, with its files and a whole new lifetime."""

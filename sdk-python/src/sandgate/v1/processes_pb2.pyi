@@ -262,6 +262,20 @@ class ListProcessesResponse(_message.Message):
     processes: _containers.RepeatedCompositeFieldContainer[ProcessInfo]
     def __init__(self, processes: _Optional[_Iterable[_Union[ProcessInfo, _Mapping]]] = ...) -> None: ...
 
+class ReadLogsRequest(_message.Message):
+    __slots__ = ("sandbox_id",)
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    def __init__(self, sandbox_id: _Optional[str] = ...) -> None: ...
+
+class ReadLogsResponse(_message.Message):
+    __slots__ = ("output", "exit")
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    EXIT_FIELD_NUMBER: _ClassVar[int]
+    output: bytes
+    exit: Exit
+    def __init__(self, output: _Optional[bytes] = ..., exit: _Optional[_Union[Exit, _Mapping]] = ...) -> None: ...
+
 class ProcessInfo(_message.Message):
     __slots__ = ("process_id", "pid", "command", "started_at", "exit", "output_bytes", "user")
     PROCESS_ID_FIELD_NUMBER: _ClassVar[int]

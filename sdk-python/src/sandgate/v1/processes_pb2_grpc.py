@@ -71,6 +71,11 @@ class ProcessesStub(object):
                 request_serializer=sandgate_dot_v1_dot_processes__pb2.ListProcessesRequest.SerializeToString,
                 response_deserializer=sandgate_dot_v1_dot_processes__pb2.ListProcessesResponse.FromString,
                 _registered_method=True)
+        self.ReadLogs = channel.unary_unary(
+                '/sandgate.v1.Processes/ReadLogs',
+                request_serializer=sandgate_dot_v1_dot_processes__pb2.ReadLogsRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_processes__pb2.ReadLogsResponse.FromString,
+                _registered_method=True)
         self.ListContexts = channel.unary_unary(
                 '/sandgate.v1.Processes/ListContexts',
                 request_serializer=sandgate_dot_v1_dot_code__pb2.ListContextsRequest.SerializeToString,
@@ -140,6 +145,14 @@ class ProcessesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadLogs(self, request, context):
+        """Gives the last output of the entrypoint since the sandbox's start, and its exit if it has
+        ended. To follow it, attach to the process `entrypoint`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListContexts(self, request, context):
         """Lists the contexts in which cells have run.
         """
@@ -192,6 +205,11 @@ def add_ProcessesServicer_to_server(servicer, server):
                     servicer.ListProcesses,
                     request_deserializer=sandgate_dot_v1_dot_processes__pb2.ListProcessesRequest.FromString,
                     response_serializer=sandgate_dot_v1_dot_processes__pb2.ListProcessesResponse.SerializeToString,
+            ),
+            'ReadLogs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadLogs,
+                    request_deserializer=sandgate_dot_v1_dot_processes__pb2.ReadLogsRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_processes__pb2.ReadLogsResponse.SerializeToString,
             ),
             'ListContexts': grpc.unary_unary_rpc_method_handler(
                     servicer.ListContexts,
@@ -394,6 +412,33 @@ class Processes(object):
             '/sandgate.v1.Processes/ListProcesses',
             sandgate_dot_v1_dot_processes__pb2.ListProcessesRequest.SerializeToString,
             sandgate_dot_v1_dot_processes__pb2.ListProcessesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadLogs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Processes/ReadLogs',
+            sandgate_dot_v1_dot_processes__pb2.ReadLogsRequest.SerializeToString,
+            sandgate_dot_v1_dot_processes__pb2.ReadLogsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -71,6 +71,14 @@ class ProcessesStub:
     ]
     """Lists the commands that run, and the finished ones that can still be attached to."""
 
+    ReadLogs: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.processes_pb2.ReadLogsRequest,
+        sandgate.v1.processes_pb2.ReadLogsResponse,
+    ]
+    """Gives the last output of the entrypoint since the sandbox's start, and its exit if it has
+    ended. To follow it, attach to the process `entrypoint`.
+    """
+
     ListContexts: grpc.UnaryUnaryMultiCallable[
         sandgate.v1.code_pb2.ListContextsRequest,
         sandgate.v1.code_pb2.ListContextsResponse,
@@ -136,6 +144,14 @@ class ProcessesAsyncStub:
         sandgate.v1.processes_pb2.ListProcessesResponse,
     ]
     """Lists the commands that run, and the finished ones that can still be attached to."""
+
+    ReadLogs: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.processes_pb2.ReadLogsRequest,
+        sandgate.v1.processes_pb2.ReadLogsResponse,
+    ]
+    """Gives the last output of the entrypoint since the sandbox's start, and its exit if it has
+    ended. To follow it, attach to the process `entrypoint`.
+    """
 
     ListContexts: grpc.aio.UnaryUnaryMultiCallable[
         sandgate.v1.code_pb2.ListContextsRequest,
@@ -216,6 +232,16 @@ class ProcessesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.processes_pb2.ListProcessesResponse, collections.abc.Awaitable[sandgate.v1.processes_pb2.ListProcessesResponse]]:
         """Lists the commands that run, and the finished ones that can still be attached to."""
+
+    @abc.abstractmethod
+    def ReadLogs(
+        self,
+        request: sandgate.v1.processes_pb2.ReadLogsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.processes_pb2.ReadLogsResponse, collections.abc.Awaitable[sandgate.v1.processes_pb2.ReadLogsResponse]]:
+        """Gives the last output of the entrypoint since the sandbox's start, and its exit if it has
+        ended. To follow it, attach to the process `entrypoint`.
+        """
 
     @abc.abstractmethod
     def ListContexts(

@@ -173,8 +173,8 @@ class SandboxesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def StartSandbox(self, request, context):
-        """Starts a stopped sandbox with its files and a whole new lifetime. Does nothing to a
-        running one.
+        """Starts a stopped sandbox with its files and a whole new lifetime. Of a running one, it
+        only starts the services that are stopped. It returns once all are ready.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -71,8 +71,8 @@ class SandboxesStub:
         sandgate.v1.sandboxes_pb2.StartSandboxRequest,
         sandgate.v1.sandboxes_pb2.StartSandboxResponse,
     ]
-    """Starts a stopped sandbox with its files and a whole new lifetime. Does nothing to a
-    running one.
+    """Starts a stopped sandbox with its files and a whole new lifetime. Of a running one, it
+    only starts the services that are stopped. It returns once all are ready.
     """
 
     StopSandbox: grpc.UnaryUnaryMultiCallable[
@@ -182,8 +182,8 @@ class SandboxesAsyncStub:
         sandgate.v1.sandboxes_pb2.StartSandboxRequest,
         sandgate.v1.sandboxes_pb2.StartSandboxResponse,
     ]
-    """Starts a stopped sandbox with its files and a whole new lifetime. Does nothing to a
-    running one.
+    """Starts a stopped sandbox with its files and a whole new lifetime. Of a running one, it
+    only starts the services that are stopped. It returns once all are ready.
     """
 
     StopSandbox: grpc.aio.UnaryUnaryMultiCallable[
@@ -309,8 +309,8 @@ class SandboxesServicer(metaclass=abc.ABCMeta):
         request: sandgate.v1.sandboxes_pb2.StartSandboxRequest,
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.sandboxes_pb2.StartSandboxResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.StartSandboxResponse]]:
-        """Starts a stopped sandbox with its files and a whole new lifetime. Does nothing to a
-        running one.
+        """Starts a stopped sandbox with its files and a whole new lifetime. Of a running one, it
+        only starts the services that are stopped. It returns once all are ready.
         """
 
     @abc.abstractmethod

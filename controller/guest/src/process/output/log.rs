@@ -83,6 +83,18 @@ impl Log {
         self.results.shrink_to_fit();
     }
 
+    /// The last `max_bytes` of the output that is still held.
+    pub fn tail(&self, max_bytes: usize) -> Vec<u8> {
+        let (mut tail, mut offset) = (Vec::new(), self.end.saturating_sub(max_bytes as u64));
+        while let Some((event, end)) = self.read(offset) {
+            if let Event::Stdout(output) | Event::Stderr(output) = event {
+                tail.extend(output.data);
+            }
+            offset = end;
+        }
+        tail
+    }
+
     /// The event at `offset` and the offset after it, or None at the end.
     pub fn read(&self, offset: u64) -> Option<(Event, u64)> {
         if offset >= self.end {

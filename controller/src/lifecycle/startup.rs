@@ -1,0 +1,211 @@
+//! Brings a sandbox to where it is ready: its guest, then its services in their order, and then
+//! its own entrypoint. Each step can be repeated, by any controller.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use sandgate_proto::{
+    Failure,
+    guest::{ExitRule, Handover, RunStartupRequest, RunStartupResponse},
+    v1::{ErrorReason, StopReason},
+};
+use tokio::time::timeout;
+
+use super::{
+    cache::{Cache, not_found_as_none},
+    guest::Guests,
+    links::hello,
+    sandbox::CachedSandbox,
+    services::about,
+};
+use crate::{
+    link::{self, ANSWER_TIMEOUT, GuestError},
+    model::Scope,
+    runtime::{Container, Record, Runtime},
+    spec::{Profile, in_service, limits::DEFAULT_READY_TIMEOUT_SECONDS},
+};
+
+/// A failure's whole message may have 1 KiB.
+const SHOWN_OUTPUT_BYTES: usize = 520;
+const SHOWN_CHECK_BYTES: usize = 140;
+
+pub struct Starter {
+    runtime: Arc<dyn Runtime>,
+    cache: Arc<Cache>,
+    guests: Arc<Guests>,
+}
+
+impl Starter {
+    pub fn new(runtime: &Arc<dyn Runtime>, cache: &Arc<Cache>, guests: &Arc<Guests>) -> Self {
+        Self { runtime: runtime.clone(), cache: cache.clone(), guests: guests.clone() }
+    }
+
+    /// Starts the container unless it is running, and returns once its guest takes commands.
+    pub async fn boot(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
+        let container = sandbox.container();
+        if !container.is_running()
+            && let Err(failure) = self.runtime.start(&container).await
+        {
+            // If the sandbox was removed meanwhile, "not found" is the better error.
+            self.cache.refresh(sandbox).await?;
+            return Err(if sandbox.is_deleting() { sandbox.id().not_found() } else { failure });
+        }
+        self.guests.link(sandbox).await.map(drop)
+    }
+
+    /// Whether a running sandbox has yet to be ready since it booted.
+    pub async fn is_starting(&self, sandbox: &Arc<CachedSandbox>) -> Result<bool, Failure> {
+        if !sandbox.container().record.has_startup() {
+            return Ok(false);
+        }
+        let link = self.guests.link(sandbox).await?;
+        Ok(hello(sandbox, &link, Handover::Unspecified).await?.starting)
+    }
+
+    /// Does nothing to a sandbox that has been ready since it booted.
+    pub async fn finish(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
+        if !self.is_starting(sandbox).await? {
+            return Ok(());
+        }
+        let record = &sandbox.container().record;
+        let services = self.start_services(sandbox).await?;
+        // One may have exited while another was starting.
+        for service in &services {
+            self.wait_until_ready(service)
+                .await
+                .map_err(|failure| about(&service.container().record, failure))?;
+        }
+        self.wait_until_ready(sandbox).await.map_err(|failure| about(record, failure))
+    }
+
+    /// Starts each service that does not run, as soon as those that it depends on are ready.
+    pub async fn start_services(
+        &self,
+        sandbox: &CachedSandbox,
+    ) -> Result<Vec<Arc<CachedSandbox>>, Failure> {
+        let parent = sandbox.container();
+        let start = async |name: String| {
+            let started = self.start_service(&parent, &name).await;
+            started.map_err(|failure| in_service(&name, failure)).map(|service| (name, service))
+        };
+        let mut waiting = parent.record.requested_spec.services.clone();
+        let (mut starting, mut ready, mut services) =
+            (FuturesUnordered::new(), BTreeSet::new(), Vec::new());
+        loop {
+            waiting.retain(|name, service| {
+                let must_wait = service.depends_on.iter().any(|other| !ready.contains(other));
+                if !must_wait {
+                    starting.push(start(name.clone()));
+                }
+                must_wait
+            });
+            let Some(started) = starting.next().await else { return Ok(services) };
+            let (name, service) = started?;
+            ready.insert(name);
+            services.push(service);
+        }
+    }
+
+    async fn start_service(
+        &self,
+        parent: &Container,
+        name: &str,
+    ) -> Result<Arc<CachedSandbox>, Failure> {
+        let id = parent.record.service_id(name);
+        let found = async {
+            let service = self.cache.get(&Scope::All, &id).await?;
+            Ok((self.cache.refresh_before_start(&service).await?, service))
+        };
+        let (container, service) = not_found_as_none(found.await)?.ok_or_else(|| {
+            let message = "its container was removed: destroy the sandbox, and create a new one";
+            Failure::new(ErrorReason::StartFailed, message)
+        })?;
+        // It is still stopping after its parent's last run, in that run's network.
+        if !container.is_new() && container.started_at < parent.started_at {
+            self.runtime.stop(&container, StopReason::ParentStopped).await?;
+            self.cache.refresh_before_start(&service).await?;
+        }
+        self.boot(&service).await?;
+        self.wait_until_ready(&service).await.map(|()| service)
+    }
+
+    async fn wait_until_ready(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
+        let container = sandbox.container();
+        let request = request_for(&container.record);
+        let seconds = request.timeout_seconds;
+        let mut client = self.guests.link(sandbox).await?.client();
+        let limit = Duration::from_secs(seconds.into()) + ANSWER_TIMEOUT;
+        match timeout(limit, client.run_startup(request)).await.map_err(link::unreachable)? {
+            Ok(answer) if answer.get_ref().ready => Ok(()),
+            Ok(answer) => Err(not_ready(&container.record, seconds, answer.get_ref())),
+            Err(status) => {
+                // If the sandbox has stopped, a new link fails with that better reason.
+                self.guests.link(sandbox).await?;
+                Err(match link::validate_error(&status) {
+                    GuestError::Answered(failure) => failure,
+                    _ => link::unreachable("the link broke"),
+                })
+            }
+        }
+    }
+}
+
+fn request_for(record: &Record) -> RunStartupRequest {
+    let spec = &record.requested_spec;
+    let (entrypoint, stop_signal) =
+        record.entrypoint.clone().map(|own| (own.argv, own.stop_signal)).unwrap_or_default();
+    let ready = spec.ready.clone().unwrap_or_default();
+    let exit_rule = match &record.parent {
+        None => ExitRule::Unspecified,
+        Some(parent) if parent.one_shot => ExitRule::MustExit,
+        Some(_) => ExitRule::MustRun,
+    };
+    RunStartupRequest {
+        entrypoint,
+        stop_signal,
+        exit_rule: exit_rule.into(),
+        ready_command: ready.text,
+        ready_argv: ready.argv,
+        timeout_seconds: spec.ready_timeout_seconds.unwrap_or(DEFAULT_READY_TIMEOUT_SECONDS),
+    }
+}
+
+fn not_ready(record: &Record, seconds: u32, answer: &RunStartupResponse) -> Failure {
+    let output = last_text(&answer.output, SHOWN_OUTPUT_BYTES);
+    let is_hardened = Profile::parse(&record.requested_spec.profile) == Ok(Profile::Hardened);
+    let lower = String::from_utf8_lossy(&answer.output).to_lowercase();
+    let was_denied = ["not permitted", "permission denied"].iter().any(|text| lower.contains(text));
+    let cause = match answer.exit_code {
+        Some(code) => format!("the entrypoint exited with code {code}"),
+        None => format!("it was not ready within {seconds} s"),
+    };
+    let remedy = match answer.exit_code {
+        _ if answer.out_of_memory => "It ran out of memory: raise its `mem_limit`",
+        _ if is_hardened && was_denied => {
+            "Under the profile hardened even root cannot chown or change its user: set `user` to \
+             the server's own, or set profile=\"dev\", which the policy must allow"
+        }
+        Some(0) => "Keep the server in the foreground, or set `one_shot` if it is meant to exit",
+        Some(_) => "Check its `command` and `env`",
+        None => "Check its `ready`, or raise `ready_timeout_seconds`",
+    };
+    let mut message = format!("{cause}. {remedy}.");
+    let check_output = last_text(&answer.ready_output, SHOWN_CHECK_BYTES);
+    if answer.exit_code.is_none() && !check_output.is_empty() {
+        message += &format!(" `ready` last said: {check_output}\n");
+    }
+    if !output.is_empty() {
+        let space = if message.ends_with('\n') { "" } else { " " };
+        message += &format!("{space}The entrypoint's last output:\n{output}");
+    }
+    let failure = Failure::new(ErrorReason::NotReady, message.trim_end());
+    answer.exit_code.into_iter().fold(failure, |failure, code| failure.with("exit_code", code))
+}
+
+/// The end of a workload's output, without the characters that would control a terminal.
+fn last_text(output: &[u8], max_bytes: usize) -> String {
+    let mut text = String::from_utf8_lossy(output).into_owned();
+    text.retain(|c| !c.is_control() || c == '\n' || c == '\t');
+    let text = text.trim();
+    text[text.ceil_char_boundary(text.len().saturating_sub(max_bytes))..].to_owned()
+}

@@ -1,0 +1,20 @@
+"""Fixtures for the tests of services."""
+
+import pytest
+
+from sandgate import Service
+
+
+@pytest.fixture(scope="session")
+def web(images):
+    """Makes a service that serves its /tmp over HTTP, and is ready once it answers."""
+
+    def make(port=8000, **fields):
+        defaults = {
+            "image": images.busybox,
+            "command": f"echo {port} >/tmp/index.html; echo serving; exec httpd -f -p {port} -h /tmp",
+            "ready": f"wget -Y off -qO- localhost:{port}",
+        }
+        return Service(**{**defaults, **fields})
+
+    return make

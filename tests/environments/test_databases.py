@@ -1,0 +1,77 @@
+"""Debian's PostgreSQL and Redis as services, in an image that behaves as the official ones do."""
+
+import pytest
+
+from sandgate import NotReadyError, PermissionDeniedError, SandboxSpec, Service
+
+PASSWORD = {"POSTGRES_PASSWORD": "hunter2"}
+
+
+def sql(sandbox, query):
+    argv = ["psql", "-h", "db", "-U", "postgres", "-qAt", "-c", query]
+    return sandbox.exec(argv, env={"PGPASSWORD": "hunter2"}, merge_output=True).text.strip()
+
+
+def postgres(image, **fields):
+    return Service(image=image, env=PASSWORD, ready="pg_isready -h db", **fields)
+
+
+def test_both_serve_the_sandbox_and_keep_their_data_over_a_stop(create, databases_image):
+    migration = "create table if not exists t as select 42 as n"
+    services = {
+        "db": postgres(databases_image, command="postgres -c fsync=off"),
+        "cache": Service(
+            image=databases_image,
+            command=["redis-server", "--dir", "/tmp"],
+            ready=["redis-cli", "-h", "cache", "ping"],
+        ),
+        "migrate": Service(
+            image=databases_image,
+            command=["psql", "-h", "db", "-U", "postgres", "-c", migration],
+            env={"PGPASSWORD": "hunter2"},
+            depends_on=["db"],
+            one_shot=True,
+        ),
+    }
+    box = create(image=databases_image, services=services)
+    assert sql(box, "select n from t") == "42"
+    assert sql(box, "show fsync") == "off"
+    assert box.exec("redis-cli -h cache set k v").text == "OK\n"
+    db = box.service("db")
+    assert db.exec("ps -o user= -C postgres | sort -u").text == "postgres\n"
+    assert "ready to accept connections" in db.logs().text
+    assert f"cache ({databases_image}), db ({databases_image})." in box.state.description
+
+    sql(box, "insert into t values (1)")
+    box.stop()
+    box.start()
+    assert sql(box, "select sum(n) from t") == "43"
+    # Each got its stop signal and the time to act on it: Redis saves only then.
+    assert "database system was shut down at" in db.logs().text
+    assert box.exec("redis-cli -h cache get k").text == "v\n"
+
+
+def test_a_missing_password_fails_the_create_with_the_entrypoints_words(create, databases_image):
+    with pytest.raises(NotReadyError, match="POSTGRES_PASSWORD: is required") as failure:
+        create(services={"db": Service(image=databases_image, ready="pg_isready")})
+    assert failure.value.service == "db"
+
+
+def test_a_policy_without_dev_gives_the_remedy_and_the_remedy_works(
+    start_controller, databases_image
+):
+    controller = start_controller(policy="[identities.ci]\n")
+    client = controller.client(controller.issue("ci"))
+
+    def create(**fields):
+        services = {"db": postgres(databases_image, **fields)}
+        return client.create(SandboxSpec(image=databases_image, services=services))
+
+    with pytest.raises(NotReadyError, match=r'(?s)set `user`.*profile="dev".*chown'):
+        create()
+    with pytest.raises(PermissionDeniedError, match=r'services.db.profile.*profiles = \["dev"\]'):
+        create(profile="dev")
+    assert controller.containers() == []
+    box = create(user="postgres")
+    assert box.service("db").state.profile == "hardened"
+    assert sql(box, "select 1") == "1"

@@ -1,0 +1,134 @@
+"""Services follow their sandbox, whatever happens to the controller."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import eventually
+from sandgate import NotRunningError, SandboxSpec, UnavailableError
+
+QUICK_SWEEP = '[sandboxes]\nretention = "1s"\nsweep_interval = "1s"\n'
+GET = "wget -qO- web:8000"
+
+
+def statuses(controller):
+    return sorted(each["State"] for each in controller.containers())
+
+
+def test_a_service_stops_at_its_sandboxs_deadline_with_no_controller(start_controller, images, web):
+    controller = start_controller()
+    spec = SandboxSpec(image=images.busybox, services={"web": web()})
+    box = controller.client().create(spec)
+    service = box.service("web")
+    assert (service.state.expires_at, service.state.limits.max_lifetime_seconds) == (None, None)
+    box.extend(2)
+    controller.kill()
+    eventually(lambda: statuses(controller) == ["exited", "exited"])
+    controller.start()
+    assert (box.refresh().stop_reason, service.refresh().stop_reason) == (
+        "expired",
+        "parent_stopped",
+    )
+
+
+def test_work_in_either_keeps_both_running_and_a_call_to_either_resumes_both(create, images, web):
+    slow = web(entrypoint=["sh", "-c", 'sleep 2; exec "$@"', "-"])
+    box = create(
+        image=images.busybox, idle_timeout_seconds=1, resume_on_use=True, services={"web": slow}
+    )
+    service = box.service("web")
+    for member in (box, service):
+        eventually(lambda: service.refresh().status == "stopped", interval=0.2)
+        assert box.refresh().stop_reason == "idle"
+        # The second call finds the sandbox running, and must wait for the service all the same.
+        with ThreadPoolExecutor() as threads:
+            first = threads.submit(member.exec, f"{GET} && sleep 2.5 && {GET}")
+            eventually(lambda: box.refresh().status == "running")
+            assert member.exec(GET).text == "8000\n"
+            assert first.result().text == "8000\n8000\n"
+    box.stop()
+    with pytest.raises(NotRunningError):
+        service.exec("true")
+
+
+def test_a_service_that_cannot_stop_by_itself_is_stopped_by_the_sweep(
+    start_controller, engine, images, web
+):
+    controller = start_controller(QUICK_SWEEP)
+    spec = SandboxSpec(image=images.busybox, name="kept", services={"web": web()})
+    box = controller.client().create(spec)
+    engine.api.pause(box.service("web").container_id)
+    engine.api.kill(box.container_id)
+    eventually(lambda: statuses(controller) == ["exited", "exited"])
+    box.start()
+    assert box.exec(GET).text == "8000\n"
+
+
+def kill_during(controller, call, has_begun):
+    with ThreadPoolExecutor() as threads:
+        outcome = threads.submit(call)
+        eventually(has_begun)
+        controller.kill()
+        with pytest.raises(UnavailableError):
+            outcome.result()
+
+
+def test_nothing_is_left_of_a_create_whose_controller_is_killed(start_controller, images, web):
+    controller = start_controller(QUICK_SWEEP)
+    client = controller.client(retry_timeout=0)
+    whole = client.create(SandboxSpec(image=images.busybox, services={"web": web()}))
+    kept = {whole.container_id, whole.service("web").container_id}
+    services = {"never": web(ready="false"), "waits": web(8001, depends_on=["never"])}
+    spec = SandboxSpec(image=images.busybox, name="named", services=services)
+    kill_during(
+        controller,
+        lambda: client.create(spec, idempotency_key="key"),
+        lambda: statuses(controller) == ["created", *["running"] * 4],
+    )
+    controller.start()
+    eventually(lambda: {each["Id"] for each in controller.containers()} == kept, interval=0.5)
+    assert controller.client().get(whole.id).exec(GET).text == "8000\n"
+
+
+@pytest.mark.not_on("remote", reason="the engine's proxy needs a Unix socket")
+def test_a_retry_finishes_a_create_that_had_made_no_service(
+    start_controller, engine_proxy, images, web
+):
+    controller = start_controller(env=engine_proxy.env)
+    client = controller.client(retry_timeout=0)
+    spec = SandboxSpec(image=images.busybox, services={"web": web()})
+    engine_proxy.hold(re.compile(rb"POST \S*/containers/create\S*\.web\."))
+    kill_during(
+        controller, lambda: client.create(spec, idempotency_key="key"), engine_proxy.holding.is_set
+    )
+    engine_proxy.release(deliver=False)
+    assert statuses(controller) == ["created"]
+    box = controller.start().client().create(spec, idempotency_key="key")
+    assert box.exec(GET).text == "8000\n"
+    assert statuses(controller) == ["running", "running"]
+
+
+@pytest.mark.not_on("remote", reason="the engine's proxy needs a Unix socket")
+def test_nothing_is_left_of_a_destroy_whose_controller_is_killed(
+    start_controller, engine_proxy, images, web
+):
+    controller = start_controller(env=engine_proxy.env)
+    spec = SandboxSpec(image=images.busybox, name="named", services={"web": web()})
+    box = controller.client(retry_timeout=0).create(spec)
+    engine_proxy.hold(re.compile(rb"DELETE \S*/containers/" + box.container_id.encode()))
+    kill_during(controller, box.destroy, engine_proxy.holding.is_set)
+    engine_proxy.release(deliver=False)
+    assert statuses(controller) == ["running"]
+    controller.start()
+    eventually(lambda: controller.containers() == [])
+
+
+@pytest.mark.not_on("podman", "rootless", reason="Podman keeps a container that another has joined")
+def test_a_service_goes_with_a_sandbox_that_the_engine_removed(
+    start_controller, engine, images, web
+):
+    controller = start_controller(QUICK_SWEEP)
+    box = controller.client().create(SandboxSpec(image=images.busybox, services={"web": web()}))
+    engine.api.remove_container(box.container_id, force=True)
+    eventually(lambda: controller.containers() == [])
