@@ -12,7 +12,7 @@ def web(images):
     def make(port=8000, **fields):
         defaults = {
             "image": images.busybox,
-            "command": f"echo {port} >/tmp/index.html; echo serving; exec httpd -f -p {port} -h /tmp",
+            "command": f"cd /tmp; echo {port} >index.html; echo serving; exec httpd -f -p {port}",
             "ready": f"wget -Y off -qO- localhost:{port}",
         }
         return Service(**{**defaults, **fields})

@@ -48,7 +48,7 @@ def test_a_service_has_the_sandboxs_hosts_and_secrets(site, start_controller, im
     assert (run(fetch, uses_secret), site.requests[-1].credential) == ("hello\n", second)
     box.update(secrets={"TOKEN": None})
     eventually(lambda: run(fetch, "echo $TOKEN") == "\n")
-    assert "403" in curl(fetch, site.url, "")
+    assert curl(fetch, site.url, "").endswith("000")
 
 
 def test_an_update_gives_a_running_service_its_first_proxy(site, start_controller, images):

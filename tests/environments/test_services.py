@@ -37,7 +37,7 @@ def group(create_shared, images, web):
         labels={"group": "shared"},
         aliases=["main"],
         # It fails unless both services are ready first.
-        command="wget -qO- a && wget -qO- b:81 && echo main >/tmp/index.html && httpd -p 82 -h /tmp",
+        command="cd /tmp; wget -qO- a && wget -qO- b:81 && echo main >index.html && httpd -p 82",
         ready="wget -qO- localhost:82",
         services={
             "a": web(80, env={"KEY": "hunter2"}, aliases=["a.internal"], mem_limit="64m"),
