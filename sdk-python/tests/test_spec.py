@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sandgate import InvalidArgumentError, SandboxSpec, Secret
+from sandgate import InvalidArgumentError, SandboxSpec, Secret, Service
 from sandgate._spec import to_message
 from sandgate.v1 import spec_pb2
 
@@ -35,6 +35,13 @@ EVERYTHING = {
     "profile": "dev",
     "resume_on_use": True,
     "secrets": {"TOKEN": Secret(value="hunter2", hosts=["example.org"])},
+    "services": {"db": Service(image="d", env={"KEY": "hunter2"}, depends_on=["other"])},
+    "aliases": ["main"],
+    "run_entrypoint": True,
+    "entrypoint": [],
+    "command": "serve --fast",
+    "ready": ["ls", "/up"],
+    "ready_timeout_seconds": 5,
 }
 
 
@@ -72,6 +79,23 @@ def test_every_field_reaches_the_request():
     assert request.keys() == {"image", *EVERYTHING}
     assert (request["mem_limit"], request["user"]) == ("1073741824", "0")
     assert list(request["volumes"]) == [spec_pb2.Volume(source="/h", target="/c", writable=True)]
+
+
+def test_every_field_of_a_service_reaches_the_request():
+    names = {field.name for field in dataclasses.fields(Service)}
+    assert names == set(spec_pb2.Service.DESCRIPTOR.fields_by_name)
+    values = {**EVERYTHING, "image": "d", "depends_on": ["other"], "one_shot": True}
+    services = {
+        "all": Service(**{name: values[name] for name in names}),
+        "bare": Service(image="d"),
+    }
+    request = sent(SandboxSpec(image="i", services=services))["services"]
+    assert {field.name for field, _ in request["all"].ListFields()} == names
+    assert (request["all"].command.text, request["all"].ready.argv) == (
+        "serve --fast",
+        ["ls", "/up"],
+    )
+    assert request["bare"] == spec_pb2.Service(image="d")
 
 
 def test_a_profile_chooses_only_what_the_spec_leaves_out():

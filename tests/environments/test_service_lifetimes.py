@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import eventually
-from sandgate import NotRunningError, SandboxSpec, UnavailableError
+from sandgate import NotRunningError, SandboxError, SandboxSpec, UnavailableError
 
 QUICK_SWEEP = '[sandboxes]\nretention = "1s"\nsweep_interval = "1s"\n'
 GET = "wget -qO- web:8000"
@@ -103,7 +103,7 @@ def test_a_retry_finishes_a_create_that_had_made_no_service(
         controller, lambda: client.create(spec, idempotency_key="key"), engine_proxy.holding.is_set
     )
     engine_proxy.release(deliver=False)
-    assert statuses(controller) == ["created"]
+    assert statuses(controller) == ["running"]
     box = controller.start().client().create(spec, idempotency_key="key")
     assert box.exec(GET).text == "8000\n"
     assert statuses(controller) == ["running", "running"]
@@ -132,3 +132,27 @@ def test_a_service_goes_with_a_sandbox_that_the_engine_removed(
     box = controller.client().create(SandboxSpec(image=images.busybox, services={"web": web()}))
     engine.api.remove_container(box.container_id, force=True)
     eventually(lambda: controller.containers() == [])
+
+
+def test_a_destroy_ends_a_create_that_waits_for_a_service(start_controller, images, web):
+    controller = start_controller()
+    client = controller.client()
+    services = {f"s{n}": web(8000 + n, ready="false", ready_timeout_seconds=3600) for n in range(3)}
+    with ThreadPoolExecutor() as threads:
+        spec = SandboxSpec(image=images.busybox, name="named", services=services)
+        creating = threads.submit(client.create, spec)
+        eventually(lambda: "running" in statuses(controller), interval=0.01)
+        client.find("named").destroy()
+        with pytest.raises(SandboxError):
+            creating.result()
+    assert controller.containers() == []
+
+
+def test_two_controllers_that_race_for_a_name_make_one_group(start_controller, images, web):
+    first = start_controller()
+    clients = [first.client(), start_controller(state_dir=first.state_dir).client()]
+    spec = SandboxSpec(image=images.busybox, name="named", services={"web": web()})
+    with ThreadPoolExecutor() as threads:
+        boxes = list(threads.map(lambda client: client.get_or_create(spec), clients))
+    assert [(box.id, box.exec(GET).text) for box in boxes] == [(boxes[0].id, "8000\n")] * 2
+    assert statuses(first) == ["running", "running"]

@@ -55,7 +55,10 @@ class EngineHost:
     def remove_installation(self, installation_id):
         api = self.engine.api
         ours = {"label": f"sandgate.installation={installation_id}"}
-        for container in api.containers(all=True, filters=ours):
+        # Services go first, since Podman keeps a container whose network another has joined.
+        for container in sorted(
+            api.containers(all=True, filters=ours), key=is_service, reverse=True
+        ):
             remove_container(self.engine, container["Id"])
         for volume in api.volumes(filters=ours)["Volumes"] or ():
             with contextlib.suppress(docker.errors.NotFound):
@@ -71,6 +74,10 @@ class EngineHost:
             return bool(self.engine.api.inspect_image(tag))
         except docker.errors.NotFound:
             return False
+
+
+def is_service(container):
+    return '"service_name":' in container["Labels"].get("sandgate.record", "")
 
 
 def remove_container(engine, container_id):

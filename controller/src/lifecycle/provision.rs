@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     model::{Installation, SandboxId},
-    runtime::{Container, CreatePlan, QualifiedName, Record, Runtime, Updates},
+    runtime::{CreatePlan, QualifiedName, Record, Runtime, Updates},
     secrets::Secrets,
     spec::{Bounds, CanonicalSpec, SecretSource, Spec},
     store::{EgressRecord, MutableRecord},
@@ -35,6 +35,19 @@ use crate::{
 pub enum IfCallerLeaves {
     RollBack,
     Finish,
+}
+
+impl IfCallerLeaves {
+    async fn run(
+        self,
+        cancellation: &Cancellation,
+        work: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        match self {
+            Self::RollBack => cancellation.or_cancelled(work).await,
+            Self::Finish => cancellation.or_destroyed(work).await,
+        }
+    }
 }
 
 pub struct Provisioner {
@@ -155,7 +168,7 @@ impl Provisioner {
             // Never cancelled: the engine would go on, and create the container after the rollback.
             let Some(container) = self.runtime.create(plan).await? else { return Ok(None) };
             let sandbox = self.cache.insert(container);
-            let start = async {
+            let boot = async {
                 self.begin_lifetime(&sandbox).await?;
                 self.starter.boot(&sandbox).await?;
                 if !egress.secrets.is_empty() {
@@ -163,16 +176,14 @@ impl Provisioner {
                     egress::require(&self.secrets, &sandbox.container().record, &egress, &link)
                         .await?;
                 }
-                // A server that is slow to be ready must not hold up other creates.
-                drop(permits);
-                self.starter.finish(&sandbox).await
+                Ok(())
             };
             let rest = async {
+                if_caller_leaves.run(cancellation, boot).await?;
                 services::create(&*self.runtime, services).await?;
-                match if_caller_leaves {
-                    IfCallerLeaves::RollBack => cancellation.or_cancelled(start).await,
-                    IfCallerLeaves::Finish => cancellation.or_destroyed(start).await,
-                }
+                // A server that is slow to be ready must not hold up other creates.
+                drop(permits);
+                if_caller_leaves.run(cancellation, self.starter.finish(&sandbox)).await
             };
             leftovers::with_lease(&self.cache, &sandbox, rest).await?;
             Ok::<_, Failure>(Some(sandbox))
@@ -207,16 +218,32 @@ impl Provisioner {
         pull.await.map_err(|failure| services::about(record, failure))
     }
 
-    /// Creates the services that an interrupted create of `container` has not.
+    /// Creates the services that another create of the sandbox has not, or not yet.
     pub async fn create_missing_services(
         &self,
-        container: &Container,
+        sandbox: &Arc<CachedSandbox>,
         spec: &Spec,
         bounds: &Bounds,
     ) -> Result<(), Failure> {
+        let container = sandbox.container();
+        if spec.services.is_empty() || !self.is_unfinished(sandbox).await {
+            return Ok(());
+        }
+        self.begin_lifetime(sandbox).await?;
+        self.starter.boot(sandbox).await?;
         let (id, name) = (container.record.id.clone(), container.qualified_name.clone());
-        let plans = self.plan(id, name, spec, bounds).services;
-        services::create(&*self.runtime, plans).await
+        let mut missing = Vec::new();
+        for plan in self.plan(id, name, spec, bounds).services {
+            if self.runtime.get(&plan.record.id).await?.is_none() {
+                missing.push(plan);
+            }
+        }
+        services::create(&*self.runtime, missing).await
+    }
+
+    /// Whether a create or a start of the sandbox is under way, or was interrupted.
+    pub async fn is_unfinished(&self, sandbox: &Arc<CachedSandbox>) -> bool {
+        sandbox.container().is_new() || self.starter.is_starting(sandbox).await == Ok(true)
     }
 
     fn sealed_egress(&self, plan: &CreatePlan) -> Result<EgressRecord, Failure> {

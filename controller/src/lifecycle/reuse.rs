@@ -80,13 +80,11 @@ impl Reuse {
         sandbox: &Arc<CachedSandbox>,
     ) -> Result<(), Failure> {
         let container = sandbox.container();
-        if create.request.get_or_create && container.resumes_on_use() && !container.is_new() {
+        let CreateRequest { spec, bounds, get_or_create, .. } = &create.request;
+        self.provisioner.create_missing_services(sandbox, spec, bounds).await?;
+        if *get_or_create && container.resumes_on_use() && !container.is_new() {
             self.resumer.for_get_or_create(sandbox, &create.request.start_rights).await?;
         } else if container.is_new() || container.is_running() {
-            if container.is_new() {
-                let CreateRequest { spec, bounds, .. } = &create.request;
-                self.provisioner.create_missing_services(&container, spec, bounds).await?;
-            }
             // A new sandbox's creator is another controller, which may be dead. Two starts do no harm.
             self.provisioner.start(sandbox).await?;
         } else {
@@ -134,13 +132,16 @@ impl Reuse {
         if let Some(failure) = self.container_mismatch(create, "", spec, container).await? {
             return Ok(Some(failure));
         }
+        // Asked first, since the other create may finish while the services are looked up.
+        let is_unfinished = !spec.services.is_empty()
+            && self.provisioner.is_unfinished(&self.cache.insert(container.clone())).await;
         for (name, service) in &spec.services {
             let prefix = format!("services.{name}.");
             let mismatch = match self.runtime.get(&container.record.service_id(name)).await? {
                 Some(found) => {
                     self.container_mismatch(create, &prefix, &service.spec, &found).await?
                 }
-                None if container.is_new() => None,
+                None if is_unfinished => None,
                 None => Some(mismatch_in(create, DRIFTED, "services.", &[name])),
             };
             if mismatch.is_some() {

@@ -187,6 +187,25 @@ mod tests {
     }
 
     #[test]
+    fn a_pattern_knows_whether_it_allows_hosts_below_a_name() {
+        for (pattern, name, expected) in [
+            ("*", "db", true),
+            ("example.app", "app", true),
+            ("*.example.app", "app", true),
+            ("*.app", "app", true),
+            ("*.internal", "db.internal", true),
+            ("example.webapp", "app", false),
+            ("app.example.org", "app", false),
+        ] {
+            assert_eq!(
+                HostPattern::parse(pattern).unwrap().may_allow_below(name),
+                expected,
+                "{pattern}"
+            );
+        }
+    }
+
+    #[test]
     fn a_wildcard_allows_names_below_and_no_lookalike() {
         let below = pattern("*.Example.org");
         assert!(below.allows("a.example.org", 443) && below.allows("A.b.EXAMPLE.org.", 80));

@@ -22,7 +22,7 @@ pub struct CreatePlan {
     /// Maps each host path of the spec to the resolved path that the policy checked.
     pub host_paths: BTreeMap<String, String>,
     pub guest: GuestConfig,
-    /// Each is given to [`super::Runtime::create`] once this sandbox exists, and before it starts.
+    /// Each is given to [`super::Runtime::create`] once this sandbox runs.
     pub services: Vec<CreatePlan>,
 }
 

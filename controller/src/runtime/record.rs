@@ -178,6 +178,16 @@ mod tests {
     }
 
     #[test]
+    fn a_services_record_and_id_keep_their_form() {
+        let service = r#""entrypoint":{"argv":["a"],"stop_signal":2},
+            "parent":{"id":"p","service_name":"db","one_shot":true},"pooled""#;
+        let record = Record::decode(&VERSION_1.replace(r#""pooled""#, service)).unwrap();
+        assert_eq!(record.service_id("db").as_str(), "e9bd77c60846a90f49c6367d");
+        assert_eq!(record.entrypoint, Some(Entrypoint { argv: vec!["a".into()], stop_signal: 2 }));
+        assert!(record.parent.is_some_and(|parent| parent.one_shot && parent.id.as_str() == "p"));
+    }
+
+    #[test]
     fn a_record_of_a_later_version_is_left_alone() {
         assert_eq!(Record::decode(&VERSION_1.replace(r#""version":1"#, r#""version":2"#)), None);
     }

@@ -278,7 +278,7 @@ impl Docker {
     }
 }
 
-fn mount(kind: MountType, source: Option<&str>, target: &str, writable: bool) -> Mount {
+pub fn mount(kind: MountType, source: Option<&str>, target: &str, writable: bool) -> Mount {
     Mount {
         typ: Some(kind),
         source: source.map(Into::into),

@@ -201,8 +201,7 @@ impl Runtime for Docker {
     }
 
     async fn remove(&self, container: &Container) -> Result<(), Failure> {
-        self.remove_services(container).await?;
-        remove_container(&self.api, &container.container_id).await?;
+        self.remove_with_services(container).await?;
         self.socket_dirs.remove(&container.record.id).await;
         Ok(())
     }

@@ -140,3 +140,19 @@ fn a_pod_of_the_first_release_has_not_drifted() {
     pod.metadata.annotations.as_mut().unwrap().retain(|key, _| key.starts_with("sandgate."));
     assert_eq!(PodState::from_pod(&pod).unwrap().container.drifted, [""; 0]);
 }
+
+#[test]
+fn services_and_entrypoints_are_refused_with_a_remedy() {
+    let service = sandgate_proto::v1::Service { image: "b:1".into(), ..Default::default() };
+    for (field, spec) in [
+        (
+            "services",
+            SandboxSpec { services: [("db".into(), service)].into(), ..Default::default() },
+        ),
+        ("run_entrypoint", SandboxSpec { run_entrypoint: true, ..Default::default() }),
+    ] {
+        let refusal = fit(&mut plan(spec), &toml::from_str("").unwrap()).unwrap_err();
+        assert_eq!(refusal.metadata["field"], field);
+        assert!(refusal.message.ends_with("with `spawn`"), "{refusal}");
+    }
+}
