@@ -126,6 +126,19 @@ impl Sandbox {
         required(response.snapshot, "snapshot")
     }
 
+    /// Creates `count` running copies of the sandbox's files, with its spec: all of them, or none.
+    /// Processes are not copied.
+    pub async fn fork(&self, count: u32) -> Result<Vec<Self>> {
+        let request =
+            v1::ForkSandboxRequest { id: self.id().into(), count, request_id: unique_id() };
+        let response = call!(self.transport(), sandboxes.fork_sandbox, request)?;
+        Ok(response
+            .sandboxes
+            .into_iter()
+            .map(|fork| Self::new(self.client.clone(), fork))
+            .collect())
+    }
+
     /// Returns a token for this sandbox alone, for [`Client::with_token`]. The token acts only as
     /// the sandbox's default user.
     pub async fn delegate(

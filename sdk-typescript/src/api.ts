@@ -965,6 +965,8 @@ export interface Sandbox {
   services: Record<string, string>;
   /** For a service: the id of the sandbox that it belongs to. */
   parentId: string;
+  /** For a fork: the id of its parent, which may be gone. */
+  forkedFrom: string;
 }
 
 /** The limits in force. One that is unset does not apply. */
@@ -1161,11 +1163,28 @@ export interface AdoptSandboxResponse {
   sandbox?: Sandbox;
 }
 
+export interface ForkSandboxRequest {
+  /** The sandbox's id. It is not called `sandbox_id`, which marks the requests that a token can make. */
+  id: string;
+  /** Required: 1 to 100. */
+  count: number;
+  /**
+   * Any unique text of up to 64 bytes. With it, the request is safe to send again: calls with
+   * one id give the same forks, while they exist.
+   */
+  requestId: string;
+}
+
+export interface ForkSandboxResponse {
+  sandboxes: Sandbox[];
+}
+
 export interface Snapshot {
   name: string;
   /** What to give as a spec's `image`: `snapshot://NAME`. */
   image: string;
   owner: string;
+  /** With the layers that it shares with other images. */
   sizeBytes: number;
   createdAt?: Date;
 }
@@ -1529,6 +1548,11 @@ export interface Methods {
    * with no lifetime, and never stopped or removed.
    */
   "Sandboxes/AdoptSandbox": { request: AdoptSandboxRequest; response: AdoptSandboxResponse };
+  /**
+   * Creates running copies of a sandbox's files, with its spec and its owner: all of them, or none.
+   * Processes are not copied, and the sandbox goes on. It needs the capability `snapshot` too.
+   */
+  "Sandboxes/ForkSandbox": { request: ForkSandboxRequest; response: ForkSandboxResponse };
   /** Saves a sandbox's files, without its `env`, as an image of the caller's. */
   "Sandboxes/SnapshotSandbox": { request: SnapshotSandboxRequest; response: SnapshotSandboxResponse };
   /** Lists the caller's snapshots. */
@@ -1579,6 +1603,7 @@ export const methods: Record<keyof Methods, { request: string; response: string;
   "Sandboxes/UpdateSandbox": {"request": "UpdateSandboxRequest", "response": "UpdateSandboxResponse", "streams": false},
   "Sandboxes/Destroy": {"request": "DestroyRequest", "response": "DestroyResponse", "streams": false},
   "Sandboxes/AdoptSandbox": {"request": "AdoptSandboxRequest", "response": "AdoptSandboxResponse", "streams": false},
+  "Sandboxes/ForkSandbox": {"request": "ForkSandboxRequest", "response": "ForkSandboxResponse", "streams": false},
   "Sandboxes/SnapshotSandbox": {"request": "SnapshotSandboxRequest", "response": "SnapshotSandboxResponse", "streams": false},
   "Sandboxes/ListSnapshots": {"request": "ListSnapshotsRequest", "response": "ListSnapshotsResponse", "streams": false},
   "Sandboxes/DeleteSnapshot": {"request": "DeleteSnapshotRequest", "response": "DeleteSnapshotResponse", "streams": false},
@@ -1660,7 +1685,7 @@ export const messages: Record<string, Record<string, Field>> = {
   "ReadLogsRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
   "ReadLogsResponse": {"output": ["output", "bytes", "plain"], "exit": ["exit", "Exit", "optional"]},
   "ProcessInfo": {"processId": ["processId", "string", "plain"], "pid": ["pid", "number", "plain"], "command": ["command", "string", "plain"], "startedAt": ["startedAt", "timestamp", "optional"], "exit": ["exit", "Exit", "optional"], "outputBytes": ["outputBytes", "number", "plain"], "user": ["user", "string", "plain"]},
-  "Sandbox": {"id": ["id", "string", "plain"], "name": ["name", "string", "plain"], "owner": ["owner", "string", "plain"], "containerId": ["containerId", "string", "plain"], "status": ["status", "SandboxStatus", "optional"], "stopReason": ["stopReason", "StopReason", "optional"], "stopDetail": ["stopDetail", "string", "plain"], "spec": ["spec", "SandboxSpec", "optional"], "fingerprint": ["fingerprint", "string", "plain"], "imageId": ["imageId", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "limits": ["limits", "Limits", "optional"], "createdAt": ["createdAt", "timestamp", "optional"], "startedAt": ["startedAt", "timestamp", "optional"], "expiresAt": ["expiresAt", "timestamp", "optional"], "stoppedAt": ["stoppedAt", "timestamp", "optional"], "adopted": ["adopted", "boolean", "plain"], "unenforced": ["unenforced", "string", "repeated"], "bootId": ["bootId", "string", "plain"], "description": ["description", "string", "plain"], "user": ["user", "string", "plain"], "services": ["services", "string", "map"], "parentId": ["parentId", "string", "plain"]},
+  "Sandbox": {"id": ["id", "string", "plain"], "name": ["name", "string", "plain"], "owner": ["owner", "string", "plain"], "containerId": ["containerId", "string", "plain"], "status": ["status", "SandboxStatus", "optional"], "stopReason": ["stopReason", "StopReason", "optional"], "stopDetail": ["stopDetail", "string", "plain"], "spec": ["spec", "SandboxSpec", "optional"], "fingerprint": ["fingerprint", "string", "plain"], "imageId": ["imageId", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "limits": ["limits", "Limits", "optional"], "createdAt": ["createdAt", "timestamp", "optional"], "startedAt": ["startedAt", "timestamp", "optional"], "expiresAt": ["expiresAt", "timestamp", "optional"], "stoppedAt": ["stoppedAt", "timestamp", "optional"], "adopted": ["adopted", "boolean", "plain"], "unenforced": ["unenforced", "string", "repeated"], "bootId": ["bootId", "string", "plain"], "description": ["description", "string", "plain"], "user": ["user", "string", "plain"], "services": ["services", "string", "map"], "parentId": ["parentId", "string", "plain"], "forkedFrom": ["forkedFrom", "string", "plain"]},
   "Limits": {"memoryBytes": ["memoryBytes", "number", "optional"], "cpus": ["cpus", "number", "optional"], "pids": ["pids", "number", "optional"], "maxLifetimeSeconds": ["maxLifetimeSeconds", "number", "optional"], "idleTimeoutSeconds": ["idleTimeoutSeconds", "number", "optional"], "diskBytes": ["diskBytes", "number", "optional"], "diskEnforcement": ["diskEnforcement", "DiskEnforcement", "optional"], "networkMode": ["networkMode", "string", "plain"], "allowHosts": ["allowHosts", "string", "repeated"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "runtime": ["runtime", "string", "plain"], "profile": ["profile", "string", "plain"], "secrets": ["secrets", "Secret", "map"]},
   "CreateSandboxRequest": {"spec": ["spec", "SandboxSpec", "optional"], "getOrCreate": ["getOrCreate", "boolean", "plain"], "idempotencyKey": ["idempotencyKey", "string", "plain"]},
   "CreateSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"], "created": ["created", "boolean", "plain"]},
@@ -1690,6 +1715,8 @@ export const messages: Record<string, Record<string, Field>> = {
   "DestroyResponse": {},
   "AdoptSandboxRequest": {"container": ["container", "string", "plain"]},
   "AdoptSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
+  "ForkSandboxRequest": {"id": ["id", "string", "plain"], "count": ["count", "number", "plain"], "requestId": ["requestId", "string", "plain"]},
+  "ForkSandboxResponse": {"sandboxes": ["sandboxes", "Sandbox", "repeated"]},
   "Snapshot": {"name": ["name", "string", "plain"], "image": ["image", "string", "plain"], "owner": ["owner", "string", "plain"], "sizeBytes": ["sizeBytes", "number", "plain"], "createdAt": ["createdAt", "timestamp", "optional"]},
   "SnapshotSandboxRequest": {"sandboxId": ["sandboxId", "string", "plain"], "name": ["name", "string", "plain"], "requestId": ["requestId", "string", "plain"]},
   "SnapshotSandboxResponse": {"snapshot": ["snapshot", "Snapshot", "optional"]},

@@ -104,6 +104,13 @@ export class Sandbox extends SandboxFiles {
     return (await this.call("Sandboxes/SnapshotSandbox", options)).snapshot!;
   }
 
+  /** Gives running copies of its files, with its spec: all or none. Processes are not copied. */
+  async fork(count = 1, options: CallOptions = {}): Promise<ManagedSandbox[]> {
+    const { connection } = this.target;
+    const reply = await connection.call("Sandboxes/ForkSandbox", { id: this.id, count }, options);
+    return reply.sandboxes.map((state) => new ManagedSandbox(connection, state));
+  }
+
   /** Gives a token for `new Client({ token })`, good for this sandbox alone. */
   async delegate(options: Options<"Access/Delegate"> & { ttlMs: number }): Promise<string> {
     return (await this.call("Access/Delegate", options)).token;

@@ -97,3 +97,16 @@ test("a service is reached by its name, and its entrypoint's end shows in its lo
   assert.deepEqual(await service.logs(), { text: "done\n", exitCode: 0 });
   await failure(parent.service("constructor"), "INVALID_ARGUMENT");
 });
+
+test("forks have the parent's files, and disposal destroys them", async () => {
+  await sandbox.writeFile("prepared", "yes");
+  const forks = await sandbox.fork(2);
+  assert.equal(new Set(forks.map((fork) => fork.id)).size, 2);
+  for (const fork of forks) {
+    assert.equal(fork.state.forkedFrom, sandbox.id);
+    assert.equal((await fork.exec("cat prepared")).text, "yes");
+    await fork[Symbol.asyncDispose]();
+    await failure(fork.refresh(), "SANDBOX_NOT_FOUND");
+  }
+  await failure(sandbox.fork(0), "INVALID_ARGUMENT");
+});

@@ -71,6 +71,15 @@ def test_a_snapshot_is_made_listed_used_and_removed(cli, create, images, unique)
     assert unique not in [each["name"] for each in parsed(cli("snapshot", "ls", "--json"))]
 
 
+@pytest.mark.not_on("kubernetes", reason="forks need Docker or Podman")
+def test_fork_prints_the_copies(cli, create, images):
+    box = create(image=images.busybox)
+    ids = succeeded(cli("fork", box.name, "--count", 2)).split()
+    [third] = parsed(cli("fork", box.id, "--json"))
+    assert (len(set(ids)), third["forked_from"]) == (2, box.id)
+    succeeded(cli("rm", *ids, third["id"]))
+
+
 def test_adopt_says_what_it_gives(cli, foreign_container):
     adopted = cli("adopt", foreign_container().name)
     assert b"not hardened" in adopted.stderr

@@ -66,6 +66,9 @@ class Controller:
         ours = {"label": f"sandgate.installation={self.installation_id}"}
         return self._host.engine.api.containers(all=True, filters=ours)
 
+    def saved_images(self):
+        return self._host.saved_images(self.installation_id)
+
     def start(self):
         """Starts the controller and waits until it listens. A later start uses the same port."""
         command = [self._program(), "serve", "--exit-with-stdin"]

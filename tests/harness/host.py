@@ -12,7 +12,7 @@ from typing import Protocol
 
 import docker
 
-from harness.waiting import SLOWDOWN
+from harness.waiting import SLOWDOWN, eventually
 
 ENGINES = ("docker", "podman", "rootless", "remote", "gvisor", "xfs")
 HOSTS = (*ENGINES, "kubernetes")
@@ -63,11 +63,21 @@ class EngineHost:
         for volume in api.volumes(filters=ours)["Volumes"] or ():
             with contextlib.suppress(docker.errors.NotFound):
                 api.remove_volume(volume["Name"])
-        snapshots = f"localhost/sandgate-snapshots/{installation_id}/"
-        for image in api.images(filters={"label": "sandgate.snapshot"}):
-            for tag in image["RepoTags"] or ():
-                if tag.startswith(snapshots):
-                    api.remove_image(tag)
+        for tag in self.saved_images(installation_id):
+            with contextlib.suppress(docker.errors.NotFound):
+                api.remove_image(tag)
+
+    def saved_images(self, installation_id):
+        """The tags of an installation's snapshots, and of the images of its forks."""
+
+        def listing():
+            # Podman's listing fails if any image is removed meanwhile.
+            with contextlib.suppress(docker.errors.APIError):
+                return [self.engine.api.images(filters={"label": "sandgate.snapshot"})]
+
+        [images] = eventually(listing)
+        prefix = f"localhost/sandgate-snapshots/{installation_id}/"
+        return [tag for each in images for tag in each["RepoTags"] or () if tag.startswith(prefix)]
 
     def _has(self, tag):
         try:

@@ -228,6 +228,33 @@ def test_a_snapshot_starts_sandboxes_for_its_owner_alone(upgraded):
         upgraded.bob.create(spec)
 
 
+def test_a_stored_snapshot_is_the_base_of_new_ones(upgraded):
+    admin = upgraded.admin
+    with upgraded.alice.managed(SandboxSpec(image="snapshot://saved")) as sandbox:
+        snapshot = admin.get(sandbox.id).snapshot()
+    with admin.managed(SandboxSpec(image=snapshot.image)) as copy:
+        assert_has_the_stored_files(copy)
+    admin.delete_snapshot(snapshot.name)
+
+
+def test_a_stored_sandbox_forks_with_its_env_which_no_image_gets(upgraded, engine):
+    # Through the current command line, since the release's clients have no fork.
+    [forked] = json.loads(
+        store.run_cli(
+            None, upgraded.setup.configs["admin"], "fork", upgraded.ids["running"], "--json"
+        )
+    )
+    fork = upgraded.admin.get(forked["id"])
+    assert_has_the_stored_files(fork)
+    assert output(fork, 'echo "$SECRET"') == f"{store.SECRET}\n"
+    variables = engine.api.inspect_container(upgraded.alice.find("running").container_id)["Config"][
+        "Env"
+    ]
+    [encoded] = (each for each in variables if each.startswith("SANDGATE_GUEST="))
+    assert encoded.encode() not in b"".join(engine.api.get_image(fork.state.image_id))
+    fork.destroy()
+
+
 def test_a_token_allows_what_it_did_and_no_more(upgraded):
     folder = upgraded.controller.directory / "agent"
     agent = upgraded.controller.client(folder / "client.toml", token=upgraded.token)

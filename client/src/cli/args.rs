@@ -213,6 +213,16 @@ Examples:
   sandgate run --rm snapshot://ready ls"
     )]
     Snapshot(snapshot::SnapshotVerb),
+    /// Start copies of a sandbox, with its files and spec but not its processes, and print their ids
+    #[command(after_help = "\
+Example:
+  sandgate fork box --count 10")]
+    Fork {
+        sandbox: String,
+        /// How many copies to start
+        #[arg(short = 'n', long, default_value_t = 1)]
+        count: u32,
+    },
     /// Print a token that allows some verbs in one sandbox
     #[command(after_help = "\
 Example:

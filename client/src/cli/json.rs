@@ -53,6 +53,7 @@ pub fn sandbox(state: &v1::Sandbox) -> Value {
         "started_at": time(state.started_at),
         "expires_at": time(state.expires_at),
         "stopped_at": time(state.stopped_at),
+        "forked_from": text(&state.forked_from),
         "adopted": state.adopted,
         "unenforced": state.unenforced,
         "services": state.services,

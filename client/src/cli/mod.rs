@@ -122,6 +122,7 @@ async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
         Pull { image, platform } => lifecycle::pull(context, &image, platform).await,
         Adopt { container } => lifecycle::adopt(context, &container).await,
         Snapshot(verb) => snapshot::run(context, verb).await,
+        Fork { sandbox, count } => snapshot::fork(context, &sandbox, count).await,
         Delegate(args) => access::delegate(context, args).await,
         Whoami => access::whoami(context).await,
         PortForward(args) => port_forward::run(context, args).await,

@@ -76,3 +76,13 @@ pub async fn run(context: &Context, verb: SnapshotVerb) -> CliResult {
         }
     }
 }
+
+pub async fn fork(context: &Context, sandbox: &str, count: u32) -> CliResult {
+    let parent = resolve::sandbox(&context.client, sandbox).await?;
+    let fork = |_| parent.fork(count);
+    let forks = ProgressDisplay::during(context.shows_progress(), "Forking", fork).await?;
+    if context.json {
+        return output::json(&forks.iter().map(|fork| json::sandbox(fork.state())).collect());
+    }
+    forks.iter().try_for_each(|fork| output::line(fork.id()))
+}

@@ -28,7 +28,7 @@ pub enum CallClass {
     Unary,
     /// Streams, and Run, which lasts as long as its command.
     Stream,
-    /// CreateSandbox, which may wait in a queue.
+    /// CreateSandbox and ForkSandbox, which may wait in a queue.
     Create,
     /// WriteStdin, which waits until the command reads.
     Stdin,
@@ -45,7 +45,7 @@ impl CallClass {
     fn of(name: &str, is_stream: bool) -> Self {
         match name {
             "Run" => Self::Stream,
-            "CreateSandbox" => Self::Create,
+            "CreateSandbox" | "ForkSandbox" => Self::Create,
             "WriteStdin" => Self::Stdin,
             "Signal" => Self::Signal,
             "StopSandbox" | "Destroy" => Self::Stop,

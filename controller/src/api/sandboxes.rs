@@ -125,6 +125,14 @@ impl Sandboxes for Handlers {
         Ok(Response::new(AdoptSandboxResponse { sandbox: Some(sandbox) }))
     }
 
+    async fn fork_sandbox(
+        &self,
+        request: Request<ForkSandboxRequest>,
+    ) -> Reply<ForkSandboxResponse> {
+        let (permit, request) = Permit::<verb::Create>::claim(request)?;
+        Ok(Response::new(ForkSandboxResponse { sandboxes: permit.fork(request).await? }))
+    }
+
     async fn snapshot_sandbox(
         &self,
         request: Request<SnapshotSandboxRequest>,

@@ -54,12 +54,12 @@ pub struct Quotas {
 /// Counts against an owner's quota until it is dropped.
 pub struct Reservation<'a> {
     quotas: &'a Quotas,
-    name: QualifiedName,
+    names: Vec<QualifiedName>,
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.quotas.reserved.lock().unwrap().remove(&self.name);
+        self.quotas.reserved.lock().unwrap().retain(|name| !self.names.contains(name));
     }
 }
 
@@ -79,19 +79,34 @@ impl Quotas {
         name: &QualifiedName,
         max: u32,
     ) -> Result<Reservation<'_>, Failure> {
+        self.reserve_all(owner, vec![name.clone()], max).await
+    }
+
+    /// Like [`Quotas::reserve`], for all of `wanted` or none.
+    pub async fn reserve_all(
+        &self,
+        owner: &Identity,
+        wanted: Vec<QualifiedName>,
+        max: u32,
+    ) -> Result<Reservation<'_>, Failure> {
         let _owner_lock = self.owner_locks.lock(owner).await;
         // Read before the listing, so that a create that finishes in between is in one of the two.
         let mut names = self.reserved.lock().unwrap().clone();
         names.extend(self.runtime.list().await?.into_iter().map(|listed| listed.qualified_name));
-        names.retain(|other| other.identity() == Some(owner) && other != name);
+        names.retain(|other| other.identity() == Some(owner) && !wanted.contains(other));
         let count = names.len();
-        if count >= max as usize {
+        if count + wanted.len() > max as usize {
+            let remedy = match wanted.len() {
+                1 => "destroy one".to_owned(),
+                more => format!("destroy some, or ask for fewer than {more} more"),
+            };
             let message = format!(
-                "{owner} has {count} sandboxes, stopped ones included, and may have {max}: destroy one"
+                "{owner} has {count} sandboxes, stopped ones included, and may have {max}: {remedy}"
             );
-            return Err(Failure::new(ErrorReason::QuotaExceeded, message).with("count", count));
+            let failure = Failure::new(ErrorReason::QuotaExceeded, message).with("count", count);
+            return Err(failure.with("requested", wanted.len()));
         }
-        self.reserved.lock().unwrap().insert(name.clone());
-        Ok(Reservation { quotas: self, name: name.clone() })
+        self.reserved.lock().unwrap().extend(wanted.iter().cloned());
+        Ok(Reservation { quotas: self, names: wanted })
     }
 }

@@ -98,6 +98,10 @@ impl Creator {
         response.await.map_err(task_failed)?
     }
 
+    pub(super) fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
     pub async fn pull_image(
         &self,
         image: &str,
@@ -193,9 +197,12 @@ impl Creator {
         cancellation: &Cancellation,
     ) -> Result<Option<Arc<CachedSandbox>>, Failure> {
         let Sources { pools, provisioner, .. } = &self.sources;
-        if let Some(claimed) = pools.claim(create, cancellation).await {
+        if create.request.fork.is_none()
+            && let Some(claimed) = pools.claim(create, cancellation).await
+        {
             return Ok(Some(claimed));
         }
+        plan.record.fork.clone_from(&create.request.fork);
         plan.record.key_digest = create.key.map(KeyDigest::to_hex);
         let if_caller_leaves = if create.request.get_or_create {
             IfCallerLeaves::Finish

@@ -6,6 +6,7 @@
 //! | Parts | Job |
 //! |---|---|
 //! | `destroy`, `sweep` | Remove sandboxes |
+//! | `fork` | Saves a sandbox, and creates others from it |
 //! | `create`, `control`, `extend`, `update`, `adopt`, `snapshot`, `watch` | The RPCs of those names |
 //! | `reuse`, `resume`, `inspect` | Return sandboxes that exist |
 //! | `pool` | Keeps sandboxes ready |
@@ -29,6 +30,7 @@ mod destroy;
 mod disk_monitor;
 mod egress;
 mod extend;
+mod fork;
 mod guest;
 mod idempotency;
 mod inspect;
@@ -60,6 +62,7 @@ use std::{
     sync::Arc,
 };
 
+pub use fork::{ForkRequest, ForkRights};
 pub use guest::Guest;
 pub use request::CreateRequest;
 pub use resume::StartRights;
@@ -79,6 +82,7 @@ use self::{
     destroy::Destroyer,
     disk_monitor::DiskMonitor,
     extend::Extender,
+    fork::Forker,
     guest::Guests,
     inspect::Inspector,
     links::Links,
@@ -106,6 +110,7 @@ use crate::{
 /// Wires the parts together. The public fields are the parts that serve RPCs.
 pub struct Lifecycle {
     pub creator: Arc<Creator>,
+    pub forker: Arc<Forker>,
     pub inspector: Arc<Inspector>,
     pub watcher: Arc<Watcher>,
     pub control: Arc<Control>,
@@ -187,16 +192,30 @@ impl Lifecycle {
 
         let sources =
             create::Sources { reuse, pools: pools.clone(), provisioner: provisioner.clone() };
+        let creator = Creator::new(
+            sources,
+            Quotas::new(&runtime),
+            &rollback,
+            &name_locks,
+            &destroyed_keys,
+            &installation,
+            &tasks,
+        );
+        let forker = Arc::new(Forker {
+            runtime: runtime.clone(),
+            cache: cache.clone(),
+            guests: guests.clone(),
+            creator: creator.clone(),
+            rollback: rollback.clone(),
+            secrets: secrets.clone(),
+            installation: installation.clone(),
+            tasks: tasks.clone(),
+            concurrency: settings.max_concurrent_creates,
+            request_locks: Default::default(),
+        });
         Ok(Arc::new(Self {
-            creator: Creator::new(
-                sources,
-                Quotas::new(&runtime),
-                &rollback,
-                &name_locks,
-                &destroyed_keys,
-                &installation,
-                &tasks,
-            ),
+            creator,
+            forker,
             watcher: Watcher::new(&runtime, &cache, &inspector),
             control: Control::new(&runtime, &cache, &provisioner, &name_locks, &tasks),
             extender: Extender::new(&runtime, &cache, &guests, &name_locks, &tasks),

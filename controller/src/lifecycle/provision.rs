@@ -211,6 +211,9 @@ impl Provisioner {
     }
 
     async fn pull_for(&self, CreatePlan { spec, record, .. }: &CreatePlan) -> Result<(), Failure> {
+        if record.fork.is_some() {
+            return Ok(());
+        }
         let pull = async {
             let progress = self.pull(&spec.image, spec.platform.as_deref()).await?;
             progress.try_for_each(|_| async { Ok(()) }).await

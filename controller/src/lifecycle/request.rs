@@ -7,11 +7,12 @@ use sandgate_proto::Failure;
 use super::{idempotency::KeyDigest, resume::StartRights};
 use crate::{
     model::{Identity, Installation, Name},
-    runtime::QualifiedName,
+    runtime::{ForkOrigin, QualifiedName},
     spec::{Bounds, CanonicalSpec, Spec},
 };
 
 /// A create that the policy has allowed.
+#[derive(Clone)]
 pub struct CreateRequest {
     pub owner: Identity,
     pub spec: Spec,
@@ -22,6 +23,7 @@ pub struct CreateRequest {
     pub max_sandboxes: Option<u32>,
     /// For a `get_or_create` that finds a stopped sandbox with `resume_on_use`.
     pub start_rights: Arc<dyn StartRights>,
+    pub fork: Option<ForkOrigin>,
 }
 
 /// A checked request, with the values derived from it.

@@ -10,7 +10,7 @@ use sandgate_proto::{
 
 use super::{cache::Cache, locks::KeyedLocks, tasks::Tasks};
 use crate::{
-    model::{Identity, Installation, Name, SandboxId, Scope, describe_size},
+    model::{Identity, Installation, Name, SandboxId, Scope},
     runtime::{Container, NewSnapshot, Runtime, SnapshotStore, StoredSnapshot, unsupported},
 };
 
@@ -78,7 +78,7 @@ impl Snapshots {
         let this = self.clone();
         let save = async move {
             let _owner_lock = owner_lock;
-            this.save(&source, &new, request.quota.max_bytes).await
+            this.store()?.save_snapshot(&source, &new, request.quota.max_bytes).await
         };
         self.tasks.run_detached(save).await
     }
@@ -133,27 +133,6 @@ impl Snapshots {
             return Err(Failure::new(ErrorReason::Unsupported, message));
         }
         Ok(container)
-    }
-
-    /// A snapshot's size is known only once it is saved.
-    async fn save(
-        &self,
-        source: &Container,
-        new: &NewSnapshot,
-        max_bytes: Option<u64>,
-    ) -> Result<Snapshot, Failure> {
-        let snapshot = self.store()?.save_snapshot(source, new).await?;
-        let size = snapshot.size_bytes;
-        if let Some(max) = max_bytes.filter(|max| size > *max) {
-            self.store()?.delete_snapshot(&new.owner, &new.name).await?;
-            let message = format!(
-                "the snapshot has {size} bytes, and the limit for {} is {}: remove files first",
-                new.owner,
-                describe_size(max)
-            );
-            return Err(Failure::new(ErrorReason::PolicyDenied, message).with("size_bytes", size));
-        }
-        Ok(snapshot)
     }
 }
 

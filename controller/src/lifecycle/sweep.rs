@@ -27,7 +27,8 @@ use crate::{
     store::MutableRecord,
 };
 
-/// A sandbox that never started counts as abandoned after the retention, clamped to this range.
+/// A sandbox that never started, or a fork's image with no sandbox, counts as abandoned after the
+/// retention, clamped to this range.
 const MIN_ABANDONED_AFTER: Duration = Duration::from_secs(5);
 const MAX_ABANDONED_AFTER: Duration = Duration::from_secs(15 * 60);
 
@@ -103,7 +104,11 @@ impl Sweeper {
             }
         }
         self.pools.sweep_files(&live).await;
-        self.runtime.sweep().await
+        self.runtime.sweep().await?;
+        match self.runtime.snapshots() {
+            Some(store) => store.sweep_images(abandoned_after(retention)).await,
+            None => Ok(()),
+        }
     }
 
     async fn sweep_one(
@@ -175,11 +180,14 @@ fn is_overdue(container: &Container, recorded: Option<SystemTime>, now: SystemTi
         && deadline.is_some_and(|deadline| deadline + OVERDUE_AFTER < now)
 }
 
+fn abandoned_after(retention: Duration) -> Duration {
+    retention.clamp(MIN_ABANDONED_AFTER, MAX_ABANDONED_AFTER)
+}
+
 fn retention_expired(container: &Container, retention: Duration, now: SystemTime) -> bool {
     let age = |since| now.duration_since(container.controller_time(since)).unwrap_or_default();
     if container.is_new() {
-        return age(container.created_at)
-            > retention.clamp(MIN_ABANDONED_AFTER, MAX_ABANDONED_AFTER);
+        return age(container.created_at) > abandoned_after(retention);
     }
     let stopped_for = age(container.stopped_at.unwrap_or(container.created_at));
     container.status == SandboxStatus::Stopped

@@ -1,5 +1,7 @@
 //! The abilities that only some platforms have.
 
+use std::{collections::BTreeMap, time::Duration};
+
 use async_trait::async_trait;
 use sandgate_proto::{
     Failure,
@@ -76,10 +78,12 @@ pub struct StoredSnapshot {
 
 #[async_trait]
 pub trait SnapshotStore: Sync {
+    /// Keeps nothing if the snapshot has more than `max_bytes`.
     async fn save_snapshot(
         &self,
         container: &Container,
         new: &NewSnapshot,
+        max_bytes: Option<u64>,
     ) -> Result<v1::Snapshot, Failure>;
 
     /// Sorted by owner, then by name.
@@ -87,6 +91,24 @@ pub trait SnapshotStore: Sync {
 
     /// Succeeds if the snapshot is absent.
     async fn delete_snapshot(&self, owner: &Identity, name: &Name) -> Result<(), Failure>;
+
+    /// Saves the image that a plan's `ForkOrigin` names, unless it exists. It is in no listing, and
+    /// the runtime removes it with its last sandbox.
+    async fn save_fork_image(
+        &self,
+        container: &Container,
+        image: &str,
+        max_bytes: Option<u64>,
+    ) -> Result<(), Failure>;
+
+    /// Removes a fork's image unless a sandbox uses it. After a failure, the sweep does.
+    async fn release_fork_image(&self, image: &str);
+
+    /// Removes the unused images, older than `min_age`, that an interrupted save or fork left.
+    async fn sweep_images(&self, min_age: Duration) -> Result<(), Failure>;
+
+    /// The spec's `env` with its values, which the record lacks.
+    async fn read_env(&self, container: &Container) -> Result<BTreeMap<String, String>, Failure>;
 }
 
 /// The error for a missing ability. `feature` is a plural, such as "snapshots".

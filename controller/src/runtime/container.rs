@@ -188,6 +188,7 @@ impl Container {
             started_at: started_at.map(Into::into),
             expires_at: expires_at.map(Into::into),
             stopped_at: self.stopped_at.map(|at| self.controller_time(at).into()),
+            forked_from: record.fork.as_ref().map(|fork| fork.parent.clone()).unwrap_or_default(),
             adopted: record.adopted,
             unenforced: record.unenforced.clone(),
             services: record

@@ -23,9 +23,11 @@ pub use abilities::{
 use async_trait::async_trait;
 pub use clock_offset::ClockOffset;
 pub use container::{Container, Owner, QualifiedName, stop_reason};
-pub use plan::{CreatePlan, GUEST_DIR, GUEST_PATH, encode_guest_config};
+pub use plan::{CreatePlan, GUEST_DIR, GUEST_PATH, decode_guest_config, encode_guest_config};
 pub use pull_failure::PullCause;
-pub use record::{Entrypoint, ID_LABEL, INSTALLATION_LABEL, Parent, RECORD_LABEL, Record};
+pub use record::{
+    Entrypoint, ForkOrigin, ID_LABEL, INSTALLATION_LABEL, Parent, RECORD_LABEL, Record,
+};
 use sandgate_proto::{Failure, v1};
 pub use streams::{GuestStream, Updates};
 

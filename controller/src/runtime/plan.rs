@@ -30,3 +30,7 @@ pub struct CreatePlan {
 pub fn encode_guest_config(config: &GuestConfig) -> String {
     BASE64_STANDARD.encode(config.encode_to_vec())
 }
+
+pub fn decode_guest_config(text: &str) -> Option<GuestConfig> {
+    GuestConfig::decode(BASE64_STANDARD.decode(text).ok()?.as_slice()).ok()
+}

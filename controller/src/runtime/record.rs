@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     model::SandboxId,
-    spec::{CanonicalSpec, EffectiveLimits},
+    spec::{CanonicalSpec, EffectiveLimits, SNAPSHOT_SCHEME},
 };
 
 pub const INSTALLATION_LABEL: &str = "sandgate.installation";
@@ -43,6 +43,9 @@ pub struct Record {
     /// The sandbox began in a pool, so its guest starts its timers only when a controller says so.
     #[serde(default)]
     pub pooled: bool,
+    /// A fork runs an image of its parent's files, and its spec still names the parent's image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fork: Option<ForkOrigin>,
     #[serde(default)]
     pub adopted: bool,
     #[serde(default)]
@@ -85,6 +88,16 @@ pub struct Parent {
     pub one_shot: bool,
 }
 
+/// What the forks of one request have in common.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForkOrigin {
+    /// The parent's id.
+    pub parent: String,
+    /// The name of their image, which derives from the request's id.
+    pub image: String,
+    pub count: u32,
+}
+
 impl Record {
     pub fn new(id: SandboxId) -> Self {
         Self {
@@ -97,6 +110,7 @@ impl Record {
             user: String::new(),
             key_digest: None,
             pooled: false,
+            fork: None,
             adopted: false,
             unenforced: Vec::new(),
             own_volumes: Vec::new(),
@@ -131,6 +145,11 @@ impl Record {
     pub fn has_fixed_egress(&self) -> bool {
         let SandboxSpec { allow_hosts, secrets, .. } = &self.requested_spec;
         !(self.egress_in_store || (allow_hosts.is_empty() && secrets.is_empty()))
+    }
+
+    /// Whether Sandgate saved the image, so that its label can be trusted.
+    pub fn runs_snapshot(&self) -> bool {
+        self.fork.is_some() || self.requested_spec.image.starts_with(SNAPSHOT_SCHEME)
     }
 
     pub fn encode(&self) -> String {

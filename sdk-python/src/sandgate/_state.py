@@ -68,6 +68,8 @@ class SandboxState:
     """The id of each service, by name."""
     parent_id: str | None = None
     """For a service: the id of the sandbox that it belongs to."""
+    forked_from: str | None = None
+    """For a fork: the id of its parent, which may be gone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,6 +160,7 @@ def read_state(sandbox: pb.Sandbox) -> SandboxState:
         started_at=timestamp(sandbox, "started_at"),
         expires_at=timestamp(sandbox, "expires_at"),
         stopped_at=timestamp(sandbox, "stopped_at"),
+        forked_from=sandbox.forked_from or None,
         adopted=sandbox.adopted,
         unenforced=tuple(sandbox.unenforced),
         description=sandbox.description,

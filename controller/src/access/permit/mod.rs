@@ -1,5 +1,6 @@
 //! Proof that a call may use a verb. The lifecycle is reached only through its methods.
 
+mod forks;
 mod sandboxes;
 mod snapshots;
 mod tokens;

@@ -65,6 +65,7 @@ impl Permit<verb::Create> {
             idempotency_key: request.idempotency_key,
             max_sandboxes: grant.max_sandboxes,
             start_rights: self.call.clone(),
+            fork: None,
         };
         let mut response = (self.lifecycle().creator.create(create).await)
             .map_err(|failure| over_quota(failure, owner, "max_sandboxes"))?;

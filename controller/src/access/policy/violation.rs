@@ -43,7 +43,9 @@ pub fn policy_failure(
 pub fn over_quota(failure: Failure, identity: &Identity, count_key: &str) -> Failure {
     let number = |key: &str| failure.metadata.get(key)?.parse::<u64>().ok();
     let line = match (failure.reason, number("count"), number("size_bytes")) {
-        (ErrorReason::QuotaExceeded, Some(count), _) => format!("{count_key} = {}", count + 1),
+        (ErrorReason::QuotaExceeded, Some(count), _) => {
+            format!("{count_key} = {}", count + number("requested").unwrap_or(1))
+        }
         (ErrorReason::PolicyDenied, _, Some(bytes)) => {
             format!("max_snapshot_size = {}", quoted(format_size(bytes.next_multiple_of(1 << 20))))
         }

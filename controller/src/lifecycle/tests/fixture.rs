@@ -248,6 +248,7 @@ pub fn request(key: &str, name: &str) -> CreateRequest {
         idempotency_key: key.into(),
         max_sandboxes: None,
         start_rights: Arc::new(Rights::Control),
+        fork: None,
     }
 }
 

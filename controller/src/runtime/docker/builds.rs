@@ -11,7 +11,7 @@ use bollard::{
 };
 use serde_json::Value;
 
-use super::{errors::EngineResult, helper::Helpers};
+use super::{errors::EngineResult, helper::Helpers, podman};
 use crate::runtime::cpu::Cpu;
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub async fn inspect(
     api: &bollard::Docker,
     reference: &str,
 ) -> Result<Option<ImageInspect>, Error> {
-    let answer = api.inspect_image(reference).await.not_found_as_none();
+    let answer = podman::retry_read(|| api.inspect_image(reference)).await.not_found_as_none();
     let Err(Error::JsonDataError { contents, .. }) = &answer else { return answer };
     let Ok(Value::Object(mut fields)) = serde_json::from_str(contents) else { return answer };
     fields.remove("RootFS");

@@ -29,7 +29,7 @@ mod working_dir;
 
 use std::{
     collections::HashMap,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Mutex,
     time::{Duration, SystemTime},
 };
@@ -64,6 +64,7 @@ pub struct Docker {
     api: bollard::Docker,
     endpoint: String,
     installation: Installation,
+    state_dir: PathBuf,
     host: host::Host,
     guest: guest_volume::GuestVolume,
     socket_dirs: shared_socket::SocketDirs,
@@ -111,6 +112,7 @@ impl Docker {
             clock_offset: Mutex::new(host.clock_offset),
             restarts: Mutex::default(),
             checked_stops: Default::default(),
+            state_dir: options.state_dir.into(),
             host,
             socket_dirs,
             pulls: pull::Pulls::default(),
@@ -203,6 +205,7 @@ impl Runtime for Docker {
     async fn remove(&self, container: &Container) -> Result<(), Failure> {
         self.remove_with_services(container).await?;
         self.socket_dirs.remove(&container.record.id).await;
+        self.release_image_of(container).await;
         Ok(())
     }
 
@@ -221,6 +224,7 @@ impl Runtime for Docker {
             removed => removed.or_engine_error("remove the container")?,
         };
         self.socket_dirs.remove(&container.record.id).await;
+        self.release_image_of(container).await;
         Ok(true)
     }
 

@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::{POLL_INTERVAL, errors::status_of};
 
 /// Sends an inspect or list request, and retries on status 500. Podman fails that way if a
-/// container stops or is removed during the request.
+/// container stops, or a container or an image is removed, during the request.
 pub async fn retry_read<T, Response>(request: impl Fn() -> Response) -> Result<T, Error>
 where
     T: DeserializeOwned,

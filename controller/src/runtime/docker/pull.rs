@@ -52,11 +52,15 @@ impl Docker {
 
     pub(super) async fn resolve_image(&self, plan: &CreatePlan) -> Result<Image, Failure> {
         let requested = &plan.spec.image;
-        let reference = self.reference(requested, &plan.qualified_name)?;
+        let fork_image = plan.record.fork.as_ref().map(|fork| fork.image.as_str());
+        let reference = match fork_image {
+            Some(image) => self.fork_reference(image),
+            None => self.reference(requested, &plan.qualified_name)?,
+        };
         let image = self.image(&reference).await?;
         let platform = plan.spec.platform.clone().unwrap_or_default();
-        let (config, platform) = match requested.strip_prefix(SNAPSHOT_SCHEME) {
-            Some(name) => super::snapshot::image_config(name, image, &platform)?,
+        let (config, platform) = match fork_image.or(requested.strip_prefix(SNAPSHOT_SCHEME)) {
+            Some(name) => super::snapshot::image_config(name, image, &plan.spec)?,
             None => {
                 let image = image.filter(|image| !super::snapshot::is_private(image));
                 let image = image.ok_or_else(|| {

@@ -13,7 +13,7 @@ use super::{
     errors::EngineResult,
     helper,
 };
-use crate::{runtime::Container, spec::SNAPSHOT_SCHEME};
+use crate::runtime::Container;
 
 pub fn is_root(user: &str) -> bool {
     matches!(user.split(':').next(), Some("" | "0" | "root"))
@@ -79,7 +79,7 @@ impl Docker {
         };
         let spec = &record.requested_spec;
         // The platform with which the sandbox was created. For a snapshot, that is the image's mark.
-        let platform = if spec.image.starts_with(SNAPSHOT_SCHEME) {
+        let platform = if record.runs_snapshot() {
             builds::platform_of(&self.image(&container.image_id).await?.unwrap_or_default(), "")
         } else {
             spec.platform.clone()

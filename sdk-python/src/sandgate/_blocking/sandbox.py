@@ -4,6 +4,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from typing import Self
 
 from sandgate import _state
 from sandgate._blocking import calls, concurrency
@@ -118,6 +119,19 @@ class Sandbox(CodeCalls, FileCalls):
             self._connection, lambda api: api.sandboxes.SnapshotSandbox, request, timeout=math.inf
         )
         return _state.read_snapshot(reply.snapshot)
+
+    def fork(self, count: int = 1) -> list[Self]:
+        """Gives running copies of its files, with its spec: all of them, or none.
+
+        Processes are not copied. The caller destroys each fork.
+        """
+        if isinstance(count, bool) or not isinstance(count, int) or not 0 <= count < 2**32:
+            raise invalid("count", f"{count!r} is not a number of forks: give 1 or more")
+        request = pb.ForkSandboxRequest(id=self.id, count=count, request_id=new_id())
+        reply = calls.unary(
+            self._connection, lambda api: api.sandboxes.ForkSandbox, request, timeout=math.inf
+        )
+        return [type(self)(SandboxRef(self._connection, fork)) for fork in reply.sandboxes]
 
     def delegate(
         self,

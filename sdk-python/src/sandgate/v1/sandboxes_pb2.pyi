@@ -71,7 +71,7 @@ HOST_CHECK_RESULT_WARNING: HostCheckResult
 HOST_CHECK_RESULT_FAILED: HostCheckResult
 
 class Sandbox(_message.Message):
-    __slots__ = ("id", "name", "owner", "container_id", "status", "stop_reason", "stop_detail", "spec", "fingerprint", "image_id", "working_dir", "limits", "created_at", "started_at", "expires_at", "stopped_at", "adopted", "unenforced", "boot_id", "description", "user", "services", "parent_id")
+    __slots__ = ("id", "name", "owner", "container_id", "status", "stop_reason", "stop_detail", "spec", "fingerprint", "image_id", "working_dir", "limits", "created_at", "started_at", "expires_at", "stopped_at", "adopted", "unenforced", "boot_id", "description", "user", "services", "parent_id", "forked_from")
     class ServicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -102,6 +102,7 @@ class Sandbox(_message.Message):
     USER_FIELD_NUMBER: _ClassVar[int]
     SERVICES_FIELD_NUMBER: _ClassVar[int]
     PARENT_ID_FIELD_NUMBER: _ClassVar[int]
+    FORKED_FROM_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     owner: str
@@ -125,7 +126,8 @@ class Sandbox(_message.Message):
     user: str
     services: _containers.ScalarMap[str, str]
     parent_id: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., container_id: _Optional[str] = ..., status: _Optional[_Union[SandboxStatus, str]] = ..., stop_reason: _Optional[_Union[StopReason, str]] = ..., stop_detail: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.SandboxSpec, _Mapping]] = ..., fingerprint: _Optional[str] = ..., image_id: _Optional[str] = ..., working_dir: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., stopped_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., adopted: bool = ..., unenforced: _Optional[_Iterable[str]] = ..., boot_id: _Optional[str] = ..., description: _Optional[str] = ..., user: _Optional[str] = ..., services: _Optional[_Mapping[str, str]] = ..., parent_id: _Optional[str] = ...) -> None: ...
+    forked_from: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., container_id: _Optional[str] = ..., status: _Optional[_Union[SandboxStatus, str]] = ..., stop_reason: _Optional[_Union[StopReason, str]] = ..., stop_detail: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.SandboxSpec, _Mapping]] = ..., fingerprint: _Optional[str] = ..., image_id: _Optional[str] = ..., working_dir: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., stopped_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., adopted: bool = ..., unenforced: _Optional[_Iterable[str]] = ..., boot_id: _Optional[str] = ..., description: _Optional[str] = ..., user: _Optional[str] = ..., services: _Optional[_Mapping[str, str]] = ..., parent_id: _Optional[str] = ..., forked_from: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("memory_bytes", "cpus", "pids", "max_lifetime_seconds", "idle_timeout_seconds", "disk_bytes", "disk_enforcement", "network_mode", "allow_hosts", "read_only_root", "runtime", "profile", "secrets")
@@ -396,6 +398,22 @@ class AdoptSandboxResponse(_message.Message):
     SANDBOX_FIELD_NUMBER: _ClassVar[int]
     sandbox: Sandbox
     def __init__(self, sandbox: _Optional[_Union[Sandbox, _Mapping]] = ...) -> None: ...
+
+class ForkSandboxRequest(_message.Message):
+    __slots__ = ("id", "count", "request_id")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    count: int
+    request_id: str
+    def __init__(self, id: _Optional[str] = ..., count: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class ForkSandboxResponse(_message.Message):
+    __slots__ = ("sandboxes",)
+    SANDBOXES_FIELD_NUMBER: _ClassVar[int]
+    sandboxes: _containers.RepeatedCompositeFieldContainer[Sandbox]
+    def __init__(self, sandboxes: _Optional[_Iterable[_Union[Sandbox, _Mapping]]] = ...) -> None: ...
 
 class Snapshot(_message.Message):
     __slots__ = ("name", "image", "owner", "size_bytes", "created_at")

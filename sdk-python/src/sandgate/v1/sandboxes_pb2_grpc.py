@@ -100,6 +100,11 @@ class SandboxesStub(object):
                 request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.AdoptSandboxRequest.SerializeToString,
                 response_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.AdoptSandboxResponse.FromString,
                 _registered_method=True)
+        self.ForkSandbox = channel.unary_unary(
+                '/sandgate.v1.Sandboxes/ForkSandbox',
+                request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.ForkSandboxRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.ForkSandboxResponse.FromString,
+                _registered_method=True)
         self.SnapshotSandbox = channel.unary_unary(
                 '/sandgate.v1.Sandboxes/SnapshotSandbox',
                 request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.SnapshotSandboxRequest.SerializeToString,
@@ -218,6 +223,14 @@ class SandboxesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ForkSandbox(self, request, context):
+        """Creates running copies of a sandbox's files, with its spec and its owner: all of them, or none.
+        Processes are not copied, and the sandbox goes on. It needs the capability `snapshot` too.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SnapshotSandbox(self, request, context):
         """Saves a sandbox's files, without its `env`, as an image of the caller's.
         """
@@ -306,6 +319,11 @@ def add_SandboxesServicer_to_server(servicer, server):
                     servicer.AdoptSandbox,
                     request_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.AdoptSandboxRequest.FromString,
                     response_serializer=sandgate_dot_v1_dot_sandboxes__pb2.AdoptSandboxResponse.SerializeToString,
+            ),
+            'ForkSandbox': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForkSandbox,
+                    request_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.ForkSandboxRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_sandboxes__pb2.ForkSandboxResponse.SerializeToString,
             ),
             'SnapshotSandbox': grpc.unary_unary_rpc_method_handler(
                     servicer.SnapshotSandbox,
@@ -675,6 +693,33 @@ class Sandboxes(object):
             '/sandgate.v1.Sandboxes/AdoptSandbox',
             sandgate_dot_v1_dot_sandboxes__pb2.AdoptSandboxRequest.SerializeToString,
             sandgate_dot_v1_dot_sandboxes__pb2.AdoptSandboxResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForkSandbox(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Sandboxes/ForkSandbox',
+            sandgate_dot_v1_dot_sandboxes__pb2.ForkSandboxRequest.SerializeToString,
+            sandgate_dot_v1_dot_sandboxes__pb2.ForkSandboxResponse.FromString,
             options,
             channel_credentials,
             insecure,

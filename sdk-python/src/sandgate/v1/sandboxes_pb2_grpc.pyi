@@ -111,6 +111,14 @@ class SandboxesStub:
     with no lifetime, and never stopped or removed.
     """
 
+    ForkSandbox: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.sandboxes_pb2.ForkSandboxRequest,
+        sandgate.v1.sandboxes_pb2.ForkSandboxResponse,
+    ]
+    """Creates running copies of a sandbox's files, with its spec and its owner: all of them, or none.
+    Processes are not copied, and the sandbox goes on. It needs the capability `snapshot` too.
+    """
+
     SnapshotSandbox: grpc.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.SnapshotSandboxRequest,
         sandgate.v1.sandboxes_pb2.SnapshotSandboxResponse,
@@ -220,6 +228,14 @@ class SandboxesAsyncStub:
     ]
     """Works in a running container that Sandgate did not create, as it is: not hardened,
     with no lifetime, and never stopped or removed.
+    """
+
+    ForkSandbox: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.sandboxes_pb2.ForkSandboxRequest,
+        sandgate.v1.sandboxes_pb2.ForkSandboxResponse,
+    ]
+    """Creates running copies of a sandbox's files, with its spec and its owner: all of them, or none.
+    Processes are not copied, and the sandbox goes on. It needs the capability `snapshot` too.
     """
 
     SnapshotSandbox: grpc.aio.UnaryUnaryMultiCallable[
@@ -357,6 +373,16 @@ class SandboxesServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[sandgate.v1.sandboxes_pb2.AdoptSandboxResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.AdoptSandboxResponse]]:
         """Works in a running container that Sandgate did not create, as it is: not hardened,
         with no lifetime, and never stopped or removed.
+        """
+
+    @abc.abstractmethod
+    def ForkSandbox(
+        self,
+        request: sandgate.v1.sandboxes_pb2.ForkSandboxRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.sandboxes_pb2.ForkSandboxResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.ForkSandboxResponse]]:
+        """Creates running copies of a sandbox's files, with its spec and its owner: all of them, or none.
+        Processes are not copied, and the sandbox goes on. It needs the capability `snapshot` too.
         """
 
     @abc.abstractmethod

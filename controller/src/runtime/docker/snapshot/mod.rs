@@ -1,65 +1,49 @@
-//! Snapshots are images, made by export and import: a commit would leave out the volumes and
-//! keep the variables.
+//! Snapshots are images with a label, under a tag that derives from their owner and name. A fork's
+//! image is a snapshot under another tag, which no spec can name.
 
-mod merge;
+mod commit;
+mod manifest;
+mod save;
+mod volumes;
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use async_trait::async_trait;
 use bollard::{
-    body_try_stream,
-    models::{ImageConfig, ImageInspect},
-    query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions},
+    errors::Error,
+    models::{ImageConfig, ImageInspect, ImageSummary},
+    query_parameters::{ListImagesOptions, RemoveImageOptions},
 };
-use futures_util::TryStreamExt;
 use sandgate_proto::{
     Failure,
     guest::CONFIG_VARIABLE,
     v1::{ErrorReason, Snapshot},
 };
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use self::manifest::{LABEL, Manifest, label};
 use super::{
     Docker, builds,
-    errors::{EngineResult, status_of},
+    errors::{EngineResult, cause, status_of},
+    podman,
 };
 use crate::{
     model::{Identity, Name, Scope},
-    runtime::{Container, NewSnapshot, QualifiedName, SnapshotStore, StoredSnapshot},
-    spec::SNAPSHOT_SCHEME,
+    runtime::{
+        Container, NewSnapshot, QualifiedName, SnapshotStore, StoredSnapshot, decode_guest_config,
+    },
+    spec::{SNAPSHOT_SCHEME, Spec},
 };
 
-const LABEL: &str = "sandgate.snapshot";
 const REPOSITORY_PREFIX: &str = "localhost/sandgate-snapshots/";
-const VERSION: u32 = 1;
-/// The engine answers only when it has the whole archive.
-const IMPORT_TIMEOUT: Duration = Duration::from_secs(3600);
-
-/// The metadata that an export loses. It is stored in a label as hex JSON, because an import
-/// parses the label as a line of a Dockerfile.
-#[derive(Serialize, Deserialize)]
-struct Manifest {
-    version: u32,
-    owner: String,
-    name: String,
-    /// The image's own variables, and none of the spec's.
-    env: Vec<String>,
-    user: String,
-    working_dir: String,
-    #[serde(default)]
-    request_digest: Option<String>,
-    /// Empty if it is not known. An old engine marks each import with its own platform.
-    #[serde(default)]
-    platform: String,
-}
-
-impl Manifest {
-    fn decode(label: &str) -> Option<Self> {
-        let manifest: Self = serde_json::from_slice(&hex::decode(label).ok()?).ok()?;
-        (manifest.version == VERSION).then_some(manifest)
-    }
-}
+/// The repositories, beside the owners', of the images that go once nothing uses them.
+const FORKS: &str = "forks";
+const COMMITS: &str = "commits";
+/// The engine answers only when it has the whole image.
+const SAVE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 impl Docker {
     /// The engine's name for a spec's image.
@@ -76,8 +60,60 @@ impl Docker {
     }
 
     fn snapshot_reference(&self, owner: &str, name: &str) -> String {
-        let owner = hex::encode(&Sha256::digest(owner)[..16]);
-        format!("{REPOSITORY_PREFIX}{}/{owner}:{name}", self.installation.id())
+        self.own_reference(&hex::encode(&Sha256::digest(owner)[..16]), name)
+    }
+
+    pub(super) fn fork_reference(&self, image: &str) -> String {
+        self.own_reference(FORKS, image)
+    }
+
+    fn own_reference(&self, repository: &str, tag: &str) -> String {
+        format!("{REPOSITORY_PREFIX}{}/{repository}:{tag}", self.installation.id())
+    }
+
+    /// `label` is a key, or `KEY=VALUE`.
+    async fn labelled_images(&self, label: String) -> Result<Vec<ImageSummary>, Failure> {
+        let filters = Some([("label".to_owned(), vec![label])].into());
+        let options = ListImagesOptions { filters, ..Default::default() };
+        podman::retry_read(|| self.api.list_images(Some(options.clone())))
+            .await
+            .or_engine_error("list images")
+    }
+
+    /// None unless the image has the tag that its label calls for.
+    fn read_snapshot(&self, image: &ImageSummary) -> Option<StoredSnapshot> {
+        let Manifest { owner, name, request_digest, .. } =
+            Manifest::decode(image.labels.get(LABEL)?)?;
+        let has_tag = image.repo_tags.contains(&self.snapshot_reference(&owner, &name));
+        let snapshot = Snapshot {
+            image: format!("{SNAPSHOT_SCHEME}{name}"),
+            name,
+            owner,
+            size_bytes: image.size.unsigned_abs(),
+            created_at: Some(self.clock_offset().to_controller(created_at(image)).into()),
+        };
+        has_tag.then_some(StoredSnapshot { snapshot, request_digest })
+    }
+
+    /// Never forces the removal, since Podman would then also remove the image's containers.
+    async fn remove_image(&self, reference: &str) -> Result<(), Error> {
+        let remove = || self.api.remove_image(reference, None::<RemoveImageOptions>, None);
+        podman::retry_read(remove).await.not_found_as_none().map(drop)
+    }
+
+    async fn remove_unless_used(&self, reference: &str) {
+        if let Err(error) = self.remove_image(reference).await
+            && status_of(&error) != Some(409)
+        {
+            tracing::warn!(reference, cause = cause(&error), "image left for the sweep");
+        }
+    }
+
+    /// Follows the removal of a container.
+    pub(super) async fn release_image_of(&self, container: &Container) {
+        if let Some(fork) = &container.record.fork {
+            self.release_fork_image(&fork.image).await;
+        }
     }
 }
 
@@ -87,120 +123,114 @@ impl SnapshotStore for Docker {
         &self,
         container: &Container,
         new: &NewSnapshot,
+        max_bytes: Option<u64>,
     ) -> Result<Snapshot, Failure> {
-        let NewSnapshot { owner, name, request_digest } = new;
-        let record = &container.record;
-        let details = self.inspect(&container.container_id).await?;
-        let found = details.and_then(|details| details.config.zip(details.image));
-        let (config, image_id) = found.ok_or_else(|| record.id.not_found())?;
-        let mut env = config.env.unwrap_or_default();
-        env.retain(|entry| entry.split('=').next() != Some(CONFIG_VARIABLE));
-        let image = self.image(&image_id).await?.unwrap_or_default();
-        let platform = manifest_of(&image)
-            .map(|parent| parent.platform)
-            .filter(|platform| !platform.is_empty())
-            .unwrap_or_else(|| builds::platform_of(&image, &record.requested_spec.platform));
-        let manifest = Manifest {
-            version: VERSION,
-            owner: owner.to_string(),
-            name: name.to_string(),
-            env,
-            user: record.user.clone(),
-            working_dir: record.working_dir.clone(),
-            request_digest: request_digest.clone(),
-            platform: platform.clone(),
-        };
-        let label = hex::encode(serde_json::to_vec(&manifest).expect("a manifest is plain text"));
-        let options = CreateImageOptions {
-            from_src: Some("-".into()),
-            repo: Some(self.snapshot_reference(owner.as_str(), name.as_str())),
-            changes: vec![format!("LABEL {LABEL}={label}")],
-            platform,
-            ..Default::default()
-        };
-        let files = merge::files(&self.api, &container.container_id, &record.own_volumes);
-        let api = self.api.clone().with_timeout(IMPORT_TIMEOUT);
-        let import = api.create_image(Some(options), Some(body_try_stream(files)), None);
-        import.try_for_each(|_| async { Ok(()) }).await.or_engine_error("save the snapshot")?;
-
-        let saved = self.list_snapshots(&Scope::Owner(owner.clone())).await?;
-        let mut saved = saved.into_iter().map(|stored| stored.snapshot);
-        saved.find(|snapshot| snapshot.name == name.as_str()).ok_or_else(|| {
-            let message = "the engine did not keep the snapshot: check the engine's disk";
-            Failure::new(ErrorReason::EngineError, message)
-        })
+        let (owner, name) = (new.owner.as_str(), new.name.as_str());
+        let source = self.source(container).await?;
+        let mut manifest = source.manifest(owner, name);
+        manifest.request_digest.clone_from(&new.request_digest);
+        let reference = self.snapshot_reference(owner, name);
+        let saved = self.save(&source, &manifest, &reference, max_bytes).await?;
+        Ok(self.read_snapshot(&saved).ok_or_else(not_kept)?.snapshot)
     }
 
     async fn list_snapshots(&self, scope: &Scope) -> Result<Vec<StoredSnapshot>, Failure> {
-        let filters = Some([("label".to_owned(), vec![LABEL.to_owned()])].into());
-        let images =
-            self.api.list_images(Some(ListImagesOptions { filters, ..Default::default() }));
-        let snapshots =
-            images.await.or_engine_error("list images")?.into_iter().filter_map(|image| {
-                let Manifest { owner, name, request_digest, .. } =
-                    Manifest::decode(image.labels.get(LABEL)?)?;
-                let is_visible = scope.includes(&Identity::parse(&owner).ok()?)
-                    && image.repo_tags.contains(&self.snapshot_reference(&owner, &name));
-                let created_at =
-                    SystemTime::UNIX_EPOCH + Duration::from_secs(image.created.unsigned_abs());
-                let snapshot = Snapshot {
-                    image: format!("{SNAPSHOT_SCHEME}{name}"),
-                    name,
-                    owner,
-                    size_bytes: image.size.unsigned_abs(),
-                    created_at: Some(self.clock_offset().to_controller(created_at).into()),
-                };
-                is_visible.then_some(StoredSnapshot { snapshot, request_digest })
-            });
-        let mut snapshots: Vec<_> = snapshots.collect();
+        let images = self.labelled_images(LABEL.into()).await?;
+        let mut snapshots: Vec<_> =
+            images.iter().filter_map(|image| self.read_snapshot(image)).collect();
+        snapshots.retain(|stored| {
+            Identity::parse(&stored.snapshot.owner).is_ok_and(|owner| scope.includes(&owner))
+        });
         snapshots.sort_by_cached_key(|stored| {
             (stored.snapshot.owner.clone(), stored.snapshot.name.clone())
         });
         Ok(snapshots)
     }
 
-    /// Never forces the removal, since Podman would then also remove the image's containers.
     async fn delete_snapshot(&self, owner: &Identity, name: &Name) -> Result<(), Failure> {
-        let reference = self.snapshot_reference(owner.as_str(), name.as_str());
-        match self.api.remove_image(&reference, None::<RemoveImageOptions>, None).await {
+        match self.remove_image(&self.snapshot_reference(owner.as_str(), name.as_str())).await {
             Err(error) if status_of(&error) == Some(409) => {
                 let message = format!("snapshot {name} is in use: destroy its sandboxes first");
                 Err(Failure::new(ErrorReason::SnapshotInUse, message).with("name", name))
             }
-            removed => removed.not_found_as_none().or_engine_error("delete the snapshot").map(drop),
+            removed => removed.or_engine_error("delete the snapshot"),
         }
+    }
+
+    async fn save_fork_image(
+        &self,
+        container: &Container,
+        image: &str,
+        max_bytes: Option<u64>,
+    ) -> Result<(), Failure> {
+        let reference = self.fork_reference(image);
+        if self.image(&reference).await?.is_some() {
+            return Ok(());
+        }
+        let source = self.source(container).await?;
+        let owner = container.qualified_name.identity().map_or("", Identity::as_str);
+        let mut manifest = source.manifest(owner, image);
+        manifest.volumes = source.base.volumes.clone().unwrap_or_default();
+        self.save(&source, &manifest, &reference, max_bytes).await.map(drop)
+    }
+
+    async fn release_fork_image(&self, image: &str) {
+        self.remove_unless_used(&self.fork_reference(image)).await;
+    }
+
+    async fn sweep_images(&self, min_age: Duration) -> Result<(), Failure> {
+        let prefixes = [FORKS, COMMITS].map(|repository| self.own_reference(repository, ""));
+        let images = self.labelled_images(LABEL.into()).await?;
+        let old = images.iter().filter(|image| created_at(image) + min_age < self.now());
+        for tag in old.flat_map(|image| &image.repo_tags).collect::<Vec<_>>() {
+            if prefixes.iter().any(|prefix| tag.starts_with(prefix)) {
+                self.remove_unless_used(tag).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_env(&self, container: &Container) -> Result<BTreeMap<String, String>, Failure> {
+        let variables = self.container_config(container).await?.env.unwrap_or_default();
+        let prefix = format!("{CONFIG_VARIABLE}=");
+        let encoded = variables.iter().find_map(|entry| entry.strip_prefix(&prefix));
+        encoded.and_then(decode_guest_config).map(|config| config.env).ok_or_else(|| {
+            let message = "the engine does not show the sandbox's `env`: take a snapshot instead";
+            Failure::new(ErrorReason::EngineError, message)
+        })
     }
 }
 
-fn label(image: &ImageInspect) -> Option<&String> {
-    image.config.as_ref()?.labels.as_ref()?.get(LABEL)
-}
-
-fn manifest_of(image: &ImageInspect) -> Option<Manifest> {
-    Manifest::decode(label(image)?)
+/// By the engine's clock.
+fn created_at(image: &ImageSummary) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(image.created.unsigned_abs())
 }
 
 /// The snapshot's settings, and the platform that the engine has marked it with.
 pub fn image_config(
     name: &str,
     image: Option<ImageInspect>,
-    requested: &str,
+    spec: &Spec,
 ) -> Result<(ImageConfig, String), Failure> {
-    let found = image.as_ref().and_then(manifest_of).zip(image);
-    let (Manifest { env, user, working_dir, platform, .. }, image) =
-        found.ok_or_else(|| not_found(name))?;
-    if !platform.is_empty() && !builds::satisfies(&platform, requested) {
+    let found = image.as_ref().and_then(Manifest::of).zip(image);
+    let (manifest, image) = found.ok_or_else(|| not_found(name))?;
+    let marked = builds::platform_of(&image, "");
+    let platform = if manifest.built { &marked } else { &manifest.platform };
+    let requested = spec.platform.as_deref().unwrap_or_default();
+    if !platform.is_empty() && !builds::satisfies(platform, requested) {
         let problem =
             format!("snapshot {name} is for {platform}: name that, or leave the field out");
         return Err(Failure::invalid("platform", problem));
     }
-    let config = ImageConfig {
-        env: Some(env),
-        user: Some(user),
-        working_dir: Some(working_dir),
-        ..Default::default()
-    };
-    Ok((config, builds::platform_of(&image, "")))
+    if manifest.built {
+        return Ok((image.config.unwrap_or_default(), marked));
+    }
+    let mut config = manifest.base_config();
+    // An entrypoint expects the user and directory that its image names.
+    if !spec.startup.runs_entrypoint {
+        (config.user, config.working_dir) = (Some(manifest.user), Some(manifest.working_dir));
+    }
+    Ok((config, marked))
 }
 
 /// A snapshot cannot be used by its engine name or image id, which would bypass the owner check.
@@ -208,6 +238,11 @@ pub fn image_config(
 pub fn is_private(image: &ImageInspect) -> bool {
     let mut tags = image.repo_tags.iter().flatten();
     label(image).is_some() && tags.all(|tag| tag.starts_with(REPOSITORY_PREFIX))
+}
+
+fn not_kept() -> Failure {
+    let message = "the engine did not keep the snapshot: check the engine's disk";
+    Failure::new(ErrorReason::EngineError, message)
 }
 
 fn not_found(name: &str) -> Failure {
