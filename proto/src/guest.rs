@@ -26,6 +26,9 @@ pub const SECRET_BYTES: usize = 32;
 /// Sent from outside the sandbox, this makes the guest stop with [`exit_code::DISK_LIMIT`].
 pub const DISK_LIMIT_SIGNAL: &str = "SIGUSR1";
 
+/// Likewise with [`exit_code::IDLE`], in a guest that knows RunStartup.
+pub const IDLE_SIGNAL: &str = "SIGUSR2";
+
 /// The guest's exit code tells a later controller why the sandbox stopped.
 pub mod exit_code {
     pub const REQUESTED: i32 = 0;

@@ -19,7 +19,7 @@ def postgres(image, **fields):
 def test_both_serve_the_sandbox_and_keep_their_data_over_a_stop(create, databases_image):
     migration = "create table if not exists t as select 42 as n"
     services = {
-        "db": postgres(databases_image, command="postgres -c fsync=off"),
+        "db": postgres(databases_image, command="postgres -c 'fsync=off'"),
         "cache": Service(
             image=databases_image,
             command=["redis-server", "--dir", "/tmp"],

@@ -44,6 +44,11 @@ def test_ready_is_awaited_after_an_entrypoint_that_leaves_a_daemon(create, image
     assert [each.id for each in box.processes() if each.command != "ls /tmp/up"] == ["entrypoint"]
 
 
+def test_a_check_that_hangs_is_run_again(create, images):
+    box = create(image=images.busybox, ready="if mkdir /tmp/first; then sleep 999; fi")
+    assert "sleep 999" not in box.exec(["ps"]).text
+
+
 def test_a_stop_sends_the_images_signal_and_a_start_runs_it_again(make_image, create):
     script = "trap 'sleep 0.3; echo stopped >>log; exit' USR2; echo started >>log; sleep 999 & wait"
     image = make_image(Cmd=["sh", "-c", script], StopSignal="SIGUSR2", WorkingDir="/tmp")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import eventually
-from sandgate import NotRunningError, SandboxError, SandboxSpec, UnavailableError
+from sandgate import NotReadyError, NotRunningError, SandboxError, SandboxSpec, UnavailableError
 
 QUICK_SWEEP = '[sandboxes]\nretention = "1s"\nsweep_interval = "1s"\n'
 GET = "wget -qO- web:8000"
@@ -52,6 +52,26 @@ def test_work_in_either_keeps_both_running_and_a_call_to_either_resumes_both(cre
         service.exec("true")
 
 
+def test_a_failed_resume_is_tried_again_and_a_services_token_keeps_the_deadline(
+    create, controller, images, web
+):
+    fails_second_time = 'echo >>/tmp/starts; [ $(wc -l </tmp/starts) != 2 ] && exec "$@"'
+    services = {"web": web(entrypoint=["sh", "-c", fails_second_time, "-"])}
+    box = create(
+        image=images.busybox, idle_timeout_seconds=1, resume_on_use=True, services=services
+    )
+    deadline, service = box.state.expires_at, box.service("web")
+    token = service.delegate(["exec", "control"], 600)
+    service = controller.client(token=token).get(service.id)
+    eventually(lambda: box.refresh().stop_reason == "idle", interval=0.2)
+    with pytest.raises(NotReadyError):
+        service.exec("true")
+    assert box.refresh().stop_reason == "idle"
+    running = service.spawn("sleep 999")
+    assert box.refresh().expires_at == deadline
+    running.close()
+
+
 def test_a_service_that_cannot_stop_by_itself_is_stopped_by_the_sweep(
     start_controller, engine, images, web
 ):
@@ -89,6 +109,21 @@ def test_nothing_is_left_of_a_create_whose_controller_is_killed(start_controller
     controller.start()
     eventually(lambda: {each["Id"] for each in controller.containers()} == kept, interval=0.5)
     assert controller.client().get(whole.id).exec(GET).text == "8000\n"
+
+
+def test_a_retry_that_finds_a_service_not_ready_leaves_nothing(start_controller, images, web):
+    controller = start_controller()
+    client = controller.client(retry_timeout=0)
+    services = {"never": web(ready="false", ready_timeout_seconds=4)}
+    spec = SandboxSpec(image=images.busybox, services=services)
+    kill_during(
+        controller,
+        lambda: client.create(spec, idempotency_key="key"),
+        lambda: statuses(controller) == ["running", "running"],
+    )
+    with pytest.raises(NotReadyError):
+        controller.start().client().create(spec, idempotency_key="key")
+    assert controller.containers() == []
 
 
 @pytest.mark.not_on("remote", reason="the engine's proxy needs a Unix socket")

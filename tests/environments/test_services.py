@@ -115,8 +115,8 @@ def test_a_service_can_die_be_restarted_and_be_saved(create, client, images, web
     service.exec("echo kept >/tmp/kept; killall -KILL httpd")
     assert service.attach("entrypoint").wait().exit_code == 137
     assert service.logs().exit_code == 137
-    with pytest.raises(NotReadyError, match="service web: the entrypoint exited with code 137"):
-        box.start()
+    service.start()
+    assert get(box, "web:8000") == "8000"
 
     for starter in (service, box):
         assert service.stop().stop_reason == "requested"
@@ -166,6 +166,18 @@ def test_a_start_that_fails_leaves_the_sandbox_stopped_with_its_files(create, im
     assert [box.refresh().status, box.service("web").state.status] == ["stopped", "stopped"]
 
 
+def test_a_service_that_was_late_is_checked_again(create, images, web):
+    service = web(ready="! ls /tmp/late", ready_timeout_seconds=2)
+    box = create(image=images.busybox, services={"web": service})
+    service = box.service("web")
+    service.write_file("/tmp/late", b"")
+    service.stop()
+    with pytest.raises(NotReadyError, match="service web: it was not ready within 2 s"):
+        box.start()
+    service.exec("rm /tmp/late")
+    assert box.start().status == "running"
+
+
 def test_a_bad_service_is_refused_by_its_field(client, images):
     one = Service(image=images.busybox, command="true")
     for services, expected in [
@@ -193,7 +205,9 @@ def test_get_or_create_compares_the_services(make_image, client, images, web, un
 
     box = get_or_create("1")
     try:
+        box.service("web").stop()
         assert get_or_create("1").id == box.id
+        assert get(box, "web:8000") == "8000"
         with pytest.raises(SpecMismatchError) as other:
             get_or_create("2")
         make_image(tag=tag)

@@ -21,6 +21,7 @@ pub async fn wait_for_stop(reaper: &Reaper) -> io::Result<i32> {
             libc::SIGCHLD => reaper.reap(),
             libc::SIGTERM | libc::SIGINT if from_outside => return Ok(exit_code::TERMINATED),
             libc::SIGUSR1 if from_outside => return Ok(exit_code::DISK_LIMIT),
+            libc::SIGUSR2 if from_outside => return Ok(exit_code::IDLE),
             _ => {}
         }
     }

@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     model::{SandboxId, Scope},
-    runtime::{Container, Runtime},
+    runtime::{Container, Parent, Runtime},
+    spec::in_service,
     store::MutableRecord,
 };
 
@@ -62,24 +63,28 @@ impl Control {
     }
 
     async fn start_now(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
-        if sandbox.container().record.parent.is_some() {
-            let parent = services::parent_or_self(&self.cache, sandbox).await?;
+        let starter = &self.provisioner.starter;
+        if let Some(Parent { id, service_name, .. }) = &sandbox.container().record.parent {
+            let parent = self.cache.get(&Scope::All, id).await?;
             self.cache.refresh_running(&parent).await?;
+            let started = starter.start_service(&parent, service_name).await;
+            return started.map(drop).map_err(|failure| in_service(service_name, failure));
         }
         let container = self.cache.refresh_before_start(sandbox).await?;
-        let started = self.provisioner.start(sandbox).await;
-        match started {
+        let failure = match self.provisioner.start(sandbox).await {
             Ok(()) if container.is_running() => {
-                self.provisioner.starter.start_services(sandbox).await.map(drop)
+                return starter.start_services(sandbox).await.map(drop);
             }
-            // Its files stay, and the next start begins anew.
-            Err(_)
-                if container.record.has_startup() && container.status == SandboxStatus::Stopped =>
-            {
-                started.and(services::stop_all(&*self.runtime, &self.cache, sandbox).await)
-            }
-            _ => started,
+            Ok(()) => return Ok(()),
+            Err(failure) => failure,
+        };
+        // Its files stay, and the next start begins anew.
+        if failure.reason == ErrorReason::NotReady
+            || (container.record.has_startup() && container.status == SandboxStatus::Stopped)
+        {
+            services::stop_all(&*self.runtime, &self.cache, sandbox, StopReason::Requested).await?;
         }
+        Err(failure)
     }
 
     pub async fn stop(

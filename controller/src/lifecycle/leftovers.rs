@@ -56,7 +56,7 @@ pub async fn with_lease(
 /// Call it before a destroy. A store that fails must not keep a sandbox from being destroyed.
 pub async fn mark_destroyed(cache: &Cache, sandbox: &CachedSandbox) {
     let change = |record: &mut MutableRecord| {
-        record.remove_at = Some(SystemTime::now());
+        record.destroyed = true;
         Ok(())
     };
     if !sandbox.container().record.requested_spec.services.is_empty()
@@ -77,8 +77,9 @@ pub async fn sweep(
     if let Some(parent) = &summary.record.parent {
         return sweep_service(runtime, cache, name_locks, summary, parent).await.map(|()| true);
     }
-    let is_due =
-        |record: &MutableRecord| record.remove_at.is_some_and(|at| at <= SystemTime::now());
+    let is_due = |record: &MutableRecord| {
+        record.destroyed || record.remove_at.is_some_and(|at| at <= SystemTime::now())
+    };
     if record.is_some_and(is_due)
         && let Some(_name_lock) = name_locks.try_lock(&summary.qualified_name)
         && is_due(&cache.records().read(&summary.record.id).await)

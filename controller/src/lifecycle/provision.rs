@@ -112,6 +112,7 @@ impl Provisioner {
             cpus: record.limits.cpus.unwrap_or_default(),
             proxy: spec.has_egress(),
             awaits_startup: spec.has_startup(),
+            startup_wait_seconds: services::longest_start_seconds(spec),
             ..guest_config(&self.installation, &record.id)
         };
         let host_paths = bounds.host_paths.clone();

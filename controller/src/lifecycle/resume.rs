@@ -48,8 +48,27 @@ pub trait StartRights: Send + Sync {
     /// Whether the caller may give the sandbox a new lifetime.
     fn has_control(&self) -> bool;
 
+    /// Whether these are a token's rights.
+    fn is_for_one_sandbox(&self) -> bool {
+        false
+    }
+
     /// Fails if the current policy does not allow the sandbox to run.
     async fn check_policy(&self, sandbox: v1::Sandbox) -> Result<(), Failure>;
+}
+
+/// A token for a service may resume the parent, but not give it a new lifetime.
+struct WithoutControl(Arc<dyn StartRights>);
+
+#[async_trait]
+impl StartRights for WithoutControl {
+    fn has_control(&self) -> bool {
+        false
+    }
+
+    async fn check_policy(&self, sandbox: v1::Sandbox) -> Result<(), Failure> {
+        self.0.check_policy(sandbox).await
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -98,8 +117,12 @@ impl Resumer {
         let sandbox = self.cache.get(scope, id).await?;
         let parent = services::parent_or_self(&self.cache, &sandbox).await?;
         if parent.may_need_resume() {
+            let mut rights: Arc<dyn StartRights> = rights.clone();
+            if rights.is_for_one_sandbox() && parent.id() != id {
+                rights = Arc::new(WithoutControl(rights));
+            }
             // Boxed, so that other calls do not pay for the size of this future.
-            Box::pin(self.keep_running(&parent, rights.clone(), Trigger::Call)).await?;
+            Box::pin(self.keep_running(&parent, rights, Trigger::Call)).await?;
         }
         self.guests.for_call(sandbox).await
     }
@@ -158,7 +181,13 @@ impl Resumer {
             return Ok(());
         }
         let _name_lock = self.lock_name(sandbox, trigger).await;
-        self.provisioner.starter.finish(sandbox).await
+        match self.provisioner.starter.finish(sandbox).await {
+            Err(failure) if failure.reason == ErrorReason::NotReady => {
+                services::stop_all(&*self.runtime, &self.cache, sandbox, StopReason::Idle).await?;
+                Err(failure)
+            }
+            ready => ready,
+        }
     }
 
     async fn lock_name(
@@ -217,9 +246,22 @@ impl Resumer {
             Some(at) => self.send_unrecorded_deadline(sandbox, at).await.and(started)?,
             None => started?,
         }
+        self.finish_or_stop(
+            sandbox,
+            if was_idle { StopReason::Idle } else { StopReason::Requested },
+        )
+        .await
+    }
+
+    /// A sandbox that is stopped as idle stays one that the next call resumes.
+    async fn finish_or_stop(
+        &self,
+        sandbox: &Arc<CachedSandbox>,
+        reason: StopReason,
+    ) -> Result<(), Failure> {
         let ready = self.provisioner.starter.finish(sandbox).await;
-        if ready.is_err() {
-            self.stop(sandbox).await?;
+        if ready.as_ref().is_err_and(|failure| failure.reason != ErrorReason::SandboxNotFound) {
+            services::stop_all(&*self.runtime, &self.cache, sandbox, reason).await?;
         }
         ready
     }
@@ -275,7 +317,7 @@ impl Resumer {
     }
 
     async fn stop(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
-        services::stop_all(&*self.runtime, &self.cache, sandbox).await
+        services::stop_all(&*self.runtime, &self.cache, sandbox, StopReason::Requested).await
     }
 }
 

@@ -70,6 +70,12 @@ impl Reuse {
         }
         let take_over = Box::pin(self.take_over(create, &sandbox));
         let taken = leftovers::with_lease(&self.cache, &sandbox, take_over).await;
+        // A sandbox that still has its lease was never returned to a caller.
+        if taken.as_ref().is_err_and(|failure| failure.reason == ErrorReason::NotReady)
+            && self.cache.records().read(sandbox.id()).await.remove_at.is_some()
+        {
+            self.cache.remove(&sandbox).await?;
+        }
         Ok(not_found_as_none(taken)?.map(|()| sandbox))
     }
 
@@ -89,6 +95,9 @@ impl Reuse {
             self.provisioner.start(sandbox).await?;
         } else {
             return Err(container.not_running());
+        }
+        if *get_or_create && container.is_running() && create.request.start_rights.has_control() {
+            self.provisioner.starter.start_services(sandbox).await?;
         }
         if self.guests.mark_reused(sandbox).await? {
             self.cache.records().refresh(sandbox).await;

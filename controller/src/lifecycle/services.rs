@@ -19,7 +19,7 @@ use super::{
 use crate::{
     model::{Installation, Name, SandboxId, Scope},
     runtime::{CreatePlan, Parent, QualifiedName, Record, Runtime},
-    spec::in_service,
+    spec::{Spec, in_service},
 };
 
 /// With a dot and an id, this is the longest name of a sandbox.
@@ -27,6 +27,14 @@ const MAX_NAME_PREFIX_BYTES: usize = 38;
 /// An engine reserves a name a moment before a lookup shows the container.
 const APPEAR_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// What the engine may need to create and start one service.
+const START_SECONDS: u32 = 30;
+
+/// How long all of a spec's services may take to be ready, if they start one after the other.
+pub fn longest_start_seconds(spec: &Spec) -> u32 {
+    let timeouts = spec.services.values().map(|each| each.spec.startup.ready_timeout_seconds);
+    timeouts.map(|seconds| seconds + START_SECONDS).sum()
+}
 
 /// The id and the name of the sandbox that is `parent`'s service.
 pub fn identify(parent: &CreatePlan, service: &str) -> (SandboxId, QualifiedName) {
@@ -77,8 +85,9 @@ pub async fn stop_all(
     runtime: &dyn Runtime,
     cache: &Cache,
     sandbox: &CachedSandbox,
+    reason: StopReason,
 ) -> Result<(), Failure> {
-    runtime.stop(&sandbox.container(), StopReason::Requested).await?;
+    runtime.stop(&sandbox.container(), reason).await?;
     sandbox.disconnect();
     stop_services(runtime, cache, &sandbox.container().record).await
 }

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use sandgate_proto::{
     Failure,
     guest::{ExitRule, Handover, RunStartupRequest, RunStartupResponse},
-    v1::{ErrorReason, StopReason},
+    v1::{ErrorReason, SandboxStatus, StopReason},
 };
 use tokio::time::timeout;
 
@@ -16,12 +16,12 @@ use super::{
     guest::Guests,
     links::hello,
     sandbox::CachedSandbox,
-    services::about,
+    services::{about, stop_all},
 };
 use crate::{
     link::{self, ANSWER_TIMEOUT, GuestError},
     model::Scope,
-    runtime::{Container, Record, Runtime},
+    runtime::{Record, Runtime},
     spec::{Profile, in_service, limits::DEFAULT_READY_TIMEOUT_SECONDS},
 };
 
@@ -85,7 +85,7 @@ impl Starter {
     ) -> Result<Vec<Arc<CachedSandbox>>, Failure> {
         let parent = sandbox.container();
         let start = async |name: String| {
-            let started = self.start_service(&parent, &name).await;
+            let started = self.start_service(sandbox, &name).await;
             started.map_err(|failure| in_service(&name, failure)).map(|service| (name, service))
         };
         let mut waiting = parent.record.requested_spec.services.clone();
@@ -106,27 +106,50 @@ impl Starter {
         }
     }
 
-    async fn start_service(
+    /// Starts one service unless it runs, or anew if its entrypoint has exited.
+    pub async fn start_service(
         &self,
-        parent: &Container,
+        parent: &CachedSandbox,
         name: &str,
     ) -> Result<Arc<CachedSandbox>, Failure> {
-        let id = parent.record.service_id(name);
+        let run = parent.container();
         let found = async {
-            let service = self.cache.get(&Scope::All, &id).await?;
+            let service = self.cache.get(&Scope::All, &run.record.service_id(name)).await?;
             Ok((self.cache.refresh_before_start(&service).await?, service))
         };
         let (container, service) = not_found_as_none(found.await)?.ok_or_else(|| {
             let message = "its container was removed: destroy the sandbox, and create a new one";
             Failure::new(ErrorReason::StartFailed, message)
         })?;
-        // It is still stopping after its parent's last run, in that run's network.
-        if !container.is_new() && container.started_at < parent.started_at {
+        // One that is older than its parent's run is still stopping, in the last run's network.
+        let mut must_stop = !container.is_new() && container.started_at < run.started_at;
+        if container.is_running() && !must_stop {
+            match self.wait_until_ready(&service).await {
+                Err(failure) if failure.metadata.contains_key("exit_code") => must_stop = true,
+                outcome => return outcome.map(|()| service),
+            }
+        }
+        if must_stop && container.status != SandboxStatus::Stopped {
             self.runtime.stop(&container, StopReason::ParentStopped).await?;
             self.cache.refresh_before_start(&service).await?;
         }
-        self.boot(&service).await?;
+        self.boot_beside(parent, &service).await?;
         self.wait_until_ready(&service).await.map(|()| service)
+    }
+
+    /// Podman starts a stopped parent along with its service, which would undo a stop.
+    async fn boot_beside(
+        &self,
+        parent: &CachedSandbox,
+        service: &Arc<CachedSandbox>,
+    ) -> Result<(), Failure> {
+        let before = self.cache.refresh_running(parent).await?;
+        let booted = self.boot(service).await;
+        if self.cache.refresh_running(parent).await?.started_at != before.started_at {
+            stop_all(&*self.runtime, &self.cache, parent, StopReason::Requested).await?;
+            self.cache.refresh_running(parent).await?;
+        }
+        booted
     }
 
     async fn wait_until_ready(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {

@@ -59,7 +59,7 @@ impl Startup {
     }
 }
 
-/// Plain words are split, since an image's entrypoint goes by its first argument: PostgreSQL's
+/// Words, quoted or not, are split, since an image's entrypoint goes by its first argument: PostgreSQL's
 /// sets up the database for `postgres -c fsync=off`, and not for `sh -c`.
 fn argv(line: &v1::CommandLine, shell: &[String]) -> Checked<Vec<String>> {
     let v1::CommandLine { text, argv } = line;
@@ -70,14 +70,31 @@ fn argv(line: &v1::CommandLine, shell: &[String]) -> Checked<Vec<String>> {
         let both = || "has both `text` and `argv`: give one of the two".to_owned();
         return text.is_empty().then(|| argv.clone()).ok_or_else(both);
     }
-    let is_plain = |c: char| c.is_alphanumeric() || " \t_-./:=,@%+".contains(c);
-    let words: Vec<_> = text.split_whitespace().map(String::from).collect();
     let is_syntax =
         |first: &String| first.contains('=') || SHELL_BUILTINS.contains(&first.as_str());
-    if text.trim().chars().all(is_plain) && !words.first().is_some_and(is_syntax) {
-        return Ok(words);
+    let words = words(text.trim()).filter(|words| !words.first().is_some_and(is_syntax));
+    Ok(words.unwrap_or_else(|| shell.iter().chain([text]).cloned().collect()))
+}
+
+/// None if the text has any shell syntax but quotes. A library that splits words cannot say that.
+fn words(text: &str) -> Option<Vec<String>> {
+    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    for c in text.chars() {
+        // As in `listen_addresses=*`, which is not meant to match files.
+        let is_value = c == '*' && word.as_ref().is_some_and(|word| word.ends_with('='));
+        match (quote, c) {
+            (Some('"'), '$' | '`' | '\\') => return None,
+            (Some(open), _) if c == open => quote = None,
+            (None, '\'' | '"') => (quote, word) = (Some(c), Some(word.unwrap_or_default())),
+            (None, ' ' | '\t') => words.extend(word.take()),
+            (None, _) if !(c.is_alphanumeric() || "_-./:=,@%+".contains(c) || is_value) => {
+                return None;
+            }
+            _ => word.get_or_insert_default().push(c),
+        }
     }
-    Ok(shell.iter().chain([text]).cloned().collect())
+    words.extend(word);
+    quote.is_none().then_some(words)
 }
 
 #[cfg(test)]
@@ -115,9 +132,11 @@ mod tests {
     }
 
     #[test]
-    fn only_plain_words_are_split() {
+    fn only_text_that_needs_no_shell_is_split() {
         assert_eq!(of_text(" postgres  -c fsync=off\r\n"), words("postgres|-c|fsync=off"));
-        for text in ["a && b", "a 'b c'", "a $B", "a\nb", "A=1 b", "exec a", "a *", "a ~"] {
+        assert_eq!(of_text(r#"a '' -g 'b $c;' d="e 'f'" g=*"#), words("a||-g|b $c;|d=e 'f'|g=*"));
+        for text in ["a && b", "a 'b", r#"a "$B""#, "a $B", "a\nb", "A=1 b", "exec a", "a *", "a ~"]
+        {
             assert_eq!(of_text(text), ["sh", "-c", text]);
         }
     }
@@ -126,12 +145,10 @@ mod tests {
         #![proptest_config(crate::model::proptest_config())]
 
         #[test]
-        fn prop_text_is_given_whole_to_the_shell_or_has_nothing_for_it(text in "[ab =$;'*\\n-]{0,8}") {
-            let argv = of_text(&text);
-            if argv != ["sh", "-c", text.as_str()] {
-                prop_assert!(!text.trim().contains(['$', ';', '\'', '*', '\n']));
-                prop_assert_eq!(argv.concat(), text.replace([' ', '\n'], ""));
-            }
+        fn prop_quoted_words_come_back_as_they_were(rest in prop::collection::vec("[ab =$;\"*\\n-]{0,6}", 0..4)) {
+            let quoted: Vec<_> = rest.iter().map(|word| format!("'{word}'")).collect();
+            let argv = of_text(&format!("run {}", quoted.join(" ")));
+            prop_assert_eq!(argv, [words("run"), rest].concat());
         }
     }
 }

@@ -22,9 +22,12 @@ pub struct MutableRecord {
     /// Set if a create wrote the record, which it does before the sandbox exists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub created_at: Option<SystemTime>,
-    /// From then on the sweep removes the sandbox, whose create or destroy was interrupted.
+    /// From then on the sweep removes the sandbox, whose create was interrupted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remove_at: Option<SystemTime>,
+    /// A destroy of several containers has begun, which the sweep finishes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub destroyed: bool,
 }
 
 /// Replaces the deadline that follows from a sandbox's start and its lifetime.

@@ -2,7 +2,10 @@
 
 use std::{
     future::pending,
-    sync::{Arc, Mutex, OnceLock, atomic::Ordering::Relaxed},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -15,9 +18,10 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{command::Command, record::ProcessRecord, supervisor::Supervisor, tree::ProcessTree};
-use crate::{activity::Busy, sys};
+use crate::sys;
 
 const PROCESS_ID: &str = "entrypoint";
 const MAX_LOG_BYTES: usize = 1 << 20;
@@ -25,6 +29,8 @@ const MAX_LOG_BYTES: usize = 1 << 20;
 const REPORTED_BYTES: usize = 2048;
 const FIRST_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// A check that hangs is ended. This then doubles, so that a slow one can pass.
+const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 /// With no `ready`, an entrypoint has this long to show that it cannot start.
 const EARLY_EXIT_WAIT: Duration = Duration::from_millis(250);
 /// Less than the five seconds after which the engine kills the guest.
@@ -35,8 +41,9 @@ type Outcome = Result<RunStartupResponse, Failure>;
 pub struct Startup {
     supervisor: Arc<Supervisor>,
     is_awaited: bool,
-    /// Taken by the first call.
-    not_begun: Mutex<Option<Busy>>,
+    is_waiting: AtomicBool,
+    /// Cancelled by the first call.
+    begun: CancellationToken,
     entrypoint: OnceLock<Entrypoint>,
     outcome: watch::Sender<Option<Outcome>>,
 }
@@ -50,9 +57,20 @@ struct Entrypoint {
 
 impl Startup {
     pub fn new(config: &GuestConfig, supervisor: Arc<Supervisor>) -> Arc<Self> {
+        let begun = CancellationToken::new();
+        if config.awaits_startup {
+            // It has a limit, since the controller may die before it calls.
+            let limit = Duration::from_secs(config.startup_wait_seconds.into());
+            let (begun, busy) = (begun.clone(), supervisor.activity.begin());
+            tokio::spawn(async move {
+                let _ = timeout(limit, begun.cancelled()).await;
+                drop(busy);
+            });
+        }
         Arc::new(Self {
             is_awaited: config.awaits_startup,
-            not_begun: Mutex::new(config.awaits_startup.then(|| supervisor.activity.begin())),
+            is_waiting: AtomicBool::new(false),
+            begun,
             supervisor,
             entrypoint: OnceLock::new(),
             outcome: watch::Sender::default(),
@@ -69,16 +87,19 @@ impl Startup {
             return Err(no_entrypoint());
         }
         let must_run = request.exit_rule() == ExitRule::MustRun;
-        let first = self.not_begun.lock().unwrap().take();
-        if let Some(busy) = first {
-            let this = self.clone();
+        if self.is_pending() && !self.is_waiting.swap(true, Relaxed) {
+            let (this, busy) = (self.clone(), self.supervisor.activity.begin());
+            self.begun.cancel();
+            self.outcome.send_replace(None);
             tokio::spawn(async move {
                 this.outcome.send_replace(Some(this.start_and_wait(&request).await));
+                this.is_waiting.store(false, Relaxed);
                 drop(busy);
             });
         }
-        let _ = self.outcome.subscribe().wait_for(Option::is_some).await;
-        let outcome = self.outcome.borrow().clone().expect("the outcome was awaited")?;
+        let mut outcomes = self.outcome.subscribe();
+        let outcome = outcomes.wait_for(Option::is_some).await.ok().and_then(|seen| seen.clone());
+        let outcome = outcome.expect("the sender lives, and has sent an outcome")?;
         let exit = self.entrypoint.get().and_then(|entrypoint| entrypoint.record.state().exit);
         Ok(if must_run && exit.is_some() { self.not_ready(exit, Vec::new()) } else { outcome })
     }
@@ -107,7 +128,7 @@ impl Startup {
     }
 
     async fn start_and_wait(&self, request: &RunStartupRequest) -> Outcome {
-        if !request.entrypoint.is_empty() {
+        if !request.entrypoint.is_empty() && self.entrypoint.get().is_none() {
             let (process_id, argv) = (PROCESS_ID.to_owned(), request.entrypoint.clone());
             let record = self.spawn(ExecRequest { process_id, argv, ..Default::default() })?;
             self.supervisor.table().insert(record.clone());
@@ -143,13 +164,19 @@ impl Startup {
     }
 
     async fn check_until_ready(&self, request: &RunStartupRequest, last_output: &mut Vec<u8>) {
-        let mut interval = FIRST_CHECK_INTERVAL;
+        let (mut interval, mut limit) = (FIRST_CHECK_INTERVAL, FIRST_CHECK_TIMEOUT);
         loop {
             let (command, argv) = (request.ready_command.clone(), request.ready_argv.clone());
-            let timeout = Duration::from_secs(request.timeout_seconds.into()).try_into().ok();
+            let timeout = limit.try_into().ok();
             match self.spawn(ExecRequest { command, argv, timeout, ..Default::default() }) {
-                Ok(check) if check.wait(|state| state.exit).await.code == 0 => return,
-                Ok(check) => *last_output = check.state().log.tail(REPORTED_BYTES),
+                Ok(check) => {
+                    match check.wait(|state| state.exit).await {
+                        Exit { timed_out: true, .. } => limit *= 2,
+                        Exit { code: 0, .. } => return,
+                        _ => {}
+                    }
+                    *last_output = check.state().log.tail(REPORTED_BYTES);
+                }
                 Err(failure) => *last_output = failure.message.into_bytes(),
             }
             sleep(interval).await;

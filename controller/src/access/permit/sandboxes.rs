@@ -20,6 +20,10 @@ impl StartRights for Call {
         self.caller.capabilities(&self.grant).contains(&v1::Capability::Control)
     }
 
+    fn is_for_one_sandbox(&self) -> bool {
+        self.caller.token.is_some()
+    }
+
     async fn check_policy(&self, sandbox: v1::Sandbox) -> Result<(), Failure> {
         if self.grant.administrator || sandbox.adopted {
             return Ok(());
@@ -31,7 +35,12 @@ impl StartRights for Call {
                 let service = lifecycle.inspector.get(&Scope::All, &SandboxId::parse(id)?).await?;
                 self.grant.allow_restart(owner, service, shared).await
             };
-            check.await.map_err(|failure| in_service(name, failure))?;
+            // A missing service must not pass for a missing sandbox. The start reports it.
+            if let Err(failure) = check.await
+                && failure.reason != v1::ErrorReason::SandboxNotFound
+            {
+                return Err(in_service(name, failure));
+            }
         }
         self.grant.allow_restart(owner, sandbox, shared).await
     }

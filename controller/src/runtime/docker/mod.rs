@@ -43,7 +43,7 @@ use errors::{EngineResult, status_of};
 pub use guests::Guests;
 use sandgate_proto::{
     Failure,
-    guest::DISK_LIMIT_SIGNAL,
+    guest::{DISK_LIMIT_SIGNAL, IDLE_SIGNAL},
     v1::{self, ErrorReason, SandboxStatus, StopReason},
 };
 use tokio::time::{Instant, sleep};
@@ -187,9 +187,14 @@ impl Runtime for Docker {
         if container.status == SandboxStatus::Paused {
             self.api.unpause_container(id).await.or_engine_error("unpause the container")?;
         }
-        if reason == StopReason::DiskLimit {
+        let signal = match reason {
+            StopReason::DiskLimit => Some(DISK_LIMIT_SIGNAL),
+            StopReason::Idle => Some(IDLE_SIGNAL),
+            _ => None,
+        };
+        if let Some(signal) = signal {
             // The signal only records the reason. The stop below works even if the signal fails.
-            let options = KillContainerOptions { signal: DISK_LIMIT_SIGNAL.to_owned() };
+            let options = KillContainerOptions { signal: signal.to_owned() };
             if self.api.kill_container(id, Some(options)).await.is_ok() {
                 let exited = futures_util::StreamExt::into_future(Box::pin(
                     self.api.wait_container(id, None),
