@@ -1335,7 +1335,10 @@ export interface SandboxSpec {
 
 /** Set at most one field. */
 export interface CommandLine {
-  /** Run by the shell. In `entrypoint` and `command`, plain words that need no shell are split. */
+  /**
+   * Run by the shell. In `entrypoint` and `command`, text with no shell syntax but quotes is
+   * split into arguments.
+   */
   text: string;
   argv: string[];
 }
@@ -1526,7 +1529,7 @@ export interface Methods {
   "Sandboxes/CheckHost": { request: CheckHostRequest; response: CheckHostResponse };
   /**
    * Starts a stopped sandbox with its files and a whole new lifetime. Of a running one, it
-   * only starts the services that are stopped. It returns once all are ready.
+   * only starts the services that have stopped or exited. It returns once all are ready.
    */
   "Sandboxes/StartSandbox": { request: StartSandboxRequest; response: StartSandboxResponse };
   /** Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one. */

@@ -179,7 +179,7 @@ class SandboxesServicer(object):
 
     def StartSandbox(self, request, context):
         """Starts a stopped sandbox with its files and a whole new lifetime. Of a running one, it
-        only starts the services that are stopped. It returns once all are ready.
+        only starts the services that have stopped or exited. It returns once all are ready.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -72,7 +72,7 @@ class SandboxesStub:
         sandgate.v1.sandboxes_pb2.StartSandboxResponse,
     ]
     """Starts a stopped sandbox with its files and a whole new lifetime. Of a running one, it
-    only starts the services that are stopped. It returns once all are ready.
+    only starts the services that have stopped or exited. It returns once all are ready.
     """
 
     StopSandbox: grpc.UnaryUnaryMultiCallable[
@@ -191,7 +191,7 @@ class SandboxesAsyncStub:
         sandgate.v1.sandboxes_pb2.StartSandboxResponse,
     ]
     """Starts a stopped sandbox with its files and a whole new lifetime. Of a running one, it
-    only starts the services that are stopped. It returns once all are ready.
+    only starts the services that have stopped or exited. It returns once all are ready.
     """
 
     StopSandbox: grpc.aio.UnaryUnaryMultiCallable[
@@ -326,7 +326,7 @@ class SandboxesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.sandboxes_pb2.StartSandboxResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.StartSandboxResponse]]:
         """Starts a stopped sandbox with its files and a whole new lifetime. Of a running one, it
-        only starts the services that are stopped. It returns once all are ready.
+        only starts the services that have stopped or exited. It returns once all are ready.
         """
 
     @abc.abstractmethod
