@@ -1,7 +1,8 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
-const PUBLIC: [&str; 5] = [
+const PUBLIC: &[&str] = &[
     "sandgate/v1/access.proto",
+    "sandgate/v1/builds.proto",
     "sandgate/v1/files.proto",
     "sandgate/v1/network.proto",
     "sandgate/v1/processes.proto",

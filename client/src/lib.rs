@@ -12,6 +12,7 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod build;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -40,6 +41,7 @@ pub use sandgate_proto::{
 
 pub use self::{
     backend::{Backend, Execution},
+    build::{Build, BuiltImage},
     client::Client,
     config::Config,
     error::{ApiError, Error, Result},

@@ -1,13 +1,14 @@
 //! The Sandgate controller.
 //!
 //! A module imports only those after it: `cli`, `server`, `config`, `telemetry`, `connect`, `api`,
-//! `access`, `lifecycle`, `notes`, `egress`, `secrets`, `link`, `runtime`, `store`, `spec`, `pki`,
-//! `state_dir`, `disk`, `model`, `audit_backlog`.
+//! `access`, `lifecycle`, `build`, `notes`, `egress`, `secrets`, `link`, `runtime`, `store`, `spec`,
+//! `pki`, `state_dir`, `disk`, `model`, `audit_backlog`.
 #![forbid(unsafe_code)]
 
 mod access;
 mod api;
 mod audit_backlog;
+mod build;
 mod cli;
 mod config;
 mod connect;

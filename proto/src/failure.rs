@@ -127,6 +127,8 @@ impl ErrorReason {
             | StdinClosed | NoTerminal | PortUnreachable | IsDirectory | NotADirectory
             | NotAFile | NotText | FileTooLarge | FileIo | TextNotFound | TextAmbiguous
             | SnapshotInUse | OutcomeUnknown => Code::FailedPrecondition,
+            BuildFailed | BuildTimedOut => Code::FailedPrecondition,
+            BuildContextNotFound => Code::NotFound,
             NotReady => Code::FailedPrecondition,
             OffsetOutOfRange => Code::OutOfRange,
             Unsupported => Code::Unimplemented,

@@ -4,7 +4,7 @@ use crate::v1::{Capability, ErrorReason, SandboxStatus, StopReason};
 
 impl Capability {
     /// Every capability that a policy can grant.
-    pub const GRANTABLE: [Self; 12] = [
+    pub const GRANTABLE: [Self; 13] = [
         Self::Create,
         Self::Inspect,
         Self::Control,
@@ -17,6 +17,7 @@ impl Capability {
         Self::Forward,
         Self::Delegate,
         Self::Update,
+        Self::Build,
     ];
 
     /// Such as `files.read`.

@@ -44,6 +44,65 @@ export interface TokenScope {
   users: string[];
 }
 
+export interface FilterBuildContextRequest {
+  /** The content of the `.dockerignore`. At most 64 KiB. */
+  dockerignore: Uint8Array;
+  /** Below the folder, with `/` between names. The request may have up to 1 MiB. */
+  paths: Uint8Array[];
+}
+
+export interface FilterBuildContextResponse {
+  /** For each path: false if the build uses neither it nor anything below it. */
+  wanted: boolean[];
+}
+
+/** Keep each message near 256 KiB; small files can share one. */
+export interface PutBuildContextRequest {
+  /** Read from the first message. The entries that it leaves out are dropped. */
+  dockerignore: Uint8Array;
+  /** Each entry is named by `relative_path`, and comes after its directory. */
+  parts: EntryPart[];
+}
+
+export interface PutBuildContextResponse {
+  contextId: string;
+}
+
+export interface BuildImageRequest {
+  contextId: string;
+  /** The content of the Dockerfile, in UTF-8. At most 256 KiB. */
+  dockerfile: Uint8Array;
+  /** The values of ARG. At most 32 KiB in all, with no line break. They reach no log. */
+  buildArgs: Record<string, string>;
+  /** The stage to build. Default: the last. */
+  target: string;
+  /**
+   * The network of RUN, as a spec's `network_mode`. Default: `default` for an administrator, and
+   * `none` for others.
+   */
+  network: string;
+  /** Such as `linux/arm64`. Default: the engine's. */
+  platform: string;
+  /** For pulls and steps, without the wait for other builds. Default: an hour. At most six. */
+  timeoutMs?: number;
+  /** Runs every step again. The result replaces the image that the same content gave before. */
+  noCache: boolean;
+}
+
+export interface BuildImageResponse {
+  /** A piece of the build's log. It may end within a line. */
+  log?: string;
+  /** The last message. */
+  built?: BuiltImage;
+}
+
+export interface BuiltImage {
+  /** Its `image` goes into a spec. */
+  snapshot?: Snapshot;
+  /** The image existed, and nothing was built. */
+  cached: boolean;
+}
+
 /** A group of verbs that a policy or a token can grant. */
 export type Capability =
   | "create"
@@ -58,7 +117,8 @@ export type Capability =
   | "forward"
   | "delegate"
   | "authenticated"
-  | "update";
+  | "update"
+  | "build";
 
 /**
  * Python code that runs in a context: an interpreter that keeps its variables between cells.
@@ -221,6 +281,9 @@ export type ErrorReason =
   | "SNAPSHOT_IN_USE"
   | "OUTCOME_UNKNOWN"
   | "USER_NOT_ALLOWED"
+  | "BUILD_FAILED"
+  | "BUILD_TIMED_OUT"
+  | "BUILD_CONTEXT_NOT_FOUND"
   | "NOT_READY";
 
 /** The type of a file. */
@@ -1421,6 +1484,21 @@ export interface Methods {
   "Access/Delegate": { request: DelegateRequest; response: DelegateResponse };
   /** Says who the caller is and what it may do. */
   "Access/WhoAmI": { request: WhoAmIRequest; response: WhoAmIResponse };
+  /**
+   * Says which paths of a folder a `.dockerignore` leaves out, so that a client neither reads nor
+   * sends those. A client asks about one level of the folder after another.
+   */
+  "Builds/FilterBuildContext": { request: FilterBuildContextRequest; response: FilterBuildContextResponse };
+  /**
+   * Takes the files for one build: at most 4 GiB in 250,000 entries. The controller keeps them for
+   * 60 s. While the caller has 16 other contexts, the call waits.
+   */
+  "Builds/PutBuildContext": { request: PutBuildContextRequest; response: PutBuildContextResponse; streams: true };
+  /**
+   * Builds an image, or finds the one that the same content gave. Ending the call stops the build.
+   * Each call uses up its context: after BUILD_CONTEXT_NOT_FOUND, send that again.
+   */
+  "Builds/BuildImage": { request: BuildImageRequest; response: BuildImageResponse; streams: true };
   /** Reads a file, or a range of it, of at most 3 MiB. A link is followed. */
   "Files/ReadFile": { request: ReadFileRequest; response: ReadFileResponse };
   /** Writes one file as PutFiles does. The request may have up to 16 MiB. */
@@ -1567,6 +1645,9 @@ export interface Methods {
 export const methods: Record<keyof Methods, { request: string; response: string; streams: boolean }> = {
   "Access/Delegate": {"request": "DelegateRequest", "response": "DelegateResponse", "streams": false},
   "Access/WhoAmI": {"request": "WhoAmIRequest", "response": "WhoAmIResponse", "streams": false},
+  "Builds/FilterBuildContext": {"request": "FilterBuildContextRequest", "response": "FilterBuildContextResponse", "streams": false},
+  "Builds/PutBuildContext": {"request": "PutBuildContextRequest", "response": "PutBuildContextResponse", "streams": true},
+  "Builds/BuildImage": {"request": "BuildImageRequest", "response": "BuildImageResponse", "streams": true},
   "Files/ReadFile": {"request": "ReadFileRequest", "response": "ReadFileResponse", "streams": false},
   "Files/WriteFile": {"request": "WriteFileRequest", "response": "WriteFileResponse", "streams": false},
   "Files/PutArchive": {"request": "PutArchiveRequest", "response": "PutArchiveResponse", "streams": true},
@@ -1618,6 +1699,13 @@ export const messages: Record<string, Record<string, Field>> = {
   "WhoAmIRequest": {},
   "WhoAmIResponse": {"identity": ["identity", "string", "plain"], "administrator": ["administrator", "boolean", "plain"], "capabilities": ["capabilities", "Capability", "repeated"], "certificateExpiresAt": ["certificateExpiresAt", "timestamp", "optional"], "controllerVersion": ["controllerVersion", "string", "plain"], "token": ["token", "TokenScope", "optional"]},
   "TokenScope": {"issuer": ["issuer", "string", "plain"], "sandboxId": ["sandboxId", "string", "plain"], "expiresAt": ["expiresAt", "timestamp", "optional"], "sandbox": ["sandbox", "Sandbox", "optional"], "users": ["users", "string", "repeated"]},
+  "FilterBuildContextRequest": {"dockerignore": ["dockerignore", "bytes", "plain"], "paths": ["paths", "bytes", "repeated"]},
+  "FilterBuildContextResponse": {"wanted": ["wanted", "boolean", "repeated"]},
+  "PutBuildContextRequest": {"dockerignore": ["dockerignore", "bytes", "plain"], "parts": ["parts", "EntryPart", "repeated"]},
+  "PutBuildContextResponse": {"contextId": ["contextId", "string", "plain"]},
+  "BuildImageRequest": {"contextId": ["contextId", "string", "plain"], "dockerfile": ["dockerfile", "bytes", "plain"], "buildArgs": ["buildArgs", "string", "map"], "target": ["target", "string", "plain"], "network": ["network", "string", "plain"], "platform": ["platform", "string", "plain"], "timeoutMs": ["timeout", "duration", "optional"], "noCache": ["noCache", "boolean", "plain"]},
+  "BuildImageResponse": {"log": ["log", "string", "optional"], "built": ["built", "BuiltImage", "optional"]},
+  "BuiltImage": {"snapshot": ["snapshot", "Snapshot", "optional"], "cached": ["cached", "boolean", "plain"]},
   "Cell": {"code": ["code", "string", "plain"], "context": ["context", "string", "plain"], "interpreter": ["interpreter", "string", "plain"], "maxResultBytes": ["maxResultBytes", "number", "optional"]},
   "CellResult": {"offset": ["offset", "number", "plain"], "text": ["text", "string", "map"], "binary": ["binary", "bytes", "map"], "isValue": ["isValue", "boolean", "plain"], "leftOut": ["leftOut", "string", "repeated"]},
   "CellError": {"offset": ["offset", "number", "plain"], "name": ["name", "string", "plain"], "message": ["message", "string", "plain"], "traceback": ["traceback", "string", "plain"]},
@@ -1735,8 +1823,8 @@ export const messages: Record<string, Record<string, Field>> = {
 };
 
 export const enums: Record<string, Record<string, string>> = {
-  "Capability": {"CAPABILITY_CREATE": "create", "CAPABILITY_INSPECT": "inspect", "CAPABILITY_CONTROL": "control", "CAPABILITY_DESTROY": "destroy", "CAPABILITY_ADOPT": "adopt", "CAPABILITY_SNAPSHOT": "snapshot", "CAPABILITY_EXEC": "exec", "CAPABILITY_FILES_READ": "files.read", "CAPABILITY_FILES_WRITE": "files.write", "CAPABILITY_FORWARD": "forward", "CAPABILITY_DELEGATE": "delegate", "CAPABILITY_AUTHENTICATED": "authenticated", "CAPABILITY_UPDATE": "update"},
-  "ErrorReason": {"ERROR_REASON_INVALID_ARGUMENT": "INVALID_ARGUMENT", "ERROR_REASON_UNAUTHENTICATED": "UNAUTHENTICATED", "ERROR_REASON_INVALID_TOKEN": "INVALID_TOKEN", "ERROR_REASON_CAPABILITY_MISSING": "CAPABILITY_MISSING", "ERROR_REASON_POLICY_DENIED": "POLICY_DENIED", "ERROR_REASON_QUOTA_EXCEEDED": "QUOTA_EXCEEDED", "ERROR_REASON_OVERLOADED": "OVERLOADED", "ERROR_REASON_LIMIT_EXCEEDED": "LIMIT_EXCEEDED", "ERROR_REASON_SANDBOX_NOT_FOUND": "SANDBOX_NOT_FOUND", "ERROR_REASON_SANDBOX_NOT_RUNNING": "SANDBOX_NOT_RUNNING", "ERROR_REASON_NAME_IN_USE": "NAME_IN_USE", "ERROR_REASON_SPEC_MISMATCH": "SPEC_MISMATCH", "ERROR_REASON_IMAGE_NOT_FOUND": "IMAGE_NOT_FOUND", "ERROR_REASON_SNAPSHOT_NOT_FOUND": "SNAPSHOT_NOT_FOUND", "ERROR_REASON_CONTAINER_NOT_FOUND": "CONTAINER_NOT_FOUND", "ERROR_REASON_UNSUPPORTED": "UNSUPPORTED", "ERROR_REASON_NOT_ENFORCED": "NOT_ENFORCED", "ERROR_REASON_START_FAILED": "START_FAILED", "ERROR_REASON_ENGINE_UNAVAILABLE": "ENGINE_UNAVAILABLE", "ERROR_REASON_ENGINE_ERROR": "ENGINE_ERROR", "ERROR_REASON_GUEST_UNREACHABLE": "GUEST_UNREACHABLE", "ERROR_REASON_GUEST_PROTOCOL": "GUEST_PROTOCOL", "ERROR_REASON_SHUTTING_DOWN": "SHUTTING_DOWN", "ERROR_REASON_PROCESS_NOT_FOUND": "PROCESS_NOT_FOUND", "ERROR_REASON_SPAWN_FAILED": "SPAWN_FAILED", "ERROR_REASON_STDIN_CLOSED": "STDIN_CLOSED", "ERROR_REASON_NO_TERMINAL": "NO_TERMINAL", "ERROR_REASON_PORT_UNREACHABLE": "PORT_UNREACHABLE", "ERROR_REASON_FILE_NOT_FOUND": "FILE_NOT_FOUND", "ERROR_REASON_FILE_PERMISSION_DENIED": "FILE_PERMISSION_DENIED", "ERROR_REASON_IS_DIRECTORY": "IS_DIRECTORY", "ERROR_REASON_NOT_A_DIRECTORY": "NOT_A_DIRECTORY", "ERROR_REASON_NOT_A_FILE": "NOT_A_FILE", "ERROR_REASON_NOT_TEXT": "NOT_TEXT", "ERROR_REASON_FILE_TOO_LARGE": "FILE_TOO_LARGE", "ERROR_REASON_NO_SPACE": "NO_SPACE", "ERROR_REASON_FILE_IO": "FILE_IO", "ERROR_REASON_TEXT_NOT_FOUND": "TEXT_NOT_FOUND", "ERROR_REASON_TEXT_AMBIGUOUS": "TEXT_AMBIGUOUS", "ERROR_REASON_OFFSET_OUT_OF_RANGE": "OFFSET_OUT_OF_RANGE", "ERROR_REASON_INVALID_PATTERN": "INVALID_PATTERN", "ERROR_REASON_INTERNAL": "INTERNAL", "ERROR_REASON_SNAPSHOT_IN_USE": "SNAPSHOT_IN_USE", "ERROR_REASON_OUTCOME_UNKNOWN": "OUTCOME_UNKNOWN", "ERROR_REASON_USER_NOT_ALLOWED": "USER_NOT_ALLOWED", "ERROR_REASON_NOT_READY": "NOT_READY"},
+  "Capability": {"CAPABILITY_CREATE": "create", "CAPABILITY_INSPECT": "inspect", "CAPABILITY_CONTROL": "control", "CAPABILITY_DESTROY": "destroy", "CAPABILITY_ADOPT": "adopt", "CAPABILITY_SNAPSHOT": "snapshot", "CAPABILITY_EXEC": "exec", "CAPABILITY_FILES_READ": "files.read", "CAPABILITY_FILES_WRITE": "files.write", "CAPABILITY_FORWARD": "forward", "CAPABILITY_DELEGATE": "delegate", "CAPABILITY_AUTHENTICATED": "authenticated", "CAPABILITY_UPDATE": "update", "CAPABILITY_BUILD": "build"},
+  "ErrorReason": {"ERROR_REASON_INVALID_ARGUMENT": "INVALID_ARGUMENT", "ERROR_REASON_UNAUTHENTICATED": "UNAUTHENTICATED", "ERROR_REASON_INVALID_TOKEN": "INVALID_TOKEN", "ERROR_REASON_CAPABILITY_MISSING": "CAPABILITY_MISSING", "ERROR_REASON_POLICY_DENIED": "POLICY_DENIED", "ERROR_REASON_QUOTA_EXCEEDED": "QUOTA_EXCEEDED", "ERROR_REASON_OVERLOADED": "OVERLOADED", "ERROR_REASON_LIMIT_EXCEEDED": "LIMIT_EXCEEDED", "ERROR_REASON_SANDBOX_NOT_FOUND": "SANDBOX_NOT_FOUND", "ERROR_REASON_SANDBOX_NOT_RUNNING": "SANDBOX_NOT_RUNNING", "ERROR_REASON_NAME_IN_USE": "NAME_IN_USE", "ERROR_REASON_SPEC_MISMATCH": "SPEC_MISMATCH", "ERROR_REASON_IMAGE_NOT_FOUND": "IMAGE_NOT_FOUND", "ERROR_REASON_SNAPSHOT_NOT_FOUND": "SNAPSHOT_NOT_FOUND", "ERROR_REASON_CONTAINER_NOT_FOUND": "CONTAINER_NOT_FOUND", "ERROR_REASON_UNSUPPORTED": "UNSUPPORTED", "ERROR_REASON_NOT_ENFORCED": "NOT_ENFORCED", "ERROR_REASON_START_FAILED": "START_FAILED", "ERROR_REASON_ENGINE_UNAVAILABLE": "ENGINE_UNAVAILABLE", "ERROR_REASON_ENGINE_ERROR": "ENGINE_ERROR", "ERROR_REASON_GUEST_UNREACHABLE": "GUEST_UNREACHABLE", "ERROR_REASON_GUEST_PROTOCOL": "GUEST_PROTOCOL", "ERROR_REASON_SHUTTING_DOWN": "SHUTTING_DOWN", "ERROR_REASON_PROCESS_NOT_FOUND": "PROCESS_NOT_FOUND", "ERROR_REASON_SPAWN_FAILED": "SPAWN_FAILED", "ERROR_REASON_STDIN_CLOSED": "STDIN_CLOSED", "ERROR_REASON_NO_TERMINAL": "NO_TERMINAL", "ERROR_REASON_PORT_UNREACHABLE": "PORT_UNREACHABLE", "ERROR_REASON_FILE_NOT_FOUND": "FILE_NOT_FOUND", "ERROR_REASON_FILE_PERMISSION_DENIED": "FILE_PERMISSION_DENIED", "ERROR_REASON_IS_DIRECTORY": "IS_DIRECTORY", "ERROR_REASON_NOT_A_DIRECTORY": "NOT_A_DIRECTORY", "ERROR_REASON_NOT_A_FILE": "NOT_A_FILE", "ERROR_REASON_NOT_TEXT": "NOT_TEXT", "ERROR_REASON_FILE_TOO_LARGE": "FILE_TOO_LARGE", "ERROR_REASON_NO_SPACE": "NO_SPACE", "ERROR_REASON_FILE_IO": "FILE_IO", "ERROR_REASON_TEXT_NOT_FOUND": "TEXT_NOT_FOUND", "ERROR_REASON_TEXT_AMBIGUOUS": "TEXT_AMBIGUOUS", "ERROR_REASON_OFFSET_OUT_OF_RANGE": "OFFSET_OUT_OF_RANGE", "ERROR_REASON_INVALID_PATTERN": "INVALID_PATTERN", "ERROR_REASON_INTERNAL": "INTERNAL", "ERROR_REASON_SNAPSHOT_IN_USE": "SNAPSHOT_IN_USE", "ERROR_REASON_OUTCOME_UNKNOWN": "OUTCOME_UNKNOWN", "ERROR_REASON_USER_NOT_ALLOWED": "USER_NOT_ALLOWED", "ERROR_REASON_BUILD_FAILED": "BUILD_FAILED", "ERROR_REASON_BUILD_TIMED_OUT": "BUILD_TIMED_OUT", "ERROR_REASON_BUILD_CONTEXT_NOT_FOUND": "BUILD_CONTEXT_NOT_FOUND", "ERROR_REASON_NOT_READY": "NOT_READY"},
   "FileKind": {"FILE_KIND_FILE": "file", "FILE_KIND_DIRECTORY": "directory", "FILE_KIND_SYMLINK": "symlink", "FILE_KIND_OTHER": "other"},
   "Truncation": {"TRUNCATION_BUDGET": "budget", "TRUNCATION_UNREADABLE": "unreadable"},
   "GapCause": {"GAP_CAUSE_OUTPUT_CAP": "output_cap", "GAP_CAUSE_DROPPED": "dropped", "GAP_CAUSE_CAPTURED": "captured"},

@@ -2,6 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import type * as api from "./api.js";
+import { build, type BuildOptions, type BuiltImage } from "./build.js";
 import type { Input } from "./codec.js";
 import { Connection } from "./connection.js";
 import type { CallOptions, ClientOptions, Request, Response, Unary } from "./connection.js";
@@ -71,6 +72,11 @@ export class Client implements Disposable {
       pageToken = page.nextPageToken;
     } while (pageToken);
     return found;
+  }
+
+  /** Builds an image of the caller's from a folder, or finds the one that the same content gave. */
+  build(contextDir: string, options: BuildOptions = {}): Promise<BuiltImage> {
+    return build(this.#connection, contextDir, options);
   }
 
   /** Makes any unary call of the API, with retries. */

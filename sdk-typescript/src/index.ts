@@ -1,6 +1,7 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
 export type * as api from "./api.js";
+export type { BuildOptions, BuiltImage } from "./build.js";
 export { Client, type SandboxSpec } from "./client.js";
 export type { CallOptions, ClientOptions } from "./connection.js";
 export { SandgateError, type Reason } from "./errors.js";

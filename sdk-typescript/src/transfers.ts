@@ -34,17 +34,21 @@ export async function put(
     yield { sandboxId, user };
     for await (const { data = [], ...header } of entries()) {
       sent.push(header);
-      // One part is held back, so that a small file is one message.
-      let part: Input<api.EntryPart> = { header: { ...header, path } };
-      for await (const piece of data) {
-        if (part.data) yield { parts: [part] };
-        part = part.data ? { data: piece } : { ...part, data: piece };
-      }
-      yield { parts: [{ ...part, last: true }] };
+      for await (const part of partsOf({ ...header, path }, data)) yield { parts: [part] };
     }
   }
   const { failures } = await connection.call("Files/PutFiles", requests, { signal });
   throwFailures(failures.map(({ index, error }) => entryError(error!, { ...names[index], path })));
+}
+
+/** One part is held back, so that a small file is one message. */
+export async function* partsOf(header: Input<api.EntryHeader>, data: NonNullable<Entry["data"]>) {
+  let part: Input<api.EntryPart> = { header };
+  for await (const piece of data) {
+    if (part.data) yield part;
+    part = part.data ? { data: piece } : { ...part, data: piece };
+  }
+  yield { ...part, last: true };
 }
 
 /** A local file, or a directory with all below it. Pipes, sockets and devices are left out. */
@@ -170,6 +174,6 @@ function throwFailures(failures: SandgateError[]): void {
   throw Object.assign(new SandgateError(first.reason, message, first.metadata), { failures });
 }
 
-function join(directory: Uint8Array, name: Uint8Array): Buffer {
+export function join(directory: Uint8Array, name: Uint8Array): Buffer {
   return Buffer.concat([directory, Buffer.from("/"), name]);
 }

@@ -5,8 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand};
 
 use super::{
-    access, copy, exec, files, lifecycle, mcp, overview, port_forward, processes, python, resolve,
-    secrets, snapshot, values,
+    access, build, copy, exec, files, lifecycle, mcp, overview, port_forward, processes, python,
+    resolve, secrets, snapshot, values,
 };
 use crate::{Client, Sandbox};
 
@@ -198,6 +198,14 @@ Examples:
         #[arg(long)]
         platform: Option<String>,
     },
+    /// Build an image from a Dockerfile, and print its name
+    #[command(after_help = "\
+Examples:
+  sandgate run --rm \"$(sandgate build task)\" pytest
+  sandgate build -f docker/test.Dockerfile --target deps --build-arg VERSION=3 .
+
+The image is one of your snapshots. Building the same content again gives it at once.")]
+    Build(build::BuildArgs),
     /// Work in a running container that Sandgate did not create
     #[command(after_help = "Example:\n  sandgate exec \"$(sandgate adopt my-container)\" ls")]
     Adopt {

@@ -2,6 +2,7 @@
 
 mod access;
 mod args;
+mod build;
 mod copy;
 mod doctor;
 mod error;
@@ -120,6 +121,7 @@ async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
         Stats { sandboxes } => overview::stats(context, &sandboxes).await,
         Watch(filter) => overview::watch(context, filter).await,
         Pull { image, platform } => lifecycle::pull(context, &image, platform).await,
+        Build(args) => build::run(context, args).await,
         Adopt { container } => lifecycle::adopt(context, &container).await,
         Snapshot(verb) => snapshot::run(context, verb).await,
         Fork { sandbox, count } => snapshot::fork(context, &sandbox, count).await,

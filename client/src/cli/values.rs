@@ -51,7 +51,7 @@ pub fn label_filter(text: &str) -> Parsed<(String, String)> {
 
 /// `NAME=VALUE`, or `NAME` for this process's value. As in docker, an unset variable is left out.
 /// The error never quotes the text, which may be a secret.
-fn variable(text: &str) -> Parsed<Option<(String, String)>> {
+pub fn variable(text: &str) -> Parsed<Option<(String, String)>> {
     let (name, value) =
         text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
     if name.is_empty() || name.contains(|c: char| c.is_whitespace() || c == '\0') {

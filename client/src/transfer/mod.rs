@@ -137,7 +137,7 @@ fn entry_path(root: &Path, name: &Path) -> PathBuf {
     path
 }
 
-async fn join<T>(task: JoinHandle<Result<T>>) -> Result<T> {
+pub(crate) async fn join<T>(task: JoinHandle<Result<T>>) -> Result<T> {
     match task.await.map_err(JoinError::try_into_panic) {
         Ok(outcome) => outcome,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

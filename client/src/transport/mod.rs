@@ -19,8 +19,9 @@ use sandgate_proto::{
     Failure,
     limits::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES},
     v1::{
-        ErrorReason, access_client::AccessClient, files_client::FilesClient,
-        processes_client::ProcessesClient, sandboxes_client::SandboxesClient,
+        ErrorReason, access_client::AccessClient, builds_client::BuildsClient,
+        files_client::FilesClient, processes_client::ProcessesClient,
+        sandboxes_client::SandboxesClient,
     },
 };
 use tokio_util::task::TaskTracker;
@@ -159,6 +160,10 @@ impl Transport {
 
     pub fn access(&self) -> AccessClient<Service> {
         AccessClient::new(self.service())
+    }
+
+    pub fn builds(&self) -> BuildsClient<Service> {
+        BuildsClient::new(self.service())
     }
 
     pub fn files(&self) -> FilesClient<Service> {

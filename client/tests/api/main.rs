@@ -1,6 +1,7 @@
 //! The library against a real controller. `tests/run` sets SANDGATE_CONFIG and SANDGATE_TEST_IMAGE.
 
 mod backend;
+mod builds;
 mod files;
 mod lifetime;
 mod link;

@@ -146,6 +146,7 @@ impl Rpc {
             CallClass::Stdin => true,
             CallClass::Stream => {
                 !matches!(self.capability, Capability::FilesRead | Capability::FilesWrite)
+                    && self.name != "PutBuildContext"
             }
             _ => false,
         }
@@ -205,9 +206,10 @@ mod tests {
     }
 
     #[test]
-    fn a_token_cannot_create_adopt_or_update() {
+    fn a_token_cannot_create_adopt_update_or_build() {
         let mut beyond = Capability::GRANTABLE.to_vec();
         beyond.retain(|capability| !acts_on_one_sandbox(*capability));
-        assert_eq!(beyond, [Capability::Create, Capability::Adopt, Capability::Update]);
+        use Capability::*;
+        assert_eq!(beyond, [Create, Adopt, Update, Build]);
     }
 }

@@ -1,6 +1,7 @@
 //! The gRPC handlers. They hold no state: they reach a sandbox only through a call's permit.
 
 mod access;
+mod builds;
 mod files;
 mod limits;
 mod network;
@@ -14,8 +15,9 @@ use futures_util::{FutureExt, future::BoxFuture, stream::BoxStream};
 use sandgate_proto::{
     limits::MAX_REQUEST_BYTES,
     v1::{
-        access_server::AccessServer, files_server::FilesServer, network_server::NetworkServer,
-        processes_server::ProcessesServer, sandboxes_server::SandboxesServer,
+        access_server::AccessServer, builds_server::BuildsServer, files_server::FilesServer,
+        network_server::NetworkServer, processes_server::ProcessesServer,
+        sandboxes_server::SandboxesServer,
     },
 };
 use tonic::{Response, Status, body::Body, service::Routes};
@@ -38,6 +40,7 @@ pub fn service(authorizer: Arc<Authorizer>, standard: Routes) -> Service {
     let (control, data) = (MAX_CONTROL_REQUEST_BYTES, MAX_REQUEST_BYTES);
     let routes = standard
         .add_service(AccessServer::new(Handlers).max_decoding_message_size(control))
+        .add_service(BuildsServer::new(Handlers).max_decoding_message_size(control))
         .add_service(SandboxesServer::new(Handlers).max_decoding_message_size(control))
         .add_service(ProcessesServer::new(Handlers).max_decoding_message_size(data))
         .add_service(FilesServer::new(Handlers).max_decoding_message_size(data))

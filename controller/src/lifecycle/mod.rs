@@ -6,6 +6,7 @@
 //! | Parts | Job |
 //! |---|---|
 //! | `destroy`, `sweep` | Remove sandboxes |
+//! | `build` | Builds images |
 //! | `fork` | Saves a sandbox, and creates others from it |
 //! | `create`, `control`, `extend`, `update`, `adopt`, `snapshot`, `watch` | The RPCs of those names |
 //! | `reuse`, `resume`, `inspect` | Return sandboxes that exist |
@@ -20,6 +21,7 @@ mod admission;
 mod adopt;
 mod adoption_store;
 mod background;
+mod build;
 mod cache;
 mod cancel;
 mod changes;
@@ -62,6 +64,7 @@ use std::{
     sync::Arc,
 };
 
+pub use build::BuildOrder;
 pub use fork::{ForkRequest, ForkRights};
 pub use guest::Guest;
 pub use request::CreateRequest;
@@ -75,6 +78,7 @@ use self::{
     adopt::Adopter,
     adoption_store::AdoptionStore,
     background::BackgroundTasks,
+    build::Builder,
     cache::Cache,
     cancel::DestroyedKeys,
     control::Control,
@@ -120,6 +124,7 @@ pub struct Lifecycle {
     pub destroyer: Arc<Destroyer>,
     pub adopter: Arc<Adopter>,
     pub snapshots: Arc<Snapshots>,
+    pub builder: Arc<Builder>,
     pub guests: Arc<Guests>,
     runtime: Arc<dyn Runtime>,
     cache: Arc<Cache>,
@@ -190,6 +195,7 @@ impl Lifecycle {
         tasks.spawn_until_closed(sweeper.run(settings.sweep_interval, settings.retention));
         pools.keep_filled(&tasks);
 
+        let snapshots = Snapshots::new(&runtime, &cache, &installation, &tasks);
         let sources =
             create::Sources { reuse, pools: pools.clone(), provisioner: provisioner.clone() };
         let creator = Creator::new(
@@ -231,7 +237,8 @@ impl Lifecycle {
                 &tasks,
             ),
             adopter: Adopter::new(&runtime, &cache, &adoptions, &guests, &installation, &tasks),
-            snapshots: Snapshots::new(&runtime, &cache, &installation, &tasks),
+            builder: Builder::new(&runtime, &snapshots, &installation, state_dir, &tasks),
+            snapshots,
             inspector,
             guests,
             runtime,

@@ -101,6 +101,19 @@ impl Snapshots {
         self.store()?.delete_snapshot(owner, name).await
     }
 
+    /// Checks that the owner has room for an image that is made elsewhere. No other snapshot of
+    /// that owner is saved while the guard lives.
+    pub(super) async fn reserve(
+        &self,
+        new: &NewSnapshot,
+        max_count: Option<u32>,
+    ) -> Result<tokio::sync::OwnedMutexGuard<()>, Failure> {
+        let owner_lock = self.owner_locks.lock(&new.owner).await;
+        let mut others = self.store()?.list_snapshots(&Scope::Owner(new.owner.clone())).await?;
+        others.retain(|stored| stored.request_digest != new.request_digest);
+        check_name_and_count(&others, new, max_count).map(|()| owner_lock)
+    }
+
     fn store(&self) -> Result<&dyn SnapshotStore, Failure> {
         self.runtime.snapshots().ok_or_else(|| unsupported("snapshots"))
     }

@@ -6,6 +6,7 @@ mod clock_offset;
 mod container;
 mod cpu;
 pub mod docker;
+mod image_builder;
 pub mod kubernetes;
 #[cfg(test)]
 pub mod memory;
@@ -23,6 +24,11 @@ pub use abilities::{
 use async_trait::async_trait;
 pub use clock_offset::ClockOffset;
 pub use container::{Container, Owner, QualifiedName, stop_reason};
+pub use cpu::Cpu;
+pub use image_builder::{
+    BaseImage, BuildEvent, BuildJob, BuildLabels, DOCKERFILE_PATH, ImageBuilder, MAX_BUILD_TIME,
+    StepLimits,
+};
 pub use plan::{CreatePlan, GUEST_DIR, GUEST_PATH, decode_guest_config, encode_guest_config};
 pub use pull_failure::PullCause;
 pub use record::{
@@ -128,6 +134,10 @@ pub trait Runtime: Send + Sync {
 
     /// Adoption needs this.
     fn foreign_containers(&self) -> Option<&dyn ForeignContainers> {
+        None
+    }
+
+    fn image_builder(&self) -> Option<&dyn ImageBuilder> {
         None
     }
 

@@ -10,6 +10,7 @@ from sandgate._cells import CellError, CellResult, ContextInfo
 from sandgate._command import Capture, Cell, CommandOptions
 from sandgate._errors import (
     AuthenticationError,
+    BuildError,
     ConfigError,
     FileError,
     ImageNotFoundError,
@@ -43,6 +44,7 @@ from sandgate._forward import PortForward
 from sandgate._secret import Secret
 from sandgate._spec import SandboxSpec, Service
 from sandgate._state import (
+    BuiltImage,
     Caller,
     Limits,
     Logs,
@@ -60,6 +62,8 @@ __all__ = [
     "AsyncProcess",
     "AsyncSandbox",
     "AuthenticationError",
+    "BuildError",
+    "BuiltImage",
     "Caller",
     "Capture",
     "Cell",

@@ -9,6 +9,7 @@ import grpc
 from sandgate import _limits as limits
 from sandgate._config import Config, Credentials
 from sandgate.v1.access_pb2_grpc import AccessStub
+from sandgate.v1.builds_pb2_grpc import BuildsStub
 from sandgate.v1.files_pb2_grpc import FilesStub
 from sandgate.v1.network_pb2_grpc import NetworkStub
 from sandgate.v1.processes_pb2_grpc import ProcessesStub
@@ -37,6 +38,7 @@ _OPTIONS: dict[str, int | str] = {
 class Stubs:
     def __init__(self, channel: grpc.Channel) -> None:
         self.access = AccessStub(channel)
+        self.builds = BuildsStub(channel)
         self.files = FilesStub(channel)
         self.network = NetworkStub(channel)
         self.processes = ProcessesStub(channel)

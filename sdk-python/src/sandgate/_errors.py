@@ -75,6 +75,15 @@ class ImageNotFoundError(SandboxError):
         return self.metadata.get("image", "")
 
 
+class BuildError(SandboxError):
+    """A step of a build failed, or the build ran out of time. The message has its last output."""
+
+    @property
+    def step(self) -> str:
+        """The Dockerfile's instruction. Empty if none had begun."""
+        return self.metadata.get("step", "")
+
+
 class NameInUseError(SandboxError):
     """The caller already has a sandbox of this name."""
 
@@ -161,6 +170,7 @@ _CODES: dict[type[SandboxError], str] = {
     InvalidArgumentError: "INVALID_ARGUMENT INVALID_PATTERN LIMIT_EXCEEDED",
     SandboxNotFoundError: "SANDBOX_NOT_FOUND",
     ImageNotFoundError: "IMAGE_NOT_FOUND",
+    BuildError: "BUILD_FAILED BUILD_TIMED_OUT",
     NameInUseError: "NAME_IN_USE",
     SpecMismatchError: "SPEC_MISMATCH",
     NotRunningError: "SANDBOX_NOT_RUNNING",

@@ -18,6 +18,10 @@ MAX_TREE_FAILURES = 10_000
 # The entries of one directory listing.
 MAX_LISTED_ENTRIES = 1_000_000
 MAX_CONFIG_BYTES = MIB
+# Of a Dockerfile or a .dockerignore, no more is read. The controller refuses less than this.
+MAX_BUILD_FILE_BYTES = 300 << 10
+# How often a build sends its context, if the controller loses it.
+MAX_CONTEXT_UPLOADS = 3
 
 # How long a command survives without its stream, and so how long the client tries to resume.
 DISCONNECT_GRACE_SECONDS = 60

@@ -103,6 +103,14 @@ class Snapshot:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BuiltImage(Snapshot):
+    """An image from a Dockerfile. It is listed and deleted as a snapshot."""
+
+    cached: bool
+    """The image existed, and nothing was built."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class PullProgress:
     """A pull's progress, summed over the layers that are known so far."""
 

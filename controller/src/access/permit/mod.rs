@@ -1,5 +1,6 @@
 //! Proof that a call may use a verb. The lifecycle is reached only through its methods.
 
+mod builds;
 mod forks;
 mod sandboxes;
 mod snapshots;
@@ -39,7 +40,7 @@ pub mod verb {
     }
 
     verbs!(Create, Inspect, Control, Destroy, Adopt, Snapshot, Delegate, Authenticated);
-    verbs!(Exec, FilesRead, FilesWrite, Forward, Update);
+    verbs!(Exec, FilesRead, FilesWrite, Forward, Update, Build);
 
     impl InGuest for Exec {}
     impl InGuest for FilesRead {}

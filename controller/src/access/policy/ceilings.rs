@@ -240,7 +240,7 @@ impl Grant {
 }
 
 /// None means unlimited, in both `requested` and `ceiling`. `to_toml` formats a value.
-fn at_most<T: PartialOrd + Copy>(
+pub(super) fn at_most<T: PartialOrd + Copy>(
     field: &'static str,
     requested: Option<T>,
     key: &str,

@@ -1,5 +1,6 @@
 //! What each identity is granted.
 
+mod builds;
 mod ceilings;
 mod egress;
 mod file;

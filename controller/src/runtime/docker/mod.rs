@@ -15,6 +15,7 @@ mod guest_volume;
 mod guests;
 mod helper;
 mod host;
+mod image_builder;
 mod inspect;
 mod naming;
 mod out_of_memory;
@@ -50,7 +51,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     ClockOffset, Container, CreatePlan, DiskUsage, ForeignContainers, GUEST_PATH, GuestStream,
-    Images, NameLookup, QualifiedName, Rename, Runtime, SnapshotStore, Updates,
+    ImageBuilder, Images, NameLookup, QualifiedName, Rename, Runtime, SnapshotStore, Updates,
 };
 use crate::model::{Installation, SandboxId};
 
@@ -71,6 +72,7 @@ pub struct Docker {
     helpers: helper::Helpers,
     builds: builds::Builds,
     pulls: pull::Pulls,
+    triggers: image_builder::TriggerCache,
     clock_offset: Mutex<ClockOffset>,
     /// For [`Container::restarted_at`].
     restarts: Mutex<HashMap<SandboxId, SystemTime>>,
@@ -116,6 +118,7 @@ impl Docker {
             host,
             socket_dirs,
             pulls: pull::Pulls::default(),
+            triggers: Default::default(),
         })
     }
 }
@@ -288,7 +291,7 @@ impl Runtime for Docker {
         self.checked_stops.retain(&live);
         self.restarts.lock().unwrap().retain(|id, _| live.contains(id));
         self.socket_dirs.sweep(live).await;
-        Ok(())
+        self.sweep_unfinished_images().await
     }
 
     fn shares_filesystem(&self) -> bool {
@@ -308,6 +311,10 @@ impl Runtime for Docker {
     }
 
     fn foreign_containers(&self) -> Option<&dyn ForeignContainers> {
+        Some(self)
+    }
+
+    fn image_builder(&self) -> Option<&dyn ImageBuilder> {
         Some(self)
     }
 

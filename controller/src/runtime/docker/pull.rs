@@ -233,12 +233,12 @@ fn refused(image: &str, problem: &str, failed_helper: Option<&str>) -> Failure {
     }
 }
 
-fn no_build(image: &str, platform: &str) -> Failure {
+pub(super) fn no_build(image: &str, platform: &str) -> Failure {
     let platform = if platform.is_empty() { "the engine's platform" } else { platform };
     failed(image, PullCause::NoPlatform, &format!("it has no build for {platform}"))
 }
 
-fn failed(image: &str, cause: PullCause, problem: &str) -> Failure {
+pub(super) fn failed(image: &str, cause: PullCause, problem: &str) -> Failure {
     let remedy = match cause {
         PullCause::NotFound => "Check its name and tag",
         PullCause::Denied => {

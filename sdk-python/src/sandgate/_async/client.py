@@ -6,10 +6,12 @@ import functools
 import math
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from datetime import timedelta
+from pathlib import Path
 from typing import Protocol, Self, TypeAlias
 
 from sandgate import _state
-from sandgate._async import calls, concurrency, watch
+from sandgate._async import builds, calls, concurrency, watch
 from sandgate._async.cleanup import Cleanup, close_connection
 from sandgate._async.files import LocalPath
 from sandgate._async.sandbox import AsyncSandbox, fetch
@@ -28,9 +30,9 @@ from sandgate._limits import RETRY_SECONDS
 from sandgate._local import LocalController
 from sandgate._retry import Retry
 from sandgate._spec import SandboxSpec, to_message
-from sandgate._state import Caller, PullProgress, Snapshot, WatchEvent
-from sandgate._wire import new_id
-from sandgate.v1 import access_pb2
+from sandgate._state import BuiltImage, Caller, PullProgress, Snapshot, WatchEvent
+from sandgate._wire import duration, new_id
+from sandgate.v1 import access_pb2, builds_pb2
 from sandgate.v1 import sandboxes_pb2 as pb
 
 Progress: TypeAlias = Callable[[PullProgress], object]
@@ -199,8 +201,40 @@ class AsyncClient(ClientBase):
         reply = await calls.unary(self._connection, lambda api: api.sandboxes.AdoptSandbox, request)
         return self._handle(reply.sandbox)
 
+    async def build(
+        self,
+        context_dir: LocalPath,
+        dockerfile: LocalPath = "Dockerfile",
+        *,
+        build_args: Mapping[str, str] | None = None,
+        target: str | None = None,
+        network: str | None = None,
+        platform: str | None = None,
+        timeout: float | timedelta | None = None,
+        no_cache: bool = False,
+        progress: Callable[[str], object] | None = None,
+    ) -> BuiltImage:
+        """Builds an image of the caller's, or finds the one that the same content gave.
+
+        `dockerfile` is relative to `context_dir` or absolute, and may lie outside it. `network` is
+        for RUN, as a spec's `network_mode`: by default the engine's for an administrator, and none
+        for others. `progress` gets each piece of the log. A failed step raises BuildError.
+        """
+        request = builds_pb2.BuildImageRequest(
+            build_args=build_args,
+            target=target,
+            network=network,
+            platform=platform,
+            timeout=None if timeout is None else duration("timeout", timeout),
+            no_cache=no_cache,
+        )
+        context = Path(context_dir)
+        return await builds.build(
+            self._connection, context, context / dockerfile, request, progress
+        )
+
     async def snapshots(self) -> builtins.list[Snapshot]:
-        """The caller's snapshots."""
+        """The caller's snapshots and built images."""
         reply = await calls.unary(
             self._connection, lambda api: api.sandboxes.ListSnapshots, pb.ListSnapshotsRequest()
         )

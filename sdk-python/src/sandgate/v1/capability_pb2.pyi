@@ -21,6 +21,7 @@ class Capability(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CAPABILITY_DELEGATE: _ClassVar[Capability]
     CAPABILITY_AUTHENTICATED: _ClassVar[Capability]
     CAPABILITY_UPDATE: _ClassVar[Capability]
+    CAPABILITY_BUILD: _ClassVar[Capability]
 CAPABILITY_UNSPECIFIED: Capability
 CAPABILITY_CREATE: Capability
 CAPABILITY_INSPECT: Capability
@@ -35,5 +36,6 @@ CAPABILITY_FORWARD: Capability
 CAPABILITY_DELEGATE: Capability
 CAPABILITY_AUTHENTICATED: Capability
 CAPABILITY_UPDATE: Capability
+CAPABILITY_BUILD: Capability
 CAPABILITY_FIELD_NUMBER: _ClassVar[int]
 capability: _descriptor.FieldDescriptor

@@ -59,7 +59,7 @@ impl Docker {
         }
     }
 
-    fn snapshot_reference(&self, owner: &str, name: &str) -> String {
+    pub(super) fn snapshot_reference(&self, owner: &str, name: &str) -> String {
         self.own_reference(&hex::encode(&Sha256::digest(owner)[..16]), name)
     }
 
@@ -237,7 +237,19 @@ pub fn image_config(
 /// An operator makes it an ordinary image by giving it another tag.
 pub fn is_private(image: &ImageInspect) -> bool {
     let mut tags = image.repo_tags.iter().flatten();
-    label(image).is_some() && tags.all(|tag| tag.starts_with(REPOSITORY_PREFIX))
+    (label(image).is_some() || super::image_builder::is_marked(image))
+        && tags.all(|tag| tag.starts_with(REPOSITORY_PREFIX))
+}
+
+/// The `KEY=VALUE` that makes a built image a snapshot, once it has a snapshot's tag.
+pub fn built_label(new: &NewSnapshot) -> String {
+    let mut manifest = Manifest::new(new.owner.as_str(), new.name.as_str());
+    (manifest.request_digest, manifest.built) = (new.request_digest.clone(), true);
+    format!("{LABEL}={}", manifest.encode())
+}
+
+pub fn is_built(image: &ImageInspect) -> bool {
+    Manifest::of(image).is_some_and(|manifest| manifest.built)
 }
 
 fn not_kept() -> Failure {
@@ -245,7 +257,7 @@ fn not_kept() -> Failure {
     Failure::new(ErrorReason::EngineError, message)
 }
 
-fn not_found(name: &str) -> Failure {
+pub fn not_found(name: &str) -> Failure {
     let message = format!("you have no snapshot {name:?}: list your snapshots for their names");
     Failure::new(ErrorReason::SnapshotNotFound, message).with("name", name)
 }

@@ -1,0 +1,80 @@
+"""The calls of a build: choose the context's files, send them, and follow the build."""
+
+import functools
+from collections.abc import Callable
+from itertools import compress
+from pathlib import Path
+
+from sandgate import _build_context, _state
+from sandgate._async import calls, concurrency
+from sandgate._connection import Connection
+from sandgate._errors import SandboxError
+from sandgate._limits import MAX_CONTEXT_UPLOADS
+from sandgate._retry import Retry
+from sandgate._state import BuiltImage
+from sandgate.v1 import builds_pb2 as pb
+from sandgate.v1.files_pb2 import FILE_KIND_DIRECTORY, EntryHeader
+
+
+async def build(
+    connection: Connection,
+    context: Path,
+    dockerfile: Path,
+    request: pb.BuildImageRequest,
+    progress: Callable[[str], object] | None,
+) -> BuiltImage:
+    request.dockerfile = await concurrency.run_blocking(_build_context.read_file, dockerfile)
+    ignore = await concurrency.run_blocking(_build_context.read_dockerignore, context, dockerfile)
+    headers = await _wanted_entries(connection, context, ignore)
+    uploads = 0
+    while True:
+        reply = await calls.upload(
+            connection,
+            lambda api: api.builds.PutBuildContext,
+            lambda: _build_context.messages(context, ignore, headers),
+            from_disk=True,
+        )
+        uploads += 1
+        request.context_id = reply.context_id
+        retry = Retry(connection)
+        try:
+            return await calls.retrying(retry, functools.partial(_follow, retry, request, progress))
+        except SandboxError as error:
+            if error.code != "BUILD_CONTEXT_NOT_FOUND" or uploads == MAX_CONTEXT_UPLOADS:
+                raise
+
+
+async def _wanted_entries(
+    connection: Connection, context: Path, dockerignore: bytes
+) -> list[EntryHeader]:
+    """Goes down a level at a time, and never opens a directory that is ignored."""
+    headers: list[EntryHeader] = []
+    directories = [b""]
+    while directories:
+        level: list[EntryHeader] = []
+        batches = await concurrency.run_blocking(
+            _build_context.list_directories, context, directories
+        )
+        for paths in batches:
+            request = pb.FilterBuildContextRequest(dockerignore=dockerignore, paths=paths)
+            reply = await calls.unary(
+                connection, lambda api: api.builds.FilterBuildContext, request
+            )
+            wanted = compress(paths, reply.wanted)
+            level += await concurrency.run_blocking(_build_context.describe, context, wanted)
+        headers += level
+        directories = [each.relative_path for each in level if each.kind == FILE_KIND_DIRECTORY]
+    return headers
+
+
+async def _follow(
+    retry: Retry, request: pb.BuildImageRequest, progress: Callable[[str], object] | None
+) -> BuiltImage:
+    built = pb.BuiltImage()
+    with calls.Stream(retry, lambda api: api.builds.BuildImage, request) as events:
+        async for event in events:
+            if event.HasField("built"):
+                built = event.built
+            elif event.log and progress is not None:
+                await concurrency.run_callers_code(functools.partial(progress, event.log))
+    return BuiltImage(**vars(_state.read_snapshot(built.snapshot)), cached=built.cached)
