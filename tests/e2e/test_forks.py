@@ -74,6 +74,17 @@ def test_ten_forks_are_independent_and_leave_nothing(controller, client, create,
     assert controller.saved_images() == []
 
 
+def test_files_that_change_meanwhile_do_not_harm_the_others(parent):
+    output(parent, "echo whole > a; echo whole > z")
+    churn = "while :; do echo line >> log; seq 20000 > shrinks; touch gone; rm gone; done"
+    with parent.spawn(churn):
+        for _ in range(3):
+            [fork] = parent.fork(1)
+            printed = output(fork, "cat a z")
+            fork.destroy()
+            assert printed == "whole\nwhole\n"
+
+
 def test_a_fork_of_a_stopped_fork_keeps_its_volumes(controller, make_image, create):
     image = make_image({"/data/old": b""}, Volumes={"/data": {}})
     parent = create(image=image, read_only_root=True)

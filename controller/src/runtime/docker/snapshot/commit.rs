@@ -26,7 +26,10 @@ use super::{
 };
 use crate::{
     disk,
-    runtime::docker::{Docker, errors::EngineResult},
+    runtime::docker::{
+        Docker,
+        errors::{EngineResult, is_disk_full, status_of},
+    },
 };
 
 /// Docker refuses an image with more than 125 layers, and each layer slows a lookup.
@@ -94,7 +97,8 @@ impl Docker {
         saved.map(|()| true)
     }
 
-    /// No pause, which would fail the sandbox's other calls, and which some rootless engines lack.
+    /// A pause holds up the sandbox's other calls, so only a second attempt has one. Docker fails
+    /// without it if a file shrinks while it is read.
     async fn commit(
         &self,
         source: &Source<'_>,
@@ -112,7 +116,14 @@ impl Docker {
             ..Default::default()
         };
         let api = self.api.clone().with_timeout(SAVE_TIMEOUT);
-        api.commit_container(options, config).await.or_engine_error("save the snapshot").map(drop)
+        let committed = match api.commit_container(options.clone(), config.clone()).await {
+            Err(error) if status_of(&error) == Some(500) && !is_disk_full(&error) => {
+                api.commit_container(CommitContainerOptions { pause: true, ..options }, config)
+                    .await
+            }
+            committed => committed,
+        };
+        committed.or_engine_error("save the snapshot").map(drop)
     }
 }
 
