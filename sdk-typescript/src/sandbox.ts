@@ -66,7 +66,10 @@ export class Sandbox extends SandboxFiles {
       const message = `name: the sandbox has no service ${JSON.stringify(name)}; it has ${known}`;
       throw new SandgateError("INVALID_ARGUMENT", message);
     }
-    return new Sandbox(connection, await fetchState(connection, this.state.services[name]!, options));
+    return new Sandbox(
+      connection,
+      await fetchState(connection, this.state.services[name]!, options),
+    );
   }
 
   /** The last 1 MiB of its entrypoint's output. `attach("entrypoint")` follows it. */
