@@ -4,6 +4,8 @@ import ast
 import graphlib
 from pathlib import Path
 
+import pytest
+
 import sandgate
 
 ROOT = Path(sandgate.__file__).parent
@@ -35,16 +37,17 @@ def test_no_imports_form_a_circle():
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= SOURCES.keys()
 
 
-def test_the_deep_agents_adapter_uses_only_the_public_api():
-    adapter = [module for module in SOURCES if module.startswith("sandgate.deepagents")]
+@pytest.mark.parametrize("package", ["sandgate.compose", "sandgate.deepagents", "sandgate.inspect"])
+def test_an_adapter_uses_only_the_public_api(package):
+    adapter = [module for module in SOURCES if module.startswith(package)]
     imported = {
         name
         for module in adapter
         for name in imports(module)
-        if name.startswith("sandgate") and not name.startswith("sandgate.deepagents")
+        if name.startswith("sandgate.") and not name.startswith(package)
     }
-    assert "sandgate.Sandbox" in imported
-    assert imported <= {f"sandgate.{name}" for name in sandgate.__all__}
+    assert "sandgate.SandboxSpec" in imported
+    assert imported <= {f"sandgate.{name}" for name in (*sandgate.__all__, "compose")}
 
     private_attributes_of_others = [
         f"{module}: {ast.unparse(node)}"
@@ -53,7 +56,7 @@ def test_the_deep_agents_adapter_uses_only_the_public_api():
         if isinstance(node, ast.Attribute)
         and node.attr.startswith("_")
         and not node.attr.endswith("__")
-        and ast.unparse(node.value) != "self"
+        and ast.unparse(node.value) not in ("self", "cls")
     ]
     assert private_attributes_of_others == []
 
