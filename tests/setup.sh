@@ -100,6 +100,8 @@ need_frameworks() {
   need_venv
   frameworks_venv=$cache/frameworks-venv
   export HARBOR_TELEMETRY=0 LITELLM_LOCAL_MODEL_COST_MAP=True
+  # Each import of a framework would compile thousands of files again.
+  unset PYTHONDONTWRITEBYTECODE
   if [[ ! -x $frameworks_venv/bin/python ]]; then
     need_conda python=3.12
     uv venv -q --clear --python "$conda_prefix/bin/python" "$frameworks_venv"
@@ -170,28 +172,36 @@ need_go_example() {
   )
 }
 
-# Node's types, as $SANDGATE_TYPE_ROOTS/node. Debian 13 packages those of Node 20, and apt fetches
-# them with lists of its own, so that the machine's are left alone.
-need_node_types() {
-  export SANDGATE_TYPE_ROOTS=$cache/node-types
-  [[ ! -d $SANDGATE_TYPE_ROOTS ]] || return 0
-  on_debian || die "this needs Debian, for Node's type declarations"
-  say "Fetching Node's type declarations"
-  local scratch=$cache/node-types.new mirror
+# unpack_from_trixie DIRECTORY PACKAGE...: apt fetches these from Debian 13 with lists of its own,
+# so that the machine's are left alone.
+unpack_from_trixie() {
+  local target=$1 scratch=$cache/trixie.new mirror package
+  shift
+  on_debian || die "this needs Debian, for these packages: $*"
+  say "Fetching Debian 13's $*"
   # shellcheck disable=SC2016
   local query=(apt-get indextargets --no-release-info --format '$(REPO_URI)')
   mirror=$("${query[@]}" | grep -m1 '/debian/$') || die "apt's sources name no mirror of Debian"
-  rm -rf "$scratch"
+  rm -rf "$scratch" "$target"
   mkdir -p "$scratch/lists/partial"
   echo "deb $mirror trixie main" >"$scratch/sources.list"
   local apt=(apt-get -qq -o "Dir::Etc::SourceList=$scratch/sources.list" -o Dir::Etc::SourceParts=-
     -o "Dir::State::Lists=$scratch/lists" -o Dir::State::Status=/dev/null -o "Dir::Cache=$scratch"
     -o Acquire::Check-Valid-Until=false)
-  (cd "$scratch" && "${apt[@]}" update && "${apt[@]}" download nodejs) >"$cache/apt.log" 2>&1 ||
-    die "could not fetch Debian 13's nodejs: $(tail "$cache/apt.log")"
-  dpkg-deb -x "$scratch"/nodejs_*.deb "$scratch/root"
-  mv "$scratch/root/usr/share/nodejs/@types" "$SANDGATE_TYPE_ROOTS"
+  (cd "$scratch" && "${apt[@]}" update && "${apt[@]}" download "$@") >"$cache/apt.log" 2>&1 ||
+    die "could not fetch Debian 13's $*: $(tail "$cache/apt.log")"
+  for package in "$scratch"/*.deb; do dpkg-deb -x "$package" "$scratch/root"; done
+  mv "$scratch/root" "$target"
   rm -rf "$scratch"
+}
+
+# The types of Node 20, as $SANDGATE_TYPE_ROOTS/node.
+need_node_types() {
+  export SANDGATE_TYPE_ROOTS=$cache/node-types
+  [[ ! -d $SANDGATE_TYPE_ROOTS ]] || return 0
+  unpack_from_trixie "$cache/nodejs" nodejs
+  mv "$cache/nodejs/usr/share/nodejs/@types" "$SANDGATE_TYPE_ROOTS"
+  rm -rf "$cache/nodejs"
 }
 
 # The oldest Node that the client supports, with npm and tsc, first on PATH.
