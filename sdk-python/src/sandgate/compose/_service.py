@@ -43,7 +43,7 @@ class Build:
     dockerfile: str
     args: tuple[tuple[str, str], ...]
     target: str | None
-    network: str | None
+    network: str
     platform: str | None
     no_cache: bool
 
@@ -109,7 +109,7 @@ def _read_build(build: Section, member: Member, variables: Mapping[str, str]) ->
         dockerfile=build.take("dockerfile", values.text) or "Dockerfile",
         args=tuple(sorted(_with_inherited(build.take("args", values.pairs), variables).items())),
         target=build.take("target", values.text) or None,
-        network=build.take("network", values.text) or None,
+        network=build.take("network", values.text) or "default",
         platform=member.fields.get("platform"),
         no_cache=bool(build.take("no_cache", values.flag)),
     )
