@@ -37,7 +37,9 @@ def test_no_imports_form_a_circle():
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= SOURCES.keys()
 
 
-@pytest.mark.parametrize("package", ["sandgate.compose", "sandgate.deepagents", "sandgate.inspect"])
+@pytest.mark.parametrize(
+    "package", ["sandgate.compose", "sandgate.deepagents", "sandgate.harbor", "sandgate.inspect"]
+)
 def test_an_adapter_uses_only_the_public_api(package):
     adapter = [module for module in SOURCES if module.startswith(package)]
     imported = {
