@@ -205,7 +205,7 @@ class SandgateEnvironment(BaseEnvironment):
 
     async def _service(self, name: str | None = None) -> AsyncSandbox:
         if self._sandbox is None:
-            raise RuntimeError("The Sandgate environment is not running; call `start` first")
+            raise RuntimeError("There is no sandbox: the environment did not start, or has stopped")
         if name is None or name == MAIN_SERVICE_NAME:
             return self._sandbox
         return await self._sandbox.service(name)
