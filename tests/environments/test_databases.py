@@ -51,6 +51,46 @@ def test_both_serve_the_sandbox_and_keep_their_data_over_a_stop(create, database
     assert box.exec("redis-cli -h cache get k").text == "v\n"
 
 
+def test_a_task_built_from_a_dockerfile_runs_beside_postgresql(
+    start_controller, databases_image, tmp_path
+):
+    (tmp_path / "load.sql").write_text("create table t as select generate_series(1, 3) as n")
+    (tmp_path / "Dockerfile").write_text(
+        f"FROM {databases_image}\n"
+        "WORKDIR /task\n"
+        "COPY load.sql .\n"
+        'ENTRYPOINT ["psql", "-h", "db", "-U", "postgres", "-f", "load.sql"]\n'
+    )
+    client = start_controller().client()
+    spec = SandboxSpec(
+        image=client.build(tmp_path).image,
+        env={"PGPASSWORD": "hunter2"},
+        run_entrypoint=True,
+        ready="psql -h db -U postgres -c 'table t'",
+        services={"db": postgres(databases_image)},
+    )
+    with client.managed(spec) as task:
+        assert task.state.limits.network_mode == "none"
+        assert sql(task, "select sum(n) from t") == "6"
+
+
+def test_a_snapshot_of_a_seeded_database_is_a_service_with_its_data(
+    start_controller, databases_image
+):
+    client = start_controller().client()
+
+    def beside(image):
+        return client.managed(SandboxSpec(image=databases_image, services={"db": postgres(image)}))
+
+    with beside(databases_image) as box:
+        sql(box, "create table t as select 42 as n")
+        db = box.service("db")
+        db.stop()
+        seeded = db.snapshot()
+    with beside(seeded.image) as box:
+        assert sql(box, "select n from t") == "42"
+
+
 def test_a_missing_password_fails_the_create_with_the_entrypoints_words(create, databases_image):
     with pytest.raises(NotReadyError, match="POSTGRES_PASSWORD: is required") as failure:
         create(services={"db": Service(image=databases_image, ready="pg_isready")})

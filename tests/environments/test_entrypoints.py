@@ -27,6 +27,17 @@ def test_it_runs_only_if_asked_and_by_dockers_rules(make_image, create):
         assert (logs.text, logs.exit_code) == (f"{expected}\n", 0)
 
 
+def test_a_fork_runs_the_entrypoint_again(make_image, create):
+    image = make_image(Cmd=["sh", "-c", "echo >>runs; wc -l <runs"], WorkingDir="/tmp")
+    box = create(image=image, run_entrypoint=True)
+    assert final_logs(box).text == "1\n"
+    (fork,) = box.fork(1)
+    try:
+        assert final_logs(fork).text == "2\n"
+    finally:
+        fork.destroy()
+
+
 def test_an_image_with_nothing_to_run_is_refused(create, images):
     with pytest.raises(InvalidArgumentError, match="command: is required"):
         create(image=images.busybox, run_entrypoint=True)

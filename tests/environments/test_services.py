@@ -230,7 +230,7 @@ def test_each_service_obeys_the_policy_and_counts_against_the_quota(start_contro
     for field, value in [("image", images.debian), ("mem_limit", "1g"), ("cap_add", ["NET_RAW"])]:
         with pytest.raises(PermissionDeniedError, match=f"services.a.{field}: ci may not"):
             create(a=web(**{field: value}))
-    with pytest.raises(QuotaExceededError, match=r"has 0 .*counts as 4.*max_sandboxes = 4"):
+    with pytest.raises(QuotaExceededError, match=r"has 0 .*services included.*max_sandboxes = 4"):
         create(a=web(), b=web(), c=web())
     assert controller.containers() == []
 
