@@ -1,9 +1,12 @@
 """What the tests of builds share."""
 
+import contextlib
 import textwrap
 
+import docker
 import pytest
 
+from harness import eventually
 from harness.outcomes import output
 from sandgate import SandboxSpec
 
@@ -25,8 +28,17 @@ def printed(client, built, command):
         return output(sandbox, command)
 
 
+def list_images(engine, **options):
+    def listing():
+        # Podman's listing fails if any image is removed meanwhile.
+        with contextlib.suppress(docker.errors.APIError):
+            return [engine.api.images(**options)]
+
+    return eventually(listing)[0]
+
+
 def unnamed_images(engine, controller):
     """The images that this controller's builds left, and that nothing needs."""
-    images = engine.api.images(filters={"label": "sandgate.build", "dangling": True})
+    images = list_images(engine, filters={"label": "sandgate.build", "dangling": True})
     ours = controller.installation_id
     return [each["Id"] for each in images if each["Labels"]["sandgate.build"].startswith(ours)]

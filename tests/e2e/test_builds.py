@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from dockerfiles import NEEDS_AN_ENGINE, STAMP, printed, unnamed_images, write
+from dockerfiles import NEEDS_AN_ENGINE, STAMP, list_images, printed, unnamed_images, write
 from loopback_servers import file_server
 
 from harness import eventually, mirror
@@ -293,12 +293,12 @@ def test_a_stopped_build_leaves_nothing(how, controller, client, engine, images,
             client.build(tmp_path, timeout=3)
     ours = {"label": f"test={unique}"}
     eventually(lambda: not is_running(unique), message="the step ends")
-    eventually(lambda: not engine.api.images(all=True, filters=ours), message="its images go")
+    eventually(lambda: not list_images(engine, all=True, filters=ours), message="its images go")
     assert engine.api.containers(all=True, filters=ours) == []
 
 
 @NEEDS_AN_ENGINE
-def test_a_build_outlives_its_controller(start_controller, images, tmp_path):
+def test_a_build_starts_over_after_its_controller_is_killed(start_controller, images, tmp_path):
     controller, restarts = start_controller(), []
 
     def restart_once(_):
@@ -308,6 +308,52 @@ def test_a_build_outlives_its_controller(start_controller, images, tmp_path):
     client = controller.client()
     built = client.build(write(tmp_path, f"FROM {images.busybox}\n{STAMP}"), progress=restart_once)
     assert restarts and printed(client, built, "cat /stamp")
+
+
+@NEEDS_AN_ENGINE
+def test_the_sweep_removes_what_a_killed_controller_left(start_controller, engine, tmp_path):
+    controller = start_controller()
+    controller.kill()
+    # This image is years old, and loses its tag to the next.
+    root, archive, tag = (
+        tmp_path / "root",
+        tmp_path / "image",
+        f"localhost/{controller.installation_id}:1",
+    )
+    for mark in (f"{controller.installation_id}.owner", "another.owner"):
+        root.write_bytes(test_images.busybox_with({"/mark": mark.encode()}))
+        test_images.pack(root, tag, archive, {"Labels": {"sandgate.build": mark, "tag": tag}})
+        engine.images.load(archive.read_bytes())
+    engine.images.remove(tag)
+    assert len(unnamed_images(engine, controller)) == 1
+    controller.start()
+    eventually(lambda: not unnamed_images(engine, controller))
+
+
+@pytest.mark.only_on("docker", reason="Docker stores the output, and one host shows the limit")
+def test_output_that_is_not_shown_still_counts(client, images, tmp_path):
+    write(tmp_path, f"FROM {images.busybox}\nRUN head -c 70000000 /dev/zero")
+    with refused("BUILD_FAILED", match="quieter"):
+        client.build(tmp_path)
+
+
+@ON_THIS_MACHINE
+def test_a_url_is_fetched_at_each_build(client, images, tmp_path):
+    context = write(tmp_path / "context", f"FROM {images.busybox}\nARG URL\nADD $URL /added")
+    with file_server(tmp_path) as server:
+        for text in ("one", "two"):
+            (tmp_path / "file").write_text(text)
+            built = client.build(
+                context, build_args={"URL": f"http://127.0.0.1:{server.port}/file"}
+            )
+            assert printed(client, built, "cat /added") == text
+
+
+@NEEDS_AN_ENGINE
+def test_a_shell_may_be_the_child_of_a_program_that_captures_its_output(client, images, tmp_path):
+    shell = json.dumps(["sh", "-c", 'out=$("$@" 2>&1); echo "$out" >/out', "-", "sh", "-c"])
+    built = client.build(write(tmp_path, f"FROM {images.busybox}\nSHELL {shell}\nRUN echo ran"))
+    assert printed(client, built, "cat /out") == "ran\n"
 
 
 @NEEDS_AN_ENGINE

@@ -65,6 +65,11 @@ impl Context {
 }
 
 impl Upload {
+    /// What it has on the disk.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     pub fn add(&mut self, part: EntryPart) -> Result<(), Failure> {
         let (path, mut entry, mut hasher) = match (self.open.take(), part.header) {
             (None, Some(header)) => self.begin_entry(header)?,
@@ -74,13 +79,14 @@ impl Upload {
         if part.error.is_some() || (entry.kind != FileKind::File && !part.data.is_empty()) {
             return Err(malformed("only a file has `data`, and no part may have an `error`"));
         }
-        self.bytes += part.data.len() as u64;
+        let data = if entry.is_kept { &part.data[..] } else { &[] };
+        self.bytes += data.len() as u64;
         if self.bytes > MAX_CONTEXT_BYTES {
             return Err(too_large(&describe_size(MAX_CONTEXT_BYTES)));
         }
-        self.content.write_all(&part.data).map_err(|error| unwritable(&self.dir, error))?;
-        hasher.update(&part.data);
-        entry.size += part.data.len() as u64;
+        self.content.write_all(data).map_err(|error| unwritable(&self.dir, error))?;
+        hasher.update(data);
+        entry.size += data.len() as u64;
         if !part.last {
             self.open = Some((path, entry, hasher));
         } else if !path.is_empty() {

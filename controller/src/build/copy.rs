@@ -24,6 +24,8 @@ pub struct Files {
     pub inline: Vec<(String, u32, String)>,
     /// For each mode of `--chmod`, the sources that go into its [`chmod_dir`] with that mode.
     pub chmods: BTreeMap<u32, Patterns>,
+    /// The engine fetches a source from a URL.
+    pub has_remote: bool,
 }
 
 pub fn chmod_dir(mode: u32) -> String {
@@ -130,6 +132,7 @@ impl Copy<'_> {
                 return Err(line.unsupported("ADD of a repository needs BuildKit: RUN `git clone`"));
             }
         }
+        files.has_remote |= is_remote;
         if is_remote || self.from.is_some() {
             return if mode.is_some() { Err(self.no_chmod()) } else { Ok(path) };
         }

@@ -21,6 +21,7 @@ mod words;
 
 pub use archive::archive;
 pub use context::Context;
+pub use copy::CONTEXT_DIR;
 pub use ignore::filter;
 pub use plan::{NamedImage, Plan};
 pub use recipe::{Origin, Recipe};

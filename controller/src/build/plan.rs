@@ -6,7 +6,7 @@ use sandgate_proto::Failure;
 
 use super::{
     dockerfile::{self, Instruction},
-    limits::MAX_STAGES,
+    limits::{MAX_IMAGES, MAX_STAGES},
     settings::{self, Settings, is_name},
     words::{self, Values, Variables},
 };
@@ -15,7 +15,6 @@ use crate::spec::check_image;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NamedImage {
     pub reference: String,
-    /// Empty for any.
     pub platform: String,
 }
 
@@ -76,7 +75,16 @@ impl Plan {
                 }
             }
         }
+        if plan.images().len() > MAX_IMAGES {
+            let problem = format!("names more than {MAX_IMAGES} images: split the build");
+            return Err(Failure::invalid("dockerfile", problem));
+        }
         Ok(plan)
+    }
+
+    /// Whether a FROM names the image, so that its triggers would run.
+    pub fn builds_on(&self, image: &NamedImage) -> bool {
+        self.stages.values().any(|stage| matches!(&stage.base, Source::Image(it) if it == image))
     }
 
     pub fn images(&self) -> BTreeSet<&NamedImage> {
@@ -168,10 +176,7 @@ impl Reader<'_> {
                 Some(match position {
                     Some(position) if position < current => Source::Stage(position),
                     Some(_) => return Err("`--from` must name an earlier stage".into()),
-                    None => {
-                        let platform = self.settings.platform.clone();
-                        Source::Image(NamedImage { reference: name, platform })
-                    }
+                    None => self.image(name, &self.settings.platform),
                 })
             }
         };
@@ -209,7 +214,7 @@ impl Reader<'_> {
                 Source::Stage(position)
             }
             None if reference == "scratch" => Source::Scratch,
-            None => Source::Image(NamedImage { reference, platform: platform.clone() }),
+            None => self.image(reference, &platform),
         };
         if self.position(&name).is_some() {
             return Err(format!("an earlier stage is named {name} too: rename one"));
@@ -218,6 +223,12 @@ impl Reader<'_> {
         self.args.push(args);
         self.stages.push(Stage { from, base, platform, body: Vec::new() });
         Ok(())
+    }
+
+    /// Always for one platform, since a pull for another may have moved the tag.
+    fn image(&self, reference: String, platform: &str) -> Source {
+        let platform = if platform.is_empty() { &self.settings.engine_platform } else { platform };
+        Source::Image(NamedImage { reference, platform: platform.to_owned() })
     }
 
     fn position(&self, name: &str) -> Option<usize> {

@@ -8,8 +8,9 @@ use super::{dockerfile::Instruction, words};
 const RUN_SCRIPT: &str = r#"printf %s "$1" >/dev/shm/script && shift && exec "$@" /dev/shm/script"#;
 
 /// Writes a NUL each second. That fails once the engine has dropped the build's output, and all
-/// other processes of the step are then killed.
-const WATCHDOG: &str = "({ set +x; } 2>/dev/null; trap '' PIPE; \
+/// other processes of the step are then killed. It starts only beside a shell that is PID 1. Any
+/// other may share the host's processes, or have a parent that waits for the watchdog's output.
+const WATCHDOG: &str = "[ $$ = 1 ] && ({ set +x; } 2>/dev/null; trap '' PIPE; \
     while printf '\\0' >&2; do sleep 1 2>/dev/null || exit; done; kill -9 -1) &";
 const POSIX_SHELLS: [&str; 5] = ["sh", "ash", "bash", "dash", "zsh"];
 

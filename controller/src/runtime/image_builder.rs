@@ -54,6 +54,8 @@ pub struct BuildJob {
     /// The first word of each line of the Dockerfile.
     pub keywords: Vec<String>,
     pub network: String,
+    /// Empty for the engine's.
+    pub platform: String,
     pub no_cache: bool,
     pub limits: StepLimits,
 }
@@ -64,6 +66,8 @@ pub enum BuildEvent {
     Step(usize),
     /// The step's layer comes from the engine's cache.
     Cached,
+    /// The engine sent this much of its log, whatever it held.
+    Received(usize),
     Output(String),
     /// The last event of a build that failed in a step.
     Failed {

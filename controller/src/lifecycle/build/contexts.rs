@@ -12,35 +12,43 @@ use sandgate_proto::{
     v1::{ErrorReason, PutBuildContextRequest},
 };
 use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{sleep, timeout},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, sleep, timeout_at},
 };
 use tonic::{Status, Streaming};
 
 use super::owners::{Owner, Owners};
 use crate::{
-    build::{Context, limits::CONTEXT_TIMEOUT},
+    build::{
+        Context,
+        limits::{CONTEXT_TIMEOUT, MAX_STORED_BYTES, UPLOAD_TIMEOUT},
+    },
     disk,
     model::Identity,
 };
 
+const MIB: u64 = 1 << 20;
+
 pub struct StoredContext {
     pub(super) context: Context,
     pub(super) owner: Arc<Owner>,
-    /// One of the owner's contexts.
-    pub(super) permit: OwnedSemaphorePermit,
+    /// One of the owner's contexts, and its room on the disk.
+    pub(super) permits: [OwnedSemaphorePermit; 2],
 }
 
 pub struct Contexts {
     dir: PathBuf,
     owners: Owners,
+    /// One permit for each MiB.
+    room: Arc<Semaphore>,
     /// By owner and id.
     waiting: Arc<Mutex<HashMap<(Identity, String), StoredContext>>>,
 }
 
 impl Contexts {
     pub(super) fn new(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), owners: Owners::default(), waiting: Arc::default() }
+        let room = Arc::new(Semaphore::new((MAX_STORED_BYTES / MIB) as usize));
+        Self { dir: dir.to_owned(), room, owners: Owners::default(), waiting: Arc::default() }
     }
 
     /// Gives the context's id.
@@ -52,7 +60,8 @@ impl Contexts {
         let owner = self.owners.get(identity);
         let permit = owner.contexts.clone().acquire_owned().await.expect("it is never closed");
 
-        let mut request = next(&mut requests).await?;
+        let (deadline, mut room) = (Instant::now() + UPLOAD_TIMEOUT, self.take_room(0)?);
+        let mut request = next(&mut requests, deadline).await?;
         let dockerignore = request.as_ref().map(|first| first.dockerignore.clone());
         let dir = self.dir.clone();
         let begin = move || Context::begin(&dir, &dockerignore.unwrap_or_default());
@@ -61,18 +70,29 @@ impl Contexts {
             let add =
                 move || parts.into_iter().try_for_each(|part| upload.add(part)).map(|()| upload);
             upload = disk::run_blocking(add).await?;
-            request = next(&mut requests).await?;
+            room.merge(self.take_room(upload.bytes().div_ceil(MIB) - room.num_permits() as u64)?);
+            request = next(&mut requests, deadline).await?;
         }
         let context = disk::run_blocking(move || upload.finish()).await?;
 
         let id = hex::encode(rand::random::<[u8; 16]>());
         let (key, waiting) = ((identity.clone(), id.clone()), self.waiting.clone());
-        waiting.lock().unwrap().insert(key.clone(), StoredContext { context, owner, permit });
+        waiting
+            .lock()
+            .unwrap()
+            .insert(key.clone(), StoredContext { context, owner, permits: [permit, room] });
         tokio::spawn(async move {
             sleep(CONTEXT_TIMEOUT).await;
             waiting.lock().unwrap().remove(&key);
         });
         Ok(id)
+    }
+
+    fn take_room(&self, mebibytes: u64) -> Result<OwnedSemaphorePermit, Failure> {
+        self.room.clone().try_acquire_many_owned(mebibytes as u32).map_err(|_| {
+            let message = "the controller holds as many builds' files as it may: try again later";
+            Failure::new(ErrorReason::Overloaded, message).retry_after(CONTEXT_TIMEOUT / 12)
+        })
     }
 
     pub fn take(&self, owner: &Identity, id: &str) -> Result<StoredContext, Failure> {
@@ -86,9 +106,13 @@ impl Contexts {
 
 async fn next(
     requests: &mut Streaming<PutBuildContextRequest>,
+    deadline: Instant,
 ) -> Result<Option<PutBuildContextRequest>, Status> {
-    timeout(CONTEXT_TIMEOUT, requests.try_next()).await.map_err(|_| {
-        let message = "the context's upload sent nothing for 60 s: check the connection";
-        Failure::new(ErrorReason::LimitExceeded, message)
-    })?
+    timeout_at(deadline.min(Instant::now() + CONTEXT_TIMEOUT), requests.try_next()).await.map_err(
+        |_| {
+            let message =
+                "the context's upload paused for 60 s, or took an hour: check the connection";
+            Failure::new(ErrorReason::LimitExceeded, message)
+        },
+    )?
 }

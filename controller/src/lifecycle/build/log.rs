@@ -12,7 +12,7 @@ use sandgate_proto::{
 use tokio::sync::mpsc::Sender;
 
 use crate::{
-    build::{Origin, limits::MAX_LOG_BYTES},
+    build::{CONTEXT_DIR, Origin, limits::MAX_LOG_BYTES},
     model::describe_size,
 };
 
@@ -82,23 +82,27 @@ impl Log {
         }
     }
 
-    pub async fn output(&mut self, text: String) -> Result<(), Failure> {
-        self.bytes += text.len();
-        self.tail += &text;
-        let start = self.tail.ceil_char_boundary(self.tail.len().saturating_sub(TAIL_BYTES));
-        self.tail.drain(..start);
-        self.is_tail_cut |= start > 0;
+    pub fn count(&mut self, bytes: usize) -> Result<(), Failure> {
+        self.bytes += bytes;
         if self.bytes > MAX_LOG_BYTES {
             let max = describe_size(MAX_LOG_BYTES as u64);
             let problem = format!("took the build's output past {max}: make it quieter");
             return Err(self.failure(ErrorReason::BuildFailed, &problem));
         }
-        self.send(text).await;
         Ok(())
+    }
+
+    pub async fn output(&mut self, text: String) {
+        self.tail += &text;
+        let start = self.tail.ceil_char_boundary(self.tail.len().saturating_sub(TAIL_BYTES));
+        self.tail.drain(..start);
+        self.is_tail_cut |= start > 0;
+        self.send(text).await;
     }
 
     pub fn failed(&self, cause: &str, exit_code: Option<u32>) -> Failure {
         let Some(code) = exit_code else {
+            let cause = cause.replace(&format!("{CONTEXT_DIR}/"), "");
             return self.failure(ErrorReason::BuildFailed, &format!("failed: {cause}"));
         };
         let hint = if code == KILLED { ", as when it runs out of memory" } else { "" };

@@ -17,7 +17,7 @@ use sandgate_proto::{
     v1::{BuildImageResponse, BuiltImage, ErrorReason, Snapshot, build_image_response::Event},
 };
 use tokio::{
-    sync::{Semaphore, mpsc},
+    sync::{RwLockWriteGuard, Semaphore, mpsc},
     time::{Instant, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
@@ -33,7 +33,10 @@ use super::{
     tasks::Tasks,
 };
 use crate::{
-    build::{Context, NamedImage, Plan, Recipe, archive, limits::MAX_BUILDS},
+    build::{
+        Context, NamedImage, Plan, Recipe, archive,
+        limits::{MAX_BUILDS, MAX_BUILDS_BETWEEN_CLEANUPS},
+    },
     model::{Identity, Installation, Name, Scope, describe_size},
     runtime::{
         BaseImage, BuildEvent, BuildJob, ImageBuilder, NewSnapshot, Runtime, StepLimits, Updates,
@@ -94,7 +97,7 @@ impl Builder {
         let (sender, responses) = mpsc::channel(16);
         let this = self.clone();
         self.tasks.spawn(async move {
-            let StoredContext { context, owner, permit } = stored;
+            let StoredContext { context, owner, permits } = stored;
             let mut log = Log::new(sender.clone());
             let shutting_down = || {
                 Failure::new(
@@ -107,12 +110,19 @@ impl Builder {
                 () = sender.closed() => Err(shutting_down()),
                 () = this.tasks.closing().cancelled() => Err(shutting_down()),
             };
-            drop(permit);
-            this.remove_unfinished(&order.owner, &owner).await;
+            drop(permits);
+            // A running build's images look unfinished too, so the last build cleans up for all.
+            if let Ok(idle) = owner.building.try_write() {
+                this.remove_unfinished(&order.owner, &owner, idle).await;
+            }
             let result =
                 result.map(|built| BuildImageResponse { event: Some(Event::Built(built)) });
             // A caller that does not read must not hold up the controller's exit.
+            drop(log);
             tokio::spawn(async move { sender.send(result).await.is_ok() });
+            if owner.begun.load(Ordering::Relaxed) >= MAX_BUILDS_BETWEEN_CLEANUPS {
+                this.remove_unfinished(&order.owner, &owner, owner.building.write().await).await;
+            }
         });
         ReceiverStream::new(responses).boxed()
     }
@@ -144,16 +154,18 @@ impl Builder {
         let name = new.name.to_string();
         let lock = self.image_locks.lock(&name);
         let _image_lock = log.wait(lock, "Waiting for an equal build\n").await;
-        if !settings.no_cache
+        // Only the engine learns whether what a URL gives has changed.
+        if !(settings.no_cache || recipe.files.has_remote)
             && let Some(snapshot) = self.find(&new).await?
         {
             check_size(order, snapshot.size_bytes)?;
             return Ok(BuiltImage { snapshot: Some(snapshot), cached: true });
         }
         drop(self.snapshots.reserve(&new, order.quota.max_count).await?);
-        let slots = async { (owner.slots.acquire().await, self.slots.acquire().await) };
-        let _slots = log.wait(slots, "Waiting for other builds to end\n").await;
-        let _building = owner.building.read().await;
+        let turn = async {
+            (owner.slots.acquire().await, owner.building.read().await, self.slots.acquire().await)
+        };
+        let _turn = log.wait(turn, "Waiting for other builds to end\n").await;
 
         recipe.add_labels(&engine.labels(&new, &settings.network));
         let (lines, origins): (Vec<_>, _) = recipe.steps.into_iter().unzip();
@@ -162,6 +174,7 @@ impl Builder {
             keywords: lines.iter().map(keyword).collect(),
             archive: archive(lines.join("\n") + "\n", recipe.files, context),
             network: settings.network.clone(),
+            platform: settings.platform.clone(),
             no_cache: settings.no_cache,
             limits: order.limits,
         })?;
@@ -198,7 +211,7 @@ impl Builder {
                     progress.try_for_each(|_| async { Ok(()) }).await?;
                 }
             }
-            let is_untrusted = !plan.settings.is_administrator;
+            let is_untrusted = !plan.settings.is_administrator && plan.builds_on(image);
             let base = self.engine()?.base_image(owner, reference, platform, is_untrusted).await?;
             found.insert(image.clone(), base);
         }
@@ -227,10 +240,15 @@ impl Builder {
         Ok(all.find(|stored| stored.request_digest == new.request_digest).map(|it| it.snapshot))
     }
 
-    /// A running build's images look unfinished too, so the owner's last build does this for all.
-    async fn remove_unfinished(&self, identity: &Identity, owner: &Owner) {
-        let (Ok(engine), Ok(_idle)) = (self.engine(), owner.building.try_write()) else { return };
-        if owner.has_built.swap(false, Ordering::Relaxed) {
+    async fn remove_unfinished(
+        &self,
+        identity: &Identity,
+        owner: &Owner,
+        _idle: RwLockWriteGuard<'_, ()>,
+    ) {
+        if let Ok(engine) = self.engine()
+            && owner.begun.swap(0, Ordering::Relaxed) > 0
+        {
             let was_stopped = owner.unended.swap(0, Ordering::Relaxed) > 0;
             if let Err(error) = engine.remove_unfinished(identity, was_stopped).await {
                 tracing::warn!(%error, "a build's unfinished images are left for the sweep");
@@ -245,13 +263,14 @@ async fn follow(
     owner: &Owner,
     log: &mut Log,
 ) -> Result<(String, u64), Failure> {
-    owner.has_built.store(true, Ordering::Relaxed);
+    owner.begun.fetch_add(1, Ordering::Relaxed);
     owner.unended.fetch_add(1, Ordering::Relaxed);
     let result = loop {
         match events.try_next().await? {
             Some(BuildEvent::Step(index)) => log.step(index).await,
             Some(BuildEvent::Cached) => log.cached().await,
-            Some(BuildEvent::Output(text)) => log.output(text).await?,
+            Some(BuildEvent::Received(bytes)) => log.count(bytes)?,
+            Some(BuildEvent::Output(text)) => log.output(text).await,
             Some(BuildEvent::Failed { cause, exit_code }) => {
                 break Err(log.failed(&cause, exit_code));
             }

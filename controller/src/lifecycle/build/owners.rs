@@ -2,10 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{
-        Arc, Mutex, Weak,
-        atomic::{AtomicBool, AtomicUsize},
-    },
+    sync::{Arc, Mutex, Weak, atomic::AtomicUsize},
 };
 
 use tokio::sync::{RwLock, Semaphore};
@@ -20,8 +17,8 @@ pub struct Owner {
     pub slots: Semaphore,
     /// Read by each running build, and written while unfinished images are removed.
     pub building: RwLock<()>,
-    /// Since unfinished images were last removed.
-    pub has_built: AtomicBool,
+    /// The builds since unfinished images were last removed.
+    pub begun: AtomicUsize,
     /// The builds since then whose end the engine has not reported.
     pub unended: AtomicUsize,
 }
@@ -39,7 +36,7 @@ impl Owners {
                 contexts: Arc::new(Semaphore::new(MAX_CONTEXTS_PER_OWNER)),
                 slots: Semaphore::new(MAX_BUILDS_PER_OWNER),
                 building: RwLock::default(),
-                has_built: AtomicBool::default(),
+                begun: AtomicUsize::default(),
                 unended: AtomicUsize::default(),
             });
             owners.insert(identity.clone(), Arc::downgrade(&owner));

@@ -143,7 +143,9 @@ impl ImageBuilder for Docker {
                     message => message.or_engine_error("build the image")?,
                 };
                 image_id = message.aux.and_then(|aux| aux.id).or(image_id);
-                if let Some(event) = message.stream.and_then(|text| reader.read(&text)) {
+                let Some(text) = message.stream else { continue };
+                yield BuildEvent::Received(text.len());
+                if let Some(event) = reader.read(&text) {
                     yield event;
                 }
             }

@@ -23,6 +23,8 @@ pub fn of(job: &BuildJob, is_podman: bool) -> String {
         options.push(("layers", "true".into()));
     } else {
         options.push(("networkmode", job.network.clone()));
+        // It chooses among the platforms that one id can have in the containerd image store.
+        options.push(("platform", job.platform.clone()));
     }
     if let Some(bytes) = job.limits.memory_bytes {
         options.extend([("memory", bytes.to_string()), ("memswap", bytes.to_string())]);
@@ -46,5 +48,8 @@ fn podman_network(network: &str) -> Vec<(&'static str, String)> {
         "default" | "bridge" => ("NetworkEnabled", json!({ "Name": "network" })),
         name => ("NetworkEnabled", json!({ "Name": "network", "Path": name })),
     };
-    vec![("networkmode", mode.into()), ("nsoptions", json!([namespace]).to_string())]
+    vec![
+        ("networkmode", mode.into()),
+        ("nsoptions", json!([namespace, { "Name": "pid" }]).to_string()),
+    ]
 }

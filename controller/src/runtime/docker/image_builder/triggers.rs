@@ -24,9 +24,12 @@ const MAX_CONFIG_BYTES: u64 = 8 << 20;
 /// Podman answers only when it has written the whole archive.
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// By image id.
 #[derive(Default)]
-pub struct TriggerCache(Mutex<HashMap<String, Vec<String>>>);
+pub struct TriggerCache {
+    by_id: Mutex<HashMap<String, Vec<String>>>,
+    /// One export at a time, since each takes its image's size on the engine's disk.
+    exporting: tokio::sync::Mutex<()>,
+}
 
 impl TriggerCache {
     pub async fn find(
@@ -35,8 +38,9 @@ impl TriggerCache {
         id: &str,
         must_be_sure: bool,
     ) -> Result<Vec<String>, Failure> {
-        if let Some(known) = self.0.lock().unwrap().get(id) {
-            return Ok(known.clone());
+        let cached = || self.by_id.lock().unwrap().get(id).cloned();
+        if let Some(known) = cached() {
+            return Ok(known);
         }
         if !must_be_sure {
             let history =
@@ -45,6 +49,10 @@ impl TriggerCache {
                 return Ok(Vec::new());
             }
         }
+        let _exporting = self.exporting.lock().await;
+        if let Some(known) = cached() {
+            return Ok(known);
+        }
         let export = api.clone().with_timeout(EXPORT_TIMEOUT).export_image(id);
         let archive =
             SyncIoBridge::new(StreamReader::new(Box::pin(export.map_err(io::Error::other))));
@@ -52,7 +60,7 @@ impl TriggerCache {
             let message = format!("the engine could not export a base image: {error}. See its log");
             Failure::new(ErrorReason::EngineError, message)
         })?;
-        let mut known = self.0.lock().unwrap();
+        let mut known = self.by_id.lock().unwrap();
         if known.len() >= MAX_CACHED_IMAGES {
             known.clear();
         }
