@@ -4,7 +4,11 @@ mod guest;
 mod platform;
 mod script;
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
@@ -180,6 +184,7 @@ impl SnapshotStore for MemoryRuntime {
         &self,
         _: &Container,
         new: &NewSnapshot,
+        _: Option<u64>,
     ) -> Result<v1::Snapshot, Failure> {
         let snapshot = v1::Snapshot {
             name: new.name.to_string(),
@@ -203,5 +208,20 @@ impl SnapshotStore for MemoryRuntime {
     async fn delete_snapshot(&self, owner: &Identity, name: &Name) -> Result<(), Failure> {
         let (owner, name) = (owner.to_string(), name.to_string());
         self.call(Call::Remove, move |platform| platform.delete_snapshot(&owner, &name)).await
+    }
+
+    // This platform keeps no files and no `env`, so forks are tested on real engines.
+    async fn save_fork_image(&self, _: &Container, _: &str, _: Option<u64>) -> Result<(), Failure> {
+        Err(super::unsupported("forks"))
+    }
+
+    async fn release_fork_image(&self, _: &str) {}
+
+    async fn sweep_images(&self, _: Duration) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    async fn read_env(&self, _: &Container) -> Result<BTreeMap<String, String>, Failure> {
+        Err(super::unsupported("forks"))
     }
 }
