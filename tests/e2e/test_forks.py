@@ -115,6 +115,7 @@ def test_a_fork_has_the_hosts_and_secrets_as_last_updated(start_controller, imag
         assert output(fork, 'echo "$OLD"') == "\n"
         assert value not in output(fork, "env")
         assert curl(fork, f"{site.url}/hello").endswith("200")
+        assert site.requests[-1].credential == value
 
 
 def test_the_owners_quota_and_present_policy_hold(controller, client, images):
@@ -258,6 +259,29 @@ class TestInterrupted:
         forks = caller_of(gate.start()).call("ForkSandbox", **request_fields).sandboxes
         assert (len(before), len(gate.containers())) == (2, 4)
         assert [fork.container_id in before for fork in forks] == [True, False, False]
+
+    def test_a_repeat_waits_until_a_killed_controllers_fork_is_ready(self, gate, images):
+        # Only the parent may pass at once, since the fork has its file.
+        ready = "test ! -e parent || test -e go"
+        parent = gate.client().create(SandboxSpec(image=images.busybox, ready=ready))
+        output(parent, "touch parent")
+        fields = {"id": parent.id, "count": 1, "request_id": "once"}
+        call = caller_of(gate).stream("ForkSandbox", **fields)
+
+        def running_forks():
+            listed = gate.client().list()
+            return [
+                each for each in listed if each.id != parent.id and each.state.status == "running"
+            ]
+
+        [fork] = eventually(running_forks)
+        gate.kill()
+        call.cancel()
+        client = gate.start().client()
+        client.get(fork.id).spawn("sleep 1; touch go")
+        [repeated] = caller_of(gate).call("ForkSandbox", **fields).sandboxes
+        assert repeated.id == fork.id
+        assert client.get(fork.id).exec("test -e go").exit_code == 0
 
     def test_the_image_goes_when_the_forks_expire(self, gate, images):
         parent = gate.client().create(

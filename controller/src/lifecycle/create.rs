@@ -80,8 +80,16 @@ impl Creator {
         self: &Arc<Self>,
         request: CreateRequest,
     ) -> Result<CreateSandboxResponse, Failure> {
+        self.create_until(request, CancellationToken::new()).await
+    }
+
+    /// After `caller_left` is cancelled, it returns once the create has rolled back or succeeded.
+    pub(super) async fn create_until(
+        self: &Arc<Self>,
+        request: CreateRequest,
+        caller_left: CancellationToken,
+    ) -> Result<CreateSandboxResponse, Failure> {
         let create = PreparedCreate::new(request, &self.installation)?;
-        let caller_left = CancellationToken::new();
         let _cancel_on_drop = caller_left.clone().drop_guard();
         let cancellation = match create.key {
             Some(key) => self.destroyed_keys.subscribe(key, caller_left),
@@ -96,6 +104,10 @@ impl Creator {
             drop(name_lock);
         });
         response.await.map_err(task_failed)?
+    }
+
+    pub(super) fn provisioner(&self) -> &Provisioner {
+        &self.sources.provisioner
     }
 
     pub(super) fn quotas(&self) -> &Quotas {

@@ -20,6 +20,7 @@ use super::{
     create::Creator,
     guest::Guests,
     idempotency::KeyDigest,
+    leftovers,
     locks::KeyedLocks,
     request::CreateRequest,
     rollback::Rollback,
@@ -97,7 +98,9 @@ impl Forker {
         let origin =
             ForkOrigin { parent: parent.to_string(), image: hex::encode(&digest[..16]), count };
         let request_lock = self.request_locks.lock(&origin.image).await;
-        if let Some(earlier) = self.find_earlier_result(&scope, &origin).await? {
+        if !request_id.is_empty()
+            && let Some(earlier) = self.find_earlier_result(&scope, &origin).await?
+        {
             return Ok(earlier);
         }
         let parent = self.cache.get(&scope, &parent).await?;
@@ -106,14 +109,16 @@ impl Forker {
         let (mut create, max_bytes) = rights.allow(owner, self.spec(&parent, count).await?).await?;
         create.fork = Some(origin.clone());
 
+        let stop = CancellationToken::new();
+        let _stop_on_drop = stop.clone().drop_guard();
         let (this, (reply, response)) = (self.clone(), oneshot::channel());
         self.tasks.spawn(async move {
             let mut created = Vec::new();
-            let is_wanted = || !reply.is_closed();
             let result = async {
                 let _reservation = this.reserve(&create, &origin).await?;
-                this.store()?.save_fork_image(&container, &origin.image, max_bytes).await?;
-                this.create_all(&create, &origin, is_wanted, &mut created).await
+                let _image =
+                    this.store()?.save_fork_image(&container, &origin.image, max_bytes).await?;
+                this.create_all(&create, &origin, &stop, &mut created).await
             };
             let result = result.await;
             // A failure is reported only once nothing is left of the fork.
@@ -158,8 +163,8 @@ impl Forker {
         let Some(owner) = first.qualified_name.identity() else { return Ok(None) };
         let mut forks = Vec::new();
         for name in self.names(owner, origin)? {
-            let is_ready = |other: &&Container| other.qualified_name == name && !other.is_new();
-            let Some(found) = listed.iter().find(is_ready) else { return Ok(None) };
+            let was_started = |other: &&Container| other.qualified_name == name && !other.is_new();
+            let Some(found) = listed.iter().find(was_started) else { return Ok(None) };
             let Some(fork) = not_found_as_none(self.take_over(scope, found).await)? else {
                 return Ok(None);
             };
@@ -168,11 +173,16 @@ impl Forker {
         Ok(Some(forks))
     }
 
-    /// Keeps another controller, whose caller has left, from rolling the fork back.
+    /// Finishes the startup that a killed controller began, and keeps another controller, whose
+    /// caller has left, from rolling the fork back.
     async fn take_over(&self, scope: &Scope, found: &Container) -> Result<v1::Sandbox, Failure> {
         let fork = self.cache.get(scope, &found.record.id).await?;
-        if self.cache.refresh(&fork).await?.is_running() && !self.guests.mark_reused(&fork).await? {
-            return Err(fork.id().not_found());
+        if self.cache.refresh(&fork).await?.is_running() {
+            let start = Box::pin(self.creator.provisioner().start(&fork));
+            leftovers::with_lease(&self.cache, &fork, start).await?;
+            if !self.guests.mark_reused(&fork).await? {
+                return Err(fork.id().not_found());
+            }
         }
         self.cache.records().refresh(&fork).await;
         Ok(fork.to_proto())
@@ -199,7 +209,11 @@ impl Forker {
             let problem = format!("with so large a spec, one answer holds {most} forks: ask twice");
             return Err(Failure::invalid("count", problem));
         }
-        let egress = parent.egress().unwrap_or_default();
+        let egress = parent.egress().ok_or_else(|| {
+            let message = "the record of this sandbox's hosts and secrets cannot be read: try \
+                           again, or set them anew with `update`";
+            Failure::new(ErrorReason::Internal, message)
+        })?;
         let mut secrets = egress.redacted_secrets();
         for (variable, secret) in secrets.iter_mut().filter(|(_, secret)| secret.name.is_empty()) {
             let value = self.secrets.unseal(parent.id(), variable, &egress.secrets[variable]);
@@ -241,28 +255,27 @@ impl Forker {
         self.creator.quotas().reserve_all(&create.owner, names, max).await.map(Some)
     }
 
-    /// After a failure it starts no more creates, and waits for those under way. `created` gets the
-    /// forks that no earlier attempt made.
+    /// A failure cancels `stop`, which rolls back the creates under way. `created` gets the forks
+    /// that no earlier attempt made.
     async fn create_all(
         &self,
         create: &CreateRequest,
         origin: &ForkOrigin,
-        is_wanted: impl Fn() -> bool,
+        stop: &CancellationToken,
         created: &mut Vec<SandboxId>,
     ) -> Result<Vec<v1::Sandbox>, Failure> {
-        let failed = CancellationToken::new();
         let results = stream::iter(Self::keys(origin).into_iter().enumerate())
-            .take_while(|_| std::future::ready(is_wanted() && !failed.is_cancelled()))
+            .take_while(|_| std::future::ready(!stop.is_cancelled()))
             .map(|(index, idempotency_key)| {
                 let request =
                     CreateRequest { idempotency_key, max_sandboxes: None, ..create.clone() };
-                let creator = self.creator.clone();
-                async move { (index, creator.create(request).await) }
+                let (creator, stop) = (self.creator.clone(), stop.child_token());
+                async move { (index, creator.create_until(request, stop).await) }
             })
             .buffer_unordered(self.concurrency.get() as usize)
             .inspect(|(_, result)| {
                 if result.is_err() {
-                    failed.cancel();
+                    stop.cancel();
                 }
             });
         let (mut forks, mut first_failure) = (Vec::new(), None);

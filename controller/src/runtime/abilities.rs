@@ -1,6 +1,6 @@
 //! The abilities that only some platforms have.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use sandgate_proto::{
@@ -76,6 +76,9 @@ pub struct StoredSnapshot {
     pub request_digest: Option<String>,
 }
 
+/// Keeps an image from being removed, while it lives.
+pub type ImageGuard = Arc<str>;
+
 #[async_trait]
 pub trait SnapshotStore: Sync {
     /// Keeps nothing if the snapshot has more than `max_bytes`.
@@ -99,7 +102,7 @@ pub trait SnapshotStore: Sync {
         container: &Container,
         image: &str,
         max_bytes: Option<u64>,
-    ) -> Result<(), Failure>;
+    ) -> Result<ImageGuard, Failure>;
 
     /// Removes a fork's image unless a sandbox uses it. After a failure, the sweep does.
     async fn release_fork_image(&self, image: &str);

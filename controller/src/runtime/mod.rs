@@ -18,8 +18,8 @@ mod streams;
 use std::time::Duration;
 
 pub use abilities::{
-    DiskUsage, ForeignContainer, ForeignContainers, Images, NewSnapshot, Rename, SnapshotStore,
-    StoredSnapshot, unsupported,
+    DiskUsage, ForeignContainer, ForeignContainers, ImageGuard, Images, NewSnapshot, Rename,
+    SnapshotStore, StoredSnapshot, unsupported,
 };
 use async_trait::async_trait;
 pub use clock_offset::ClockOffset;

@@ -50,6 +50,10 @@ impl Permit<verb::Create> {
         let rights = Arc::new(OwnersPolicy(self.call.clone()));
         match lifecycle.forker.fork(self.scope(), request, rights).await {
             Ok(forks) => {
+                // The audit line has room for one object, and a later line may name any fork.
+                for fork in &forks {
+                    tracing::info!(sandbox = fork.id, parent = %id, "forked");
+                }
                 let image = forks.first().map(|fork| fork.image_id.as_str());
                 self.call.targets.note_object(image.unwrap_or_default());
                 Ok(forks)

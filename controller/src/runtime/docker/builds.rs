@@ -7,11 +7,15 @@ use std::sync::{Arc, Mutex};
 
 use bollard::{
     errors::Error,
-    models::{HostConfig, ImageConfig, ImageInspect},
+    models::{ContainerCreateBody, HostConfig, ImageConfig, ImageInspect},
 };
 use serde_json::Value;
 
-use super::{errors::EngineResult, helper::Helpers, podman};
+use super::{
+    errors::{EngineResult, status_of},
+    helper::Helpers,
+    podman,
+};
 use crate::runtime::cpu::Cpu;
 
 #[derive(Clone)]
@@ -83,9 +87,19 @@ impl Builds {
         let inspect = |api: bollard::Docker, id: String| async move {
             api.inspect_container(&id, None).await
         };
-        let helper = self.helpers.run(body, platform, inspect).await.not_found_as_none()?;
-        let Some(helper) = helper else { return Ok(None) };
+        // Without an entrypoint the helper shows the image's, but is refused if the image has none.
+        let plain = ContainerCreateBody { entrypoint: None, ..body.clone() };
+        let (helper, has_command) = match self.helpers.run(plain, platform, inspect).await {
+            Err(error) if status_of(&error) == Some(400) => {
+                (self.helpers.run(body, platform, inspect).await, false)
+            }
+            helper => (helper, true),
+        };
+        let Some(helper) = helper.not_found_as_none()? else { return Ok(None) };
         let config = helper.config.map(|config| ImageConfig {
+            entrypoint: config.entrypoint.filter(|_| has_command),
+            cmd: config.cmd,
+            stop_signal: config.stop_signal,
             env: config.env,
             user: config.user,
             volumes: config.volumes,

@@ -73,6 +73,9 @@ pub struct Docker {
     builds: builds::Builds,
     pulls: pull::Pulls,
     triggers: image_builder::TriggerCache,
+    images_in_use: snapshot::ImagesInUse,
+    /// Bounds the disk that layers of volumes take in the state directory.
+    volume_layers: tokio::sync::Semaphore,
     clock_offset: Mutex<ClockOffset>,
     /// For [`Container::restarted_at`].
     restarts: Mutex<HashMap<SandboxId, SystemTime>>,
@@ -119,6 +122,8 @@ impl Docker {
             socket_dirs,
             pulls: pull::Pulls::default(),
             triggers: Default::default(),
+            images_in_use: Default::default(),
+            volume_layers: tokio::sync::Semaphore::new(snapshot::MAX_VOLUME_LAYERS),
         })
     }
 }

@@ -211,7 +211,12 @@ impl SnapshotStore for MemoryRuntime {
     }
 
     // This platform keeps no files and no `env`, so forks are tested on real engines.
-    async fn save_fork_image(&self, _: &Container, _: &str, _: Option<u64>) -> Result<(), Failure> {
+    async fn save_fork_image(
+        &self,
+        _: &Container,
+        _: &str,
+        _: Option<u64>,
+    ) -> Result<super::ImageGuard, Failure> {
         Err(super::unsupported("forks"))
     }
 

@@ -20,7 +20,7 @@ use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 use tokio_util::io::ReaderStream;
 
 use super::{
-    COMMITS, LABEL, Manifest, SAVE_TIMEOUT, not_kept,
+    LABEL, Manifest, SAVE_TIMEOUT, not_kept,
     save::Source,
     volumes::{Layer, Volumes},
 };
@@ -59,13 +59,14 @@ impl Docker {
             let config = overrides(&source.labels, manifest);
             return self.commit(source, reference, None, config).await.map(|()| true);
         }
-        let mut top = None;
+        let (mut top, mut _permit) = (None, None);
         if has_volumes {
             let volumes = Volumes::of(&self.api, container);
             // Podman's archives give every file to the container's user.
             if self.host.is_podman && volumes.have_parents() {
                 return Ok(false);
             }
+            _permit = Some(self.volume_layers.acquire().await);
             let layer = volumes.into_layer(self.state_dir.clone()).await;
             top = layer.or_else(|error| match error.downcast::<Error>() {
                 Ok(error) => Err(error).or_engine_error("read a volume"),
@@ -77,7 +78,7 @@ impl Docker {
             }
         }
         // The label keeps callers from using the commit, and lets the sweep find it.
-        let temporary = self.own_reference(COMMITS, &format!("{:032x}", rand::random::<u128>()));
+        let temporary = self.temporary_reference();
         let label = Some(format!("LABEL {LABEL}=commit"));
         let saved = async {
             self.commit(source, &temporary, label, ContainerConfig::default()).await?;
@@ -93,7 +94,7 @@ impl Docker {
             load.try_for_each(|_| async { Ok(()) }).await.or_engine_error("save the snapshot")
         };
         let saved = saved.await;
-        self.remove_unless_used(&temporary).await;
+        self.remove_temporary(temporary).await;
         saved.map(|()| true)
     }
 

@@ -2,6 +2,7 @@
 //! image is a snapshot under another tag, which no spec can name.
 
 mod commit;
+mod in_use;
 mod manifest;
 mod save;
 mod volumes;
@@ -24,6 +25,7 @@ use sandgate_proto::{
 };
 use sha2::{Digest, Sha256};
 
+pub use self::in_use::ImagesInUse;
 use self::manifest::{LABEL, Manifest, label};
 use super::{
     Docker, builds,
@@ -33,7 +35,8 @@ use super::{
 use crate::{
     model::{Identity, Name, Scope},
     runtime::{
-        Container, NewSnapshot, QualifiedName, SnapshotStore, StoredSnapshot, decode_guest_config,
+        Container, ImageGuard, NewSnapshot, QualifiedName, SnapshotStore, StoredSnapshot,
+        decode_guest_config,
     },
     spec::{SNAPSHOT_SCHEME, Spec},
 };
@@ -42,6 +45,8 @@ const REPOSITORY_PREFIX: &str = "localhost/sandgate-snapshots/";
 /// The repositories, beside the owners', of the images that go once nothing uses them.
 const FORKS: &str = "forks";
 const COMMITS: &str = "commits";
+/// How many layers of volumes may be in the state directory at once.
+pub const MAX_VOLUME_LAYERS: usize = 4;
 /// The engine answers only when it has the whole image.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -65,6 +70,18 @@ impl Docker {
 
     pub(super) fn fork_reference(&self, image: &str) -> String {
         self.own_reference(FORKS, image)
+    }
+
+    /// A new tag that no spec can name, and that the sweep removes once its guard is gone.
+    fn temporary_reference(&self) -> ImageGuard {
+        let tag = format!("{:032x}", rand::random::<u128>());
+        self.images_in_use.hold(&self.own_reference(COMMITS, &tag))
+    }
+
+    async fn remove_temporary(&self, temporary: ImageGuard) {
+        let reference = temporary.to_string();
+        drop(temporary);
+        self.remove_unless_used(&reference).await;
     }
 
     fn own_reference(&self, repository: &str, tag: &str) -> String {
@@ -102,7 +119,8 @@ impl Docker {
     }
 
     async fn remove_unless_used(&self, reference: &str) {
-        if let Err(error) = self.remove_image(reference).await
+        if !self.images_in_use.contains(reference)
+            && let Err(error) = self.remove_image(reference).await
             && status_of(&error) != Some(409)
         {
             tracing::warn!(reference, cause = cause(&error), "image left for the sweep");
@@ -162,16 +180,17 @@ impl SnapshotStore for Docker {
         container: &Container,
         image: &str,
         max_bytes: Option<u64>,
-    ) -> Result<(), Failure> {
-        let reference = self.fork_reference(image);
+    ) -> Result<ImageGuard, Failure> {
+        let reference = self.images_in_use.hold(&self.fork_reference(image));
         if self.image(&reference).await?.is_some() {
-            return Ok(());
+            return Ok(reference);
         }
         let source = self.source(container).await?;
         let owner = container.qualified_name.identity().map_or("", Identity::as_str);
         let mut manifest = source.manifest(owner, image);
         manifest.volumes = source.base.volumes.clone().unwrap_or_default();
-        self.save(&source, &manifest, &reference, max_bytes).await.map(drop)
+        self.save(&source, &manifest, &reference, max_bytes).await?;
+        Ok(reference)
     }
 
     async fn release_fork_image(&self, image: &str) {

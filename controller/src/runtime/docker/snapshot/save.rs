@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bollard::{
     body_try_stream,
     models::{ContainerConfig, ImageConfig, ImageInspect, ImageSummary},
-    query_parameters::CreateImageOptions,
+    query_parameters::{CreateImageOptions, TagImageOptions},
 };
 use futures_util::TryStreamExt;
 use sandgate_proto::{Failure, guest::CONFIG_VARIABLE, v1::ErrorReason};
@@ -25,7 +25,7 @@ pub struct Source<'a> {
     pub labels: HashMap<String, String>,
     /// Empty if the engine has dropped the image.
     pub image: ImageInspect,
-    /// The settings of the image at the start of the chain of snapshots.
+    /// The settings of the image at the start of the chain of snapshots, or else the sandbox's.
     pub base: ImageConfig,
     platform: String,
 }
@@ -74,13 +74,19 @@ impl Docker {
         Ok(Source {
             container,
             labels: config.labels.unwrap_or_default(),
-            base: base.unwrap_or(ImageConfig { env: config.env, ..Default::default() }),
+            base: base.unwrap_or_else(|| ImageConfig {
+                env: config.env,
+                cmd: record.entrypoint.as_ref().map(|entrypoint| entrypoint.argv.clone()),
+                user: Some(record.user.clone()),
+                working_dir: Some(record.working_dir.clone()),
+                volumes: Some(record.own_volumes.clone()),
+                ..Default::default()
+            }),
             platform: platform.unwrap_or_else(|| builds::platform_of(&image, requested)),
             image,
         })
     }
 
-    /// An image's size is known only once it is saved.
     pub(super) async fn save(
         &self,
         source: &Source<'_>,
@@ -88,7 +94,31 @@ impl Docker {
         reference: &str,
         max_bytes: Option<u64>,
     ) -> Result<ImageSummary, Failure> {
-        let max = max_bytes.unwrap_or(u64::MAX);
+        let Some(max) = max_bytes else {
+            return self.save_within(source, manifest, reference, u64::MAX).await;
+        };
+        // An image's size is known only once it is saved. Until then, no spec may name it.
+        let temporary = self.temporary_reference();
+        let saved = async {
+            self.save_within(source, manifest, &temporary, max).await?;
+            let (repo, tag) = reference.rsplit_once(':').expect("our references have a tag");
+            let options = TagImageOptions { repo: Some(repo.into()), tag: Some(tag.into()) };
+            self.api.tag_image(&temporary, Some(options)).await.or_engine_error("name the snapshot")
+        };
+        let saved = saved.await;
+        self.remove_temporary(temporary).await;
+        saved?;
+        self.find_saved(manifest, reference).await
+    }
+
+    /// Leaves an image that is too large for the caller to remove.
+    async fn save_within(
+        &self,
+        source: &Source<'_>,
+        manifest: &Manifest,
+        reference: &str,
+        max: u64,
+    ) -> Result<ImageSummary, Failure> {
         if self.save_layers(source, manifest, reference).await? {
             let saved = self.find_saved(manifest, reference).await?;
             if saved.size.unsigned_abs() <= max {
@@ -103,7 +133,6 @@ impl Docker {
         if size <= max {
             return Ok(saved);
         }
-        self.remove_image(reference).await.or_engine_error("delete the snapshot")?;
         let message = format!(
             "the snapshot has {size} bytes, and the limit for {} is {}: remove files first",
             manifest.owner,
