@@ -72,17 +72,8 @@ impl Quotas {
         }
     }
 
-    /// A sandbox that already has `name` is not counted, so that a retry at the quota succeeds.
-    pub async fn reserve(
-        &self,
-        owner: &Identity,
-        name: &QualifiedName,
-        max: u32,
-    ) -> Result<Reservation<'_>, Failure> {
-        self.reserve_all(owner, vec![name.clone()], max).await
-    }
-
-    /// Like [`Quotas::reserve`], for all of `wanted` or none.
+    /// Reserves all of `wanted` or none. A sandbox that already has one of those names is not
+    /// counted, so that a retry at the quota succeeds.
     pub async fn reserve_all(
         &self,
         owner: &Identity,
@@ -101,7 +92,8 @@ impl Quotas {
                 more => format!("destroy some, or ask for fewer than {more} more"),
             };
             let message = format!(
-                "{owner} has {count} sandboxes, stopped ones included, and may have {max}: {remedy}"
+                "{owner} has {count} sandboxes, stopped ones and services included, and may have \
+                 {max}: {remedy}"
             );
             let failure = Failure::new(ErrorReason::QuotaExceeded, message).with("count", count);
             return Err(failure.with("requested", wanted.len()));

@@ -163,7 +163,7 @@ impl Creator {
             }
             let name = create.qualified_name.clone();
             let plan = self.sources.provisioner.plan(SandboxId::random(), name, spec, bounds);
-            let _reservations = cancellation.or_cancelled(self.reserve(create, &plan)).await?;
+            let _reservation = cancellation.or_cancelled(self.reserve(create, &plan)).await?;
             if let Some(created) = self.claim_or_create(create, plan, cancellation).await? {
                 return Ok(Outcome::Created(created));
             }
@@ -179,26 +179,12 @@ impl Creator {
         &self,
         create: &PreparedCreate,
         plan: &CreatePlan,
-    ) -> Result<Vec<Reservation<'_>>, Failure> {
+    ) -> Result<Option<Reservation<'_>>, Failure> {
         let CreateRequest { owner, max_sandboxes, .. } = &create.request;
-        let Some(max) = *max_sandboxes else { return Ok(Vec::new()) };
-        let mut reservations = Vec::new();
-        for member in [plan].into_iter().chain(&plan.services) {
-            let reserved = self.quotas.reserve(owner, &member.qualified_name, max).await;
-            let services = plan.services.len();
-            reservations.push(reserved.map_err(|failure| {
-                let counted = failure.metadata.get("count").and_then(|count| count.parse::<usize>().ok());
-                let Some(counted) = counted.filter(|_| services > 0) else { return failure };
-                let held = counted.saturating_sub(reservations.len());
-                let message = format!(
-                    "{owner} has {held} sandboxes, stopped ones and services included, and may have \
-                     {max}. This one counts as {} with its services: destroy some",
-                    services + 1
-                );
-                Failure::new(failure.reason, message).with("count", held + services)
-            })?);
-        }
-        Ok(reservations)
+        let Some(max) = *max_sandboxes else { return Ok(None) };
+        let members = [plan].into_iter().chain(&plan.services);
+        let names = members.map(|member| member.qualified_name.clone()).collect();
+        self.quotas.reserve_all(owner, names, max).await.map(Some)
     }
 
     /// None if the name is taken.
