@@ -45,7 +45,8 @@ pub struct ServiceFlags {
     #[arg(long, value_name = "NAME=IMAGE")]
     service: Vec<String>,
     /// Set a field of a service, such as db:ready=pg_isready or db:env=PGUSER=app
-    #[arg(long, value_name = "NAME:FIELD=VALUE", long_help = format!("Set a field of a service, such as db:ready=pg_isready. The fields: {FIELDS}"))]
+    #[arg(long, value_name = "NAME:FIELD=VALUE")]
+    #[arg(long_help = format!("Set a field of a service, as in db:ready=pg_isready: {FIELDS}"))]
     service_opt: Vec<String>,
 }
 

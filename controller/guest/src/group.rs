@@ -83,9 +83,11 @@ impl Parent {
     pub async fn follow(mut self, activity: &Activity) {
         let (mut reader, mut writer) = self.stream.split();
         let report_activity = activity.report(async |busy| writer.write_u8(busy.into()).await);
+        let follow_proxy =
+            async { while follow_once(&mut reader, &self.proxy, &self.users).await.is_ok() {} };
         tokio::select! {
             _ = report_activity => {}
-            () = async { while follow_once(&mut reader, &self.proxy, &self.users).await.is_ok() {} } => {}
+            () = follow_proxy => {}
         }
     }
 }

@@ -111,7 +111,8 @@ pub async fn stop_services(
 pub fn refuse_for_service(record: &Record, verb: &str) -> Result<(), Failure> {
     let Some(Parent { id, service_name, .. }) = &record.parent else { return Ok(()) };
     let message = format!(
-        "`{verb}` does not apply to a service alone: {verb} sandbox {id}, which {service_name} follows"
+        "`{verb}` does not apply to a service alone: {verb} sandbox {id}, which {service_name} \
+         follows"
     );
     Err(Failure::new(ErrorReason::Unsupported, message))
 }

@@ -59,8 +59,8 @@ impl Startup {
     }
 }
 
-/// Words, quoted or not, are split, since an image's entrypoint goes by its first argument: PostgreSQL's
-/// sets up the database for `postgres -c fsync=off`, and not for `sh -c`.
+/// Words, quoted or not, are split, since an image's entrypoint goes by its first argument:
+/// PostgreSQL's sets up the database for `postgres -c fsync=off`, and not for `sh -c`.
 fn argv(line: &v1::CommandLine, shell: &[String]) -> Checked<Vec<String>> {
     let v1::CommandLine { text, argv } = line;
     if argv.iter().chain([text]).any(|word| word.contains('\0')) {
@@ -145,7 +145,9 @@ mod tests {
         #![proptest_config(crate::model::proptest_config())]
 
         #[test]
-        fn prop_quoted_words_come_back_as_they_were(rest in prop::collection::vec("[ab =$;\"*\\n-]{0,6}", 0..4)) {
+        fn prop_quoted_words_come_back_as_they_were(
+            rest in prop::collection::vec("[ab =$;\"*\\n-]{0,6}", 0..4),
+        ) {
             let quoted: Vec<_> = rest.iter().map(|word| format!("'{word}'")).collect();
             let argv = of_text(&format!("run {}", quoted.join(" ")));
             prop_assert_eq!(argv, [words("run"), rest].concat());

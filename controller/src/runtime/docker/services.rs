@@ -60,7 +60,7 @@ impl Docker {
         // A label is USER:ROLE:TYPE:LEVEL.
         let level = |label: String| label.splitn(4, ':').nth(3).map(String::from);
         let selinux_level = details.process_label.and_then(level);
-        // Podman shares the file only if the parent has a network, and takes no entries for a service.
+        // Podman shares the file only if there is a network, and takes no entries for a service.
         let needs_hosts = self.host.is_podman
             && plan.spec.network_mode == NO_NETWORK
             && !plan.spec.volumes.iter().any(|own| Path::new(HOSTS_FILE).starts_with(&own.target));
