@@ -243,6 +243,11 @@ need_dockerd() {
   need_namespaces
 }
 
+need_docker_26() {
+  need_dockerd
+  [[ -d $cache/docker-26 ]] || unpack_from_trixie "$cache/docker-26" docker.io docker-cli docker-compose
+}
+
 # Sets DOCKER_HOST, if it is not set, to the first engine's socket that this user may open.
 find_engine() {
   [[ -z ${DOCKER_HOST:-} ]] || return 0

@@ -11,19 +11,11 @@ from bench.speed import OURS
 from harness import CACHE, images
 from harness.controller import Controllers
 from harness.host import EngineHost
-from hosts.engines import PrivateDocker
+from hosts.engines import DOCKER_26, Docker26
 
 DOCKER = "Inspect's Docker provider"
-DOCKER_26 = CACHE / "docker-26/usr"
 SAMPLES = CALLS = 20
 RUNS = 3
-
-
-class Docker26(PrivateDocker):
-    """Inspect's provider refuses an engine before 24.0.6, and Debian 12 has 20.10."""
-
-    def _command(self):
-        return DOCKER_26 / "sbin/dockerd", *super()._command()[1:]
 
 
 def evals(stage):

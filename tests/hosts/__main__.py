@@ -8,6 +8,7 @@ from hosts import engines
 
 ENGINES = {
     "docker": engines.PrivateDocker,
+    "containerd-store": engines.ContainerdStoreDocker,
     "podman": engines.PrivatePodman,
     "rootless": engines.RootlessPodman,
     "remote": engines.RemoteDocker,
@@ -25,7 +26,9 @@ arguments = parser.parse_args()
 
 with ENGINES[arguments.host]() as engine:
     print(f"==> Started a private engine in {engine.directory}", file=sys.stderr)
-    env = {**engine.env, "SANDGATE_TEST_HOST": arguments.host}
+    # Tests ask the engine for its image store.
+    name = "docker" if arguments.host == "containerd-store" else arguments.host
+    env = {**engine.env, "SANDGATE_TEST_HOST": name}
     command = arguments.command
     exit_with(
         engine.namespaces.in_network_namespace(command, env) if arguments.join else command, env

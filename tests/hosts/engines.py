@@ -9,10 +9,11 @@ import subprocess
 
 import docker
 
-from harness import eventually
+from harness import CACHE, eventually
 from hosts.engine_tls import write_certificates
 from hosts.namespaces import OwnDirectory, PrivateNamespaces, as_root
 
+DOCKER_26 = CACHE / "docker-26/usr"
 ENGINE_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
 
 
@@ -108,6 +109,20 @@ class PrivateDocker(PrivateEngine):
             "ip-masq": False,
             **self._settings,
         }
+
+
+class Docker26(PrivateDocker):
+    """Debian 13's dockerd, which `need_docker_26` unpacks."""
+
+    def _command(self):
+        return DOCKER_26 / "sbin/dockerd", *super()._command()[1:]
+
+
+class ContainerdStoreDocker(Docker26):
+    """With the image store of Docker Desktop and of a new install of Docker 29."""
+
+    def __init__(self):
+        super().__init__({"features": {"containerd-snapshotter": True}})
 
 
 class SmallDiskDocker(PrivateDocker):
