@@ -314,17 +314,16 @@ def test_a_build_starts_over_after_its_controller_is_killed(start_controller, im
 def test_the_sweep_removes_what_a_killed_controller_left(start_controller, engine, tmp_path):
     controller = start_controller()
     controller.kill()
-    # This image is years old, and loses its tag to the next.
-    root, archive, tag = (
-        tmp_path / "root",
-        tmp_path / "image",
-        f"localhost/{controller.installation_id}:1",
-    )
-    for mark in (f"{controller.installation_id}.owner", "another.owner"):
+    # The first image is years old, and loses its tag to the second.
+    root, archive = tmp_path / "root", tmp_path / "image"
+    name = f"localhost/{controller.installation_id}"
+    for tag, mark in (("1", f"{controller.installation_id}.owner"), ("2", "another.owner")):
         root.write_bytes(test_images.busybox_with({"/mark": mark.encode()}))
-        test_images.pack(root, tag, archive, {"Labels": {"sandgate.build": mark, "tag": tag}})
+        test_images.pack(root, f"{name}:{tag}", archive, {"Labels": {"sandgate.build": mark}})
         engine.images.load(archive.read_bytes())
-    engine.images.remove(tag)
+    engine.api.tag(f"{name}:2", name, "1")
+    for tag in ("1", "2"):
+        engine.images.remove(f"{name}:{tag}")
     assert len(unnamed_images(engine, controller)) == 1
     controller.start()
     eventually(lambda: not unnamed_images(engine, controller))

@@ -170,9 +170,9 @@ mod tests {
         ) {
             let mut reaches = [[false; 5]; 5];
             let mut spec = v1::SandboxSpec { image: "a".into(), ..Default::default() };
-            for from in 0..5 {
+            for (from, row) in reaches.iter_mut().enumerate() {
                 let own = edges.iter().filter(|edge| edge.0 == from);
-                own.clone().for_each(|edge| reaches[from][edge.1] = true);
+                own.clone().for_each(|edge| row[edge.1] = true);
                 let depends_on = own.map(|edge| format!("s{}", edge.1)).collect();
                 let service = v1::Service { image: "a".into(), depends_on, ..Default::default() };
                 spec.services.insert(format!("s{from}"), service);
