@@ -102,6 +102,11 @@ def problems(*sources, env=None):
         ),
         ("healthcheck: {test: ls, disable: true}", {}),
         (
+            "volumes: [{type: bind, source: /a, target: /b/,"
+            " bind: {create_host_path: false}}, /bc]",
+            {"volumes": {"/a": {"bind": "/b", "mode": "rw"}}},
+        ),
+        (
             "volumes: ['/a:/b:ro', '/c:/d', /e,"
             " {type: bind, source: /f, target: /g, read_only: true}]",
             {
@@ -143,6 +148,12 @@ def test_a_key_becomes_its_field(keys, fields):
         (file("volumes: ['/a:/b:z']"), "volumes./b.mode: z is not supported"),
         (file("volumes: [{type: tmpfs, target: /b}]"), "volumes./b.type: "),
         (file("volumes: ['/a:/b', '/a:/c']"), "volumes./c.source: "),
+        (file("volumes: [{type: bind, source: $UNSET, target: /b}]"), "volumes./b.source: empty"),
+        (file("volumes: ['$UNSET:/b']"), "volumes./b.source: empty"),
+        (file("volumes: ['/a:$UNSET']"), "target: must be an absolute path"),
+        (file("volumes: [/b/answers, '/a:/b:ro']"), "/b/answers.target: a volume cannot hide"),
+        (file("volumes: ['v:/a', 'v:/b']", top="volumes: {v: }"), "volumes./b.source: "),
+        (file("x-sandgate: {network_mode: none}"), "services.default.x-sandgate: "),
         (file("volumes: ['data:/b']"), "data is not declared. Start a path with `./`"),
         (file("volumes: ['v:/a']", "volumes: ['v:/b']", "volumes: {v: }"), "share no volume"),
         (file(top="volumes: {v: {external: true}}"), "volumes.v.external: "),
@@ -262,6 +273,18 @@ def test_an_included_file_has_its_own_folder(tmp_path):
     write("db/.env", "IMAGE=postgres")
     db = spec_of(file(top="include: [{path: db/compose.yaml}]")).services["db"]
     assert (db.image, list(db.volumes)) == ("postgres", [str(tmp_path / "db/data")])
+
+
+def test_an_included_file_cannot_seem_to_close_the_network():
+    write("closed.yaml", "x-sandgate: {network_mode: none}")
+    assert "x-sandgate: not supported in an included" in problems(
+        file(top="include: [closed.yaml]")
+    )
+
+
+def test_a_name_with_no_value_hides_that_of_an_env_file():
+    write("all.env", "KEY=secret\nMODE=test\n")
+    assert spec_of(file("env_file: all.env, environment: [KEY]")).env == {"MODE": "test"}
 
 
 @pytest.mark.parametrize("save", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -99,6 +100,9 @@ class DocumentReader:
                 raise compose_error(name_of(source), "include: an entry may have only a `path`")
             own_directory = paths[0].parent
             included = self.read(paths, own_directory, with_dotenv(own_directory, variables))
+            if "x-sandgate" in included:
+                problem = "x-sandgate: not supported in an included file. Move it to the main one"
+                raise compose_error(paths[0], problem)
             yield {key: value for key, value in included.items() if not key.startswith("x-")}
 
 
@@ -153,13 +157,13 @@ def _mount(item: Value) -> tuple[str, Value]:
     """By target, which a later file's mount replaces."""
     if isinstance(item, dict):
         mount: Table = {"source": None, "read_only": None, "mode": None, **item}
-        return values.text(mount.pop("target", None)), mount
-    source, _, rest = values.text(item).partition(":")
-    target, _, mode = rest.partition(":")
-    if not rest:
-        source, target = "", source
-    kind = "bind" if source.startswith((".", "/", "~")) else "volume"
-    return target, {"type": kind, "source": source or None, "read_only": None, "mode": mode or None}
+        return posixpath.normpath(values.text(mount.pop("target", None))), mount
+    parts = values.text(item).split(":", 2)
+    source, target = parts[:2] if len(parts) > 1 else (None, parts[0])
+    mode = parts[2] if len(parts) > 2 else None
+    kind = "bind" if source and source.startswith((".", "/", "~")) else "volume"
+    mount = {"type": kind, "source": source, "read_only": None, "mode": mode}
+    return posixpath.normpath(target), mount
 
 
 def _move_deploy_limits(service: Table) -> None:
@@ -190,7 +194,8 @@ def _resolve_paths(service: Table, directory: Path) -> None:
     for entry in _as_list(service.get("env_file")):
         resolve(entry, "path")
     for mount in _tables(service.get("volumes")):
-        if mount.get("type") == "bind":
+        # An empty source, as from an unset variable, must not become the whole directory.
+        if mount.get("type") == "bind" and mount.get("source"):
             resolve(mount, "source")
 
 

@@ -31,7 +31,7 @@ class Project:
     one_shot: frozenset[str]
     """The services that run to their end before the sandbox is ready."""
     writable_binds: tuple[str, ...]
-    """The host's paths that any service may write."""
+    """The host's paths that any service may write, or with SYS_ADMIN could remount to write."""
     extensions: Mapping[str, object]
     """The top-level `x-` keys, with scalars as text and variables not expanded."""
     _members: Mapping[str, Member] = field(repr=False)
@@ -100,7 +100,7 @@ def load(
             source
             for member in members.values()
             for source, mount in member.fields["volumes"].items()
-            if mount["mode"] == "rw"
+            if mount["mode"] == "rw" or "SYS_ADMIN" in member.fields["cap_add"]
         ),
         extensions={key: value for key, value in document.items() if key.startswith("x-")},
         _members=members,

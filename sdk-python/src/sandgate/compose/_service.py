@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from sandgate.compose import _values as values
@@ -137,7 +137,10 @@ def _read_environment(service: Section, variables: Mapping[str, str]) -> dict[st
         if (path := entry.take("path", values.text)) and (required or os.path.exists(path)):
             env |= read_dotenv(Path(path), {**env, **variables})
         entry.finish()
-    return env | _with_inherited(service.take("environment", values.pairs), variables)
+    # A name in `environment` hides that of a file, even if it gets no value.
+    stated = service.take("environment", values.pairs) or {}
+    from_files = {name: value for name, value in env.items() if name not in stated}
+    return from_files | _with_inherited(stated, variables)
 
 
 def _read_limits(service: Section, member: Member) -> None:
@@ -189,6 +192,7 @@ def _read_privileges(service: Section, member: Member) -> None:
 
 def _read_volumes(service: Section, member: Member) -> None:
     binds: dict[str, dict[str, str]] = {}
+    volumes: dict[str, Section] = {}
     for target, mount in service.sections("volumes").items():
         kind, source = mount.take("type", values.text), mount.take("source", values.text)
         modes = set((mount.take("mode", values.text) or "rw").split(","))
@@ -197,7 +201,14 @@ def _read_volumes(service: Section, member: Member) -> None:
         mount.take("consistency", values.text)
         if unknown := modes - {"ro", "rw", "cached", "delegated", "consistent"}:
             mount.refuse("mode", f"{min(unknown)} is not supported. Use `ro` or `rw`")
-        if kind == "bind" and source:
+        options = mount.section("bind")
+        options.require("create_host_path", values.flag, [False], "the path must exist. Create it")
+        options.finish()
+        if not target.startswith("/"):
+            mount.refuse("target", "must be an absolute path")
+        elif source == "":
+            mount.refuse("source", "empty. Give a path or a volume's name")
+        elif kind == "bind" and source:
             if source in binds:
                 mount.refuse("source", "a path can be mounted only once. Use a link in the image")
             binds[source] = {"bind": target, "mode": "ro" if read_only else "rw"}
@@ -205,9 +216,18 @@ def _read_volumes(service: Section, member: Member) -> None:
             mount.refuse("type", "must be `volume`, or `bind` with a `source`")
         elif read_only:
             mount.refuse("read_only", "not supported for a volume. Put the files in the image")
-        elif source:
-            member.named_volumes.add(source)
+        elif source in member.named_volumes:
+            mount.refuse("source", "a volume can be mounted only once. Use a link in the image")
+        else:
+            volumes[target] = mount
+            member.named_volumes.update([source] if source else [])
         mount.finish()
+    # A volume is only the container's own disk, so it cannot cover a part of another mount.
+    for source, bind in binds.items():
+        for target, mount in volumes.items():
+            if PurePosixPath(target).is_relative_to(bind["bind"]):
+                problem = f"a volume cannot hide a part of the host's {source}"
+                mount.refuse("target", f"{problem}. Mount only what the service may see")
     member.fields["volumes"] = binds
 
 

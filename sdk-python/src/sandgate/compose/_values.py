@@ -87,7 +87,9 @@ class Section:
 
     def finish(self, remedies: Mapping[str, str] | None = None) -> None:
         for key, value in self._left.items():
-            if not key.startswith("x-") and value not in (None, [], {}):
+            if key == "x-sandgate":
+                self.refuse(key, "holds for all services. Move it to the top level")
+            elif not key.startswith("x-") and value not in (None, [], {}):
                 remedy = (remedies or {}).get(key, "Check its spelling, or remove it")
                 self.refuse(key, f"not supported. {remedy}")
 
