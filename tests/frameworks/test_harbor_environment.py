@@ -65,6 +65,21 @@ async def test_a_command_runs_under_bash_and_gives_both_streams(make, images):
             await environment.exec("sleep 600", timeout_sec=1)
 
 
+async def test_the_shell_is_bash_in_main_and_sh_in_a_service(make, images, tmp_path):
+    service = f"{{image: '{images.debian}', command: sleep 600}}"
+    source = f"services: {{main: {{cap_drop: [ALL]}}, db: {service}}}"
+    (tmp_path / "environment/docker-compose.yaml").write_text(source)
+    async with started(make({"docker_image": images.debian})) as environment:
+        assert (await environment.exec("echo {1,2}")).stdout == "1 2\n"
+        assert (await environment.service_exec("echo {1,2}", service="db")).stdout == "{1,2}\n"
+
+
+async def test_a_limit_that_is_hit_gets_a_warning(make, caplog):
+    async with started(make({"memory_mb": 64})) as environment:
+        await environment.exec("dd if=/dev/zero of=/dev/null bs=200M count=1")
+    assert "hit a limit: out_of_memory" in caplog.text
+
+
 async def test_output_reaches_a_callback_while_the_command_runs(make):
     pieces = asyncio.Queue()
 
@@ -137,6 +152,17 @@ async def test_no_phase_opens_a_network_that_the_compose_file_closes(make, clien
         await environment.set_network_policy(PUBLIC)
         (sandbox,) = sandboxes_of(environment, client)
     assert (sandbox.state.limits.network_mode, sandbox.state.limits.allow_hosts) == ("none", ())
+
+
+async def test_a_compose_files_x_sandgate_is_applied_or_refused(make, client, tmp_path):
+    source = "x-sandgate: {max_lifetime_seconds: 555, allow_hosts: [a.localhost]}"
+    (tmp_path / "environment/docker-compose.yaml").write_text(source)
+    async with started(make(network_policy=PUBLIC)) as environment:
+        (sandbox,) = sandboxes_of(environment, client)
+    assert sandbox.state.limits.max_lifetime_seconds == 555
+    assert sandbox.state.limits.allow_hosts
+    with pytest.raises(ValueError, match="x-sandgate.allow_hosts"):
+        await make(phase_network_policies=[PUBLIC]).start(False)
 
 
 async def test_a_service_that_mounts_the_main_containers_logs_is_refused(make, tmp_path):

@@ -25,7 +25,7 @@ from inspect_ai.util import (
 
 from harness import ROOT, eventually, program
 from harness.markdown import code_blocks
-from sandgate import SandboxSpec
+from sandgate import AsyncSandbox, SandboxSpec, UnavailableError
 from sandgate.inspect import SandgateEnvironment
 
 MODEL = "mockllm/model"
@@ -137,6 +137,10 @@ def test_failures_reach_a_solver_as_inspects_own(images):
         assert "/gone" in (await box.exec(["true"], cwd="/gone")).stderr
         with pytest.raises(SandboxUserUnsupportedError, match="nobody-here"):
             await box.read_file("/bin/sh", user="nobody-here")
+        assert (await box.exec(["true"], user="", timeout=0)).success
+        for call in (box.read_file("\0"), box.write_file("\0", ""), box.exec(["true"], cwd="\0")):
+            with pytest.raises(ValueError, match="embedded null byte"):
+                await call
         await box.write_file("/tmp/lines", "a\r\nb")
         assert await box.read_file("/tmp/lines") == "a\r\nb"
         with pytest.raises(UnicodeDecodeError):
@@ -147,6 +151,29 @@ def test_failures_reach_a_solver_as_inspects_own(images):
         return "checked"
 
     assert results(run(task_of(work, images.busybox))) == ["checked"]
+
+
+def test_a_limit_that_is_hit_is_noted_in_the_samples_log(images):
+    write_compose(images.busybox, "mem_limit: 64m")
+
+    async def work():
+        await sandbox().exec(["dd", "if=/dev/zero", "of=/dev/null", "bs=200M", "count=1"])
+
+    log = run(task_of(work))
+    (note,) = (each.message.message for each in log.samples[0].events if each.event == "logger")
+    assert "out_of_memory" in note
+
+
+def test_a_destroy_that_fails_costs_no_sample_and_is_tried_again(images, monkeypatch):
+    destroy = AsyncSandbox.destroy
+
+    async def fail_once(_):
+        monkeypatch.setattr(AsyncSandbox, "destroy", destroy)
+        raise UnavailableError("the engine is busy", "UNAVAILABLE")
+
+    monkeypatch.setattr(AsyncSandbox, "destroy", fail_once)
+    assert results(run(task_of(lambda: sh("echo scored"), images.busybox))) == ["scored"]
+    assert AsyncSandbox.destroy is destroy
 
 
 def test_with_no_config_the_image_is_inspects_default(images, monkeypatch):
@@ -234,6 +261,7 @@ def test_tasks_with_different_configs_share_a_run(images):
     [
         ("privileged: true", "services.default.privileged: not supported"),
         ("volumes: ['.:/host']", "unsafe_allow_writable_host_mounts"),
+        ("volumes: ['.:/host:ro'], cap_add: [SYS_ADMIN]", "unsafe_allow_writable_host_mounts"),
     ],
 )
 def test_a_refused_file_fails_before_any_sample(images, key, message):

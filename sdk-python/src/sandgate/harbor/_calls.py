@@ -15,11 +15,14 @@ ROOT = 0
 # Harbor holds a command's output in memory, and an agent can write without end.
 MAX_OUTPUT_BYTES = 256 << 20
 
+_LIMIT_FLAGS = ("out_of_memory", "hit_process_limit", "disk_full")
+
 
 async def run(
     sandbox: AsyncSandbox,
     command: str,
     on_output: OutputCallback | None,
+    logger: logging.Logger,
     **options: Unpack[CommandOptions],
 ) -> ExecResult:
     stdout, stderr = _Output("stdout", on_output), _Output("stderr", on_output)
@@ -38,6 +41,9 @@ async def run(
     result = ExecResult(
         stdout=await stdout.finish(), stderr=await stderr.finish(), return_code=ended.exit_code
     )
+    # The task may not have asked for that limit, so it may explain a different reward.
+    if hit := [flag for flag in _LIMIT_FLAGS if getattr(ended, flag)]:
+        logger.warning("A command in %s hit a limit: %s", sandbox.id, ", ".join(hit))
     if ended.timed_out:
         # What Harbor's Docker environment raises. Harbor takes TimeoutError for a phase's timeout.
         raise RuntimeError(f"Command timed out after {options['timeout']} seconds")

@@ -160,12 +160,17 @@ class SandgateEnvironment(BaseEnvironment):
         main["volumes"] = [f"{name}:{path}" for name, path in _LOG_DIRECTORIES.items()]
         for name, path in _LOG_DIRECTORIES.items():
             variables |= {f"HOST_{name}_PATH": name, f"ENV_{name}_PATH": path}
+        first = {
+            "services": {MAIN_SERVICE_NAME: main},
+            "volumes": dict.fromkeys(_LOG_DIRECTORIES),
+            "x-sandgate": {"max_lifetime_seconds": self.options.max_lifetime_seconds},
+        }
         last: dict[str, Any] = {"services": {MAIN_SERVICE_NAME: {"volumes": self._host_mounts}}}
         if self._network_modes() == {NetworkMode.NO_NETWORK}:
             last["x-sandgate"] = {"network_mode": "none"}
         own_file = directory / COMPOSE_FILE_NAME
         return compose.load(
-            {"services": {MAIN_SERVICE_NAME: main}, "volumes": dict.fromkeys(_LOG_DIRECTORIES)},
+            first,
             *([own_file] if own_file.exists() else []),
             *self.extra_docker_compose_paths,
             last,
@@ -178,13 +183,17 @@ class SandgateEnvironment(BaseEnvironment):
         changes: dict[str, Any] = {
             "env": {**spec.env, **self._startup_env()},
             "labels": {**spec.labels, "harbor.session": self.session_id},
-            "max_lifetime_seconds": self.options.max_lifetime_seconds,
             "runtime": self.options.runtime or spec.runtime,
         }
         if storage_mb := self._effective_storage_mb:
             changes["disk_limit"] = f"{storage_mb}m"
         # A network cannot be taken away later, so one restricted phase puts all behind the proxy.
         if self._network_modes() != {NetworkMode.PUBLIC}:
+            if spec.allow_hosts and self._network_modes() != {NetworkMode.NO_NETWORK}:
+                raise ValueError(
+                    "x-sandgate.allow_hosts: the task's network modes choose the hosts. "
+                    "Move them to `allowed_hosts` in task.toml"
+                )
             changes |= {"network_mode": "none", "allow_hosts": self._hosts(self.network_policy)}
         return dataclasses.replace(spec, **changes)
 
@@ -239,10 +248,13 @@ class SandgateEnvironment(BaseEnvironment):
             await self._service(service),
             command,
             self._output_callback(),
+            self.logger,
             cwd=cwd,
             env=env,
             timeout=timeout_sec or None,
             user=user,
+            # As on Docker, whatever the profile: bash in the main container, and sh in a service.
+            prefer_bash=self.is_main_service(service),
         )
 
     async def upload_file(self, source_path: Path | str, target_path: str) -> None:

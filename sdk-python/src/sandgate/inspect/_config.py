@@ -42,8 +42,9 @@ def load_project(config: Config, variables: Mapping[str, str]) -> compose.Projec
     )
     if project.writable_binds and allowed not in ("true", "True", "TRUE"):
         raise InvalidArgumentError(
-            f"the sandbox could write the host's {project.writable_binds[0]}. Mount it with `:ro`, "
-            "or set `x-inspect_docker_sandbox: {unsafe_allow_writable_host_mounts: true}`",
+            f"the sandbox could write the host's {project.writable_binds[0]}. Mount it with `:ro` "
+            "and add no SYS_ADMIN, or set "
+            "`x-inspect_docker_sandbox: {unsafe_allow_writable_host_mounts: true}`",
             "INVALID_ARGUMENT",
         )
     return project

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 import os
 import shlex
 import sys
@@ -26,6 +27,8 @@ from sandgate import AsyncClient, AsyncSandbox, Exit, Stderr, Stdout
 from sandgate.inspect._config import CONFIG_FILES, Config, metadata_names
 from sandgate.inspect._run import RUN_LABEL, SAMPLE_LABEL, TASK_LABEL, Run, destroy_all
 
+logger = logging.getLogger("sandgate")
+
 _ERRNOS = {
     "FILE_NOT_FOUND": errno.ENOENT,
     "FILE_PERMISSION_DENIED": errno.EACCES,
@@ -35,6 +38,7 @@ _ERRNOS = {
     "NO_SPACE": errno.ENOSPC,
 }
 _CANNOT_EXECUTE = 126
+_LIMIT_FLAGS = ("out_of_memory", "hit_process_limit", "disk_full")
 
 
 @sandboxenv(name="sandgate")
@@ -85,7 +89,12 @@ class SandgateEnvironment(SandboxEnvironment):
         interrupted: bool,
     ) -> None:
         # The first is the sandbox, and its services go with it.
-        await next(iter(environments.values())).as_type(cls).sandbox.destroy()
+        sandbox = next(iter(environments.values())).as_type(cls).sandbox
+        try:
+            await sandbox.destroy()
+        except sandgate.SandboxError as error:
+            # An error would cost the sample its score, and `task_cleanup` tries again.
+            logger.warning("could not destroy sandbox %s yet: %s", sandbox.id, error)
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: Config, cleanup: bool) -> None:
@@ -138,13 +147,17 @@ class SandgateEnvironment(SandboxEnvironment):
         """A command runs at most once, whatever `timeout_retry` says."""
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         output = {Stdout: bytearray(), Stderr: bytearray()}
-        if any("\0" in word for word in cmd):
-            # By these words of `subprocess`, Inspect knows a mistake that the model can mend.
-            raise ValueError("embedded null byte")
+        _refuse_null_bytes(*cmd, cwd or "", *(env or {}).values())
         with _as_inspect_errors():
             try:
                 process = await self.sandbox.spawn(
-                    cmd, stdin=input or b"", cwd=cwd, env=env, user=user, timeout=timeout
+                    cmd,
+                    stdin=input or b"",
+                    cwd=cwd,
+                    env=env,
+                    # To Inspect's Docker provider, "" and 0 also mean none.
+                    user=user or None,
+                    timeout=timeout or None,
                 )
             except sandgate.SandboxError as error:
                 # A model can cause these, as by removing the working directory.
@@ -161,6 +174,9 @@ class SandgateEnvironment(SandboxEnvironment):
                     elif isinstance(event, Exit):
                         ended = event
         stdout, stderr = (stream.decode(errors="replace") for stream in output.values())
+        # Docker has no limits by default, so one that is hit may explain a different score.
+        if hit := [flag for flag in _LIMIT_FLAGS if getattr(ended, flag)]:
+            logger.warning("a command in %s hit a limit: %s", self.sandbox.id, ", ".join(hit))
         if ended.timed_out:
             message = f"Command timed out after {timeout} seconds"
             raise SandboxTimeoutError(message, stdout + stderr or None, reason="command")
@@ -171,6 +187,7 @@ class SandgateEnvironment(SandboxEnvironment):
     async def write_file(
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
+        _refuse_null_bytes(file)
         with _as_inspect_errors(file):
             await self.sandbox.write_file(file, contents, user=user)
 
@@ -188,6 +205,7 @@ class SandgateEnvironment(SandboxEnvironment):
         self, file: str, text: bool = True, *, user: str | None = None
     ) -> str | bytes:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        _refuse_null_bytes(file)
         with _as_inspect_errors(file):
             content = await self.sandbox.read_file(file, length=limit + 1, user=user)
         if len(content) > limit:
@@ -202,6 +220,12 @@ class SandgateEnvironment(SandboxEnvironment):
 
     def default_polling_interval(self) -> float:
         return 0.2
+
+
+def _refuse_null_bytes(*texts: str) -> None:
+    if any("\0" in text for text in texts):
+        # By these words of `subprocess`, Inspect knows a mistake that the model can mend.
+        raise ValueError("embedded null byte")
 
 
 @contextlib.contextmanager
