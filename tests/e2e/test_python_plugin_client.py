@@ -37,3 +37,12 @@ def test_the_default_controller_is_used_only_while_it_answers(default_state, sta
     with Client.configured_or_local() as client, Client(client.config_path) as second:
         assert client.config_path != default
         assert second.who_am_i().administrator
+
+
+def test_a_default_that_is_passed_over_gets_a_warning(default_state, caplog):
+    Client.configured_or_local().close()
+    assert "private controller" not in caplog.text
+    (default_state / "client.toml").write_text("endpoint =")
+    Client.configured_or_local().close()
+    assert "private controller" in caplog.text
+    assert str(default_state / "client.toml") in caplog.text

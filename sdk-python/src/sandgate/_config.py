@@ -63,7 +63,7 @@ class Config:
 
 
 def load_config(given: str | os.PathLike[str] | None) -> Config:
-    path = Path(given or os.environ.get("SANDGATE_CONFIG") or _default_path())
+    path = Path(given or os.environ.get("SANDGATE_CONFIG") or default_path())
     path = path.expanduser().absolute()
     try:
         table = tomllib.loads(_read(path).decode("utf-8-sig"))
@@ -104,7 +104,7 @@ def load_config(given: str | os.PathLike[str] | None) -> Config:
     return Config(path, host, int(endpoint[3]), ca, cert, key_file, table.get("server_name"))
 
 
-def _default_path() -> Path:
+def default_path() -> Path:
     state_home = Path(os.environ.get("XDG_STATE_HOME", ""))
     if not state_home.is_absolute():
         state_home = Path("~/.local/state")

@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import functools
+import logging
 import math
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
@@ -15,7 +16,7 @@ from sandgate._async import builds, calls, concurrency, watch
 from sandgate._async.cleanup import Cleanup, close_connection
 from sandgate._async.files import LocalPath
 from sandgate._async.sandbox import AsyncSandbox, fetch
-from sandgate._config import load_config
+from sandgate._config import default_path, load_config
 from sandgate._connection import Connection
 from sandgate._errors import (
     ConfigError,
@@ -34,6 +35,8 @@ from sandgate._state import BuiltImage, Caller, PullProgress, Snapshot, WatchEve
 from sandgate._wire import duration, new_id
 from sandgate.v1 import access_pb2, builds_pb2
 from sandgate.v1 import sandboxes_pb2 as pb
+
+logger = logging.getLogger("sandgate")
 
 Progress: TypeAlias = Callable[[PullProgress], object]
 
@@ -91,10 +94,14 @@ class AsyncClient(ClientBase):
         """
         if os.environ.get("SANDGATE_CONFIG"):
             return cls()
-        with contextlib.suppress(ConfigError, UnavailableError):
+        try:
             async with cls() as probe:
                 await probe.who_am_i()
             return cls()
+        except (ConfigError, UnavailableError) as error:
+            # The work then runs on this host, without the policy of the controller that was set up.
+            if default_path().expanduser().exists():
+                logger.warning("starting a private controller, as the default failed: %s", error)
         return await cls.local()
 
     @classmethod
