@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from harness import ROOT
+from harness import CACHE, ROOT
 
 CASES_A_ROUND = 500
 
@@ -32,9 +32,14 @@ def rust_modules():
 
 
 def python_modules():
-    for path in sorted((ROOT / "sdk-python" / "tests").glob("test_*.py")):
-        if "def test_prop_" in path.read_text():
-            yield Module(f"sdk-python {path.stem}", ["pytest", "-q", "-k", "test_prop_", path])
+    folders = {
+        "sdk-python/tests": "pytest",
+        "tests/frameworks": CACHE / "frameworks-venv/bin/pytest",
+    }
+    for folder, pytest in folders.items():
+        for path in sorted((ROOT / folder).glob("test_*.py")):
+            if "def test_prop_" in path.read_text():
+                yield Module(f"{folder} {path.stem}", [pytest, "-q", "-k", "test_prop_", path])
 
 
 def exercise(module, seed, seconds):
