@@ -84,6 +84,12 @@ impl Sandbox {
         Ok(())
     }
 
+    /// Ends all the sandbox's processes, while it and its services go on running.
+    pub async fn end_processes(&self) -> Result<()> {
+        let request = v1::EndProcessesRequest { sandbox_id: self.id().into() };
+        call!(self.transport(), sandboxes.end_processes, request).map(drop)
+    }
+
     /// Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was.
     pub async fn extend(&mut self, duration: Duration) -> Result<()> {
         let request = v1::ExtendSandboxRequest {

@@ -1169,6 +1169,13 @@ export interface StopSandboxResponse {
   sandbox?: Sandbox;
 }
 
+export interface EndProcessesRequest {
+  sandboxId: string;
+}
+
+export interface EndProcessesResponse {
+}
+
 export interface ExtendSandboxRequest {
   sandboxId: string;
   /** Required. At least a second. With the time since the start, at most the policy's `max_lifetime`. */
@@ -1612,6 +1619,11 @@ export interface Methods {
   "Sandboxes/StartSandbox": { request: StartSandboxRequest; response: StartSandboxResponse };
   /** Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one. */
   "Sandboxes/StopSandbox": { request: StopSandboxRequest; response: StopSandboxResponse };
+  /**
+   * Ends all of a running sandbox's commands, its entrypoint, and all that they started: TERM,
+   * then KILL 2 s later. The sandbox and its services go on, and it takes new commands.
+   */
+  "Sandboxes/EndProcesses": { request: EndProcessesRequest; response: EndProcessesResponse };
   /** Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was. */
   "Sandboxes/ExtendSandbox": { request: ExtendSandboxRequest; response: ExtendSandboxResponse };
   /**
@@ -1683,6 +1695,7 @@ export const methods: Record<keyof Methods, { request: string; response: string;
   "Sandboxes/CheckHost": {"request": "CheckHostRequest", "response": "CheckHostResponse", "streams": false},
   "Sandboxes/StartSandbox": {"request": "StartSandboxRequest", "response": "StartSandboxResponse", "streams": false},
   "Sandboxes/StopSandbox": {"request": "StopSandboxRequest", "response": "StopSandboxResponse", "streams": false},
+  "Sandboxes/EndProcesses": {"request": "EndProcessesRequest", "response": "EndProcessesResponse", "streams": false},
   "Sandboxes/ExtendSandbox": {"request": "ExtendSandboxRequest", "response": "ExtendSandboxResponse", "streams": false},
   "Sandboxes/UpdateSandbox": {"request": "UpdateSandboxRequest", "response": "UpdateSandboxResponse", "streams": false},
   "Sandboxes/Destroy": {"request": "DestroyRequest", "response": "DestroyResponse", "streams": false},
@@ -1797,6 +1810,8 @@ export const messages: Record<string, Record<string, Field>> = {
   "StartSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
   "StopSandboxRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
   "StopSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
+  "EndProcessesRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
+  "EndProcessesResponse": {},
   "ExtendSandboxRequest": {"sandboxId": ["sandboxId", "string", "plain"], "durationMs": ["duration", "duration", "optional"]},
   "ExtendSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"]},
   "UpdateSandboxRequest": {"id": ["id", "string", "plain"], "secrets": ["secrets", "Secret", "map"], "removeSecrets": ["removeSecrets", "string", "repeated"], "allowHosts": ["allowHosts", "HostList", "optional"]},

@@ -92,6 +92,11 @@ export class Sandbox extends SandboxFiles {
     return this.#update(await this.call("Sandboxes/StopSandbox", options));
   }
 
+  /** Ends all of its processes, while it and its services go on running. */
+  async endProcesses(options: CallOptions = {}): Promise<void> {
+    await this.call("Sandboxes/EndProcesses", options);
+  }
+
   /** Moves its deadline to `durationMs` from now, which may be sooner than it was. */
   async extend(durationMs: number, options: CallOptions = {}): Promise<api.Sandbox> {
     return this.#update(await this.call("Sandboxes/ExtendSandbox", { ...options, durationMs }));

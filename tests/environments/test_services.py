@@ -263,3 +263,19 @@ def test_the_command_line_makes_and_reaches_a_service(cli, images, unique):
         assert cli("logs", f"{unique}/web").stdout == b"hello\n"
     finally:
         cli("rm", unique)
+
+
+@pytest.mark.parametrize("through", ["python", "cli"])
+def test_a_sandboxs_processes_can_end_while_its_services_go_on(through, create, cli, images, web):
+    box = create(image=images.busybox, command="sleep 601", services={"web": web()})
+    # This one has left its command, and ignores TERM.
+    box.exec("trap '' TERM; setsid sleep 602 >/dev/null 2>&1 &")
+    running = box.spawn("sleep 603")
+    eventually(lambda: len(box.exec("pidof sleep").text.split()) == 3)
+    if through == "python":
+        box.end_processes()
+    else:
+        assert cli("stop", "--processes", box.id).returncode == 0
+    assert box.exec("pidof sleep").text == ""
+    assert running.wait().cancelled
+    assert box.exec("wget -qO- web:8000").exit_code == 0

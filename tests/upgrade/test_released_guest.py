@@ -210,6 +210,7 @@ def test_an_edit_sent_again_is_refused_and_made_once(old, unique, between):
     ("name", "rpc", "fields"),
     [
         ("`extend`", "ExtendSandbox", {"duration": {"seconds": 7200}}),
+        ("`end_processes`", "EndProcesses", {}),
         ("`user`", "Run", {"command": "true", "user": "nobody"}),
         ("`user`", "ReadFile", {"path": "/etc/passwd", "user": "nobody"}),
         ("cells", "Run", {"cell": {"code": "1"}}),

@@ -156,7 +156,13 @@ Examples:
     Mv(files::MvArgs),
     /// Stop sandboxes and keep their files
     #[command(after_help = "Example:\n  sandgate stop box")]
-    Stop(Targets),
+    Stop {
+        #[command(flatten)]
+        targets: Targets,
+        /// End only the processes, and keep the sandbox and its services running
+        #[arg(long)]
+        processes: bool,
+    },
     /// Start stopped sandboxes, each with a new lifetime
     #[command(after_help = "Example:\n  sandgate start box")]
     Start(Targets),

@@ -159,10 +159,13 @@ pub async fn start(context: &Context, targets: Targets) -> CliResult {
     .await
 }
 
-pub async fn stop(context: &Context, targets: Targets) -> CliResult {
+pub async fn stop(context: &Context, targets: Targets, only_processes: bool) -> CliResult {
     for_each(context, &targets.sandboxes, async |target| {
         let mut sandbox = resolve::sandbox(&context.client, target).await?;
-        sandbox.stop().await?;
+        match only_processes {
+            true => sandbox.end_processes().await?,
+            false => sandbox.stop().await?,
+        }
         Ok(Some(json::sandbox(sandbox.state())))
     })
     .await

@@ -113,7 +113,7 @@ async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
         Cat(args) => files::cat(context, args).await,
         Mkdir(args) => files::mkdir(context, args).await,
         Mv(args) => files::mv(context, args).await,
-        Stop(targets) => lifecycle::stop(context, targets).await,
+        Stop { targets, processes } => lifecycle::stop(context, targets, processes).await,
         Start(targets) => lifecycle::start(context, targets).await,
         Extend { sandbox, duration } => lifecycle::extend(context, &sandbox, duration).await,
         Update(args) => secrets::update(context, args).await,

@@ -96,6 +96,13 @@ impl guest_server::Guest for Service {
         Ok(Response::new(SetLifetimeResponse {}))
     }
 
+    async fn end_all(&self, _: Request<EndAllRequest>) -> Result<Response<EndAllResponse>> {
+        // In a task, so that a caller who leaves does not spare a process that ignores TERM.
+        let supervisor = self.supervisor.clone();
+        tokio::spawn(async move { supervisor.end_all().await }).await.expect("a panic aborts");
+        Ok(Response::new(EndAllResponse {}))
+    }
+
     async fn release(&self, _: Request<ReleaseRequest>) -> Result<Response<ReleaseResponse>> {
         if !self.adopted {
             let message = "only the guest of an adopted container can be released";

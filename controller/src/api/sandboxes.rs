@@ -76,6 +76,15 @@ impl Sandboxes for Handlers {
         Ok(Response::new(StartSandboxResponse { sandbox: Some(sandbox) }))
     }
 
+    async fn end_processes(
+        &self,
+        request: Request<EndProcessesRequest>,
+    ) -> Reply<EndProcessesResponse> {
+        let (permit, request) = Permit::<verb::Control>::claim(request)?;
+        permit.end_processes(&request.sandbox_id).await?;
+        Ok(Response::new(EndProcessesResponse {}))
+    }
+
     async fn extend_sandbox(
         &self,
         request: Request<ExtendSandboxRequest>,

@@ -1,18 +1,20 @@
-//! StartSandbox and StopSandbox. A stop needs no help from the guest.
+//! StartSandbox, StopSandbox and EndProcesses. A stop needs no help from the guest.
 
 use std::{sync::Arc, time::Duration};
 
 use sandgate_proto::{
     Failure,
+    guest::EndAllRequest,
     v1::{self, ErrorReason, SandboxStatus, StopReason},
 };
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{
-    cache::Cache, leftovers, locks::NameLocks, provision::Provisioner, sandbox::CachedSandbox,
-    services, tasks::Tasks,
+    cache::Cache, guest::Guests, leftovers, locks::NameLocks, provision::Provisioner,
+    sandbox::CachedSandbox, services, tasks::Tasks,
 };
 use crate::{
+    link::{self, ANSWER_TIMEOUT, GuestError},
     model::{SandboxId, Scope},
     runtime::{Container, Parent, Runtime},
     spec::in_service,
@@ -24,6 +26,7 @@ const RETRY_STOP_AFTER: Duration = Duration::from_millis(100);
 pub struct Control {
     runtime: Arc<dyn Runtime>,
     cache: Arc<Cache>,
+    guests: Arc<Guests>,
     provisioner: Arc<Provisioner>,
     name_locks: Arc<NameLocks>,
     tasks: Tasks,
@@ -33,6 +36,7 @@ impl Control {
     pub(super) fn new(
         runtime: &Arc<dyn Runtime>,
         cache: &Arc<Cache>,
+        guests: &Arc<Guests>,
         provisioner: &Arc<Provisioner>,
         name_locks: &Arc<NameLocks>,
         tasks: &Tasks,
@@ -40,6 +44,7 @@ impl Control {
         Arc::new(Self {
             runtime: runtime.clone(),
             cache: cache.clone(),
+            guests: guests.clone(),
             provisioner: provisioner.clone(),
             name_locks: name_locks.clone(),
             tasks: tasks.clone(),
@@ -108,6 +113,24 @@ impl Control {
             Ok(sandbox.to_proto())
         };
         self.tasks.run_detached(stop).await
+    }
+
+    pub async fn end_processes(&self, scope: &Scope, id: &SandboxId) -> Result<(), Failure> {
+        let sandbox = self.cache.get(scope, id).await?;
+        self.cache.refresh_running(&sandbox).await?;
+        let link = self.guests.link(&sandbox).await?;
+        if link.old_guest().is_some() {
+            let message = "`end_processes` needs a newer guest than this sandbox has: stop and \
+                           start the sandbox instead";
+            return Err(Failure::new(ErrorReason::Unsupported, message));
+        }
+        let mut client = link.client();
+        let answer = timeout(ANSWER_TIMEOUT, client.end_all(EndAllRequest {})).await;
+        let Err(status) = answer.map_err(link::unreachable)? else { return Ok(()) };
+        Err(match link::validate_error(&status) {
+            GuestError::Answered(failure) => failure,
+            _ => link::unreachable("the link broke"),
+        })
     }
 
     /// The sandbox may have stopped for idleness first, and a call may be starting it right now.

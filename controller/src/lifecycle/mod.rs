@@ -223,7 +223,7 @@ impl Lifecycle {
             creator,
             forker,
             watcher: Watcher::new(&runtime, &cache, &inspector),
-            control: Control::new(&runtime, &cache, &provisioner, &name_locks, &tasks),
+            control: Control::new(&runtime, &cache, &guests, &provisioner, &name_locks, &tasks),
             extender: Extender::new(&runtime, &cache, &guests, &name_locks, &tasks),
             updater: Updater::new(&cache, &guests, &background, &secrets, &tasks),
             resumer,

@@ -167,6 +167,10 @@ impl Permit<verb::Control> {
     pub async fn stop(&self, id: &str) -> Result<v1::Sandbox, Failure> {
         self.lifecycle().control.stop(&self.scope(), &self.sandbox(id)?).await
     }
+
+    pub async fn end_processes(&self, id: &str) -> Result<(), Failure> {
+        self.lifecycle().control.end_processes(&self.scope(), &self.sandbox(id)?).await
+    }
 }
 
 impl Permit<verb::Update> {

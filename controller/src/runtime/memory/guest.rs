@@ -130,6 +130,10 @@ impl guest_server::Guest for Service {
         Ok(Response::new(self.script.run(Call::SetLifetime, set).await?))
     }
 
+    async fn end_all(&self, _: Request<EndAllRequest>) -> Result<Response<EndAllResponse>> {
+        Err(Status::unimplemented("the fake guest runs no commands"))
+    }
+
     async fn release(&self, _: Request<ReleaseRequest>) -> Result<Response<ReleaseResponse>> {
         Ok(Response::new(ReleaseResponse {}))
     }

@@ -75,6 +75,11 @@ class AsyncSandbox(CodeCalls, FileCalls):
         reply = await calls.unary(self._connection, lambda api: api.sandboxes.StopSandbox, request)
         return self._ref.update(reply.sandbox)
 
+    async def end_processes(self) -> None:
+        """Ends all of its processes, while it and its services go on running."""
+        request = pb.EndProcessesRequest(sandbox_id=self.id)
+        await calls.unary(self._connection, lambda api: api.sandboxes.EndProcesses, request)
+
     async def extend(self, seconds: float | timedelta) -> SandboxState:
         """Moves a running sandbox's deadline to `seconds` from now, which may be sooner."""
         request = pb.ExtendSandboxRequest(sandbox_id=self.id, duration=duration("seconds", seconds))

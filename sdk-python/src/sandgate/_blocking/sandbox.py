@@ -76,6 +76,11 @@ class Sandbox(CodeCalls, FileCalls):
         reply = calls.unary(self._connection, lambda api: api.sandboxes.StopSandbox, request)
         return self._ref.update(reply.sandbox)
 
+    def end_processes(self) -> None:
+        """Ends all of its processes, while it and its services go on running."""
+        request = pb.EndProcessesRequest(sandbox_id=self.id)
+        calls.unary(self._connection, lambda api: api.sandboxes.EndProcesses, request)
+
     def extend(self, seconds: float | timedelta) -> SandboxState:
         """Moves a running sandbox's deadline to `seconds` from now, which may be sooner."""
         request = pb.ExtendSandboxRequest(sandbox_id=self.id, duration=duration("seconds", seconds))

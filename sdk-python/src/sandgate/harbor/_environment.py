@@ -287,6 +287,6 @@ class SandgateEnvironment(BaseEnvironment):
         sandbox = await self._service(service)
         if self.is_main_service(service):
             # Stopping the sandbox would stop its services, from which Harbor collects next.
-            await sandbox.exec("kill -KILL -1", user=_calls.ROOT)
+            await sandbox.end_processes()
         else:
             await sandbox.stop()

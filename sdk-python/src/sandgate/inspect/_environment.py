@@ -23,7 +23,7 @@ from inspect_ai.util import (
 )
 
 import sandgate
-from sandgate import AsyncClient, AsyncSandbox, Exit, Stderr, Stdout
+from sandgate import AsyncClient, AsyncSandbox, Exit, Gap, Stderr, Stdout
 from sandgate.inspect._config import CONFIG_FILES, Config, metadata_names
 from sandgate.inspect._run import RUN_LABEL, SAMPLE_LABEL, TASK_LABEL, Run, destroy_all
 
@@ -171,6 +171,8 @@ class SandgateEnvironment(SandboxEnvironment):
                         tail = output[type(event)]
                         tail += event.data
                         del tail[:-limit]
+                    elif isinstance(event, Gap):
+                        output[Stderr] += f"\n[{event.length} bytes of output were lost]\n".encode()
                     elif isinstance(event, Exit):
                         ended = event
         stdout, stderr = (stream.decode(errors="replace") for stream in output.values())

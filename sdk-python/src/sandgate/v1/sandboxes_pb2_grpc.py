@@ -80,6 +80,11 @@ class SandboxesStub(object):
                 request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxRequest.SerializeToString,
                 response_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxResponse.FromString,
                 _registered_method=True)
+        self.EndProcesses = channel.unary_unary(
+                '/sandgate.v1.Sandboxes/EndProcesses',
+                request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.EndProcessesRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.EndProcessesResponse.FromString,
+                _registered_method=True)
         self.ExtendSandbox = channel.unary_unary(
                 '/sandgate.v1.Sandboxes/ExtendSandbox',
                 request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.ExtendSandboxRequest.SerializeToString,
@@ -192,6 +197,14 @@ class SandboxesServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EndProcesses(self, request, context):
+        """Ends all of a running sandbox's commands, its entrypoint, and all that they started: TERM,
+        then KILL 2 s later. The sandbox and its services go on, and it takes new commands.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ExtendSandbox(self, request, context):
         """Moves a running sandbox's deadline to `duration` from now, which may be sooner than it was.
         """
@@ -299,6 +312,11 @@ def add_SandboxesServicer_to_server(servicer, server):
                     servicer.StopSandbox,
                     request_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxRequest.FromString,
                     response_serializer=sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxResponse.SerializeToString,
+            ),
+            'EndProcesses': grpc.unary_unary_rpc_method_handler(
+                    servicer.EndProcesses,
+                    request_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.EndProcessesRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_sandboxes__pb2.EndProcessesResponse.SerializeToString,
             ),
             'ExtendSandbox': grpc.unary_unary_rpc_method_handler(
                     servicer.ExtendSandbox,
@@ -585,6 +603,33 @@ class Sandboxes(object):
             '/sandgate.v1.Sandboxes/StopSandbox',
             sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxRequest.SerializeToString,
             sandgate_dot_v1_dot_sandboxes__pb2.StopSandboxResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EndProcesses(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Sandboxes/EndProcesses',
+            sandgate_dot_v1_dot_sandboxes__pb2.EndProcessesRequest.SerializeToString,
+            sandgate_dot_v1_dot_sandboxes__pb2.EndProcessesResponse.FromString,
             options,
             channel_credentials,
             insecure,

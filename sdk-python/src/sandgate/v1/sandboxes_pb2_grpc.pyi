@@ -81,6 +81,14 @@ class SandboxesStub:
     ]
     """Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one."""
 
+    EndProcesses: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.sandboxes_pb2.EndProcessesRequest,
+        sandgate.v1.sandboxes_pb2.EndProcessesResponse,
+    ]
+    """Ends all of a running sandbox's commands, its entrypoint, and all that they started: TERM,
+    then KILL 2 s later. The sandbox and its services go on, and it takes new commands.
+    """
+
     ExtendSandbox: grpc.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.ExtendSandboxRequest,
         sandgate.v1.sandboxes_pb2.ExtendSandboxResponse,
@@ -199,6 +207,14 @@ class SandboxesAsyncStub:
         sandgate.v1.sandboxes_pb2.StopSandboxResponse,
     ]
     """Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one."""
+
+    EndProcesses: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.sandboxes_pb2.EndProcessesRequest,
+        sandgate.v1.sandboxes_pb2.EndProcessesResponse,
+    ]
+    """Ends all of a running sandbox's commands, its entrypoint, and all that they started: TERM,
+    then KILL 2 s later. The sandbox and its services go on, and it takes new commands.
+    """
 
     ExtendSandbox: grpc.aio.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.ExtendSandboxRequest,
@@ -336,6 +352,16 @@ class SandboxesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.sandboxes_pb2.StopSandboxResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.StopSandboxResponse]]:
         """Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one."""
+
+    @abc.abstractmethod
+    def EndProcesses(
+        self,
+        request: sandgate.v1.sandboxes_pb2.EndProcessesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.sandboxes_pb2.EndProcessesResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.EndProcessesResponse]]:
+        """Ends all of a running sandbox's commands, its entrypoint, and all that they started: TERM,
+        then KILL 2 s later. The sandbox and its services go on, and it takes new commands.
+        """
 
     @abc.abstractmethod
     def ExtendSandbox(
