@@ -5,10 +5,10 @@ import json
 import os
 
 import pytest
-from dockerfiles import NEEDS_AN_ENGINE, STAMP, printed, unnamed_images, write
 from raw_calls import Caller
 
 from harness import eventually
+from harness.dockerfiles import NEEDS_AN_ENGINE, STAMP, printed, unnamed_images, write
 from harness.outcomes import refused
 from harness.registry import PASSWORD, USER, Registry
 from sandgate import SandboxError, SandboxSpec

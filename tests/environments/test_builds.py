@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from dockerfiles import NEEDS_AN_ENGINE, STAMP, list_images, printed, unnamed_images, write
 from loopback_servers import file_server
 
 from harness import eventually, mirror
 from harness import images as test_images
+from harness.dockerfiles import NEEDS_AN_ENGINE, STAMP, list_images, printed, unnamed_images, write
 from harness.outcomes import output, refused
 from sandgate import AsyncClient, BuildError, SandboxSpec
 
