@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import uuid
 
@@ -20,6 +21,8 @@ LOG_LINES_SHOWN = 15
 
 def pytest_configure(config):
     config.pluginmanager.register(selection)
+    # A shell's background job ignores SIGINT, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):
