@@ -16,6 +16,7 @@ mod guests;
 mod helper;
 mod host;
 mod image_builder;
+mod image_list;
 mod inspect;
 mod naming;
 mod out_of_memory;

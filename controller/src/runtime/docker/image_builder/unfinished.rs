@@ -3,17 +3,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use bollard::{
-    models::ImageSummary,
-    query_parameters::{ListImagesOptions, RemoveImageOptions},
-};
+use bollard::{models::ImageSummary, query_parameters::RemoveImageOptions};
 use sandgate_proto::Failure;
 use tokio::time::{Instant, sleep};
 
 use super::LABEL;
 use crate::runtime::{
     MAX_BUILD_TIME,
-    docker::{Docker, errors::EngineResult, podman},
+    docker::{Docker, podman},
 };
 
 /// The engine stops a build in the background, and does not say when it has.
@@ -60,10 +57,7 @@ impl Docker {
 
     async fn unnamed_images(&self, label: String) -> Result<Vec<ImageSummary>, Failure> {
         let filters = [("label".into(), vec![label]), ("dangling".into(), vec!["true".into()])];
-        let options = ListImagesOptions { filters: Some(filters.into()), ..Default::default() };
-        podman::retry_read(|| self.api.list_images(Some(options.clone())))
-            .await
-            .or_engine_error("list images")
+        self.list_images(filters.into()).await
     }
 
     /// The engine refuses if a container has the image, and also removes its unnamed parents.

@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use bollard::{
     errors::Error,
     models::{ImageConfig, ImageInspect, ImageSummary},
-    query_parameters::{ListImagesOptions, RemoveImageOptions},
+    query_parameters::RemoveImageOptions,
 };
 use sandgate_proto::{
     Failure,
@@ -90,11 +90,7 @@ impl Docker {
 
     /// `label` is a key, or `KEY=VALUE`.
     async fn labelled_images(&self, label: String) -> Result<Vec<ImageSummary>, Failure> {
-        let filters = Some([("label".to_owned(), vec![label])].into());
-        let options = ListImagesOptions { filters, ..Default::default() };
-        podman::retry_read(|| self.api.list_images(Some(options.clone())))
-            .await
-            .or_engine_error("list images")
+        self.list_images([("label".to_owned(), vec![label])].into()).await
     }
 
     /// None unless the image has the tag that its label calls for.
