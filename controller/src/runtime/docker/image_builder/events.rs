@@ -73,6 +73,11 @@ fn is_remark(text: &str) -> bool {
         || (last.len() >= 11 && last.chars().all(|char| char.is_ascii_hexdigit()))
 }
 
+/// A busy Podman 4.3 now and then loses the process that runs a step, through no fault of the step.
+pub fn runtime_was_killed(cause: &str) -> bool {
+    cause.trim_end().ends_with("while running runtime: signal: killed")
+}
+
 /// The engine quotes the whole command before its exit code.
 pub fn failure(cause: &str) -> BuildEvent {
     let code = ["returned a non-zero code: ", "exit status "]
@@ -87,6 +92,13 @@ pub fn failure(cause: &str) -> BuildEvent {
 #[cfg(test)]
 mod tests {
     use super::{BuildEvent::*, *};
+
+    #[test]
+    fn a_killed_runtime_is_told_from_a_killed_step() {
+        let cause = |end| format!("building at STEP \"RUN a\": while running runtime: {end}\n");
+        assert!(runtime_was_killed(&cause("signal: killed")));
+        assert!(!runtime_was_killed(&cause("exit status 137")));
+    }
 
     #[test]
     fn both_engines_logs_give_the_same_events() {
