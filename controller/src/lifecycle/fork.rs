@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use prost::Message;
 use sandgate_proto::{
     Failure,
-    limits::{MAX_REQUEST_ID_BYTES, MAX_RESPONSE_BYTES},
+    limits::MAX_RESPONSE_BYTES,
     v1::{self, ErrorReason},
 };
 use tokio::sync::oneshot;
@@ -25,6 +25,7 @@ use super::{
     request::CreateRequest,
     rollback::Rollback,
     sandbox::CachedSandbox,
+    snapshot::check_request_id,
     tasks::{Tasks, task_failed},
 };
 use crate::{
@@ -58,10 +59,7 @@ impl ForkRequest {
         if !COUNTS.contains(&count) {
             return Err(Failure::invalid("count", format!("give 1 to {}", COUNTS.end())));
         }
-        if request_id.len() > MAX_REQUEST_ID_BYTES {
-            let problem = format!("may have at most {MAX_REQUEST_ID_BYTES} bytes");
-            return Err(Failure::invalid("request_id", problem));
-        }
+        check_request_id(&request_id)?;
         Ok(Self { parent, count, request_id })
     }
 }

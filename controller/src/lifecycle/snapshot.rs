@@ -120,10 +120,7 @@ impl Snapshots {
 
     fn prepare(&self, request: &SnapshotRequest) -> Result<NewSnapshot, Failure> {
         let SnapshotRequest { sandbox, owner, request_id, .. } = request;
-        if request_id.len() > MAX_REQUEST_ID_BYTES {
-            let problem = format!("may have at most {MAX_REQUEST_ID_BYTES} bytes");
-            return Err(Failure::invalid("request_id", problem));
-        }
+        check_request_id(request_id)?;
         // The sandbox is part of the digest, so that a token finds no other sandbox's snapshot.
         let parts = [owner.as_str(), sandbox.as_str(), request_id].map(str::as_bytes);
         let digest =
@@ -147,6 +144,14 @@ impl Snapshots {
         }
         Ok(container)
     }
+}
+
+pub(super) fn check_request_id(request_id: &str) -> Result<(), Failure> {
+    if request_id.len() > MAX_REQUEST_ID_BYTES {
+        let problem = format!("may have at most {MAX_REQUEST_ID_BYTES} bytes");
+        return Err(Failure::invalid("request_id", problem));
+    }
+    Ok(())
 }
 
 /// The snapshot that an earlier request with the same id saved.

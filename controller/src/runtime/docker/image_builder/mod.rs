@@ -10,9 +10,7 @@ mod unfinished;
 
 use async_trait::async_trait;
 use bollard::{
-    BollardRequest, body_try_stream,
-    models::ImageInspect,
-    query_parameters::{BuildImageOptions, TagImageOptions},
+    BollardRequest, body_try_stream, models::ImageInspect, query_parameters::BuildImageOptions,
 };
 use futures_util::StreamExt;
 use http::Uri;
@@ -169,9 +167,7 @@ impl ImageBuilder for Docker {
 
     async fn keep(&self, image_id: &str, new: &NewSnapshot) -> Result<(), Failure> {
         let reference = self.snapshot_reference(new.owner.as_str(), new.name.as_str());
-        let (repo, tag) = reference.rsplit_once(':').expect("a snapshot's name is its tag");
-        let options = TagImageOptions { repo: Some(repo.into()), tag: Some(tag.into()) };
-        self.api.tag_image(image_id, Some(options)).await.or_engine_error("name the image")
+        self.tag_image(image_id, &reference).await.or_engine_error("name the image")
     }
 
     async fn remove_unfinished(&self, owner: &Identity, was_stopped: bool) -> Result<(), Failure> {

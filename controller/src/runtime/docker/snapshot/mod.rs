@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use bollard::{
     errors::Error,
     models::{ImageConfig, ImageInspect, ImageSummary},
-    query_parameters::RemoveImageOptions,
+    query_parameters::{RemoveImageOptions, TagImageOptions},
 };
 use sandgate_proto::{
     Failure,
@@ -106,6 +106,12 @@ impl Docker {
             created_at: Some(self.clock_offset().to_controller(created_at(image)).into()),
         };
         has_tag.then_some(StoredSnapshot { snapshot, request_digest })
+    }
+
+    pub(super) async fn tag_image(&self, image: &str, reference: &str) -> Result<(), Error> {
+        let (repo, tag) = reference.rsplit_once(':').expect("our references have a tag");
+        let options = TagImageOptions { repo: Some(repo.into()), tag: Some(tag.into()) };
+        self.api.tag_image(image, Some(options)).await
     }
 
     /// Never forces the removal, since Podman would then also remove the image's containers.

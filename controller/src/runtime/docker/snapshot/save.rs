@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bollard::{
     body_try_stream,
     models::{ContainerConfig, ImageConfig, ImageInspect, ImageSummary},
-    query_parameters::{CreateImageOptions, TagImageOptions},
+    query_parameters::CreateImageOptions,
 };
 use futures_util::TryStreamExt;
 use sandgate_proto::{Failure, guest::CONFIG_VARIABLE, v1::ErrorReason};
@@ -101,9 +101,7 @@ impl Docker {
         let temporary = self.temporary_reference();
         let saved = async {
             self.save_within(source, manifest, &temporary, max).await?;
-            let (repo, tag) = reference.rsplit_once(':').expect("our references have a tag");
-            let options = TagImageOptions { repo: Some(repo.into()), tag: Some(tag.into()) };
-            self.api.tag_image(&temporary, Some(options)).await.or_engine_error("name the snapshot")
+            self.tag_image(&temporary, reference).await.or_engine_error("name the snapshot")
         };
         let saved = saved.await;
         self.remove_temporary(temporary).await;
