@@ -1,6 +1,6 @@
 //! The names by which people, policies and error metadata know the API's enums.
 
-use crate::v1::{Capability, ErrorReason, SandboxStatus, StopReason};
+use crate::v1::{Capability, ErrorReason, KeptOnStop, SandboxStatus, StopReason};
 
 impl Capability {
     /// Every capability that a policy can grant.
@@ -41,6 +41,13 @@ impl StopReason {
     /// Such as `out_of_memory`.
     pub fn name(self) -> String {
         lower_case(self.as_str_name(), "STOP_REASON_")
+    }
+}
+
+impl KeptOnStop {
+    /// Such as `working_dir`.
+    pub fn name(self) -> String {
+        lower_case(self.as_str_name(), "KEPT_ON_STOP_")
     }
 }
 

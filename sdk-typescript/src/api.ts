@@ -951,6 +951,12 @@ export interface ProcessInfo {
   user: string;
 }
 
+/** What a stop leaves of a sandbox's files. The spec's `volumes` are kept in any case. */
+export type KeptOnStop =
+  | "all_files"
+  | "working_dir"
+  | "nothing";
+
 /** The OCI states. */
 export type SandboxStatus =
   | "creating"
@@ -1030,6 +1036,8 @@ export interface Sandbox {
   parentId: string;
   /** For a fork: the id of its parent, which may be gone. */
   forkedFrom: string;
+  /** Which of its files a start finds again after a stop. */
+  keptOnStop?: KeptOnStop;
 }
 
 /** The limits in force. One that is unset does not apply. */
@@ -1617,7 +1625,10 @@ export interface Methods {
    * only starts the services that have stopped or exited. It returns once all are ready.
    */
   "Sandboxes/StartSandbox": { request: StartSandboxRequest; response: StartSandboxResponse };
-  /** Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one. */
+  /**
+   * Ends all of a sandbox's processes, and keeps the files that its `kept_on_stop` says. Does
+   * nothing to a stopped one.
+   */
   "Sandboxes/StopSandbox": { request: StopSandboxRequest; response: StopSandboxResponse };
   /**
    * Ends all of a running sandbox's commands, its entrypoint, and all that they started: TERM,
@@ -1789,7 +1800,7 @@ export const messages: Record<string, Record<string, Field>> = {
   "ReadLogsRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
   "ReadLogsResponse": {"output": ["output", "bytes", "plain"], "exit": ["exit", "Exit", "optional"]},
   "ProcessInfo": {"processId": ["processId", "string", "plain"], "pid": ["pid", "number", "plain"], "command": ["command", "string", "plain"], "startedAt": ["startedAt", "timestamp", "optional"], "exit": ["exit", "Exit", "optional"], "outputBytes": ["outputBytes", "number", "plain"], "user": ["user", "string", "plain"]},
-  "Sandbox": {"id": ["id", "string", "plain"], "name": ["name", "string", "plain"], "owner": ["owner", "string", "plain"], "containerId": ["containerId", "string", "plain"], "status": ["status", "SandboxStatus", "optional"], "stopReason": ["stopReason", "StopReason", "optional"], "stopDetail": ["stopDetail", "string", "plain"], "spec": ["spec", "SandboxSpec", "optional"], "fingerprint": ["fingerprint", "string", "plain"], "imageId": ["imageId", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "limits": ["limits", "Limits", "optional"], "createdAt": ["createdAt", "timestamp", "optional"], "startedAt": ["startedAt", "timestamp", "optional"], "expiresAt": ["expiresAt", "timestamp", "optional"], "stoppedAt": ["stoppedAt", "timestamp", "optional"], "adopted": ["adopted", "boolean", "plain"], "unenforced": ["unenforced", "string", "repeated"], "bootId": ["bootId", "string", "plain"], "description": ["description", "string", "plain"], "user": ["user", "string", "plain"], "services": ["services", "string", "map"], "parentId": ["parentId", "string", "plain"], "forkedFrom": ["forkedFrom", "string", "plain"]},
+  "Sandbox": {"id": ["id", "string", "plain"], "name": ["name", "string", "plain"], "owner": ["owner", "string", "plain"], "containerId": ["containerId", "string", "plain"], "status": ["status", "SandboxStatus", "optional"], "stopReason": ["stopReason", "StopReason", "optional"], "stopDetail": ["stopDetail", "string", "plain"], "spec": ["spec", "SandboxSpec", "optional"], "fingerprint": ["fingerprint", "string", "plain"], "imageId": ["imageId", "string", "plain"], "workingDir": ["workingDir", "string", "plain"], "limits": ["limits", "Limits", "optional"], "createdAt": ["createdAt", "timestamp", "optional"], "startedAt": ["startedAt", "timestamp", "optional"], "expiresAt": ["expiresAt", "timestamp", "optional"], "stoppedAt": ["stoppedAt", "timestamp", "optional"], "adopted": ["adopted", "boolean", "plain"], "unenforced": ["unenforced", "string", "repeated"], "bootId": ["bootId", "string", "plain"], "description": ["description", "string", "plain"], "user": ["user", "string", "plain"], "services": ["services", "string", "map"], "parentId": ["parentId", "string", "plain"], "forkedFrom": ["forkedFrom", "string", "plain"], "keptOnStop": ["keptOnStop", "KeptOnStop", "optional"]},
   "Limits": {"memoryBytes": ["memoryBytes", "number", "optional"], "cpus": ["cpus", "number", "optional"], "pids": ["pids", "number", "optional"], "maxLifetimeSeconds": ["maxLifetimeSeconds", "number", "optional"], "idleTimeoutSeconds": ["idleTimeoutSeconds", "number", "optional"], "diskBytes": ["diskBytes", "number", "optional"], "diskEnforcement": ["diskEnforcement", "DiskEnforcement", "optional"], "networkMode": ["networkMode", "string", "plain"], "allowHosts": ["allowHosts", "string", "repeated"], "readOnlyRoot": ["readOnlyRoot", "boolean", "plain"], "runtime": ["runtime", "string", "plain"], "profile": ["profile", "string", "plain"], "secrets": ["secrets", "Secret", "map"]},
   "CreateSandboxRequest": {"spec": ["spec", "SandboxSpec", "optional"], "getOrCreate": ["getOrCreate", "boolean", "plain"], "idempotencyKey": ["idempotencyKey", "string", "plain"]},
   "CreateSandboxResponse": {"sandbox": ["sandbox", "Sandbox", "optional"], "created": ["created", "boolean", "plain"]},
@@ -1843,6 +1854,7 @@ export const enums: Record<string, Record<string, string>> = {
   "FileKind": {"FILE_KIND_FILE": "file", "FILE_KIND_DIRECTORY": "directory", "FILE_KIND_SYMLINK": "symlink", "FILE_KIND_OTHER": "other"},
   "Truncation": {"TRUNCATION_BUDGET": "budget", "TRUNCATION_UNREADABLE": "unreadable"},
   "GapCause": {"GAP_CAUSE_OUTPUT_CAP": "output_cap", "GAP_CAUSE_DROPPED": "dropped", "GAP_CAUSE_CAPTURED": "captured"},
+  "KeptOnStop": {"KEPT_ON_STOP_ALL_FILES": "all_files", "KEPT_ON_STOP_WORKING_DIR": "working_dir", "KEPT_ON_STOP_NOTHING": "nothing"},
   "SandboxStatus": {"SANDBOX_STATUS_CREATING": "creating", "SANDBOX_STATUS_CREATED": "created", "SANDBOX_STATUS_RUNNING": "running", "SANDBOX_STATUS_STOPPED": "stopped", "SANDBOX_STATUS_PAUSED": "paused"},
   "StopReason": {"STOP_REASON_REQUESTED": "requested", "STOP_REASON_EXPIRED": "expired", "STOP_REASON_IDLE": "idle", "STOP_REASON_OUT_OF_MEMORY": "out_of_memory", "STOP_REASON_DISK_LIMIT": "disk_limit", "STOP_REASON_KILLED": "killed", "STOP_REASON_FAILED": "failed", "STOP_REASON_EVICTED": "evicted", "STOP_REASON_DELETED": "deleted", "STOP_REASON_PARENT_STOPPED": "parent_stopped"},
   "DiskEnforcement": {"DISK_ENFORCEMENT_QUOTA": "quota", "DISK_ENFORCEMENT_WATCHED": "watched"},

@@ -43,6 +43,7 @@ pub fn sandbox(state: &v1::Sandbox) -> Value {
         "status": state.status().name(),
         "stop_reason": stop_reason(state),
         "stop_detail": text(&state.stop_detail),
+        "kept_on_stop": (state.kept_on_stop != 0).then(|| state.kept_on_stop().name()),
         "spec": state.spec.as_ref().map(spec),
         "fingerprint": text(&state.fingerprint),
         "image_id": state.image_id,

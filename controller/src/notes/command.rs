@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandgate_proto::v1::{Exit, Gap, Sandbox};
+use sandgate_proto::v1::{Exit, Gap, KeptOnStop, Sandbox};
 
 use super::{cell, has_no_capabilities, is_isolated, reachable_hosts};
 use crate::model::describe_size;
@@ -35,10 +35,6 @@ const CAPABILITY_ERRORS: [&str; 4] = [
 const CAPABILITY_NOTE: &str = "[This sandbox has no Linux capabilities, so apt, sudo, chown and \
     changing user fail, even for root. Work as the current user, and install into the working \
     directory, as with a Python venv. System packages need a sandbox with the profile \"dev\".]";
-
-const RESUME_NOTE: &str = "[Before this command, the sandbox was stopped and started \
-    again. Its files are still there, but its processes are not: restart any server or background \
-    job that you need.]";
 
 /// The end of a command's output.
 #[derive(Default)]
@@ -114,8 +110,20 @@ pub fn exit_note(
 }
 
 /// Puts the line about a resume before an exit's other lines.
-pub fn with_resume_note(exit_note: &str) -> String {
-    format!("{RESUME_NOTE}\n{exit_note}").trim_end().to_owned()
+pub fn with_resume_note(sandbox: &Sandbox, exit_note: &str) -> String {
+    let kept = match sandbox.kept_on_stop() {
+        KeptOnStop::WorkingDir => format!(
+            "Only the files in {} were kept. What was installed or written elsewhere is gone, and \
+             so are its processes",
+            sandbox.working_dir
+        ),
+        _ => "Its files are still there, but its processes are not".to_owned(),
+    };
+    let note = format!(
+        "[Before this command, the sandbox was stopped and started again. {kept}: restart any \
+         server or background job that you need.]\n{exit_note}"
+    );
+    note.trim_end().to_owned()
 }
 
 fn network_note(sandbox: &Sandbox) -> Option<String> {

@@ -1,6 +1,6 @@
 //! A sandbox's description, for a model's system prompt.
 
-use sandgate_proto::v1::{DiskEnforcement, Sandbox};
+use sandgate_proto::v1::{DiskEnforcement, KeptOnStop, Sandbox};
 
 use super::{has_no_capabilities, is_isolated, reachable_hosts};
 use crate::model::describe_size;
@@ -92,10 +92,21 @@ pub fn description(sandbox: &Sandbox, has_bash: Option<bool>) -> String {
             time_span(seconds)
         ));
     }
+    let keeps_only_working_dir = sandbox.kept_on_stop() == KeptOnStop::WorkingDir;
     if let Some(seconds) = limits.idle_timeout_seconds {
-        let then = ", and starts again at the next use, with its files and without its processes";
-        let then = if spec.resume_on_use { then } else { "" };
+        let then = match (spec.resume_on_use, keeps_only_working_dir) {
+            (false, _) => "",
+            (true, true) => ", and starts again at the next use, without its processes",
+            (true, false) => {
+                ", and starts again at the next use, with its files and without its processes"
+            }
+        };
         sentences.push(format!("It stops after {} without use{then}.", time_span(seconds)));
+    }
+    if keeps_only_working_dir {
+        sentences.push(format!(
+            "A stop keeps only the files in {working_dir}, so install and save there what must last."
+        ));
     }
     sentences.join(" ")
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use sandgate_proto::{
     Failure,
     guest::exit_code,
-    v1::{self, ErrorReason, SandboxStatus, StopReason},
+    v1::{self, ErrorReason, KeptOnStop, SandboxStatus, StopReason},
 };
 
 use super::{ClockOffset, Record};
@@ -63,8 +63,9 @@ pub struct Container {
     pub drifted: Vec<&'static str>,
     /// The guest's process id on the engine's host.
     pub host_pid: Option<i32>,
-    /// The sandbox keeps its files when it stops, and so can be started again.
-    pub restartable: bool,
+    pub kept_on_stop: KeptOnStop,
+    /// When the platform ends this run, whatever the sandbox's own deadline. By its clock.
+    pub platform_deadline: Option<SystemTime>,
 }
 
 impl Container {
@@ -91,7 +92,8 @@ impl Container {
             stop_detail: String::new(),
             drifted: Vec::new(),
             host_pid: None,
-            restartable: true,
+            kept_on_stop: KeptOnStop::AllFiles,
+            platform_deadline: None,
         }
     }
 
@@ -133,7 +135,8 @@ impl Container {
             "Start its container through the engine"
         } else if self.record.parent.is_some() {
             "Start the sandbox whose service it is"
-        } else if self.status == SandboxStatus::Stopped && !self.restartable {
+        } else if self.status == SandboxStatus::Stopped && self.kept_on_stop == KeptOnStop::Nothing
+        {
             "It cannot be started again: destroy it, and create a new one"
         } else {
             "Start it, or create a new one"
@@ -168,6 +171,7 @@ impl Container {
             status: self.status.into(),
             stop_reason: self.stop_reason.into(),
             stop_detail: self.stop_detail.clone(),
+            kept_on_stop: self.kept_on_stop.into(),
             spec: Some(v1::SandboxSpec {
                 // A pool's record was written before the sandbox had a name.
                 name: match self.qualified_name.name.is_generated() || record.adopted {

@@ -70,6 +70,8 @@ class SandboxState:
     """For a service: the id of the sandbox that it belongs to."""
     forked_from: str | None = None
     """For a fork: the id of its parent, which may be gone."""
+    kept_on_stop: str | None = None
+    """Which files a start finds again: `all_files`, `working_dir` or `nothing`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,7 +151,7 @@ class Caller:
 
 
 def read_state(sandbox: pb.Sandbox) -> SandboxState:
-    reason = sandbox.stop_reason
+    reason, kept = sandbox.stop_reason, sandbox.kept_on_stop
     return SandboxState(
         id=sandbox.id,
         name=sandbox.name,
@@ -158,6 +160,7 @@ def read_state(sandbox: pb.Sandbox) -> SandboxState:
         status=enum_name(pb.SandboxStatus, sandbox.status),
         stop_reason=enum_name(pb.StopReason, reason) if reason else None,
         stop_detail=sandbox.stop_detail,
+        kept_on_stop=enum_name(pb.KeptOnStop, kept) if kept else None,
         image=sandbox.spec.image,
         image_id=sandbox.image_id,
         labels=dict(sandbox.spec.labels),

@@ -165,9 +165,13 @@ impl LazySandbox {
             },
         }
         if let Some(reason) = state.stop_reason.take() {
+            let files = match sandbox.state().kept_on_stop() {
+                crate::v1::KeptOnStop::WorkingDir => "Only its working directory was kept",
+                _ => "Its files are still there",
+            };
             self.tell(format!(
-                "The sandbox stopped ({}), and was started again. Its files are still there. Its \
-                 background commands and Python variables are gone.",
+                "The sandbox stopped ({}), and was started again. {files}. Its background commands \
+                 and Python variables are gone.",
                 reason.name()
             ));
         }

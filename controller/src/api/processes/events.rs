@@ -146,7 +146,7 @@ fn with_resume_note(
             if let Ok(ProcessEvent { event: Some(Event::Exit(_)), note }) = &mut next
                 && guest.take_resume_note(&process_id).await
             {
-                *note = notes::with_resume_note(note);
+                *note = notes::with_resume_note(&guest.sandbox(), note);
             }
             yield next;
         }

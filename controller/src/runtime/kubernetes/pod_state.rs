@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use sandgate_proto::{
     Failure,
     guest::NETWORK_REACHABLE,
-    v1::{ErrorReason, SandboxStatus, StopReason},
+    v1::{ErrorReason, KeptOnStop, SandboxStatus, StopReason},
 };
 
 use super::{
@@ -70,7 +70,7 @@ impl PodState {
             SandboxStatus::Creating,
             created_at,
         );
-        container.restartable = false;
+        container.kept_on_stop = KeptOnStop::Nothing;
 
         let status = pod.status.as_ref()?;
         let sandbox = container_status(status, SANDBOX_CONTAINER);
