@@ -141,5 +141,5 @@ def reload(controller, policy):
 
     before = reloads()
     controller.write_policy(f"# reload {before}\n{policy}")
-    controller.process.send_signal(signal.SIGHUP)
-    eventually(lambda: reloads() > before)
+    controller.send_signal(signal.SIGHUP)
+    eventually(lambda: reloads() >= before + controller.replicas)

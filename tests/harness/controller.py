@@ -28,6 +28,8 @@ class Controller:
     The program comes from `bin_dir`, or from the build under test while that is None.
     """
 
+    replicas = 1
+
     def __init__(self, directory, host, config="", policy=None, env=None, state_dir=None, args=()):
         self.directory = directory
         self.bin_dir = None
@@ -110,6 +112,9 @@ class Controller:
         if self.process:
             self.stop()
 
+    def send_signal(self, number):
+        self.process.send_signal(number)
+
     def log_text(self):
         return self._log.read_text(errors="replace")
 
@@ -165,16 +170,22 @@ class Service(Controller):
 
 
 class Controllers:
-    """Starts controllers when called. On exit it stops them and removes what they left."""
+    """Starts controllers when called. On exit it stops them and removes what they left.
+
+    On Kubernetes a call starts two replicas, unless it says `alone` or names a state directory.
+    """
 
     def __init__(self, host, directory):
         self._host = host
         self._directory = Path(directory)
         self.started = []
 
-    def __call__(self, config="", policy=None, env=None, state_dir=None, args=(), bin_dir=None):
+    def __call__(
+        self, config="", policy=None, env=None, state_dir=None, args=(), bin_dir=None, alone=False
+    ):
+        kind = Controller if alone or state_dir else self._host.controller_class
         directory = Path(tempfile.mkdtemp(prefix="c", dir=self._directory))
-        controller = Controller(directory, self._host, config, policy, env, state_dir, args)
+        controller = kind(directory, self._host, config, policy, env, state_dir, args)
         controller.bin_dir = bin_dir
         self.started.append(controller)
         return controller.start()

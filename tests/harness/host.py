@@ -12,6 +12,7 @@ from typing import Protocol
 
 import docker
 
+from harness.controller import Controller
 from harness.waiting import SLOWDOWN, eventually
 
 ENGINES = ("docker", "podman", "rootless", "remote", "gvisor", "xfs")
@@ -20,6 +21,7 @@ HOSTS = (*ENGINES, "kubernetes")
 
 class Host(Protocol):
     name: str
+    controller_class: type[Controller]
 
     def settings(self) -> dict:
         """What every controller's `[sandboxes]` table needs to run here."""
@@ -33,6 +35,8 @@ class Host(Protocol):
 
 class EngineHost:
     """An engine that speaks Docker's API."""
+
+    controller_class = Controller
 
     def __init__(self, name):
         self.name = name

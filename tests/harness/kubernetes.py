@@ -5,26 +5,34 @@ have just the rights of the chart's Role, and tests look behind their backs with
 """
 
 import fcntl
+import functools
 import hashlib
 import json
 import os
+import platform
 import subprocess
 import sys
+import tarfile
+import tempfile
 from pathlib import Path
 
 from harness import images
 from harness.paths import ROOT, program
+from harness.replicas import Replicas
 
 CHART = ROOT / "deploy/helm/sandgate"
-NAMESPACE = "tests-sandboxes"
+# Runs that share a cluster each need their own.
+CONTROLLER_NAMESPACE = os.environ.get("SANDGATE_TEST_NAMESPACE") or "tests"
+NAMESPACE = f"{CONTROLLER_NAMESPACE}-sandboxes"
+STORAGE_CLASS = "directories"
 
 
 def admin_kubeconfig():
     return os.environ["SANDGATE_TEST_ADMIN_KUBECONFIG"]
 
 
-def controller_image():
-    return os.environ["SANDGATE_TEST_CONTROLLER_IMAGE"]
+def guest_image():
+    return os.environ["SANDGATE_TEST_GUEST_IMAGE"]
 
 
 def run(*command, input=None):
@@ -49,9 +57,8 @@ def pods(namespace, selector):
 
 
 def architecture():
-    """The node's, as its label has it."""
-    (node,) = get("default", "nodes")["items"]
-    return node["metadata"]["labels"]["kubernetes.io/arch"]
+    """The nodes', as their label has it."""
+    return get("default", "node", "main")["metadata"]["labels"]["kubernetes.io/arch"]
 
 
 def apply(namespace, *objects):
@@ -65,8 +72,9 @@ def make_namespace(name, labels=()):
     kubectl("wait", "-n", name, "--for=create", "--timeout=120s", "serviceaccount/default")
 
 
-def import_image(tag, archive):
-    ctr = ("ctr", "--namespace=k8s.io", "images")
+def import_image(tag, archive, node="main"):
+    socket = Path(admin_kubeconfig()).parent / node / "containerd.sock"
+    ctr = ("ctr", f"--address={socket}", "--namespace=k8s.io", "images")
     with archive.open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if tag not in run(*ctr, "list", "-q").split():
@@ -75,12 +83,13 @@ def import_image(tag, archive):
 
 class KubernetesHost:
     name = "kubernetes"
+    controller_class = Replicas
 
     def settings(self):
         return {
             "runtime": "kubernetes",
             "kubernetes": {
-                "guest_image": controller_image(),
+                "guest_image": guest_image(),
                 "accept_unenforced": ["pids_limit"],
                 "start_timeout": "2m",
                 "template": {"requests": {"cpu": "10m"}},
@@ -92,33 +101,53 @@ class KubernetesHost:
 
     def remove_installation(self, installation_id):
         selector = f"sandgate.installation={installation_id}"
-        kubectl("delete", "pods", "--all-namespaces", "-l", selector, "--wait=false")
+        kubectl("delete", "configmaps,pods", "--all-namespaces", "-l", selector, "--wait=false")
 
 
-def load_controller_image(directory):
-    root, packed = directory / "controller-root.tar", directory / "controller.tar"
-    programs = program("sandgate-controller").parent
-    run(ROOT / "deploy/image/build", "--from", programs, "--tar", root)
+def load_root(root, settings=None, node="main"):
+    """Loads the tar file of a root filesystem as an image, and gives its tag."""
     with root.open("rb") as file:
         tag = f"localhost/sandgate:{hashlib.file_digest(file, 'sha256').hexdigest()[:12]}-test"
+    packed = root.with_name("image.tar")
+    images.pack(root, tag, packed, settings)
+    import_image(tag, packed, node)
+    return tag
+
+
+def load_guest_image(node="main"):
+    """The guest alone, which loads much faster than the controller's image."""
+    built = program("sandgate-controller").parent
+    guest = built / f"guest-build/sandgate-guest-{platform.machine()}"
+    with tempfile.TemporaryDirectory() as directory:
+        root = Path(directory, "root.tar")
+        with tarfile.open(root, "w", dereference=True) as archive:
+            guest = guest if guest.exists() else built / "sandgate-guest"
+            archive.add(guest, "usr/local/bin/sandgate-guest")
+        return load_root(root, node=node)
+
+
+@functools.cache
+def controller_image():
     # What deploy/image/Dockerfile says, with no engine to read it.
     settings = {
         "User": "65532:65532",
         "Entrypoint": ["/usr/local/bin/sandgate-controller"],
         "Env": [images.SEARCH_PATH, "XDG_STATE_HOME=/var/lib"],
     }
-    images.pack(root, tag, packed, settings)
-    import_image(tag, packed)
-    return tag
+    built = program("sandgate-controller").parent
+    with tempfile.TemporaryDirectory() as directory:
+        root = Path(directory, "root.tar")
+        run(ROOT / "deploy/image/build", "--from", built, "--tar", root)
+        return load_root(root, settings)
 
 
 def write_controller_kubeconfig(path):
-    make_namespace("tests")
+    make_namespace(CONTROLLER_NAMESPACE)
     make_namespace(NAMESPACE)
     values = "--set=image.repository=unused,tls.secretName=unused"
-    rights = ("--namespace=tests", "--show-only=templates/rbac.yaml")
+    rights = (f"--namespace={CONTROLLER_NAMESPACE}", "--show-only=templates/rbac.yaml")
     kubectl("apply", "-f", "-", input=run("helm", "template", "sandgate", CHART, values, *rights))
-    token = kubectl("create", "token", "-n", "tests", "sandgate", "--duration=12h")
+    token = kubectl("create", "token", "-n", CONTROLLER_NAMESPACE, "sandgate", "--duration=12h")
     config = json.loads(kubectl("config", "view", "--raw", "-o", "json"))
     config["users"][0]["user"] = {"token": token.strip()}
     config["contexts"][0]["context"]["namespace"] = NAMESPACE
@@ -127,10 +156,10 @@ def write_controller_kubeconfig(path):
 
 def main():
     os.environ["SANDGATE_TEST_ADMIN_KUBECONFIG"] = os.environ["KUBECONFIG"]
-    directory = Path(admin_kubeconfig()).parent
-    write_controller_kubeconfig(directory / "controller.conf")
-    os.environ["KUBECONFIG"] = str(directory / "controller.conf")
-    os.environ["SANDGATE_TEST_CONTROLLER_IMAGE"] = load_controller_image(directory)
+    kubeconfig = Path(admin_kubeconfig()).with_name(f"{CONTROLLER_NAMESPACE}.conf")
+    write_controller_kubeconfig(kubeconfig)
+    os.environ["KUBECONFIG"] = str(kubeconfig)
+    os.environ["SANDGATE_TEST_GUEST_IMAGE"] = load_guest_image()
     os.execvp(sys.argv[1], sys.argv[1:])
 
 

@@ -19,6 +19,6 @@ def client_with(namespace, start_controller):
     def start(**settings):
         config = {"sandboxes": {"kubernetes": {"namespace": namespace, **settings}}}
         environment = {"KUBECONFIG": kubernetes.admin_kubeconfig()}
-        return start_controller(tomli_w.dumps(config), env=environment).client()
+        return start_controller(tomli_w.dumps(config), env=environment, alone=True).client()
 
     return start

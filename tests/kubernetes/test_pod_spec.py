@@ -120,7 +120,7 @@ def test_the_template_reaches_the_pod_and_loosens_nothing(client_with, namespace
     template = {
         "labels": {"team": "red", "sandgate.network": "cluster"},
         "annotations": {"example.org/note": "hello"},
-        "node_selector": {"kubernetes.io/hostname": "node"},
+        "node_selector": {"kubernetes.io/hostname": "main"},
         "tolerations": [toleration],
         "image_pull_secrets": ["registry"],
         "requests": {"cpu": "20m", "memory": "1Gi"},
@@ -136,7 +136,7 @@ def test_the_template_reaches_the_pod_and_loosens_nothing(client_with, namespace
     labels, spec = pod["metadata"]["labels"], pod["spec"]
     assert (labels["team"], labels["sandgate.network"], labels.get("app")) == ("red", "none", None)
     assert pod["metadata"]["annotations"]["example.org/note"] == "hello"
-    assert spec["nodeSelector"]["kubernetes.io/hostname"] == "node"
+    assert spec["nodeSelector"]["kubernetes.io/hostname"] == "main"
     assert toleration in spec["tolerations"]
     assert spec["imagePullSecrets"] == [{"name": "registry"}]
     assert spec["runtimeClassName"] == namespace

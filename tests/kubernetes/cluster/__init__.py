@@ -1,1 +1,1 @@
-"""A real one-node Kubernetes cluster, in namespaces and cgroups of its own."""
+"""A real Kubernetes cluster of two nodes, in namespaces and cgroups of its own."""

@@ -2,7 +2,8 @@
 
     PYTHONPATH=tests/kubernetes python -m cluster [--no-node] COMMAND...
 
-The command gets KUBECONFIG, CONTAINERD_ADDRESS and SANDGATE_TEST_HOST.
+The command gets KUBECONFIG and SANDGATE_TEST_HOST. Beside that kubeconfig, each node has a
+directory with its `containerd.sock`.
 """
 
 import argparse
@@ -38,7 +39,6 @@ def run_inside(supervisor, directory, command):
         **{key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")},
         "KUBECONFIG": str(directory / "super-admin.conf"),
         "KUBECACHEDIR": str(directory / "kubectl-cache"),
-        "CONTAINERD_ADDRESS": str(directory / "containerd.sock"),
         "SANDGATE_TEST_HOST": "kubernetes",
     }
     enter = ["nsenter", f"--net=/proc/{supervisor.pid}/ns/net", "--"]

@@ -6,10 +6,8 @@ import subprocess
 from pathlib import Path
 
 from cluster import cgroups
+from cluster.nodes import MAIN
 
-NODE_NAME = "node"
-NODE_ADDRESS = "10.200.0.1"
-POD_RANGE = "10.201.0.0/24"
 SERVICE_RANGE = "10.202.0.0/24"
 
 # The kubelet insists on these. It is shown them, and the kernel keeps its own.
@@ -38,21 +36,25 @@ def mounts_below(*directories):
 def enter(directory):
     assert os.getpid() == 1, "this must run in namespaces of its own"
     assert " shared:" not in Path("/proc/self/mountinfo").read_text(), "mounts would reach the host"
-    socket.sethostname(NODE_NAME)
-    hide_host_state(directory)
+    socket.sethostname(MAIN.name)
+    hide_host_state()
+    mount_state(directory / "lib", directory / "logs")
     shield_kernel(directory)
     run("mount", "--make-rshared", "/")
     make_network()
 
 
-def hide_host_state(directory):
+def hide_host_state():
     # These copies would keep the filesystems of the host's containers busy.
     for point in mounts_below("/var/lib", "/run"):
         subprocess.run(["umount", "--lazy", "--no-mtab", point], stderr=subprocess.DEVNULL)
+
+
+def mount_state(lib, logs):
     run("mount", "-t", "tmpfs", "tmpfs", "/run")
-    for name, target in (("lib", "/var/lib"), ("logs", "/var/log")):
-        (directory / name).mkdir()
-        run("mount", "--bind", directory / name, target)
+    for source, target in ((lib, "/var/lib"), (logs, "/var/log")):
+        source.mkdir(parents=True)
+        run("mount", "--bind", source, target)
 
 
 def shield_kernel(directory):
@@ -73,7 +75,7 @@ def shield_kernel(directory):
 def make_network():
     run("ip", "link", "set", "lo", "up")
     run("ip", "link", "add", "node0", "type", "bridge")
-    run("ip", "address", "add", f"{NODE_ADDRESS}/24", "dev", "node0")
+    run("ip", "address", "add", f"{MAIN.address}/24", "dev", "node0")
     run("ip", "link", "set", "node0", "up")
     run("ip", "route", "add", "default", "dev", "node0")
 

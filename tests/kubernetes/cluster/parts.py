@@ -8,7 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cluster.isolation import NODE_ADDRESS, NODE_NAME, POD_RANGE, SERVICE_RANGE
+from cluster.isolation import SERVICE_RANGE
+from cluster.nodes import MAIN, SPARE, SPARE_TAINT
 
 PAUSE_IMAGE = "localhost/sandgate-test-pause:1"
 
@@ -18,7 +19,7 @@ def make_credentials(directory):
     shared = [
         f"--cert-dir={directory}/pki",
         f"--kubernetes-version={version.strip()}",
-        f"--apiserver-advertise-address={NODE_ADDRESS}",
+        f"--apiserver-advertise-address={MAIN.address}",
     ]
     for phase in (
         ["certs", "ca", *shared[:2]],
@@ -44,7 +45,7 @@ def api_server(directory):
     return [
         "kube-apiserver",
         "--etcd-servers=http://127.0.0.1:2379",
-        f"--advertise-address={NODE_ADDRESS}",
+        f"--advertise-address={MAIN.address}",
         f"--service-cluster-ip-range={SERVICE_RANGE}",
         "--authorization-mode=RBAC",
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
@@ -70,8 +71,6 @@ def controller_manager(directory):
         "--flex-volume-plugin-dir=/var/lib/volume-plugins",
         "--leader-elect=false",
         "--secure-port=0",
-        # A busy machine must not pass for a lost node.
-        "--node-monitor-grace-period=10m",
     ]
 
 
@@ -93,31 +92,40 @@ def proxy(directory):
     ]
 
 
-def install_network_plugins(directory):
-    plugins = directory / "cni"
-    plugins.mkdir()
+def provisioner(directory):
+    return [sys.executable, "-m", "cluster.provisioner", directory]
+
+
+def spare_node(directory):
+    unshare = ["unshare", "--net", "--mount", "--uts", "--propagation=private"]
+    return [*unshare, sys.executable, "-m", "cluster.spare_node", directory]
+
+
+def install_network_plugins(directory, node):
+    plugins = directory / node.name / "cni"
+    plugins.mkdir(parents=True)
     packaged = Path(shutil.which("cnitool")).parent.parent / "lib/cni"
     for name in ("bridge", "host-local", "loopback"):
         (plugins / name).symlink_to(packaged / name)
     source = Path(__file__).with_name("deny_all_plugin.py").read_text()
     (plugins / "deny-all").write_text(f"#!{sys.executable} -IS\n{source}")
     (plugins / "deny-all").chmod(0o755)
-    addresses = {"type": "host-local", "subnet": POD_RANGE}
+    addresses = {"type": "host-local", "subnet": node.pod_range}
     bridge = {"type": "bridge", "isDefaultGateway": True, "hairpinMode": True, "ipam": addresses}
-    deny_all = {"type": "deny-all", "pki": str(directory / "pki"), "server": NODE_ADDRESS}
+    deny_all = {"type": "deny-all", "pki": str(directory / "pki"), "server": MAIN.address}
     network = {"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge, deny_all]}
     (plugins / "pods.conflist").write_text(json.dumps(network))
     return plugins
 
 
-def containerd(directory):
-    plugins = install_network_plugins(directory)
-    config = directory / "containerd.toml"
+def containerd(directory, node):
+    plugins = install_network_plugins(directory, node)
+    config = directory / node.name / "containerd.toml"
     config.write_text(f"""
         version = 2
         disabled_plugins = ["io.containerd.internal.v1.opt"]
         [grpc]
-        address = "{directory}/containerd.sock"
+        address = "{directory}/{node.name}/containerd.sock"
         [plugins."io.containerd.grpc.v1.cri"]
         sandbox_image = "{PAUSE_IMAGE}"
         restrict_oom_score_adj = true
@@ -127,11 +135,11 @@ def containerd(directory):
     return ["containerd", f"--config={config}"]
 
 
-def kubelet(directory):
+def kubelet(directory, node):
     settings = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "containerRuntimeEndpoint": f"unix://{directory}/containerd.sock",
+        "containerRuntimeEndpoint": f"unix://{directory}/{node.name}/containerd.sock",
         "authentication": {"x509": {"clientCAFile": f"{directory}/pki/ca.crt"}},
         "authorization": {"mode": "AlwaysAllow"},
         "protectKernelDefaults": True,
@@ -147,12 +155,15 @@ def kubelet(directory):
         "volumePluginDir": "/var/lib/volume-plugins",
         "resolvConf": "",
     }
-    config = directory / "kubelet.json"
+    if node == SPARE:
+        settings["cgroupRoot"] = f"/{node.name}"
+        settings["registerWithTaints"] = [{"key": SPARE_TAINT, "effect": "NoSchedule"}]
+    config = directory / node.name / "kubelet.json"
     config.write_text(json.dumps(settings))
     return [
         "kubelet",
         f"--config={config}",
         f"--kubeconfig={directory}/super-admin.conf",
-        f"--node-ip={NODE_ADDRESS}",
-        f"--hostname-override={NODE_NAME}",
+        f"--node-ip={node.address}",
+        f"--hostname-override={node.name}",
     ]

@@ -20,6 +20,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from cluster import isolation, parts
+from cluster.nodes import MAIN, PARTITION_TABLE, SPARE
 
 PATIENCE_SECONDS = 180
 
@@ -70,6 +71,7 @@ class Cluster:
     def __init__(self, directory):
         self.directory = directory
         self.running = {}
+        self.nodes = []
         # Held while a short command runs, so that the reaper does not take its exit status.
         self.calling = threading.Lock()
 
@@ -90,52 +92,79 @@ class Cluster:
         config = f"--kubeconfig={self.directory}/super-admin.conf"
         return self.call("kubectl", config, "--cache-dir=/run/kubectl", *arguments)
 
-    def ctr(self, *arguments, input=b""):
-        address = f"--address={self.directory}/containerd.sock"
+    def ctr(self, node, *arguments, input=b""):
+        address = f"--address={self.directory}/{node.name}/containerd.sock"
         return self.call("ctr", address, "--namespace=k8s.io", *arguments, input=input)
 
     def launch(self, *programs):
         for part in programs:
-            with Path(f"/var/log/{part.__name__}.log").open("wb") as log:
-                self.running[part] = subprocess.Popen(
-                    part(self.directory), stdin=subprocess.DEVNULL, stdout=log, stderr=log
-                )
+            self.spawn(part, part.__name__, part(self.directory))
+
+    def launch_on(self, node, part):
+        command = part(self.directory, node)
+        if node == SPARE:
+            (holder,) = self.running[parts.spare_node]
+            command = ["nsenter", f"--target={holder.pid}", "--net", "--mount", "--uts", *command]
+        self.spawn(part, f"{part.__name__}-{node.name}", command)
+
+    def spawn(self, part, name, command):
+        # Go's collector would take much of a small machine's CPU, to save little memory.
+        environment = {**os.environ, "GOGC": "300"}
+        with Path(f"/var/log/{name}.log").open("wb") as log:
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
+            )
+        self.running.setdefault(part, []).append(process)
 
     def end(self, *programs):
         for part in programs:
-            if process := self.running.pop(part, None):
+            for process in self.running.pop(part, ()):
                 process.terminate()
                 process.wait(PATIENCE_SECONDS)
 
-    def start(self, with_node):
+    def start(self, with_nodes):
         parts.make_credentials(self.directory)
         threading.Thread(target=self.reap, daemon=True).start()
         self.launch(parts.etcd, parts.api_server)
         wait_until("the API server", lambda: self.kubectl("get", "--raw=/readyz"))
         self.launch(parts.controller_manager, parts.scheduler)
-        if with_node:
-            self.launch(parts.containerd)
-            pause = pause_image()
-            wait_until("containerd", lambda: self.ctr("images", "import", "-", input=pause))
-            self.launch(parts.kubelet, parts.proxy)
-            ready = ("wait", "--for=condition=Ready", "--timeout=5s", f"node/{isolation.NODE_NAME}")
-            wait_until("the node", lambda: self.kubectl(*ready))
+        if with_nodes:
+            self.launch(parts.spare_node, parts.provisioner, parts.proxy)
+            wait_until("the spare node", (self.directory / SPARE.name / "ready").exists)
+            for node in (MAIN, SPARE):
+                self.start_node(node)
+            names = [f"node/{node.name}" for node in self.nodes]
+            ready = ("wait", "--for=condition=Ready", "--timeout=5s", *names)
+            wait_until("the nodes", lambda: self.kubectl(*ready))
         wait_until("a service account", lambda: self.kubectl("get", "serviceaccount", "default"))
+
+    def start_node(self, node):
+        self.launch_on(node, parts.containerd)
+        pause = pause_image()
+        wait_until("containerd", lambda: self.ctr(node, "images", "import", "-", input=pause))
+        self.nodes.append(node)
+        self.launch_on(node, parts.kubelet)
+
+    def tasks(self):
+        """Each node's, as its containerd lists them. None stands for a failed listing."""
+        return {node: self.ctr(node, "tasks", "list", "-q") for node in self.nodes}
 
     def delete_pods(self):
         def none_left():
             self.kubectl("delete", "pods", "-A", "--all", "--grace-period=1", "--wait=false")
             return self.kubectl("get", "pods", "-A", "-o", "name") == ""
 
-        if parts.kubelet in self.running:
+        if self.nodes:
+            # A test may have died with the spare node cut off.
+            self.call("nft", "delete", "table", "inet", PARTITION_TABLE)
             wait_until("the pods to go", none_left)
-            wait_until("their containers to go", lambda: self.ctr("tasks", "list", "-q") == "")
+            wait_until("their containers to go", lambda: set(self.tasks().values()) == {""})
 
     def delete_containers(self):
-        """Finds none, unless the kubelet failed at it."""
-        if parts.containerd in self.running:
-            for task in (self.ctr("tasks", "list", "-q") or "").split():
-                self.ctr("tasks", "delete", "--force", task)
+        """Finds none, unless a kubelet failed at it."""
+        for node, tasks in self.tasks().items():
+            for task in (tasks or "").split():
+                self.ctr(node, "tasks", "delete", "--force", task)
 
     def end_strays(self):
         with contextlib.suppress(TimeoutError):
@@ -152,11 +181,11 @@ class Cluster:
     def stop(self):
         """Takes every step, whichever fail. Tells whether all went well."""
         steps = (
-            lambda: self.end(parts.controller_manager, parts.scheduler),
+            lambda: self.end(parts.controller_manager, parts.scheduler, parts.provisioner),
             self.delete_pods,
             lambda: self.end(parts.proxy, parts.kubelet),
             self.delete_containers,
-            lambda: self.end(parts.containerd),
+            lambda: self.end(parts.containerd, parts.spare_node),
             lambda: self.end(parts.api_server, parts.etcd),
             self.end_strays,
             self.leave,
@@ -183,7 +212,7 @@ def main():
     cluster = Cluster(directory)
 
     def serve():
-        cluster.start(with_node=sys.argv[2] == "all")
+        cluster.start(with_nodes=sys.argv[2] == "all")
         say("ready")
         os.write(1, b"ready\n")
         sys.stdin.read()
