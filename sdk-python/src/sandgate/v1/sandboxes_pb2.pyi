@@ -10,6 +10,13 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class KeptOnStop(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    KEPT_ON_STOP_UNSPECIFIED: _ClassVar[KeptOnStop]
+    KEPT_ON_STOP_ALL_FILES: _ClassVar[KeptOnStop]
+    KEPT_ON_STOP_WORKING_DIR: _ClassVar[KeptOnStop]
+    KEPT_ON_STOP_NOTHING: _ClassVar[KeptOnStop]
+
 class SandboxStatus(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     SANDBOX_STATUS_UNSPECIFIED: _ClassVar[SandboxStatus]
@@ -45,6 +52,10 @@ class HostCheckResult(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     HOST_CHECK_RESULT_PASSED: _ClassVar[HostCheckResult]
     HOST_CHECK_RESULT_WARNING: _ClassVar[HostCheckResult]
     HOST_CHECK_RESULT_FAILED: _ClassVar[HostCheckResult]
+KEPT_ON_STOP_UNSPECIFIED: KeptOnStop
+KEPT_ON_STOP_ALL_FILES: KeptOnStop
+KEPT_ON_STOP_WORKING_DIR: KeptOnStop
+KEPT_ON_STOP_NOTHING: KeptOnStop
 SANDBOX_STATUS_UNSPECIFIED: SandboxStatus
 SANDBOX_STATUS_CREATING: SandboxStatus
 SANDBOX_STATUS_CREATED: SandboxStatus
@@ -71,7 +82,7 @@ HOST_CHECK_RESULT_WARNING: HostCheckResult
 HOST_CHECK_RESULT_FAILED: HostCheckResult
 
 class Sandbox(_message.Message):
-    __slots__ = ("id", "name", "owner", "container_id", "status", "stop_reason", "stop_detail", "spec", "fingerprint", "image_id", "working_dir", "limits", "created_at", "started_at", "expires_at", "stopped_at", "adopted", "unenforced", "boot_id", "description", "user", "services", "parent_id", "forked_from")
+    __slots__ = ("id", "name", "owner", "container_id", "status", "stop_reason", "stop_detail", "spec", "fingerprint", "image_id", "working_dir", "limits", "created_at", "started_at", "expires_at", "stopped_at", "adopted", "unenforced", "boot_id", "description", "user", "services", "parent_id", "forked_from", "kept_on_stop")
     class ServicesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +114,7 @@ class Sandbox(_message.Message):
     SERVICES_FIELD_NUMBER: _ClassVar[int]
     PARENT_ID_FIELD_NUMBER: _ClassVar[int]
     FORKED_FROM_FIELD_NUMBER: _ClassVar[int]
+    KEPT_ON_STOP_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     owner: str
@@ -127,7 +139,8 @@ class Sandbox(_message.Message):
     services: _containers.ScalarMap[str, str]
     parent_id: str
     forked_from: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., container_id: _Optional[str] = ..., status: _Optional[_Union[SandboxStatus, str]] = ..., stop_reason: _Optional[_Union[StopReason, str]] = ..., stop_detail: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.SandboxSpec, _Mapping]] = ..., fingerprint: _Optional[str] = ..., image_id: _Optional[str] = ..., working_dir: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., stopped_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., adopted: bool = ..., unenforced: _Optional[_Iterable[str]] = ..., boot_id: _Optional[str] = ..., description: _Optional[str] = ..., user: _Optional[str] = ..., services: _Optional[_Mapping[str, str]] = ..., parent_id: _Optional[str] = ..., forked_from: _Optional[str] = ...) -> None: ...
+    kept_on_stop: KeptOnStop
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., owner: _Optional[str] = ..., container_id: _Optional[str] = ..., status: _Optional[_Union[SandboxStatus, str]] = ..., stop_reason: _Optional[_Union[StopReason, str]] = ..., stop_detail: _Optional[str] = ..., spec: _Optional[_Union[_spec_pb2.SandboxSpec, _Mapping]] = ..., fingerprint: _Optional[str] = ..., image_id: _Optional[str] = ..., working_dir: _Optional[str] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., created_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., stopped_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., adopted: bool = ..., unenforced: _Optional[_Iterable[str]] = ..., boot_id: _Optional[str] = ..., description: _Optional[str] = ..., user: _Optional[str] = ..., services: _Optional[_Mapping[str, str]] = ..., parent_id: _Optional[str] = ..., forked_from: _Optional[str] = ..., kept_on_stop: _Optional[_Union[KeptOnStop, str]] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("memory_bytes", "cpus", "pids", "max_lifetime_seconds", "idle_timeout_seconds", "disk_bytes", "disk_enforcement", "network_mode", "allow_hosts", "read_only_root", "runtime", "profile", "secrets")

@@ -191,7 +191,8 @@ class SandboxesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def StopSandbox(self, request, context):
-        """Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one.
+        """Ends all of a sandbox's processes, and keeps the files that its `kept_on_stop` says. Does
+        nothing to a stopped one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -79,7 +79,9 @@ class SandboxesStub:
         sandgate.v1.sandboxes_pb2.StopSandboxRequest,
         sandgate.v1.sandboxes_pb2.StopSandboxResponse,
     ]
-    """Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one."""
+    """Ends all of a sandbox's processes, and keeps the files that its `kept_on_stop` says. Does
+    nothing to a stopped one.
+    """
 
     EndProcesses: grpc.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.EndProcessesRequest,
@@ -206,7 +208,9 @@ class SandboxesAsyncStub:
         sandgate.v1.sandboxes_pb2.StopSandboxRequest,
         sandgate.v1.sandboxes_pb2.StopSandboxResponse,
     ]
-    """Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one."""
+    """Ends all of a sandbox's processes, and keeps the files that its `kept_on_stop` says. Does
+    nothing to a stopped one.
+    """
 
     EndProcesses: grpc.aio.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.EndProcessesRequest,
@@ -351,7 +355,9 @@ class SandboxesServicer(metaclass=abc.ABCMeta):
         request: sandgate.v1.sandboxes_pb2.StopSandboxRequest,
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.sandboxes_pb2.StopSandboxResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.StopSandboxResponse]]:
-        """Ends all of a sandbox's processes and keeps its files. Does nothing to a stopped one."""
+        """Ends all of a sandbox's processes, and keeps the files that its `kept_on_stop` says. Does
+        nothing to a stopped one.
+        """
 
     @abc.abstractmethod
     def EndProcesses(
