@@ -1,4 +1,4 @@
-//! The client's own limits. `docs/limits.md` lists them.
+//! The client's own limits. `docs/limits.md` has the main ones.
 
 use std::time::Duration;
 

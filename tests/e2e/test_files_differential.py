@@ -1,6 +1,6 @@
 """SandgateBackend against Deep Agents' own shell helpers, on the same random files.
 
-The inputs stay clear of the differences that docs/files.md lists. SANDGATE_TEST_SEED and
+The inputs stay clear of the differences that docs/deep-agents.md lists. SANDGATE_TEST_SEED and
 SANDGATE_TEST_CASES widen the search.
 """
 

@@ -29,7 +29,7 @@ def private_job(host, tmp_path):
 
 def test_the_manuals_line_runs_a_task_on_a_private_controller(private_job, images, engine):
     private_job.add("hello", images.busybox)
-    line = code_blocks(ROOT / "docs/harbor.md")[0].code
+    (line,) = (b.code for b in code_blocks(ROOT / "docs/evals.md") if "harbor run" in b.code)
     with private_job.start(["sh", "-ec", line]) as process:
         assert process.wait(JOB_SECONDS) == 0, private_job.log.read_text()
     assert private_job.trials()["hello"].reward == 1

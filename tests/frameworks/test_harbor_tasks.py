@@ -230,7 +230,7 @@ def neighbour(engine, images):
 
 @pytest.fixture(scope="module")
 def gate(start_module_controller, neighbour):
-    (policy,) = (each for each in code_blocks(ROOT / "docs/harbor.md") if each.language == "toml")
+    (policy,) = (each for each in code_blocks(ROOT / "docs/evals.md") if each.language == "toml")
     addresses = f'private_addresses = ["127.0.0.1", "{neighbour}"]'
     return start_module_controller(CONFIG, policy.code + addresses)
 

@@ -358,7 +358,7 @@ def test_kept_sandboxes_can_be_entered_and_cleaned_up(controller, client, images
 def test_the_manuals_example_runs_on_a_private_controller(images, host, tmp_path, monkeypatch):
     monkeypatch.delenv("SANDGATE_CONFIG")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    (example,) = (b.code for b in code_blocks(ROOT / "docs/inspect.md") if b.language == "python")
+    (example,) = (b.code for b in code_blocks(ROOT / "docs/evals.md") if "inspect_ai" in b.code)
     code = example.replace("python:3.13-slim", images.debian)
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     installation = (tmp_path / "sandgate/installation-id").read_text().strip()

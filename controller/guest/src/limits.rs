@@ -1,4 +1,4 @@
-//! The guest's sizes, counts and deadlines. `docs/limits.md` says what happens at each.
+//! The guest's sizes, counts and deadlines. `docs/limits.md` has the main ones.
 
 use std::time::Duration;
 

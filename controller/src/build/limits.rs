@@ -1,4 +1,4 @@
-//! The limits on builds. docs/limits.md lists them.
+//! The limits on builds. `docs/limits.md` has the main ones.
 
 use std::time::Duration;
 

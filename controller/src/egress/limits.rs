@@ -1,4 +1,4 @@
-//! The limits on a sandbox's connections. `docs/limits.md` says what happens at each.
+//! The limits on a sandbox's connections. `docs/limits.md` has the main ones.
 
 use std::time::Duration;
 

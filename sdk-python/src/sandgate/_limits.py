@@ -1,4 +1,4 @@
-"""The client's sizes and times. docs/limits.md lists them."""
+"""The client's sizes and times. docs/limits.md has the main ones."""
 
 MIB = 1 << 20
 

@@ -61,7 +61,7 @@ class _FrozenMap(Mapping[str, V]):
 class Service:
     """A container beside a sandbox, which reaches it by its name. It runs its image's entrypoint.
 
-    None leaves a field to the controller. docs/services.md explains each field.
+    None leaves a field to the controller. docs/services.md explains the fields.
     """
 
     image: str

@@ -1,4 +1,4 @@
-//! The MCP server's limits. `docs/limits.md` lists them.
+//! The MCP server's limits. `docs/limits.md` has the main ones.
 
 use std::time::Duration;
 

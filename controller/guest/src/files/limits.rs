@@ -1,4 +1,4 @@
-//! The limits of the file calls. `docs/limits.md` says what happens at each.
+//! The limits of the file calls. `docs/limits.md` has the main ones.
 
 use std::time::Duration;
 

@@ -60,7 +60,7 @@ def _client() -> AsyncClient:
 
 
 class SandgateEnvironment(BaseEnvironment):
-    """Runs a task in a sandbox of the profile `dev`. docs/harbor.md says what differs."""
+    """Runs a task in a sandbox of the profile `dev`. docs/evals.md says what differs."""
 
     options_model = SandgateOptions
     options: SandgateOptions
