@@ -43,3 +43,12 @@ pub mod exit_code {
 
 /// The termination message of a pod's init container that reached the network against its policy.
 pub const NETWORK_REACHABLE: &str = "network reachable";
+
+/// A guest that a pod runs in place of its image's program, to learn the image's settings.
+pub mod image_probe {
+    /// If this is set, the guest only writes its report, as the container's termination message.
+    pub const VARIABLE: &str = "SANDGATE_IMAGE_PROBE";
+    /// A report has this, the working directory and the arguments, each followed by NUL, and then
+    /// the number of the signal that stopped the container.
+    pub const HEADER: &str = "sandgate image 1";
+}

@@ -29,7 +29,8 @@ use crate::{
     process::{self, Launcher, Startup, Supervisor},
     reaper::Reaper,
     request_log::RequestLog,
-    signals, sys,
+    signals::{self, StopSignals},
+    sys,
     users::Users,
     workers,
 };
@@ -38,10 +39,10 @@ use crate::{
 const TRIM_AFTER: Duration = Duration::from_secs(2);
 
 /// Returns the guest's exit code.
-pub fn run() -> io::Result<i32> {
+pub fn run(stops: StopSignals) -> io::Result<i32> {
     let config = config::load()?;
     let listener = link::listen(&config.socket_name)?;
-    run_with(config, listener)
+    run_with(config, listener, stops)
 }
 
 /// Leaves a guest running in the background, unless one already listens.
@@ -60,10 +61,10 @@ pub fn detach() -> io::Result<i32> {
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;
     drop(null);
-    run_with(config, listener)
+    run_with(config, listener, StopSignals::Usual)
 }
 
-fn run_with(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
+fn run_with(config: GuestConfig, listener: UnixListener, stops: StopSignals) -> io::Result<i32> {
     sys::block_signals();
     sys::tune_allocator();
     keep_inherited_descriptors_from_commands();
@@ -73,7 +74,7 @@ fn run_with(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
     }
     workers::start()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(serve(config, listener))
+    runtime.block_on(serve(config, listener, stops))
 }
 
 fn keep_inherited_descriptors_from_commands() {
@@ -84,7 +85,7 @@ fn keep_inherited_descriptors_from_commands() {
     }
 }
 
-async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
+async fn serve(config: GuestConfig, listener: UnixListener, stops: StopSignals) -> io::Result<i32> {
     if !config.adopted {
         let_owner_write_root();
     }
@@ -139,7 +140,7 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
     };
     let code = tokio::select! {
         Some(code) = parent_stopped => Ok(code),
-        code = signals::wait_for_stop(&reaper) => code,
+        code = signals::wait_for_stop(&reaper, stops) => code,
         () = idle::wait(&config, &clock, &activity, &cgroup) => Ok(exit_code::IDLE),
         served = link::serve(&config, listener, router, services, released.clone()) => {
             served.map(|()| exit_code::REQUESTED)
@@ -150,7 +151,7 @@ async fn serve(config: GuestConfig, listener: UnixListener) -> io::Result<i32> {
     tokio::select! {
         biased;
         () = startup.stop() => {}
-        () = async { while signals::wait_for_stop(&reaper).await.is_ok() {} } => {}
+        () = async { while signals::wait_for_stop(&reaper, stops).await.is_ok() {} } => {}
     }
     code
 }

@@ -13,6 +13,7 @@ mod disk;
 mod files;
 mod group;
 mod idle;
+mod image_probe;
 mod init;
 mod install;
 mod limits;
@@ -20,6 +21,7 @@ mod link;
 mod network;
 mod own_proc;
 mod pod;
+mod pod_service;
 mod process;
 mod reaper;
 mod request_log;
@@ -33,23 +35,35 @@ mod working_dir;
 
 use std::{env, io, path::Path};
 
-use sandgate_proto::guest::exit_code;
+use sandgate_proto::guest::{exit_code, image_probe::VARIABLE as PROBE_VARIABLE};
 
-const USAGE: &str = "usage: sandgate-guest [bridge SOCKET_NAME | detach | pod-install DIR CHECK | \
-                     pod-seed FROM TO | version]";
+use crate::signals::StopSignals;
+
+const USAGE: &str = "usage: sandgate-guest [bridge SOCKET_NAME | detach | pod-install DIR CHECK \
+                     [HOSTS] | pod-seed FROM TO | pod-sandbox | pod-service | \
+                     pod-restart | version]";
 
 /// The program `sandgate-guest`.
 pub fn main() {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let words: Vec<_> = arguments.iter().map(|argument| argument.to_str()).collect();
     let outcome = match words[..] {
-        [] => init::run(),
+        _ if env::var_os(PROBE_VARIABLE).is_some() => image_probe::run(),
+        [] => init::run(StopSignals::Usual),
         [Some("bridge"), Some(socket_name)] => link::bridge::run(socket_name).map(|()| 0),
         [Some("detach")] => init::detach(),
         [Some("pod-install"), Some(dir), Some(network)] => pod::prepare(Path::new(dir), network),
         [Some("pod-seed"), Some(from), Some(to)] => {
             pod::seed(Path::new(from), Path::new(to)).map(|()| 0)
         }
+        [Some("pod-install"), Some(dir), Some(network), Some(hosts)] => {
+            let dir = Path::new(dir);
+            pod::write_hosts(dir, hosts).and_then(|()| pod::prepare(dir, network))
+        }
+        [Some("pod-sandbox")] => init::run(StopSignals::PodSandbox),
+        [Some("pod-service")] => pod_service::start(),
+        [Some("pod-service-again")] => pod_service::run(),
+        [Some("pod-restart")] => pod_service::request_restart(),
         [Some("version")] => {
             println!("sandgate-guest {}", env!("CARGO_PKG_VERSION"));
             Ok(0)

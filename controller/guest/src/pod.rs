@@ -14,7 +14,7 @@ use sandgate_proto::guest::{NETWORK_REACHABLE, exit_code};
 use crate::install::install;
 
 /// The kubelet copies this file into the pod's status, where every controller reads it.
-const TERMINATION_LOG: &str = "/dev/termination-log";
+pub const TERMINATION_LOG: &str = "/dev/termination-log";
 
 /// Within a cluster a handshake takes about a millisecond. The attempts allow for lost packets.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(200);
@@ -39,6 +39,14 @@ pub fn prepare(directory: &Path, network: &str) -> io::Result<i32> {
         thread::sleep(ATTEMPT_TIMEOUT);
     }
     Ok(0)
+}
+
+/// Writes the file that the pod's containers mount as /etc/hosts. A pod's own `hostAliases` refuse
+/// names such as `my_db`. `names` are separated by spaces.
+pub fn write_hosts(directory: &Path, names: &str) -> io::Result<()> {
+    let of_node = fs::read_to_string("/etc/hosts")?;
+    let lines: String = names.split(' ').map(|name| format!("127.0.0.1\t{name}\n")).collect();
+    fs::write(directory.join("hosts"), format!("{}\n{lines}", of_node.trim_end()))
 }
 
 /// The one address that every pod is told of, and can reach unless a policy stops it.

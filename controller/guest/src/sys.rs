@@ -202,6 +202,14 @@ pub fn kill(target: i32, signal: i32) -> bool {
     target.abs() > 1 && unsafe { libc::kill(target, signal) } == 0
 }
 
+/// Kills every other process of the PID namespace. Does nothing unless this process is its PID 1.
+pub fn kill_namespace() {
+    if process::getpid().is_init() {
+        // SAFETY: kill touches no memory.
+        unsafe { libc::kill(-1, libc::SIGKILL) };
+    }
+}
+
 /// The hard `RLIMIT_RSS` of a process of the same user.
 pub fn rss_limit_of(pid: i32) -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
