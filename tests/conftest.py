@@ -176,7 +176,7 @@ def unique():
 
 
 @pytest.fixture
-def make_image(engine, tmp_path, unique):
+def make_image(host, tmp_path, unique):
     """Makes busybox images with more files and settings. List it before `create`.
 
     The sandboxes are then destroyed before their images are removed.
@@ -189,8 +189,7 @@ def make_image(engine, tmp_path, unique):
             root, archive = tmp_path / f"{mark}.root", tmp_path / f"{mark}.tar"
             root.write_bytes(test_images.busybox_with({"/.mark": mark.encode(), **(files or {})}))
             test_images.pack(root, tag, archive, settings)
-            engine.images.load(archive.read_bytes())
-            made.callback(engine.images.remove, engine.images.get(tag).id, force=True)
+            made.enter_context(host.lend_image(tag, archive))
             return tag
 
         yield make

@@ -65,8 +65,7 @@ class Controller:
 
     def containers(self):
         """This installation's containers, as the engine's API lists them."""
-        ours = {"label": f"sandgate.installation={self.installation_id}"}
-        return self._host.engine.api.containers(all=True, filters=ours)
+        return self._host.containers(self.installation_id)
 
     def saved_images(self):
         return self._host.saved_images(self.installation_id)

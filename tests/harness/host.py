@@ -29,6 +29,12 @@ class Host(Protocol):
     def load_image(self, recipe) -> None:
         """Loads `recipe.archive()` as `recipe.tag`. Several workers may call this concurrently."""
 
+    def lend_image(self, tag: str, archive) -> contextlib.AbstractContextManager:
+        """Loads an archive's image for a while."""
+
+    def containers(self, installation_id: str) -> list[dict]:
+        """Each has at least the `Id`, `State` and `Labels` of Docker's listing."""
+
     def remove_installation(self, installation_id: str) -> None:
         """Removes all that has this installation's label, and nothing else."""
 
@@ -55,6 +61,17 @@ class EngineHost:
             fcntl.flock(archive, fcntl.LOCK_EX)
             if not self._has(recipe.tag):
                 self.engine.images.load(archive)
+
+    @contextlib.contextmanager
+    def lend_image(self, tag, archive):
+        self.engine.images.load(archive.read_bytes())
+        image_id = self.engine.images.get(tag).id
+        yield
+        self.engine.images.remove(image_id, force=True)
+
+    def containers(self, installation_id):
+        ours = {"label": f"sandgate.installation={installation_id}"}
+        return self.engine.api.containers(all=True, filters=ours)
 
     def remove_installation(self, installation_id):
         api = self.engine.api

@@ -4,6 +4,8 @@
 have just the rights of the chart's Role, and tests look behind their backs with `kubectl`.
 """
 
+import base64
+import contextlib
 import fcntl
 import functools
 import hashlib
@@ -72,13 +74,33 @@ def make_namespace(name, labels=()):
     kubectl("wait", "-n", name, "--for=create", "--timeout=120s", "serviceaccount/default")
 
 
-def import_image(tag, archive, node="main"):
+def ctr_images(node="main"):
     socket = Path(admin_kubeconfig()).parent / node / "containerd.sock"
-    ctr = ("ctr", f"--address={socket}", "--namespace=k8s.io", "images")
+    return ("ctr", f"--address={socket}", "--namespace=k8s.io", "images")
+
+
+def import_image(tag, archive, node="main"):
+    ctr = ctr_images(node)
     with archive.open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if tag not in run(*ctr, "list", "-q").split():
             run(*ctr, "import", archive)
+
+
+def as_container(pod_name, pod, record, has_ended):
+    """A sandbox or a service, as Docker would list it."""
+    from sandgate.v1.spec_pb2 import SandboxSpec
+
+    statuses = (pod or {}).get("status", {}).get("containerStatuses", ())
+    suffix = record["id"][:8] if "parent" in record else "sandbox"
+    states = [kind for each in statuses if each["name"].endswith(suffix) for kind in each["state"]]
+    state = "exited" if has_ended or "terminated" in states else "created"
+    labels = SandboxSpec.FromString(base64.b64decode(record["asked"])).labels
+    return {
+        "Id": pod_name,
+        "State": "running" if "running" in states else state,
+        "Labels": {**labels, "sandgate.record": json.dumps(record, separators=(",", ":"))},
+    }
 
 
 class KubernetesHost:
@@ -98,6 +120,28 @@ class KubernetesHost:
 
     def load_image(self, recipe):
         import_image(recipe.tag, recipe.archive())
+
+    @contextlib.contextmanager
+    def lend_image(self, tag, archive):
+        run(*ctr_images(), "import", archive)
+        yield
+        run(*ctr_images(), "remove", tag)
+
+    def containers(self, installation_id):
+        """Those of each record, and each pod that has outlived its record."""
+        selector = f"sandgate.installation={installation_id}"
+        objects = (get(NAMESPACE, "configmaps,pods", "-l", selector) or {"items": []})["items"]
+        pods = {each["metadata"]["name"]: each for each in objects if each["kind"] == "Pod"}
+        found = {}
+        for name, pod in pods.items():
+            record = json.loads(pod["metadata"]["annotations"]["sandgate.record"])
+            found[record["id"]] = as_container(name, pod, record, has_ended=False)
+        for text in filter(None, (each.get("data", {}).get("sandbox.json") for each in objects)):
+            stored = json.loads(text)
+            name, has_ended = stored["pod"]["metadata"]["name"], "ended" in stored["phase"]
+            for record in [stored["record"], *dict(stored.get("services", ())).values()]:
+                found[record["id"]] = as_container(name, pods.get(name), record, has_ended)
+        return list(found.values())
 
     def remove_installation(self, installation_id):
         selector = f"sandgate.installation={installation_id}"
