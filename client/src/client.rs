@@ -191,6 +191,19 @@ impl Client {
         }
     }
 
+    /// What these sandboxes use, by id. Those that do not run, or are slow to answer, are left out.
+    pub async fn stats(
+        &self,
+        ids: &[String],
+    ) -> Result<BTreeMap<String, v1::GetSandboxStatsResponse>> {
+        let mut stats = BTreeMap::new();
+        for batch in ids.chunks(1000) {
+            let request = v1::BatchGetSandboxStatsRequest { sandbox_ids: batch.to_vec() };
+            stats.extend(call!(self.transport, sandboxes.batch_get_sandbox_stats, request)?.stats);
+        }
+        Ok(stats)
+    }
+
     /// Works in a running container that Sandgate did not create. It is not hardened.
     pub async fn adopt(&self, container: &str) -> Result<Sandbox> {
         let request = v1::AdoptSandboxRequest { container: container.into() };

@@ -859,6 +859,11 @@ export interface AttachRequest {
   processId: string;
   /** The end of the last output or gap that the caller has. */
   offset: number;
+  /**
+   * Only look on. The stream does not slow the command, does not keep it alive, and is not
+   * activity for the idle timeout. A slow reader gets gaps. An older guest ignores this.
+   */
+  passive: boolean;
 }
 
 export interface WriteStdinRequest {
@@ -919,11 +924,44 @@ export interface ResizeResponse {
 
 export interface ListProcessesRequest {
   sandboxId: string;
+  /** Also fill in `os_processes`. */
+  includeOsProcesses: boolean;
+  /** The call is not activity for the idle timeout. An older guest ignores this. */
+  passive: boolean;
 }
 
 export interface ListProcessesResponse {
   /** Oldest first. */
   processes: ProcessInfo[];
+  /** Unset unless it was asked for, and if the sandbox's guest is of an older release. */
+  osProcesses?: OsProcessList;
+}
+
+/**
+ * Every process but Sandgate's own, also those that a finished command left running. A token
+ * sees the processes of the users that it may act as.
+ */
+export interface OsProcessList {
+  /** In the order of their pids. At most 1000: those with the most memory. */
+  processes: OsProcess[];
+  /** How many more there are. */
+  omitted: number;
+}
+
+/** A process as the kernel sees it. One command can have many. */
+export interface OsProcess {
+  pid: number;
+  parentPid: number;
+  /** The first 256 bytes of its arguments, joined by spaces. */
+  command: string;
+  /** A name, or a number that has none. */
+  user: string;
+  /** Its resident set. A page that processes share counts for each of them. */
+  memoryBytes: number;
+  cpuSeconds: number;
+  startedAt?: Date;
+  /** The command that started it. Empty if that is not among the listed commands. */
+  processId: string;
 }
 
 export interface ReadLogsRequest {
@@ -1143,6 +1181,21 @@ export interface GetSandboxStatsResponse {
   pids?: number;
   /** The last measurement, if `disk_limit` is watched. */
   diskBytes?: number;
+  /** By the controller's clock. With `cpu_seconds`, two readings give the CPU use between them. */
+  measuredAt?: Date;
+}
+
+export interface BatchGetSandboxStatsRequest {
+  /** At most 1000. */
+  sandboxIds: string[];
+}
+
+export interface BatchGetSandboxStatsResponse {
+  /**
+   * By id. A sandbox is left out if it is absent, is not running, or did not answer in time.
+   * GetSandboxStats says which.
+   */
+  stats: Record<string, GetSandboxStatsResponse>;
 }
 
 export interface CheckHostRequest {
@@ -1618,6 +1671,8 @@ export interface Methods {
   "Sandboxes/WatchSandboxes": { request: WatchSandboxesRequest; response: WatchSandboxesResponse; streams: true };
   /** Gives the memory, CPU time and processes that a running sandbox uses. */
   "Sandboxes/GetSandboxStats": { request: GetSandboxStatsRequest; response: GetSandboxStatsResponse };
+  /** As GetSandboxStats, for many sandboxes in one call that takes at most 2 s. */
+  "Sandboxes/BatchGetSandboxStats": { request: BatchGetSandboxStatsRequest; response: BatchGetSandboxStatsResponse };
   /** Checks the engine, and says which limits its host enforces. */
   "Sandboxes/CheckHost": { request: CheckHostRequest; response: CheckHostResponse };
   /**
@@ -1703,6 +1758,7 @@ export const methods: Record<keyof Methods, { request: string; response: string;
   "Sandboxes/ListSandboxes": {"request": "ListSandboxesRequest", "response": "ListSandboxesResponse", "streams": false},
   "Sandboxes/WatchSandboxes": {"request": "WatchSandboxesRequest", "response": "WatchSandboxesResponse", "streams": true},
   "Sandboxes/GetSandboxStats": {"request": "GetSandboxStatsRequest", "response": "GetSandboxStatsResponse", "streams": false},
+  "Sandboxes/BatchGetSandboxStats": {"request": "BatchGetSandboxStatsRequest", "response": "BatchGetSandboxStatsResponse", "streams": false},
   "Sandboxes/CheckHost": {"request": "CheckHostRequest", "response": "CheckHostResponse", "streams": false},
   "Sandboxes/StartSandbox": {"request": "StartSandboxRequest", "response": "StartSandboxResponse", "streams": false},
   "Sandboxes/StopSandbox": {"request": "StopSandboxRequest", "response": "StopSandboxResponse", "streams": false},
@@ -1788,15 +1844,17 @@ export const messages: Record<string, Record<string, Field>> = {
   "Output": {"offset": ["offset", "number", "plain"], "data": ["data", "bytes", "plain"]},
   "Gap": {"offset": ["offset", "number", "plain"], "length": ["length", "number", "plain"], "cause": ["cause", "GapCause", "optional"], "lines": ["lines", "number", "plain"]},
   "Exit": {"code": ["code", "number", "plain"], "signal": ["signal", "number", "plain"], "timedOut": ["timedOut", "boolean", "plain"], "outOfMemory": ["outOfMemory", "boolean", "plain"], "truncated": ["truncated", "boolean", "plain"], "durationMs": ["duration", "duration", "optional"], "hitProcessLimit": ["hitProcessLimit", "boolean", "plain"], "diskFull": ["diskFull", "boolean", "plain"], "captured": ["captured", "boolean", "plain"], "cancelled": ["cancelled", "boolean", "plain"], "cell": ["cell", "CellExit", "optional"]},
-  "AttachRequest": {"sandboxId": ["sandboxId", "string", "plain"], "processId": ["processId", "string", "plain"], "offset": ["offset", "number", "plain"]},
+  "AttachRequest": {"sandboxId": ["sandboxId", "string", "plain"], "processId": ["processId", "string", "plain"], "offset": ["offset", "number", "plain"], "passive": ["passive", "boolean", "plain"]},
   "WriteStdinRequest": {"sandboxId": ["sandboxId", "string", "plain"], "processId": ["processId", "string", "plain"], "offset": ["offset", "number", "optional"], "data": ["data", "bytes", "plain"], "close": ["close", "boolean", "plain"], "writer": ["writer", "number", "plain"]},
   "WriteStdinResponse": {"offset": ["offset", "number", "plain"]},
   "SignalRequest": {"sandboxId": ["sandboxId", "string", "plain"], "processId": ["processId", "string", "plain"], "signal": ["signal", "number", "plain"], "cancel": ["cancel", "boolean", "plain"], "requestId": ["requestId", "string", "plain"], "bootId": ["bootId", "string", "plain"]},
   "SignalResponse": {},
   "ResizeRequest": {"sandboxId": ["sandboxId", "string", "plain"], "processId": ["processId", "string", "plain"], "size": ["size", "TerminalSize", "optional"]},
   "ResizeResponse": {},
-  "ListProcessesRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
-  "ListProcessesResponse": {"processes": ["processes", "ProcessInfo", "repeated"]},
+  "ListProcessesRequest": {"sandboxId": ["sandboxId", "string", "plain"], "includeOsProcesses": ["includeOsProcesses", "boolean", "plain"], "passive": ["passive", "boolean", "plain"]},
+  "ListProcessesResponse": {"processes": ["processes", "ProcessInfo", "repeated"], "osProcesses": ["osProcesses", "OsProcessList", "optional"]},
+  "OsProcessList": {"processes": ["processes", "OsProcess", "repeated"], "omitted": ["omitted", "number", "plain"]},
+  "OsProcess": {"pid": ["pid", "number", "plain"], "parentPid": ["parentPid", "number", "plain"], "command": ["command", "string", "plain"], "user": ["user", "string", "plain"], "memoryBytes": ["memoryBytes", "number", "plain"], "cpuSeconds": ["cpuSeconds", "number", "plain"], "startedAt": ["startedAt", "timestamp", "optional"], "processId": ["processId", "string", "plain"]},
   "ReadLogsRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
   "ReadLogsResponse": {"output": ["output", "bytes", "plain"], "exit": ["exit", "Exit", "optional"]},
   "ProcessInfo": {"processId": ["processId", "string", "plain"], "pid": ["pid", "number", "plain"], "command": ["command", "string", "plain"], "startedAt": ["startedAt", "timestamp", "optional"], "exit": ["exit", "Exit", "optional"], "outputBytes": ["outputBytes", "number", "plain"], "user": ["user", "string", "plain"]},
@@ -1813,7 +1871,9 @@ export const messages: Record<string, Record<string, Field>> = {
   "WatchSandboxesRequest": {"labels": ["labels", "string", "map"]},
   "WatchSandboxesResponse": {"changed": ["changed", "Sandbox", "optional"], "removed": ["removed", "Sandbox", "optional"], "synced": ["synced", "boolean", "optional"]},
   "GetSandboxStatsRequest": {"sandboxId": ["sandboxId", "string", "plain"]},
-  "GetSandboxStatsResponse": {"memoryBytes": ["memoryBytes", "number", "optional"], "cpuSeconds": ["cpuSeconds", "number", "optional"], "pids": ["pids", "number", "optional"], "diskBytes": ["diskBytes", "number", "optional"]},
+  "GetSandboxStatsResponse": {"memoryBytes": ["memoryBytes", "number", "optional"], "cpuSeconds": ["cpuSeconds", "number", "optional"], "pids": ["pids", "number", "optional"], "diskBytes": ["diskBytes", "number", "optional"], "measuredAt": ["measuredAt", "timestamp", "optional"]},
+  "BatchGetSandboxStatsRequest": {"sandboxIds": ["sandboxIds", "string", "repeated"]},
+  "BatchGetSandboxStatsResponse": {"stats": ["stats", "GetSandboxStatsResponse", "map"]},
   "CheckHostRequest": {},
   "CheckHostResponse": {"checks": ["checks", "HostCheck", "repeated"]},
   "HostCheck": {"name": ["name", "string", "plain"], "result": ["result", "HostCheckResult", "optional"], "detail": ["detail", "string", "plain"], "remedy": ["remedy", "string", "plain"]},

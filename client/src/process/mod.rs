@@ -119,10 +119,21 @@ impl Sandbox {
 
     /// Follows a command from an offset in its output.
     pub async fn attach(&self, process_id: &str, offset: u64) -> Result<Process> {
+        self.send_attach(process_id, offset, false).await
+    }
+
+    /// As [`attach`](Self::attach), but the stream neither slows the command nor keeps it or an
+    /// idle sandbox alive. A slow reader gets gaps.
+    pub async fn attach_passively(&self, process_id: &str, offset: u64) -> Result<Process> {
+        self.send_attach(process_id, offset, true).await
+    }
+
+    async fn send_attach(&self, process_id: &str, offset: u64, passive: bool) -> Result<Process> {
         let request = v1::AttachRequest {
             sandbox_id: self.id().into(),
             process_id: process_id.into(),
             offset,
+            passive,
         };
         let mut events = EventReader::new(self, Request::Attach(request));
         let pid = events.open().await?;
@@ -136,8 +147,17 @@ impl Sandbox {
 
     /// The commands that run, and the finished ones that can still be attached to.
     pub async fn processes(&self) -> Result<Vec<v1::ProcessInfo>> {
-        let request = v1::ListProcessesRequest { sandbox_id: self.id().into() };
+        let request =
+            v1::ListProcessesRequest { sandbox_id: self.id().into(), ..Default::default() };
         Ok(call!(self.transport(), processes.list_processes, request)?.processes)
+    }
+
+    /// The commands, and every process with its memory. It does not keep an idle sandbox running.
+    pub async fn inspect_processes(&self) -> Result<v1::ListProcessesResponse> {
+        let sandbox_id = self.id().into();
+        let request =
+            v1::ListProcessesRequest { sandbox_id, include_os_processes: true, passive: true };
+        call!(self.transport(), processes.list_processes, request)
     }
 
     /// The contexts in which cells have run.

@@ -46,6 +46,7 @@ pub const MAX_EARLY_CANCELS: usize = 1024;
 /// Linux's limit on one argument or variable, with its closing NUL.
 pub const MAX_ARGUMENT_BYTES: usize = 128 * KIB;
 pub const LISTED_COMMAND_BYTES: usize = 256;
+pub const MAX_LISTED_OS_PROCESSES: usize = 1000;
 pub const MAX_REMEMBERED_WRITERS: usize = 256;
 
 // Cells

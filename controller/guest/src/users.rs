@@ -2,6 +2,7 @@
 
 use std::{
     cell::Cell,
+    collections::HashMap,
     fs::File,
     io::{self, Read},
     os::{fd::AsFd, unix::fs::OpenOptionsExt},
@@ -16,6 +17,8 @@ use rustix::{
 use sandgate_proto::{Failure, guest::GuestConfig, v1::ErrorReason};
 
 const MAX_TABLE_BYTES: u64 = 4 << 20;
+/// As `useradd` allows.
+const MAX_NAME_BYTES: usize = 32;
 
 thread_local! {
     static IS_SWITCHED: Cell<bool> = const { Cell::new(false) };
@@ -128,6 +131,10 @@ impl User {
         self.0.as_deref()
     }
 
+    pub fn uid(&self) -> u32 {
+        self.account().map_or_else(|| geteuid().as_raw(), |account| account.uid)
+    }
+
     /// Does `work` on this thread, while the kernel checks every access as this user.
     pub fn act<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
         let Some(account) = self.account() else { return Ok(work()) };
@@ -144,6 +151,16 @@ impl User {
             let _ = fchown(file, Some(Uid::from_raw(account.uid)), None);
         }
     }
+}
+
+/// Of two names for one number, the first counts.
+pub fn names_by_uid() -> HashMap<u32, String> {
+    let mut names = HashMap::new();
+    for entry in entries(&read_table("/etc/passwd")) {
+        let name = &entry[0][..entry[0].floor_char_boundary(MAX_NAME_BYTES)];
+        names.entry(parse_id(entry[2]).unwrap_or_default()).or_insert_with(|| name.to_owned());
+    }
+    names
 }
 
 /// Whether this thread acts as a user who has fewer rights than the guest.

@@ -62,6 +62,14 @@ impl Sandboxes for Handlers {
         Ok(Response::new(permit.stats(&request.sandbox_id).await?))
     }
 
+    async fn batch_get_sandbox_stats(
+        &self,
+        request: Request<BatchGetSandboxStatsRequest>,
+    ) -> Reply<BatchGetSandboxStatsResponse> {
+        let (permit, request) = Permit::<verb::Inspect>::claim(request)?;
+        Ok(Response::new(permit.batch_stats(&request.sandbox_ids).await?))
+    }
+
     async fn check_host(&self, request: Request<CheckHostRequest>) -> Reply<CheckHostResponse> {
         let (permit, _) = Permit::<verb::Inspect>::claim(request)?;
         Ok(Response::new(permit.check_host().await?))

@@ -1,6 +1,9 @@
 //! Gives API calls their way to a sandbox's guest.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use sandgate_proto::{
     Failure,
@@ -96,7 +99,12 @@ impl Guests {
             cpu_seconds: usage.cpu_seconds,
             pids: usage.pids,
             disk_bytes: guest.sandbox.disk_bytes(),
+            measured_at: Some(SystemTime::now().into()),
         })
+    }
+
+    pub(super) fn is_linked(&self, id: &SandboxId) -> bool {
+        self.cache.peek(id).is_some_and(|sandbox| sandbox.link().is_some())
     }
 
     async fn connect(self: &Arc<Self>, sandbox: Arc<CachedSandbox>) -> Result<Guest, Failure> {

@@ -8,7 +8,7 @@
 //! | `destroy`, `sweep` | Remove sandboxes |
 //! | `build` | Builds images |
 //! | `fork` | Saves a sandbox, and creates others from it |
-//! | `create`, `control`, `extend`, `update`, `adopt`, `snapshot`, `watch` | The RPCs of those names |
+//! | `create`, `control`, `extend`, `update`, `adopt`, `snapshot`, `stats`, `watch` | The RPCs of those names |
 //! | `reuse`, `resume`, `inspect` | Return sandboxes that exist |
 //! | `pool` | Keeps sandboxes ready |
 //! | `provision`, `rollback`, `admission` | Create and start one container, or undo that |
@@ -51,6 +51,7 @@ mod services;
 mod settings;
 mod snapshot;
 mod startup;
+mod stats;
 mod sweep;
 mod tasks;
 #[cfg(test)]

@@ -50,7 +50,9 @@ impl Router {
         let uri = request.uri().clone();
         let (service, method) = uri.path().trim_matches('/').split_once('/').unwrap_or_default();
         let is_housekeeping = service == guest_server::SERVICE_NAME && method != "AnswerEgress";
-        let busy = (!is_housekeeping).then(|| self.activity.begin());
+        // These may be passive, which only their handlers can tell.
+        let counts_itself = matches!(method, "Attach" | "ListProcesses");
+        let busy = (!is_housekeeping && !counts_itself).then(|| self.activity.begin());
 
         // tonic takes a request stream that was cancelled for one that ended well.
         let request = request

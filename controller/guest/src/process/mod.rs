@@ -5,6 +5,7 @@ mod command;
 mod environment;
 mod input;
 mod launch;
+mod os_processes;
 mod output;
 mod process_list;
 mod record;

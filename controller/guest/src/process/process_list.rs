@@ -8,7 +8,7 @@ use std::{
 
 use crate::sys;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Process {
     pub pid: i32,
     pub parent: i32,
@@ -16,6 +16,9 @@ pub struct Process {
     pub session: i32,
     pub is_dead: bool,
     pub tag: Option<u64>,
+    pub cpu_ticks: u64,
+    /// Since the system's boot.
+    pub start_ticks: u64,
 }
 
 /// Indexed, so that finding one command's processes does not cost a pass over all the others.
@@ -26,11 +29,15 @@ pub struct ProcessList {
     by_pid: HashMap<i32, Vec<Process>>,
 }
 
+pub fn read_all() -> impl Iterator<Item = Process> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter_map(Process::read)
+}
+
 impl ProcessList {
     pub fn scan() -> Self {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        Self::new(pids.filter_map(Process::read))
+        Self::new(read_all())
     }
 
     pub fn new(processes: impl IntoIterator<Item = Process>) -> Self {
@@ -75,7 +82,11 @@ impl Process {
         let number = |index: usize| fields.get(index)?.parse::<i32>().ok();
         // A process whose first thread has ended looks like a zombie while the others run.
         let is_dead = matches!(*fields.first()?, "Z" | "X") && number(17)? <= 1;
-        Some(Self { pid, parent: number(1)?, group: number(2)?, session: number(3)?, is_dead, tag })
+        let ticks =
+            |index: usize| fields.get(index).and_then(|text| text.parse().ok()).unwrap_or(0u64);
+        let (parent, group, session) = (number(1)?, number(2)?, number(3)?);
+        let (cpu_ticks, start_ticks) = (ticks(11).saturating_add(ticks(12)), ticks(19));
+        Some(Self { pid, parent, group, session, is_dead, tag, cpu_ticks, start_ticks })
     }
 }
 
@@ -95,10 +106,11 @@ mod tests {
             state in "[RSZ]",
             threads in 1..3,
         ) {
-            let rest = format!(") {state} 2 3 4{} {threads} 0\n", " 0".repeat(13));
+            let rest = format!(") {state} 2 3 4{} 5 6 0 0 0 0 {threads} 0 7\n", " 0".repeat(7));
             let stat = [b"9 (", &name[..], rest.as_bytes()].concat();
             let is_dead = state == "Z" && threads == 1;
-            let expected = Process { pid: 9, parent: 2, group: 3, session: 4, is_dead, tag: None };
+            let ids = Process { pid: 9, parent: 2, group: 3, session: 4, ..Default::default() };
+            let expected = Process { is_dead, cpu_ticks: 11, start_ticks: 7, ..ids };
             prop_assert_eq!(Process::parse(9, &stat, None), Some(expected));
         }
     }

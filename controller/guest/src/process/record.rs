@@ -33,7 +33,7 @@ pub struct ProcessRecord {
     pub user: String,
     pub is_startup: bool,
     pub input: Arc<tokio::sync::Mutex<Input>>,
-    pid: u32,
+    pub pid: u32,
     summary: String,
     started_at: SystemTime,
     state: Mutex<State>,
@@ -119,6 +119,15 @@ impl State {
         if self.followers.is_empty() {
             self.followers = BTreeMap::new();
         }
+    }
+
+    fn check_offset(&self, offset: u64) -> Result<(), Failure> {
+        let end = self.log.end();
+        if offset > end {
+            let message = format!("the output ends at offset {end}; attach at or before it");
+            return Err(Failure::new(ErrorReason::OffsetOutOfRange, message));
+        }
+        Ok(())
     }
 
     pub fn trim_log(&mut self, max_bytes: usize) {
@@ -209,11 +218,7 @@ impl ProcessRecord {
 
     pub fn follow(self: &Arc<Self>, position: Position) -> Result<Follower, Failure> {
         self.update(|state| {
-            let end = state.log.end();
-            if position.offset > end {
-                let message = format!("the output ends at offset {end}; attach at or before it");
-                return Err(Failure::new(ErrorReason::OffsetOutOfRange, message));
-            }
+            state.check_offset(position.offset)?;
             if position.will_be_resent {
                 state.acknowledged = state.acknowledged.max(position.offset);
                 if mem::take(&mut state.needs_acknowledgement) {
@@ -222,15 +227,23 @@ impl ProcessRecord {
             }
             state.last_follower += 1;
             state.followers.insert(state.last_follower, position);
-            Ok(Follower { record: self.clone(), key: state.last_follower, position })
+            Ok(Follower { record: self.clone(), key: Some(state.last_follower), position })
         })
+    }
+
+    /// A stream that the command does not know of, and so never waits for.
+    pub fn follow_passively(self: &Arc<Self>, offset: u64) -> Result<Follower, Failure> {
+        self.state().check_offset(offset)?;
+        let position = Position { offset, will_be_resent: false };
+        Ok(Follower { record: self.clone(), key: None, position })
     }
 }
 
 /// An attached stream. The slowest one sets the command's pace.
 pub struct Follower {
     pub record: Arc<ProcessRecord>,
-    key: u64,
+    /// None if it is passive.
+    key: Option<u64>,
     position: Position,
 }
 
@@ -258,10 +271,12 @@ impl Follower {
             })
             .await?;
         self.position.offset = end;
-        self.record.update(|state| {
-            state.followers.insert(self.key, self.position);
-            state.delivered |= matches!(event, Event::Exit(_));
-        });
+        if let Some(key) = self.key {
+            self.record.update(|state| {
+                state.followers.insert(key, self.position);
+                state.delivered |= matches!(event, Event::Exit(_));
+            });
+        }
         Ok(event)
     }
 }
@@ -274,8 +289,9 @@ fn send_again() -> Failure {
 
 impl Drop for Follower {
     fn drop(&mut self) {
+        let Some(key) = self.key else { return };
         self.record.update(|state| {
-            state.followers.remove(&self.key);
+            state.followers.remove(&key);
             state.last_detach = (self.position.offset, Instant::now());
             if state.evicted {
                 state.trim_log(0);

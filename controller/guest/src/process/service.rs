@@ -10,11 +10,12 @@ use tonic::{Request, Response, Result, Status};
 
 use super::{
     command::{self, Command},
+    os_processes::{self, CommandIds},
     record::{Follower, Position, ProcessRecord},
     startup::Startup,
     supervisor::Supervisor,
 };
-use crate::request_log::RequestLog;
+use crate::{request_log::RequestLog, workers};
 
 /// Most commands end this soon. Their whole response then travels in one write, and wakes
 /// controller and client once.
@@ -53,6 +54,20 @@ impl Service {
             tree.signal(signal).await;
         }
         Ok(0)
+    }
+
+    async fn os_processes(&self, records: &[Arc<ProcessRecord>], reach: &Reach) -> OsProcessList {
+        let mut commands = CommandIds::default();
+        for record in records {
+            commands.by_tag.insert(self.supervisor.tags.nth(record.number), record.id.clone());
+            if record.pid != 0 {
+                commands.by_session.insert(record.pid.cast_signed(), record.id.clone());
+            }
+        }
+        let uid_of = |user| Some(self.supervisor.launcher.users.resolve(user).ok()?.uid());
+        let uids: Option<Vec<_>> =
+            reach.0.as_ref().map(|users| users.split(',').chain([""]).filter_map(uid_of).collect());
+        workers::run(move || os_processes::list(&commands, uids.as_deref())).await
     }
 }
 
@@ -99,8 +114,14 @@ impl processes_server::Processes for Service {
 
     async fn attach(&self, request: Request<AttachRequest>) -> Result<Response<Events>> {
         let (reach, request) = Reach::split(request);
-        let position = Position { offset: request.offset, will_be_resent: false };
-        Ok(respond(self.find(&request.process_id, &reach)?.follow(position)?))
+        let busy = (!request.passive).then(|| self.supervisor.activity.begin());
+        let record = self.find(&request.process_id, &reach)?;
+        let follower = match request.passive {
+            true => record.follow_passively(request.offset)?,
+            false => record.follow(Position { offset: request.offset, will_be_resent: false })?,
+        };
+        // The closure keeps `busy` for as long as the stream.
+        Ok(respond(follower).map(|events| events.inspect(move |_| _ = &busy).boxed()))
     }
 
     async fn write_stdin(
@@ -152,13 +173,16 @@ impl processes_server::Processes for Service {
         &self,
         request: Request<ListProcessesRequest>,
     ) -> Result<Response<ListProcessesResponse>> {
-        let (reach, _) = Reach::split(request);
-        let records = self.supervisor.table().all().into_iter();
-        let processes = records
-            .filter(|record| reach.includes(&record.user))
-            .map(|record| record.info())
-            .collect();
-        Ok(Response::new(ListProcessesResponse { processes }))
+        let (reach, request) = Reach::split(request);
+        let _busy = (!request.passive).then(|| self.supervisor.activity.begin());
+        let mut records = self.supervisor.table().all();
+        records.retain(|record| reach.includes(&record.user));
+        let os_processes = match request.include_os_processes {
+            true => Some(self.os_processes(&records, &reach).await),
+            false => None,
+        };
+        let processes = records.iter().map(|record| record.info()).collect();
+        Ok(Response::new(ListProcessesResponse { processes, os_processes }))
     }
 
     async fn read_logs(&self, _: Request<ReadLogsRequest>) -> Result<Response<ReadLogsResponse>> {

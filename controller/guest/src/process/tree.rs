@@ -218,8 +218,8 @@ mod tests {
             parent,
             group: session,
             session,
-            is_dead: false,
             tag,
+            ..Default::default()
         };
         let processes = [
             process(1, 0, 1, None),

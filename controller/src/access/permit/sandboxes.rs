@@ -130,6 +130,13 @@ impl Permit<verb::Inspect> {
         self.lifecycle().guests.stats(&self.scope(), &self.sandbox(id)?).await
     }
 
+    pub async fn batch_stats(
+        &self,
+        ids: &[String],
+    ) -> Result<v1::BatchGetSandboxStatsResponse, Failure> {
+        self.lifecycle().guests.batch_stats(&self.scope(), ids).await
+    }
+
     pub async fn check_host(&self) -> Result<v1::CheckHostResponse, Failure> {
         let mut checks = self.lifecycle().check_host().await;
         checks.extend(self.call.authorizer.failed_reloads.checks(self.call.grant.administrator));

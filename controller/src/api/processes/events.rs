@@ -36,7 +36,8 @@ pub async fn exec(relay: Relay, request: ExecRequest) -> Result<Replies<ProcessE
 }
 
 pub async fn attach(relay: Relay, request: AttachRequest) -> Result<Replies<ProcessEvent>, Status> {
-    let rules = CommandRules::for_attach(request.offset);
+    let mut rules = CommandRules::for_attach(request.offset);
+    rules.is_passive = request.passive;
     let relay = relay.long_lived().await;
     let events = relay.call(FAST_CALL_TIMEOUT, relay.processes().attach(request)).await?;
     Ok(with_notes(relay, events, rules, None))

@@ -41,6 +41,8 @@ pub trait Rules: Send + 'static {
 #[derive(Default)]
 pub struct CommandRules {
     pub command_timeout: Option<Duration>,
+    /// The command does not wait for this stream, which may so have any number of gaps.
+    pub is_passive: bool,
     /// Of the next output or gap.
     offset: u64,
     output_left: Option<u64>,
@@ -102,7 +104,7 @@ impl Rules for CommandRules {
             (Some(Event::Gap(gap)), Some(_)) => {
                 self.advance(gap.offset, gap.length)?;
                 self.gaps += 1;
-                if self.gaps > MAX_GAPS {
+                if self.gaps > MAX_GAPS && !self.is_passive {
                     return Err("sent more gaps than a command can have");
                 }
             }

@@ -185,14 +185,16 @@ class Exit(_message.Message):
     def __init__(self, code: _Optional[int] = ..., signal: _Optional[int] = ..., timed_out: bool = ..., out_of_memory: bool = ..., truncated: bool = ..., duration: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., hit_process_limit: bool = ..., disk_full: bool = ..., captured: bool = ..., cancelled: bool = ..., cell: _Optional[_Union[_code_pb2.CellExit, _Mapping]] = ...) -> None: ...
 
 class AttachRequest(_message.Message):
-    __slots__ = ("sandbox_id", "process_id", "offset")
+    __slots__ = ("sandbox_id", "process_id", "offset", "passive")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     PROCESS_ID_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    PASSIVE_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     process_id: str
     offset: int
-    def __init__(self, sandbox_id: _Optional[str] = ..., process_id: _Optional[str] = ..., offset: _Optional[int] = ...) -> None: ...
+    passive: bool
+    def __init__(self, sandbox_id: _Optional[str] = ..., process_id: _Optional[str] = ..., offset: _Optional[int] = ..., passive: bool = ...) -> None: ...
 
 class WriteStdinRequest(_message.Message):
     __slots__ = ("sandbox_id", "process_id", "offset", "data", "close", "writer")
@@ -251,16 +253,50 @@ class ResizeResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class ListProcessesRequest(_message.Message):
-    __slots__ = ("sandbox_id",)
+    __slots__ = ("sandbox_id", "include_os_processes", "passive")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_OS_PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    PASSIVE_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
-    def __init__(self, sandbox_id: _Optional[str] = ...) -> None: ...
+    include_os_processes: bool
+    passive: bool
+    def __init__(self, sandbox_id: _Optional[str] = ..., include_os_processes: bool = ..., passive: bool = ...) -> None: ...
 
 class ListProcessesResponse(_message.Message):
-    __slots__ = ("processes",)
+    __slots__ = ("processes", "os_processes")
     PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    OS_PROCESSES_FIELD_NUMBER: _ClassVar[int]
     processes: _containers.RepeatedCompositeFieldContainer[ProcessInfo]
-    def __init__(self, processes: _Optional[_Iterable[_Union[ProcessInfo, _Mapping]]] = ...) -> None: ...
+    os_processes: OsProcessList
+    def __init__(self, processes: _Optional[_Iterable[_Union[ProcessInfo, _Mapping]]] = ..., os_processes: _Optional[_Union[OsProcessList, _Mapping]] = ...) -> None: ...
+
+class OsProcessList(_message.Message):
+    __slots__ = ("processes", "omitted")
+    PROCESSES_FIELD_NUMBER: _ClassVar[int]
+    OMITTED_FIELD_NUMBER: _ClassVar[int]
+    processes: _containers.RepeatedCompositeFieldContainer[OsProcess]
+    omitted: int
+    def __init__(self, processes: _Optional[_Iterable[_Union[OsProcess, _Mapping]]] = ..., omitted: _Optional[int] = ...) -> None: ...
+
+class OsProcess(_message.Message):
+    __slots__ = ("pid", "parent_pid", "command", "user", "memory_bytes", "cpu_seconds", "started_at", "process_id")
+    PID_FIELD_NUMBER: _ClassVar[int]
+    PARENT_PID_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_ID_FIELD_NUMBER: _ClassVar[int]
+    pid: int
+    parent_pid: int
+    command: str
+    user: str
+    memory_bytes: int
+    cpu_seconds: float
+    started_at: _timestamp_pb2.Timestamp
+    process_id: str
+    def __init__(self, pid: _Optional[int] = ..., parent_pid: _Optional[int] = ..., command: _Optional[str] = ..., user: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., cpu_seconds: _Optional[float] = ..., started_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., process_id: _Optional[str] = ...) -> None: ...
 
 class ReadLogsRequest(_message.Message):
     __slots__ = ("sandbox_id",)

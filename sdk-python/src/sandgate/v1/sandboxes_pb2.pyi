@@ -284,16 +284,37 @@ class GetSandboxStatsRequest(_message.Message):
     def __init__(self, sandbox_id: _Optional[str] = ...) -> None: ...
 
 class GetSandboxStatsResponse(_message.Message):
-    __slots__ = ("memory_bytes", "cpu_seconds", "pids", "disk_bytes")
+    __slots__ = ("memory_bytes", "cpu_seconds", "pids", "disk_bytes", "measured_at")
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
     PIDS_FIELD_NUMBER: _ClassVar[int]
     DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_AT_FIELD_NUMBER: _ClassVar[int]
     memory_bytes: int
     cpu_seconds: float
     pids: int
     disk_bytes: int
-    def __init__(self, memory_bytes: _Optional[int] = ..., cpu_seconds: _Optional[float] = ..., pids: _Optional[int] = ..., disk_bytes: _Optional[int] = ...) -> None: ...
+    measured_at: _timestamp_pb2.Timestamp
+    def __init__(self, memory_bytes: _Optional[int] = ..., cpu_seconds: _Optional[float] = ..., pids: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., measured_at: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class BatchGetSandboxStatsRequest(_message.Message):
+    __slots__ = ("sandbox_ids",)
+    SANDBOX_IDS_FIELD_NUMBER: _ClassVar[int]
+    sandbox_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sandbox_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class BatchGetSandboxStatsResponse(_message.Message):
+    __slots__ = ("stats",)
+    class StatsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: GetSandboxStatsResponse
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[GetSandboxStatsResponse, _Mapping]] = ...) -> None: ...
+    STATS_FIELD_NUMBER: _ClassVar[int]
+    stats: _containers.MessageMap[str, GetSandboxStatsResponse]
+    def __init__(self, stats: _Optional[_Mapping[str, GetSandboxStatsResponse]] = ...) -> None: ...
 
 class CheckHostRequest(_message.Message):
     __slots__ = ()

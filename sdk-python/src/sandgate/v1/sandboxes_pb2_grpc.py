@@ -65,6 +65,11 @@ class SandboxesStub(object):
                 request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.GetSandboxStatsRequest.SerializeToString,
                 response_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.GetSandboxStatsResponse.FromString,
                 _registered_method=True)
+        self.BatchGetSandboxStats = channel.unary_unary(
+                '/sandgate.v1.Sandboxes/BatchGetSandboxStats',
+                request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.BatchGetSandboxStatsRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.BatchGetSandboxStatsResponse.FromString,
+                _registered_method=True)
         self.CheckHost = channel.unary_unary(
                 '/sandgate.v1.Sandboxes/CheckHost',
                 request_serializer=sandgate_dot_v1_dot_sandboxes__pb2.CheckHostRequest.SerializeToString,
@@ -170,6 +175,13 @@ class SandboxesServicer(object):
 
     def GetSandboxStats(self, request, context):
         """Gives the memory, CPU time and processes that a running sandbox uses.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BatchGetSandboxStats(self, request, context):
+        """As GetSandboxStats, for many sandboxes in one call that takes at most 2 s.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -298,6 +310,11 @@ def add_SandboxesServicer_to_server(servicer, server):
                     servicer.GetSandboxStats,
                     request_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.GetSandboxStatsRequest.FromString,
                     response_serializer=sandgate_dot_v1_dot_sandboxes__pb2.GetSandboxStatsResponse.SerializeToString,
+            ),
+            'BatchGetSandboxStats': grpc.unary_unary_rpc_method_handler(
+                    servicer.BatchGetSandboxStats,
+                    request_deserializer=sandgate_dot_v1_dot_sandboxes__pb2.BatchGetSandboxStatsRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_sandboxes__pb2.BatchGetSandboxStatsResponse.SerializeToString,
             ),
             'CheckHost': grpc.unary_unary_rpc_method_handler(
                     servicer.CheckHost,
@@ -523,6 +540,33 @@ class Sandboxes(object):
             '/sandgate.v1.Sandboxes/GetSandboxStats',
             sandgate_dot_v1_dot_sandboxes__pb2.GetSandboxStatsRequest.SerializeToString,
             sandgate_dot_v1_dot_sandboxes__pb2.GetSandboxStatsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BatchGetSandboxStats(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Sandboxes/BatchGetSandboxStats',
+            sandgate_dot_v1_dot_sandboxes__pb2.BatchGetSandboxStatsRequest.SerializeToString,
+            sandgate_dot_v1_dot_sandboxes__pb2.BatchGetSandboxStatsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -61,6 +61,12 @@ class SandboxesStub:
     ]
     """Gives the memory, CPU time and processes that a running sandbox uses."""
 
+    BatchGetSandboxStats: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.sandboxes_pb2.BatchGetSandboxStatsRequest,
+        sandgate.v1.sandboxes_pb2.BatchGetSandboxStatsResponse,
+    ]
+    """As GetSandboxStats, for many sandboxes in one call that takes at most 2 s."""
+
     CheckHost: grpc.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.CheckHostRequest,
         sandgate.v1.sandboxes_pb2.CheckHostResponse,
@@ -189,6 +195,12 @@ class SandboxesAsyncStub:
         sandgate.v1.sandboxes_pb2.GetSandboxStatsResponse,
     ]
     """Gives the memory, CPU time and processes that a running sandbox uses."""
+
+    BatchGetSandboxStats: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.sandboxes_pb2.BatchGetSandboxStatsRequest,
+        sandgate.v1.sandboxes_pb2.BatchGetSandboxStatsResponse,
+    ]
+    """As GetSandboxStats, for many sandboxes in one call that takes at most 2 s."""
 
     CheckHost: grpc.aio.UnaryUnaryMultiCallable[
         sandgate.v1.sandboxes_pb2.CheckHostRequest,
@@ -330,6 +342,14 @@ class SandboxesServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.sandboxes_pb2.GetSandboxStatsResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.GetSandboxStatsResponse]]:
         """Gives the memory, CPU time and processes that a running sandbox uses."""
+
+    @abc.abstractmethod
+    def BatchGetSandboxStats(
+        self,
+        request: sandgate.v1.sandboxes_pb2.BatchGetSandboxStatsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.sandboxes_pb2.BatchGetSandboxStatsResponse, collections.abc.Awaitable[sandgate.v1.sandboxes_pb2.BatchGetSandboxStatsResponse]]:
+        """As GetSandboxStats, for many sandboxes in one call that takes at most 2 s."""
 
     @abc.abstractmethod
     def CheckHost(
