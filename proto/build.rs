@@ -4,6 +4,7 @@ const PUBLIC: &[&str] = &[
     "sandgate/v1/access.proto",
     "sandgate/v1/builds.proto",
     "sandgate/v1/files.proto",
+    "sandgate/v1/history.proto",
     "sandgate/v1/network.proto",
     "sandgate/v1/processes.proto",
     "sandgate/v1/sandboxes.proto",

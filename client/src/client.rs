@@ -226,6 +226,14 @@ impl Client {
         call!(self.transport, sandboxes.delete_snapshot, request).map(drop)
     }
 
+    /// One page of what happened in sandboxes. For the next, pass its `next_page_token`.
+    pub async fn history(
+        &self,
+        request: v1::ListHistoryRequest,
+    ) -> Result<v1::ListHistoryResponse> {
+        call!(self.transport, history.list_history, request)
+    }
+
     pub async fn who_am_i(&self) -> Result<v1::WhoAmIResponse> {
         call!(self.transport, access.who_am_i, v1::WhoAmIRequest {})
     }

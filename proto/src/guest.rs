@@ -2,9 +2,15 @@
 
 #[allow(clippy::all)]
 mod generated {
-    tonic::include_proto!("sandgate.guest.v1");
+    // Nested as the packages are, since the generated code reaches `v1` by a relative path.
+    use crate::v1;
+    pub mod guest {
+        pub mod v1 {
+            tonic::include_proto!("sandgate.guest.v1");
+        }
+    }
 }
-pub use generated::*;
+pub use generated::guest::v1::*;
 
 pub const PROTOCOL_VERSION: u32 = 1;
 

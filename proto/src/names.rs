@@ -1,10 +1,10 @@
 //! The names by which people, policies and error metadata know the API's enums.
 
-use crate::v1::{Capability, ErrorReason, KeptOnStop, SandboxStatus, StopReason};
+use crate::v1::{Capability, ErrorReason, HistoryKind, KeptOnStop, SandboxStatus, StopReason};
 
 impl Capability {
     /// Every capability that a policy can grant.
-    pub const GRANTABLE: [Self; 13] = [
+    pub const GRANTABLE: [Self; 14] = [
         Self::Create,
         Self::Inspect,
         Self::Control,
@@ -18,6 +18,7 @@ impl Capability {
         Self::Delegate,
         Self::Update,
         Self::Build,
+        Self::History,
     ];
 
     /// Such as `files.read`.
@@ -48,6 +49,13 @@ impl KeptOnStop {
     /// Such as `working_dir`.
     pub fn name(self) -> String {
         lower_case(self.as_str_name(), "KEPT_ON_STOP_")
+    }
+}
+
+impl HistoryKind {
+    /// Such as `file_written`.
+    pub fn name(self) -> String {
+        lower_case(self.as_str_name(), "HISTORY_KIND_")
     }
 }
 

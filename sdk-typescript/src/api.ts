@@ -118,7 +118,8 @@ export type Capability =
   | "delegate"
   | "authenticated"
   | "update"
-  | "build";
+  | "build"
+  | "history";
 
 /**
  * Python code that runs in a context: an interpreter that keeps its variables between cells.
@@ -657,6 +658,95 @@ export interface RemovePathRequest {
 }
 
 export interface RemovePathResponse {
+}
+
+/** What an event is about. */
+export type HistoryKind =
+  | "gap"
+  | "created"
+  | "adopted"
+  | "started"
+  | "stopped"
+  | "destroyed"
+  | "extended"
+  | "updated"
+  | "snapshot"
+  | "command"
+  | "cell"
+  | "file_written"
+  | "file_moved"
+  | "file_removed"
+  | "directory_made"
+  | "host_reached"
+  | "host_refused"
+  | "host_failed";
+
+export interface ListHistoryRequest {
+  /** An id, else a name, else the start of an id. A name matches each sandbox that has had it. */
+  sandbox: string;
+  /** Only what this identity's calls did. */
+  identity: string;
+  /** Only this owner's sandboxes. */
+  owner: string;
+  since?: Date;
+  newestFirst: boolean;
+  /** Default 100, at most 1000. A page may be shorter. */
+  pageSize: number;
+  pageToken: string;
+}
+
+export interface ListHistoryResponse {
+  events: HistoryEvent[];
+  /** Empty on the last page. */
+  nextPageToken: string;
+}
+
+/**
+ * A field that does not apply to the kind is unset. Callers and sandboxes choose the commands,
+ * paths and hosts, so treat them as untrusted text.
+ */
+export interface HistoryEvent {
+  /** For a command, its start. For a gap, its end. */
+  time?: Date;
+  kind?: HistoryKind;
+  sandboxId: string;
+  sandboxName: string;
+  owner: string;
+  /** The certificate of the call that caused it. Empty if no call to this controller did. */
+  identity: string;
+  /** The token that the call carried. */
+  tokenId: string;
+  /** All of the fields below, as one line for people. Its wording may change. */
+  summary: string;
+  /** The user that the call named. */
+  user: string;
+  processId: string;
+  /**
+   * The first 4 KiB of the command, or of the cell's code. Empty unless the operator has turned
+   * on `history.command_text`.
+   */
+  command: string;
+  /** Unset while the command runs, and with `outcome_unknown`. */
+  exit?: Exit;
+  /** The controller never learned how the command ended, or whether the file was changed. */
+  outcomeUnknown: boolean;
+  /** As the call gave it. For a move, the source. */
+  path: string;
+  /**
+   * Where a file was moved to, the host and port of a connection, the image of a new sandbox, or
+   * the name of a snapshot.
+   */
+  target: string;
+  /**
+   * Why a sandbox stopped, such as `idle`; why a host was refused, such as `host_not_allowed`; or
+   * the cause of a gap.
+   */
+  reason: string;
+  /**
+   * If not 0, the event stands for this many: the connections to one host in one minute, the files
+   * of an upload after its first 100, or the events that a gap lacks.
+   */
+  count: number;
 }
 
 /** Ending the request stream half-closes the connection. */
@@ -1613,6 +1703,12 @@ export interface Methods {
   /** Removes a file, a link (not its target) or a tree. */
   "Files/RemovePath": { request: RemovePathRequest; response: RemovePathResponse };
   /**
+   * Lists the events that match every filter, by time. An administrator gets those of all
+   * sandboxes, and any other caller those of its own. Gaps match every filter but `since`.
+   * UNSUPPORTED if the operator has turned the history off.
+   */
+  "History/ListHistory": { request: ListHistoryRequest; response: ListHistoryResponse };
+  /**
    * One TCP connection to a port on the sandbox's loopback. The first response is empty,
    * and says that it is open. Each direction ends on its own.
    */
@@ -1741,6 +1837,7 @@ export const methods: Record<keyof Methods, { request: string; response: string;
   "Files/MakeDir": {"request": "MakeDirRequest", "response": "MakeDirResponse", "streams": false},
   "Files/MovePath": {"request": "MovePathRequest", "response": "MovePathResponse", "streams": false},
   "Files/RemovePath": {"request": "RemovePathRequest", "response": "RemovePathResponse", "streams": false},
+  "History/ListHistory": {"request": "ListHistoryRequest", "response": "ListHistoryResponse", "streams": false},
   "Network/ForwardPort": {"request": "ForwardPortRequest", "response": "ForwardPortResponse", "streams": true},
   "Processes/Run": {"request": "ExecRequest", "response": "RunResponse", "streams": false},
   "Processes/Exec": {"request": "ExecRequest", "response": "ProcessEvent", "streams": true},
@@ -1833,6 +1930,9 @@ export const messages: Record<string, Record<string, Field>> = {
   "MovePathResponse": {},
   "RemovePathRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "recursive": ["recursive", "boolean", "plain"], "requestId": ["requestId", "string", "plain"], "bootId": ["bootId", "string", "plain"], "user": ["user", "string", "plain"]},
   "RemovePathResponse": {},
+  "ListHistoryRequest": {"sandbox": ["sandbox", "string", "plain"], "identity": ["identity", "string", "plain"], "owner": ["owner", "string", "plain"], "since": ["since", "timestamp", "optional"], "newestFirst": ["newestFirst", "boolean", "plain"], "pageSize": ["pageSize", "number", "plain"], "pageToken": ["pageToken", "string", "plain"]},
+  "ListHistoryResponse": {"events": ["events", "HistoryEvent", "repeated"], "nextPageToken": ["nextPageToken", "string", "plain"]},
+  "HistoryEvent": {"time": ["time", "timestamp", "optional"], "kind": ["kind", "HistoryKind", "optional"], "sandboxId": ["sandboxId", "string", "plain"], "sandboxName": ["sandboxName", "string", "plain"], "owner": ["owner", "string", "plain"], "identity": ["identity", "string", "plain"], "tokenId": ["tokenId", "string", "plain"], "summary": ["summary", "string", "plain"], "user": ["user", "string", "plain"], "processId": ["processId", "string", "plain"], "command": ["command", "string", "plain"], "exit": ["exit", "Exit", "optional"], "outcomeUnknown": ["outcomeUnknown", "boolean", "plain"], "path": ["path", "string", "plain"], "target": ["target", "string", "plain"], "reason": ["reason", "string", "plain"], "count": ["count", "number", "plain"]},
   "ForwardPortRequest": {"sandboxId": ["sandboxId", "string", "plain"], "port": ["port", "number", "plain"], "data": ["data", "bytes", "plain"]},
   "ForwardPortResponse": {"data": ["data", "bytes", "plain"], "eof": ["eof", "boolean", "plain"]},
   "ExecRequest": {"sandboxId": ["sandboxId", "string", "plain"], "command": ["command", "string", "plain"], "argv": ["argv", "string", "repeated"], "cwd": ["cwd", "string", "plain"], "env": ["env", "string", "map"], "timeoutMs": ["timeout", "duration", "optional"], "stdin": ["stdin", "bytes", "plain"], "keepStdinOpen": ["keepStdinOpen", "boolean", "plain"], "mergeOutput": ["mergeOutput", "boolean", "plain"], "terminal": ["terminal", "TerminalSize", "optional"], "maxOutputBytes": ["maxOutputBytes", "number", "optional"], "processId": ["processId", "string", "plain"], "disconnectGraceMs": ["disconnectGrace", "duration", "optional"], "detach": ["detach", "boolean", "plain"], "capture": ["capture", "Capture", "optional"], "bootId": ["bootId", "string", "plain"], "outputOffset": ["outputOffset", "number", "plain"], "annotate": ["annotate", "boolean", "plain"], "user": ["user", "string", "plain"], "preferBash": ["preferBash", "boolean", "optional"], "cell": ["cell", "Cell", "optional"]},
@@ -1909,10 +2009,11 @@ export const messages: Record<string, Record<string, Field>> = {
 };
 
 export const enums: Record<string, Record<string, string>> = {
-  "Capability": {"CAPABILITY_CREATE": "create", "CAPABILITY_INSPECT": "inspect", "CAPABILITY_CONTROL": "control", "CAPABILITY_DESTROY": "destroy", "CAPABILITY_ADOPT": "adopt", "CAPABILITY_SNAPSHOT": "snapshot", "CAPABILITY_EXEC": "exec", "CAPABILITY_FILES_READ": "files.read", "CAPABILITY_FILES_WRITE": "files.write", "CAPABILITY_FORWARD": "forward", "CAPABILITY_DELEGATE": "delegate", "CAPABILITY_AUTHENTICATED": "authenticated", "CAPABILITY_UPDATE": "update", "CAPABILITY_BUILD": "build"},
+  "Capability": {"CAPABILITY_CREATE": "create", "CAPABILITY_INSPECT": "inspect", "CAPABILITY_CONTROL": "control", "CAPABILITY_DESTROY": "destroy", "CAPABILITY_ADOPT": "adopt", "CAPABILITY_SNAPSHOT": "snapshot", "CAPABILITY_EXEC": "exec", "CAPABILITY_FILES_READ": "files.read", "CAPABILITY_FILES_WRITE": "files.write", "CAPABILITY_FORWARD": "forward", "CAPABILITY_DELEGATE": "delegate", "CAPABILITY_AUTHENTICATED": "authenticated", "CAPABILITY_UPDATE": "update", "CAPABILITY_BUILD": "build", "CAPABILITY_HISTORY": "history"},
   "ErrorReason": {"ERROR_REASON_INVALID_ARGUMENT": "INVALID_ARGUMENT", "ERROR_REASON_UNAUTHENTICATED": "UNAUTHENTICATED", "ERROR_REASON_INVALID_TOKEN": "INVALID_TOKEN", "ERROR_REASON_CAPABILITY_MISSING": "CAPABILITY_MISSING", "ERROR_REASON_POLICY_DENIED": "POLICY_DENIED", "ERROR_REASON_QUOTA_EXCEEDED": "QUOTA_EXCEEDED", "ERROR_REASON_OVERLOADED": "OVERLOADED", "ERROR_REASON_LIMIT_EXCEEDED": "LIMIT_EXCEEDED", "ERROR_REASON_SANDBOX_NOT_FOUND": "SANDBOX_NOT_FOUND", "ERROR_REASON_SANDBOX_NOT_RUNNING": "SANDBOX_NOT_RUNNING", "ERROR_REASON_NAME_IN_USE": "NAME_IN_USE", "ERROR_REASON_SPEC_MISMATCH": "SPEC_MISMATCH", "ERROR_REASON_IMAGE_NOT_FOUND": "IMAGE_NOT_FOUND", "ERROR_REASON_SNAPSHOT_NOT_FOUND": "SNAPSHOT_NOT_FOUND", "ERROR_REASON_CONTAINER_NOT_FOUND": "CONTAINER_NOT_FOUND", "ERROR_REASON_UNSUPPORTED": "UNSUPPORTED", "ERROR_REASON_NOT_ENFORCED": "NOT_ENFORCED", "ERROR_REASON_START_FAILED": "START_FAILED", "ERROR_REASON_ENGINE_UNAVAILABLE": "ENGINE_UNAVAILABLE", "ERROR_REASON_ENGINE_ERROR": "ENGINE_ERROR", "ERROR_REASON_GUEST_UNREACHABLE": "GUEST_UNREACHABLE", "ERROR_REASON_GUEST_PROTOCOL": "GUEST_PROTOCOL", "ERROR_REASON_SHUTTING_DOWN": "SHUTTING_DOWN", "ERROR_REASON_PROCESS_NOT_FOUND": "PROCESS_NOT_FOUND", "ERROR_REASON_SPAWN_FAILED": "SPAWN_FAILED", "ERROR_REASON_STDIN_CLOSED": "STDIN_CLOSED", "ERROR_REASON_NO_TERMINAL": "NO_TERMINAL", "ERROR_REASON_PORT_UNREACHABLE": "PORT_UNREACHABLE", "ERROR_REASON_FILE_NOT_FOUND": "FILE_NOT_FOUND", "ERROR_REASON_FILE_PERMISSION_DENIED": "FILE_PERMISSION_DENIED", "ERROR_REASON_IS_DIRECTORY": "IS_DIRECTORY", "ERROR_REASON_NOT_A_DIRECTORY": "NOT_A_DIRECTORY", "ERROR_REASON_NOT_A_FILE": "NOT_A_FILE", "ERROR_REASON_NOT_TEXT": "NOT_TEXT", "ERROR_REASON_FILE_TOO_LARGE": "FILE_TOO_LARGE", "ERROR_REASON_NO_SPACE": "NO_SPACE", "ERROR_REASON_FILE_IO": "FILE_IO", "ERROR_REASON_TEXT_NOT_FOUND": "TEXT_NOT_FOUND", "ERROR_REASON_TEXT_AMBIGUOUS": "TEXT_AMBIGUOUS", "ERROR_REASON_OFFSET_OUT_OF_RANGE": "OFFSET_OUT_OF_RANGE", "ERROR_REASON_INVALID_PATTERN": "INVALID_PATTERN", "ERROR_REASON_INTERNAL": "INTERNAL", "ERROR_REASON_SNAPSHOT_IN_USE": "SNAPSHOT_IN_USE", "ERROR_REASON_OUTCOME_UNKNOWN": "OUTCOME_UNKNOWN", "ERROR_REASON_USER_NOT_ALLOWED": "USER_NOT_ALLOWED", "ERROR_REASON_BUILD_FAILED": "BUILD_FAILED", "ERROR_REASON_BUILD_TIMED_OUT": "BUILD_TIMED_OUT", "ERROR_REASON_BUILD_CONTEXT_NOT_FOUND": "BUILD_CONTEXT_NOT_FOUND", "ERROR_REASON_NOT_READY": "NOT_READY"},
   "FileKind": {"FILE_KIND_FILE": "file", "FILE_KIND_DIRECTORY": "directory", "FILE_KIND_SYMLINK": "symlink", "FILE_KIND_OTHER": "other"},
   "Truncation": {"TRUNCATION_BUDGET": "budget", "TRUNCATION_UNREADABLE": "unreadable"},
+  "HistoryKind": {"HISTORY_KIND_GAP": "gap", "HISTORY_KIND_CREATED": "created", "HISTORY_KIND_ADOPTED": "adopted", "HISTORY_KIND_STARTED": "started", "HISTORY_KIND_STOPPED": "stopped", "HISTORY_KIND_DESTROYED": "destroyed", "HISTORY_KIND_EXTENDED": "extended", "HISTORY_KIND_UPDATED": "updated", "HISTORY_KIND_SNAPSHOT": "snapshot", "HISTORY_KIND_COMMAND": "command", "HISTORY_KIND_CELL": "cell", "HISTORY_KIND_FILE_WRITTEN": "file_written", "HISTORY_KIND_FILE_MOVED": "file_moved", "HISTORY_KIND_FILE_REMOVED": "file_removed", "HISTORY_KIND_DIRECTORY_MADE": "directory_made", "HISTORY_KIND_HOST_REACHED": "host_reached", "HISTORY_KIND_HOST_REFUSED": "host_refused", "HISTORY_KIND_HOST_FAILED": "host_failed"},
   "GapCause": {"GAP_CAUSE_OUTPUT_CAP": "output_cap", "GAP_CAUSE_DROPPED": "dropped", "GAP_CAUSE_CAPTURED": "captured"},
   "KeptOnStop": {"KEPT_ON_STOP_ALL_FILES": "all_files", "KEPT_ON_STOP_WORKING_DIR": "working_dir", "KEPT_ON_STOP_NOTHING": "nothing"},
   "SandboxStatus": {"SANDBOX_STATUS_CREATING": "creating", "SANDBOX_STATUS_CREATED": "created", "SANDBOX_STATUS_RUNNING": "running", "SANDBOX_STATUS_STOPPED": "stopped", "SANDBOX_STATUS_PAUSED": "paused"},

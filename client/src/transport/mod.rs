@@ -20,7 +20,7 @@ use sandgate_proto::{
     limits::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES},
     v1::{
         ErrorReason, access_client::AccessClient, builds_client::BuildsClient,
-        files_client::FilesClient, processes_client::ProcessesClient,
+        files_client::FilesClient, history_client::HistoryClient, processes_client::ProcessesClient,
         sandboxes_client::SandboxesClient,
     },
 };
@@ -168,6 +168,10 @@ impl Transport {
 
     pub fn files(&self) -> FilesClient<Service> {
         FilesClient::new(self.service())
+    }
+
+    pub fn history(&self) -> HistoryClient<Service> {
+        HistoryClient::new(self.service())
     }
 
     pub fn processes(&self) -> ProcessesClient<Service> {

@@ -96,6 +96,15 @@ impl guest_server::Guest for Service {
         Ok(Response::new(SetLifetimeResponse {}))
     }
 
+    async fn get_process(
+        &self,
+        request: Request<GetProcessRequest>,
+    ) -> Result<Response<GetProcessResponse>> {
+        let GetProcessRequest { process_id, wait_for_exit } = request.into_inner();
+        let process = Some(self.supervisor.describe(&process_id, wait_for_exit).await?);
+        Ok(Response::new(GetProcessResponse { process }))
+    }
+
     async fn end_all(&self, _: Request<EndAllRequest>) -> Result<Response<EndAllResponse>> {
         // In a task, so that a caller who leaves does not spare a process that ignores TERM.
         let supervisor = self.supervisor.clone();

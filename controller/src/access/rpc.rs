@@ -210,6 +210,6 @@ mod tests {
         let mut beyond = Capability::GRANTABLE.to_vec();
         beyond.retain(|capability| !acts_on_one_sandbox(*capability));
         use Capability::*;
-        assert_eq!(beyond, [Create, Adopt, Update, Build]);
+        assert_eq!(beyond, [Create, Adopt, Update, Build, History]);
     }
 }

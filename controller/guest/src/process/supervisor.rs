@@ -11,7 +11,7 @@ use std::{
 use rustix::process::WaitStatus;
 use sandgate_proto::{
     Failure,
-    v1::{ErrorReason, Exit},
+    v1::{ErrorReason, Exit, ProcessInfo},
 };
 use tokio::{
     sync::{Notify, oneshot},
@@ -87,6 +87,17 @@ impl Supervisor {
 
     pub fn has_bash(&self) -> bool {
         self.launcher.has_bash()
+    }
+
+    pub async fn describe(&self, id: &str, wait_for_exit: bool) -> Result<ProcessInfo, Failure> {
+        let record = {
+            let table = self.table();
+            table.get(id).ok_or_else(|| table.not_found(id))?
+        };
+        if wait_for_exit {
+            record.exited().await;
+        }
+        Ok(record.info())
     }
 
     /// Ends all that any command started.

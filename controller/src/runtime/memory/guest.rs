@@ -130,6 +130,13 @@ impl guest_server::Guest for Service {
         Ok(Response::new(self.script.run(Call::SetLifetime, set).await?))
     }
 
+    async fn get_process(
+        &self,
+        _: Request<GetProcessRequest>,
+    ) -> Result<Response<GetProcessResponse>> {
+        Err(Status::unimplemented("the fake guest runs no commands"))
+    }
+
     async fn end_all(&self, _: Request<EndAllRequest>) -> Result<Response<EndAllResponse>> {
         Err(Status::unimplemented("the fake guest runs no commands"))
     }
