@@ -3,8 +3,6 @@
 import pytest
 from cli_runs import parsed, succeeded
 
-pytestmark = pytest.mark.not_on("kubernetes", reason="the profile `dev` needs Docker or Podman")
-
 
 @pytest.fixture
 def dev(cli, images):

@@ -255,7 +255,6 @@ def test_it_works_in_the_most_hardened_sandbox(create):
     assert box.run_code("import os; os.getuid()").value == "1234"
 
 
-@pytest.mark.not_on("kubernetes", reason="the profile `dev` needs an engine")
 def test_each_user_has_contexts_that_a_token_reaches_only_by_name(create, controller, host):
     box = create(profile="dev", **python_spec())
     code = "import os; os.system('echo hi >/dev/stdout'); os.getuid()"

@@ -13,7 +13,6 @@ from sandgate import SandboxSpec
 from sandgate.deepagents import SandgateBackend
 
 pytestmark = [
-    pytest.mark.not_on("kubernetes", reason="the profile `dev` needs Docker or Podman"),
     pytest.mark.skipif(not test_images.release(), reason="the mirror needs this machine's apt"),
 ]
 

@@ -7,7 +7,6 @@ import pytest
 from harness.outcomes import output, refused
 from sandgate import PermissionDeniedError, SandboxSpec, Stdout, UserNotAllowedError
 
-needs_dev = pytest.mark.not_on("kubernetes", reason="the profile `dev` needs Docker or Podman")
 LARGE = bytes(4 << 20)
 
 CALLS = {
@@ -56,13 +55,11 @@ def test_what_is_no_user_is_refused(box, user):
         box.exec("true", user=user)
 
 
-@needs_dev
 def test_the_state_has_the_user_and_the_profile(box, dev):
     assert (box.state.profile, box.state.user) == ("hardened", "root")
     assert dev.state.profile == "dev" and dev.state.user in ("1234", "sandbox")
 
 
-@needs_dev
 def test_calls_act_as_their_user(dev, tmp_path):
     assert (output(dev, "id -u"), output(dev, "id -u", user=0)) == ("1234\n", "0\n")
     events = dev.stream("id -un", user="nobody")
@@ -77,7 +74,6 @@ def test_calls_act_as_their_user(dev, tmp_path):
     assert (tmp_path / "f").read_text() == "secret"
 
 
-@needs_dev
 def test_a_token_may_name_only_its_users(controller, dev):
     holder = controller.client(token=dev.delegate(["exec"], 600, users=["nobody", 7]))
     assert holder.who_am_i().token.users == ("7", "nobody")
@@ -86,7 +82,6 @@ def test_a_token_may_name_only_its_users(controller, dev):
         holder.get(dev.id).exec("true", user="root")
 
 
-@needs_dev
 def test_a_profile_yields_to_what_the_spec_and_the_call_state(client, images, box, dev):
     show = "grep NoNewPrivs /proc/self/status; echo {a,b}"
     assert output(dev, show).split()[1:] == ["0", "a", "b"]

@@ -188,7 +188,6 @@ def test_an_image_without_system_roots_gets_the_controllers_and_keeps_those_it_n
     assert own in bundle and site.ca.cert in bundle.replace(b"\r", b"")
 
 
-@pytest.mark.not_on("kubernetes", reason="a pod has no profile `dev`")
 def test_under_dev_each_user_and_sudo_can_use_the_secret(gate, site, images):
     spec = SandboxSpec(image=images.debian, profile="dev", secrets={"TOKEN": site.secret()})
     with gate.client().managed(spec) as sandbox:

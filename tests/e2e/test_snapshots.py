@@ -260,7 +260,5 @@ def test_it_belongs_to_its_owner_and_counts_against_a_quota(engine, controller, 
 
 @pytest.mark.only_on("kubernetes", reason="the other hosts take snapshots")
 def test_kubernetes_refuses_clearly(sandbox):
-    with refused("UNSUPPORTED", match="Docker or Podman"):
+    with refused("UNSUPPORTED", match="Docker or Podman.*push it to a registry"):
         sandbox.snapshot()
-    with refused("UNSUPPORTED", match="Docker or Podman"):
-        sandbox.fork(1)

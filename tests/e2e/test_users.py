@@ -5,8 +5,6 @@ from raw_calls import caller_of, capability_numbers, reload
 
 from harness.outcomes import output
 
-pytestmark = pytest.mark.not_on("kubernetes", reason="the profile `dev` needs Docker or Podman")
-
 SET_UP = """
 useradd -m ann && useradd -m bob && groupadd team && usermod -aG team bob
 echo 'ann ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ann

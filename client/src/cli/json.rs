@@ -55,6 +55,7 @@ pub fn sandbox(state: &v1::Sandbox) -> Value {
         "expires_at": time(state.expires_at),
         "stopped_at": time(state.stopped_at),
         "forked_from": text(&state.forked_from),
+        "forked_working_dir_only": state.forked_working_dir_only,
         "adopted": state.adopted,
         "unenforced": state.unenforced,
         "services": state.services,

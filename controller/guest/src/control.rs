@@ -1,11 +1,15 @@
 //! The Guest service: what the controller alone asks.
 
 use std::{
+    io,
     path::PathBuf,
     sync::{Arc, OnceLock},
 };
 
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use sandgate_proto::{Failure, guest::*, v1::ErrorReason};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Result, Streaming};
@@ -13,7 +17,9 @@ use tonic::{Request, Response, Result, Streaming};
 use crate::{
     cgroup::Cgroup,
     clock::Clock,
-    disk, install,
+    disk,
+    files::Tree,
+    install,
     network::Proxy,
     process::{Startup, Supervisor},
     request_log::RequestLog,
@@ -38,6 +44,7 @@ pub struct Service {
 
 #[tonic::async_trait]
 impl guest_server::Guest for Service {
+    type ReadWorkingDirStream = BoxStream<'static, Result<ReadWorkingDirResponse>>;
     type WatchEgressStream = BoxStream<'static, Result<WatchEgressResponse>>;
     type AnswerEgressStream = BoxStream<'static, Result<AnswerEgressResponse>>;
 
@@ -66,6 +73,26 @@ impl guest_server::Guest for Service {
         request: Request<RunStartupRequest>,
     ) -> Result<Response<RunStartupResponse>> {
         Ok(Response::new(self.startup.run(request.into_inner()).await?))
+    }
+
+    async fn read_working_dir(
+        &self,
+        request: Request<ReadWorkingDirRequest>,
+    ) -> Result<Response<Self::ReadWorkingDirStream>> {
+        let chunks = Tree::new(&self.working_dir, &request.get_ref().shared_paths)?.read();
+        Ok(Response::new(chunks.map_ok(|data| ReadWorkingDirResponse { data }).err_into().boxed()))
+    }
+
+    async fn replace_working_dir(
+        &self,
+        request: Request<Streaming<ReplaceWorkingDirRequest>>,
+    ) -> Result<Response<ReplaceWorkingDirResponse>> {
+        let mut rest = request.into_inner();
+        let first = rest.message().await?.ok_or_else(|| Failure::invalid("data", "is required"))?;
+        let tree = Tree::new(&self.working_dir, &first.shared_paths)?;
+        let requests = stream::iter([Ok(first)]).chain(rest);
+        tree.replace(requests.map_ok(|request| request.data).map_err(io::Error::other)).await?;
+        Ok(Response::new(ReplaceWorkingDirResponse {}))
     }
 
     async fn usage(&self, request: Request<UsageRequest>) -> Result<Response<UsageResponse>> {

@@ -22,6 +22,7 @@ mod network;
 mod own_proc;
 mod pod;
 mod pod_service;
+mod pod_user;
 mod process;
 mod reaper;
 mod request_log;
@@ -40,8 +41,8 @@ use sandgate_proto::guest::{exit_code, image_probe::VARIABLE as PROBE_VARIABLE};
 use crate::signals::StopSignals;
 
 const USAGE: &str = "usage: sandgate-guest [bridge SOCKET_NAME | detach | pod-install DIR CHECK \
-                     [HOSTS] | pod-seed FROM TO | pod-sandbox | pod-service | \
-                     pod-restart | version]";
+                     [HOSTS] | pod-seed FROM TO [OWNER] | pod-user FILE | pod-sandbox | \
+                     pod-service | pod-restart | version]";
 
 /// The program `sandgate-guest`.
 pub fn main() {
@@ -64,6 +65,11 @@ pub fn main() {
         [Some("pod-service")] => pod_service::start(),
         [Some("pod-service-again")] => pod_service::run(),
         [Some("pod-restart")] => pod_service::request_restart(),
+        [Some("pod-seed"), Some(from), Some(to), Some(owner)] => {
+            let to = Path::new(to);
+            pod::seed(Path::new(from), to).and_then(|()| pod_user::give(to, owner)).map(|()| 0)
+        }
+        [Some("pod-user"), Some(file)] => pod_user::report(Path::new(file)).map(|()| 0),
         [Some("version")] => {
             println!("sandgate-guest {}", env!("CARGO_PKG_VERSION"));
             Ok(0)

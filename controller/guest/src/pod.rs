@@ -3,7 +3,7 @@
 use std::{
     env, fs, io,
     net::{IpAddr, SocketAddr, TcpStream},
-    os::unix::fs::{PermissionsExt, symlink},
+    os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink},
     path::Path,
     thread,
     time::{Duration, Instant},
@@ -11,7 +11,7 @@ use std::{
 
 use sandgate_proto::guest::{NETWORK_REACHABLE, exit_code};
 
-use crate::install::install;
+use crate::{install::install, users::can_set_owners};
 
 /// The kubelet copies this file into the pod's status, where every controller reads it.
 pub const TERMINATION_LOG: &str = "/dev/termination-log";
@@ -92,15 +92,20 @@ fn copy_directory(original: &Path, copy: &Path, found: &fs::Metadata) -> io::Res
 fn copy_entry(original: &Path, copy: &Path) -> io::Result<()> {
     let found = fs::symlink_metadata(original)?;
     if found.is_dir() {
-        copy_directory(original, copy, &found)
+        copy_directory(original, copy, &found)?;
     } else if found.is_symlink() {
-        symlink(fs::read_link(original)?, copy)
+        symlink(fs::read_link(original)?, copy)?;
     } else if found.is_file() {
         // Build tools go by the time.
-        fs::copy(original, copy).and_then(|_| fs::File::open(copy)?.set_modified(found.modified()?))
+        fs::copy(original, copy)?;
+        fs::File::open(copy)?.set_modified(found.modified()?)?;
     } else {
-        Ok(())
+        return Ok(());
     }
+    if can_set_owners() {
+        lchown(copy, Some(found.uid()), Some(found.gid()))?;
+    }
+    Ok(())
 }
 
 fn denied_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {

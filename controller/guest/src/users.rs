@@ -12,7 +12,9 @@ use std::{
 use rustix::{
     fs::fchown,
     process::{Gid, Uid, getegid, geteuid},
-    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+    thread::{
+        CapabilitySet, capabilities, set_thread_groups, set_thread_res_gid, set_thread_res_uid,
+    },
 };
 use sandgate_proto::{Failure, guest::GuestConfig, v1::ErrorReason};
 
@@ -56,7 +58,7 @@ impl Users {
         if text.is_empty() {
             return Ok(User::default());
         }
-        let account = Account::find(text, &read_table("/etc/passwd"), &read_table("/etc/group"));
+        let account = Account::look_up(text);
         let is_own = account.as_ref().is_some_and(|account| {
             account.uid == geteuid().as_raw()
                 && (account.gid == getegid().as_raw() || !text.contains(':'))
@@ -83,7 +85,7 @@ impl Users {
     pub fn default_name(&self) -> String {
         let own_uid = geteuid().as_raw().to_string();
         let text = if self.default.is_empty() { &own_uid } else { &self.default };
-        let account = Account::find(text, &read_table("/etc/passwd"), &read_table("/etc/group"));
+        let account = Account::look_up(text);
         account.and_then(|account| account.name).unwrap_or_else(|| text.clone())
     }
 }
@@ -92,6 +94,10 @@ impl Account {
     pub fn own() -> Self {
         let text = format!("{}:{}", geteuid().as_raw(), getegid().as_raw());
         Self::find(&text, &read_table("/etc/passwd"), "").expect("numbers need no entry")
+    }
+
+    pub fn look_up(text: &str) -> Option<Self> {
+        Self::find(text, &read_table("/etc/passwd"), &read_table("/etc/group"))
     }
 
     /// Reads `USER[:GROUP]` as a container runtime does: a number needs no entry, and then has
@@ -166,6 +172,12 @@ pub fn names_by_uid() -> HashMap<u32, String> {
 /// Whether this thread acts as a user who has fewer rights than the guest.
 pub fn is_switched() -> bool {
     IS_SWITCHED.get()
+}
+
+/// Whether this process can give a file to another user, and still write to it.
+pub fn can_set_owners() -> bool {
+    let needed = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(needed))
 }
 
 /// Makes the thread root again, also after a panic.

@@ -200,7 +200,10 @@ impl Creator {
         {
             return Ok(Some(claimed));
         }
-        plan.record.fork.clone_from(&create.request.fork);
+        if let Some(fork) = create.request.fork.clone() {
+            plan.record.fork = Some(fork.origin);
+            plan.working_dir_archive = fork.working_dir_archive;
+        }
         plan.record.key_digest = create.key.map(KeyDigest::to_hex);
         let if_caller_leaves = if create.request.get_or_create {
             IfCallerLeaves::Finish

@@ -1,6 +1,7 @@
 //! ForkSandbox: an image that nobody names, and one ordinary create from it for each fork.
+//! A runtime that cannot save an image gets a copy of the working directory instead.
 
-use std::{num::NonZeroU32, ops::RangeInclusive, sync::Arc};
+use std::{num::NonZeroU32, ops::RangeInclusive, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
@@ -22,15 +23,16 @@ use super::{
     idempotency::KeyDigest,
     leftovers,
     locks::KeyedLocks,
-    request::CreateRequest,
+    request::{CreateRequest, Fork},
     rollback::Rollback,
     sandbox::CachedSandbox,
     snapshot::check_request_id,
     tasks::{Tasks, task_failed},
+    working_dir,
 };
 use crate::{
     model::{Identity, Installation, Name, SandboxId, Scope},
-    runtime::{Container, ForkOrigin, QualifiedName, Runtime, SnapshotStore, unsupported},
+    runtime::{Container, ForkOrigin, ImageGuard, QualifiedName, Runtime},
     secrets::Secrets,
 };
 
@@ -75,6 +77,8 @@ pub struct Forker {
     pub(super) tasks: Tasks,
     /// One fork starts no more creates than can work at once, so it does not fill their queue.
     pub(super) concurrency: NonZeroU32,
+    /// Where the archive of a working directory waits.
+    pub(super) spool_dir: PathBuf,
     /// By image. A repeated request waits until the earlier one has finished or been undone.
     pub(super) request_locks: KeyedLocks<String>,
 }
@@ -86,15 +90,18 @@ impl Forker {
         request: ForkRequest,
         rights: Arc<dyn ForkRights>,
     ) -> Result<Vec<v1::Sandbox>, Failure> {
-        self.store()?;
         let ForkRequest { parent, count, request_id } = request;
         let parts = [parent.as_str(), &request_id].map(str::as_bytes);
         let digest = match request_id.is_empty() {
             true => rand::random(),
             false => self.installation.derive("fork request", &parts),
         };
-        let origin =
-            ForkOrigin { parent: parent.to_string(), image: hex::encode(&digest[..16]), count };
+        let origin = ForkOrigin {
+            parent: parent.to_string(),
+            image: hex::encode(&digest[..16]),
+            count,
+            working_dir_only: self.runtime.snapshots().is_none(),
+        };
         let request_lock = self.request_locks.lock(&origin.image).await;
         if !request_id.is_empty()
             && let Some(earlier) = self.find_earlier_result(&scope, &origin).await?
@@ -105,7 +112,6 @@ impl Forker {
         let container = self.cache.refresh(&parent).await?;
         let owner = container.qualified_name.identity().ok_or_else(|| parent.id().not_found())?;
         let (mut create, max_bytes) = rights.allow(owner, self.spec(&parent, count).await?).await?;
-        create.fork = Some(origin.clone());
 
         let stop = CancellationToken::new();
         let _stop_on_drop = stop.clone().drop_guard();
@@ -114,8 +120,8 @@ impl Forker {
             let mut created = Vec::new();
             let result = async {
                 let _reservation = this.reserve(&create, &origin).await?;
-                let _image =
-                    this.store()?.save_fork_image(&container, &origin.image, max_bytes).await?;
+                let (fork, _image) = this.save(&parent, &origin, max_bytes, &stop).await?;
+                create.fork = Some(fork);
                 this.create_all(&create, &origin, &stop, &mut created).await
             };
             let result = result.await;
@@ -136,8 +142,28 @@ impl Forker {
         response.await.map_err(task_failed)?
     }
 
-    fn store(&self) -> Result<&dyn SnapshotStore, Failure> {
-        self.runtime.snapshots().ok_or_else(|| unsupported("forks"))
+    async fn save(
+        &self,
+        parent: &Arc<CachedSandbox>,
+        origin: &ForkOrigin,
+        max_bytes: Option<u64>,
+        stop: &CancellationToken,
+    ) -> Result<(Fork, Option<ImageGuard>), Failure> {
+        let mut fork = Fork { origin: origin.clone(), working_dir_archive: None };
+        if let Some(store) = self.runtime.snapshots() {
+            let image =
+                store.save_fork_image(&parent.container(), &origin.image, max_bytes).await?;
+            return Ok((fork, Some(image)));
+        }
+        let guest = self.guests.for_call(parent.clone()).await.map_err(|mut failure| {
+            if failure.reason == ErrorReason::SandboxNotRunning {
+                failure.message += ". Here a fork reads its parent's files while the parent runs";
+            }
+            failure
+        })?;
+        let saved = working_dir::save(&guest, &self.spool_dir, max_bytes);
+        fork.working_dir_archive = Some(Cancellation::new(stop.clone()).or_cancelled(saved).await?);
+        Ok((fork, None))
     }
 
     /// The forks of an earlier request with the same id, if all are there. The parent need not be.
@@ -175,6 +201,9 @@ impl Forker {
     /// caller has left, from rolling the fork back.
     async fn take_over(&self, scope: &Scope, found: &Container) -> Result<v1::Sandbox, Failure> {
         let fork = self.cache.get(scope, &found.record.id).await?;
+        if !working_dir::wait_until_copied(&self.cache, &fork).await? {
+            return Err(fork.id().not_found());
+        }
         if self.cache.refresh(&fork).await?.is_running() {
             let start = Box::pin(self.creator.provisioner().start(&fork));
             leftovers::with_lease(&self.cache, &fork, start).await?;
@@ -224,7 +253,7 @@ impl Forker {
         }
         Ok(v1::SandboxSpec {
             name: String::new(),
-            env: self.store()?.read_env(&container).await?,
+            env: self.runtime.read_env(&container).await?,
             allow_hosts: egress.allow_hosts,
             secrets,
             ..container.record.requested_spec.clone()
@@ -295,7 +324,7 @@ impl Forker {
         let cancellation = Cancellation::new(CancellationToken::new());
         let undone = created.iter().map(|id| self.rollback.undo_create(id, &cancellation));
         futures_util::future::join_all(undone).await;
-        if let Ok(store) = self.store() {
+        if let Some(store) = self.runtime.snapshots() {
             store.release_fork_image(&origin.image).await;
         }
     }

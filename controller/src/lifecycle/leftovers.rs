@@ -29,7 +29,8 @@ pub async fn with_lease(
     sandbox: &CachedSandbox,
     start: impl Future<Output = Result<(), Failure>>,
 ) -> Result<(), Failure> {
-    if !sandbox.container().record.has_startup() {
+    let record = &sandbox.container().record;
+    if !record.has_startup() && !record.forks_working_dir() {
         return start.await;
     }
     let replace = |at: Option<SystemTime>| {

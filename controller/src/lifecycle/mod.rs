@@ -12,6 +12,7 @@
 //! | `reuse`, `resume`, `inspect` | Return sandboxes that exist |
 //! | `pool` | Keeps sandboxes ready |
 //! | `provision`, `rollback`, `admission` | Create and start one container, or undo that |
+//! | `working_dir` | Copies a working directory into a fork |
 //! | `startup`, `services`, `leftovers` | Run entrypoints, and keep a sandbox and its services together |
 //! | `guest`, `background`, `disk_monitor`, `links`, `deadline`, `egress` | Reach guests |
 //! | `cache`, `records`, `sandbox`, `adoption_store` | Know which sandboxes exist |
@@ -58,6 +59,7 @@ mod tasks;
 mod tests;
 mod update;
 mod watch;
+mod working_dir;
 
 use std::{
     collections::BTreeMap,
@@ -218,6 +220,7 @@ impl Lifecycle {
             installation: installation.clone(),
             tasks: tasks.clone(),
             concurrency: settings.max_concurrent_creates,
+            spool_dir: state_dir.join("forks"),
             request_locks: Default::default(),
         });
         Ok(Arc::new(Self {

@@ -21,6 +21,7 @@ use super::{
     sandbox::CachedSandbox,
     services,
     startup::Starter,
+    working_dir,
 };
 use crate::{
     model::{Installation, SandboxId},
@@ -117,8 +118,15 @@ impl Provisioner {
         };
         let host_paths = bounds.host_paths.clone();
         let (qualified_name, services) = (name, Vec::new());
-        let mut plan =
-            CreatePlan { qualified_name, spec: spec.clone(), record, host_paths, guest, services };
+        let mut plan = CreatePlan {
+            qualified_name,
+            spec: spec.clone(),
+            record,
+            host_paths,
+            guest,
+            working_dir_archive: None,
+            services,
+        };
         for (name, service) in &spec.services {
             let (id, qualified_name) = services::identify(&plan, name);
             let spec = service.spec_under(!bounds.forbids_dev);
@@ -156,7 +164,8 @@ impl Provisioner {
 
         let (id, egress_in_store) = (plan.record.id.clone(), plan.record.egress_in_store);
         let (service_ids, services) = (plan.record.services(), mem::take(&mut plan.services));
-        let remove_at = plan.spec.has_startup().then(leftovers::lease_end);
+        let archive = plan.working_dir_archive.take();
+        let remove_at = (plan.spec.has_startup() || archive.is_some()).then(leftovers::lease_end);
         let has_record = egress_in_store || remove_at.is_some();
         let result = async {
             // Written first, so that no controller can find the sandbox without its record.
@@ -176,6 +185,10 @@ impl Provisioner {
                     let link = self.guests.link(&sandbox).await?;
                     egress::require(&self.secrets, &sandbox.container().record, &egress, &link)
                         .await?;
+                }
+                if let Some(archive) = archive {
+                    let fork = self.guests.for_call(sandbox.clone()).await?;
+                    working_dir::restore(&fork, archive).await?;
                 }
                 Ok(())
             };

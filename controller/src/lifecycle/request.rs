@@ -1,6 +1,6 @@
 //! A request to create a sandbox.
 
-use std::sync::Arc;
+use std::{fs::File, sync::Arc};
 
 use sandgate_proto::Failure;
 
@@ -23,7 +23,14 @@ pub struct CreateRequest {
     pub max_sandboxes: Option<u32>,
     /// For a `get_or_create` that finds a stopped sandbox with `resume_on_use`.
     pub start_rights: Arc<dyn StartRights>,
-    pub fork: Option<ForkOrigin>,
+    pub fork: Option<Fork>,
+}
+
+#[derive(Clone)]
+pub struct Fork {
+    pub origin: ForkOrigin,
+    /// Set if the origin has no image.
+    pub working_dir_archive: Option<Arc<File>>,
 }
 
 /// A checked request, with the values derived from it.

@@ -13,6 +13,7 @@ use super::{
     request::{CreateRequest, PreparedCreate},
     resume::Resumer,
     sandbox::CachedSandbox,
+    working_dir::wait_until_copied,
 };
 use crate::{
     runtime::{Container, NameLookup, Runtime},
@@ -67,6 +68,9 @@ impl Reuse {
         };
         if let Some(refusal) = self.refusal(create, &sandbox.container()).await? {
             return Err(refusal.with("sandbox_id", sandbox.id()));
+        }
+        if !wait_until_copied(&self.cache, &sandbox).await? {
+            return Ok(None);
         }
         let take_over = Box::pin(self.take_over(create, &sandbox));
         let taken = leftovers::with_lease(&self.cache, &sandbox, take_over).await;

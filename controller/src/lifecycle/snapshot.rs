@@ -11,7 +11,7 @@ use sandgate_proto::{
 use super::{cache::Cache, locks::KeyedLocks, tasks::Tasks};
 use crate::{
     model::{Identity, Installation, Name, SandboxId, Scope},
-    runtime::{Container, NewSnapshot, Runtime, SnapshotStore, StoredSnapshot, unsupported},
+    runtime::{Container, NewSnapshot, Runtime, SnapshotStore, StoredSnapshot, needs_registry},
 };
 
 /// What the policy allows one owner. None is unlimited.
@@ -115,7 +115,7 @@ impl Snapshots {
     }
 
     fn store(&self) -> Result<&dyn SnapshotStore, Failure> {
-        self.runtime.snapshots().ok_or_else(|| unsupported("snapshots"))
+        self.runtime.snapshots().ok_or_else(|| needs_registry("snapshots"))
     }
 
     fn prepare(&self, request: &SnapshotRequest) -> Result<NewSnapshot, Failure> {

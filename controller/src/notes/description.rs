@@ -72,6 +72,12 @@ pub fn description(sandbox: &Sandbox, has_bash: Option<bool>) -> String {
             "It is a service: it shares another container's network, and stops with it.".into(),
         );
     }
+    if sandbox.forked_working_dir_only {
+        sentences.push(format!(
+            "It began as a copy of another container's {working_dir} alone: whatever was installed \
+             or written elsewhere there is missing here."
+        ));
+    }
     for (variable, secret) in &limits.secrets {
         sentences.push(format!(
             "${variable} works as a credential in the {} header of HTTPS requests to {}.",

@@ -1,6 +1,6 @@
 //! The abilities that only some platforms have.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use sandgate_proto::{
@@ -109,9 +109,14 @@ pub trait SnapshotStore: Sync {
 
     /// Removes the unused images, older than `min_age`, that an interrupted save or fork left.
     async fn sweep_images(&self, min_age: Duration) -> Result<(), Failure>;
+}
 
-    /// The spec's `env` with its values, which the record lacks.
-    async fn read_env(&self, container: &Container) -> Result<BTreeMap<String, String>, Failure>;
+/// The error for an ability that would save an image.
+pub fn needs_registry(feature: &str) -> Failure {
+    let mut failure = unsupported(feature);
+    failure.message += ". Build the image elsewhere, push it to a registry that the cluster can \
+                        pull from, and name it in the spec. To copy a working directory, use `fork`";
+    failure
 }
 
 /// The error for a missing ability. `feature` is a plural, such as "snapshots".

@@ -193,6 +193,7 @@ impl Container {
             expires_at: expires_at.map(Into::into),
             stopped_at: self.stopped_at.map(|at| self.controller_time(at).into()),
             forked_from: record.fork.as_ref().map(|fork| fork.parent.clone()).unwrap_or_default(),
+            forked_working_dir_only: record.forks_working_dir(),
             adopted: record.adopted,
             unenforced: record.unenforced.clone(),
             services: record

@@ -15,11 +15,11 @@ mod pull_failure;
 mod record;
 mod streams;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 pub use abilities::{
     DiskUsage, ForeignContainer, ForeignContainers, ImageGuard, Images, NewSnapshot, Rename,
-    SnapshotStore, StoredSnapshot, unsupported,
+    SnapshotStore, StoredSnapshot, needs_registry, unsupported,
 };
 use async_trait::async_trait;
 pub use clock_offset::ClockOffset;
@@ -91,6 +91,11 @@ pub trait Runtime: Send + Sync {
     ) -> Result<GuestStream, Failure>;
 
     async fn check(&self) -> Vec<v1::HostCheck>;
+
+    /// The spec's `env` with its values, which the record lacks. Forks need this.
+    async fn read_env(&self, _: &Container) -> Result<BTreeMap<String, String>, Failure> {
+        Err(unsupported("forks"))
+    }
 
     /// How long a healthy start may take. The sweep spares a new sandbox for this long.
     fn longest_start(&self) -> Duration {

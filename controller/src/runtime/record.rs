@@ -96,6 +96,9 @@ pub struct ForkOrigin {
     /// The name of their image, which derives from the request's id.
     pub image: String,
     pub count: u32,
+    /// There is no such image: they run the spec's, with a copy of the parent's working directory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub working_dir_only: bool,
 }
 
 impl Record {
@@ -145,6 +148,10 @@ impl Record {
     pub fn has_fixed_egress(&self) -> bool {
         let SandboxSpec { allow_hosts, secrets, .. } = &self.requested_spec;
         !(self.egress_in_store || (allow_hosts.is_empty() && secrets.is_empty()))
+    }
+
+    pub fn forks_working_dir(&self) -> bool {
+        self.fork.as_ref().is_some_and(|fork| fork.working_dir_only)
     }
 
     /// Whether Sandgate saved the image, so that its label can be trusted.

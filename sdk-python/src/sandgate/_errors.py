@@ -162,7 +162,7 @@ class TransferError(FileError):
 _CODES: dict[type[SandboxError], str] = {
     ConfigError: "INVALID_CONFIG",
     UnavailableError: "UNAVAILABLE DEADLINE_EXCEEDED OVERLOADED ENGINE_UNAVAILABLE "
-    "GUEST_UNREACHABLE SHUTTING_DOWN",
+    "GUEST_UNREACHABLE NODE_LOST SHUTTING_DOWN",
     AuthenticationError: "UNAUTHENTICATED INVALID_TOKEN",
     PermissionDeniedError: "CAPABILITY_MISSING POLICY_DENIED",
     UserNotAllowedError: "USER_NOT_ALLOWED",

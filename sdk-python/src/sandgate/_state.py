@@ -72,6 +72,8 @@ class SandboxState:
     """For a fork: the id of its parent, which may be gone."""
     kept_on_stop: str | None = None
     """Which files a start finds again: `all_files`, `working_dir` or `nothing`."""
+    forked_working_dir_only: bool = False
+    """For a fork: it got only its parent's working directory, as on Kubernetes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +174,7 @@ def read_state(sandbox: pb.Sandbox) -> SandboxState:
         expires_at=timestamp(sandbox, "expires_at"),
         stopped_at=timestamp(sandbox, "stopped_at"),
         forked_from=sandbox.forked_from or None,
+        forked_working_dir_only=sandbox.forked_working_dir_only,
         adopted=sandbox.adopted,
         unenforced=tuple(sandbox.unenforced),
         description=sandbox.description,

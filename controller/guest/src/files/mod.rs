@@ -1,5 +1,6 @@
 //! The Files service: each call resolves its path and does its work on the workers.
 
+mod copy;
 mod dir_entry;
 mod edit;
 mod error;
@@ -36,6 +37,7 @@ use sandgate_proto::{
 use tokio::sync::Mutex;
 use tonic::{Request, Response, Status, Streaming};
 
+pub use self::copy::Tree;
 use self::{
     error::PathError, get::Download, pattern::Pattern, put::Upload, time_slices::on_workers,
 };

@@ -49,7 +49,8 @@ impl Router {
     ) -> Result<Response<Body>, Infallible> {
         let uri = request.uri().clone();
         let (service, method) = uri.path().trim_matches('/').split_once('/').unwrap_or_default();
-        let is_housekeeping = service == guest_server::SERVICE_NAME && method != "AnswerEgress";
+        let is_housekeeping = service == guest_server::SERVICE_NAME
+            && !matches!(method, "AnswerEgress" | "ReadWorkingDir" | "ReplaceWorkingDir");
         // These may be passive, which only their handlers can tell.
         let counts_itself = matches!(method, "Attach" | "ListProcesses");
         let busy = (!is_housekeeping && !counts_itself).then(|| self.activity.begin());

@@ -40,7 +40,7 @@ use crate::{
     model::{Identity, Installation, Name, Scope, describe_size},
     runtime::{
         BaseImage, BuildEvent, BuildJob, ImageBuilder, NewSnapshot, Runtime, StepLimits, Updates,
-        unsupported,
+        needs_registry,
     },
 };
 
@@ -128,12 +128,7 @@ impl Builder {
     }
 
     fn engine(&self) -> Result<&dyn ImageBuilder, Failure> {
-        self.runtime.image_builder().ok_or_else(|| {
-            let mut failure = unsupported("builds");
-            failure.message += ". Build the image elsewhere, push it to a registry that the \
-                                cluster can pull from, and name it in the spec";
-            failure
-        })
+        self.runtime.image_builder().ok_or_else(|| needs_registry("builds"))
     }
 
     async fn find_or_build(
@@ -235,7 +230,7 @@ impl Builder {
     }
 
     async fn find(&self, new: &NewSnapshot) -> Result<Option<Snapshot>, Failure> {
-        let store = self.runtime.snapshots().ok_or_else(|| unsupported("snapshots"))?;
+        let store = self.runtime.snapshots().ok_or_else(|| needs_registry("snapshots"))?;
         let mut all = store.list_snapshots(&Scope::Owner(new.owner.clone())).await?.into_iter();
         Ok(all.find(|stored| stored.request_digest == new.request_digest).map(|it| it.snapshot))
     }

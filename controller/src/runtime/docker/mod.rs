@@ -30,7 +30,7 @@ mod ssh;
 mod working_dir;
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
     sync::Mutex,
     time::{Duration, SystemTime},
@@ -279,6 +279,10 @@ impl Runtime for Docker {
             Some(stream) => Ok(stream),
             None => self.bridge(&container.container_id, GUEST_PATH, socket_name).await,
         }
+    }
+
+    async fn read_env(&self, container: &Container) -> Result<BTreeMap<String, String>, Failure> {
+        self.stored_env(container).await
     }
 
     async fn check(&self) -> Vec<v1::HostCheck> {

@@ -15,6 +15,7 @@ mod resources;
 mod settings;
 mod storage;
 mod transport;
+mod user;
 mod watch;
 
 use std::{sync::Arc, time::Duration};

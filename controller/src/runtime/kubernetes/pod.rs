@@ -11,12 +11,13 @@ use super::{
     network::NETWORK_LABEL,
     settings::{FsGroup, Settings, Unenforced, User},
     storage::{Storage, guest_mount},
+    user,
 };
 use crate::{
     model::{Identity, Installation, Name},
     runtime::{
         CreatePlan, GUEST_DIR, GUEST_PATH, ID_LABEL, INSTALLATION_LABEL, RECORD_LABEL,
-        encode_guest_config, unsupported,
+        encode_guest_config, needs_registry, unsupported,
     },
     spec::{CREATED_BY_LABEL, NO_NETWORK, SNAPSHOT_SCHEME, Spec},
 };
@@ -61,9 +62,10 @@ pub fn name(installation: &Installation, owner: &Identity, name: &Name) -> Strin
 
 /// Refuses the fields that a pod cannot honour, and corrects the record to the real limits.
 pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
+    user::set_default(plan, settings);
     let (spec, record) = (&plan.spec, &mut plan.record);
     if spec.image.starts_with(SNAPSHOT_SCHEME) {
-        return Err(unsupported("snapshots"));
+        return Err(needs_registry("snapshots"));
     }
     for (field, is_set, remedy) in [
         ("services", !spec.services.is_empty(), "start the servers with `spawn`"),
@@ -87,18 +89,12 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
         let problem = "a pod's read-only root needs a directory to make writable: name one";
         return Err(refuse("working_dir", problem));
     }
-    if spec.profile.is_dev() {
-        return Err(refuse(
-            "profile",
-            "`dev` needs Docker or Podman: leave it out, and add what you need to the image",
-        ));
-    }
     if spec.resume_on_use {
         let problem = "needs Docker or Podman, since a stopped pod loses its files: leave it out, \
                        and keep the files on a PersistentVolumeClaim";
         return Err(refuse("resume_on_use", problem));
     }
-    user(spec, settings)?;
+    user::of_container(spec, settings)?;
     architecture::choose(spec.platform.as_deref(), settings)?;
     if record.limits.pids.take().is_some() {
         if !settings.accepts(Unenforced::PidsLimit) {
@@ -116,11 +112,6 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
 
 pub fn refuse(field: &str, problem: &str) -> Failure {
     Failure::new(ErrorReason::Unsupported, format!("{field}: {problem}")).with("field", field)
-}
-
-fn user(spec: &Spec, settings: &Settings) -> Result<Option<User>, Failure> {
-    let requested = spec.user.as_deref().map(User::parse).transpose();
-    Ok(requested.map_err(|problem| refuse("user", &problem))?.or(settings.template.user))
 }
 
 /// A new volume belongs to root, so another user needs the kubelet to give it to a group. That
@@ -170,9 +161,10 @@ pub fn build(
 ) -> Result<Pod, Failure> {
     let (spec, record, template) = (&plan.spec, &plan.record, &settings.template);
     let owner = plan.qualified_name.identity().ok_or_else(|| unsupported("warm pools"))?;
-    let user = user(spec, settings)?;
+    let user = user::of_container(spec, settings)?;
+    let caller = user::of_calls(spec, settings);
     let isolated = spec.network_mode == NO_NETWORK;
-    let storage = Storage::of(spec, user, record.limits.shm_bytes);
+    let storage = Storage::of(spec, caller, record.limits.shm_bytes);
 
     let network_check = match (isolated, settings.accepts(Unenforced::NetworkMode)) {
         (false, _) => "ignore",
@@ -188,10 +180,11 @@ pub fn build(
         "volumeMounts": [{"name": "guest", "mountPath": GUEST_DIR}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     })];
+    init_containers.extend(user::reporter(plan, "image-user", resources));
     if let Some(working_dir) = storage.seeded_dir {
         // Kubernetes expands `$(NAME)` in a command, and `$$` stands for `$`.
         let source = working_dir.replace('$', "$$");
-        init_containers.push(json!({
+        let mut seeder = json!({
             "name": WORKING_DIR_CONTAINER,
             "image": spec.image,
             "imagePullPolicy": "IfNotPresent",
@@ -201,14 +194,17 @@ pub fn build(
             "securityContext": hardened(user),
             "volumeMounts": [guest_mount(), {"name": "working-dir", "mountPath": SEED_DIR}],
             "terminationMessagePolicy": "FallbackToLogsOnError",
-        }));
+        });
+        user::seed_for_default(plan, &mut seeder);
+        init_containers.push(seeder);
     }
 
     let mut security = hardened(user);
     security["allowPrivilegeEscalation"] = json!(!spec.no_new_privileges);
     security["readOnlyRootFilesystem"] = json!(spec.read_only_root);
-    security["capabilities"] =
-        json!({"drop": spec.cap_drop_all.then_some(["ALL"]), "add": spec.cap_add});
+    let added = spec.cap_add.iter().map(String::as_str);
+    let added: Vec<_> = added.chain(spec.profile.capabilities().iter().copied()).collect();
+    security["capabilities"] = json!({"drop": spec.cap_drop_all.then_some(["ALL"]), "add": added});
     let mut env = SERVICE_VARIABLES.map(|name| json!({"name": name, "value": ""})).to_vec();
     env.push(json!({"name": CONFIG_VARIABLE, "value": encode_guest_config(&plan.guest)}));
     let sandbox = json!({
@@ -234,7 +230,7 @@ pub fn build(
     for (key, value) in NO_DISRUPTION {
         annotations.entry(key.to_owned()).or_insert_with(|| value.to_owned());
     }
-    let fs_group = fs_group(spec, user, settings);
+    let fs_group = fs_group(spec, caller, settings);
     let architecture = architecture::choose(spec.platform.as_deref(), settings)?;
     let architecture = architecture.map(|architecture| (ARCHITECTURE_LABEL, architecture));
     let node = [("kubernetes.io/os", "linux")].into_iter().chain(architecture);
@@ -277,7 +273,7 @@ pub fn build(
     Ok(serde_json::from_value(pod).expect("the document above is a pod"))
 }
 
-fn hardened(user: Option<User>) -> Value {
+pub fn hardened(user: Option<User>) -> Value {
     json!({
         "runAsUser": user.map(|user| user.uid),
         "runAsGroup": user.and_then(|user| user.gid),

@@ -99,6 +99,7 @@ struct Service {
 
 #[tonic::async_trait]
 impl guest_server::Guest for Service {
+    type ReadWorkingDirStream = BoxStream<'static, Result<ReadWorkingDirResponse>>;
     type WatchEgressStream = BoxStream<'static, Result<WatchEgressResponse>>;
     type AnswerEgressStream = BoxStream<'static, Result<AnswerEgressResponse>>;
 
@@ -112,6 +113,20 @@ impl guest_server::Guest for Service {
         _: Request<RunStartupRequest>,
     ) -> Result<Response<RunStartupResponse>> {
         Err(Status::unimplemented("the fake guest runs no commands"))
+    }
+
+    async fn read_working_dir(
+        &self,
+        _: Request<ReadWorkingDirRequest>,
+    ) -> Result<Response<Self::ReadWorkingDirStream>> {
+        Err(Status::unimplemented("the fake guest has no files"))
+    }
+
+    async fn replace_working_dir(
+        &self,
+        _: Request<Streaming<ReplaceWorkingDirRequest>>,
+    ) -> Result<Response<ReplaceWorkingDirResponse>> {
+        Err(Status::unimplemented("the fake guest has no files"))
     }
 
     async fn usage(&self, _: Request<UsageRequest>) -> Result<Response<UsageResponse>> {

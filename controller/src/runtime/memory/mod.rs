@@ -5,7 +5,6 @@ mod platform;
 mod script;
 
 use std::{
-    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -224,9 +223,5 @@ impl SnapshotStore for MemoryRuntime {
 
     async fn sweep_images(&self, _: Duration) -> Result<(), Failure> {
         Ok(())
-    }
-
-    async fn read_env(&self, _: &Container) -> Result<BTreeMap<String, String>, Failure> {
-        Err(super::unsupported("forks"))
     }
 }

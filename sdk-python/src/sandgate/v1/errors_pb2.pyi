@@ -28,6 +28,7 @@ class ErrorReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ERROR_REASON_ENGINE_UNAVAILABLE: _ClassVar[ErrorReason]
     ERROR_REASON_ENGINE_ERROR: _ClassVar[ErrorReason]
     ERROR_REASON_GUEST_UNREACHABLE: _ClassVar[ErrorReason]
+    ERROR_REASON_NODE_LOST: _ClassVar[ErrorReason]
     ERROR_REASON_GUEST_PROTOCOL: _ClassVar[ErrorReason]
     ERROR_REASON_SHUTTING_DOWN: _ClassVar[ErrorReason]
     ERROR_REASON_PROCESS_NOT_FOUND: _ClassVar[ErrorReason]
@@ -78,6 +79,7 @@ ERROR_REASON_START_FAILED: ErrorReason
 ERROR_REASON_ENGINE_UNAVAILABLE: ErrorReason
 ERROR_REASON_ENGINE_ERROR: ErrorReason
 ERROR_REASON_GUEST_UNREACHABLE: ErrorReason
+ERROR_REASON_NODE_LOST: ErrorReason
 ERROR_REASON_GUEST_PROTOCOL: ErrorReason
 ERROR_REASON_SHUTTING_DOWN: ErrorReason
 ERROR_REASON_PROCESS_NOT_FOUND: ErrorReason

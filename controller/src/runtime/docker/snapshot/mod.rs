@@ -210,8 +210,13 @@ impl SnapshotStore for Docker {
         }
         Ok(())
     }
+}
 
-    async fn read_env(&self, container: &Container) -> Result<BTreeMap<String, String>, Failure> {
+impl Docker {
+    pub(super) async fn stored_env(
+        &self,
+        container: &Container,
+    ) -> Result<BTreeMap<String, String>, Failure> {
         let variables = self.container_config(container).await?.env.unwrap_or_default();
         let prefix = format!("{CONFIG_VARIABLE}=");
         let encoded = variables.iter().find_map(|entry| entry.strip_prefix(&prefix));
