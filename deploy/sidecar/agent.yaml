@@ -59,9 +59,9 @@ data:
 
     [sandboxes.kubernetes]
     guest_image = "sandgate:local"
-    # Remove network_mode once your network plugin enforces NetworkPolicy. Where it does not, a
-    # sandbox with "no network" can reach the cluster's.
-    accept_unenforced = ["pids_limit", "network_mode"]
+    # Where the network plugin ignores NetworkPolicy, a sandbox with "no network" is refused. Add
+    # "network_mode" to run it anyway: it can then reach the cluster's network.
+    accept_unenforced = ["pids_limit"]
 
     [sandboxes.kubernetes.template]
     user = "1000:1000"
@@ -125,6 +125,7 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/sandgate, readOnly: true}
             - {name: state, mountPath: /var/lib/sandgate}
+            - {name: forks, mountPath: /var/lib/sandgate/forks}
             - {name: client, mountPath: /run/sandgate}
             - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
       containers:
@@ -150,6 +151,9 @@ spec:
         # The CA's key and the installation's.
         - name: state
           emptyDir: {medium: Memory}
+        # A fork's files pass through here, and must not count as memory.
+        - name: forks
+          emptyDir: {}
         - name: client
           emptyDir: {medium: Memory}
         - name: token

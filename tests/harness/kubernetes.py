@@ -74,6 +74,16 @@ def make_namespace(name, labels=()):
     kubectl("wait", "-n", name, "--for=create", "--timeout=120s", "serviceaccount/default")
 
 
+def make_claim(name):
+    spec = {
+        "storageClassName": STORAGE_CLASS,
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+    }
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}}
+    apply(NAMESPACE, {**claim, "spec": spec})
+
+
 def ctr_images(node="main"):
     socket = Path(admin_kubeconfig()).parent / node / "containerd.sock"
     return ("ctr", f"--address={socket}", "--namespace=k8s.io", "images")

@@ -1,6 +1,7 @@
 """The Helm chart, with its shipped values."""
 
 import json
+import os
 import re
 import subprocess
 import tomllib
@@ -13,12 +14,19 @@ import pytest
 import yaml
 from cryptography import x509
 
-from harness import eventually, kubernetes
+from harness import ROOT, eventually, kubernetes
 from harness.kubernetes import CHART, kubectl
 from harness.outcomes import output, refused
-from sandgate import Client, SandboxSpec, Stdout
+from sandgate import Client, SandboxSpec, Secret, Stdout
 
 REPLICAS = "app.kubernetes.io/name=sandgate"
+POLICY = """
+[secrets.forge]
+file = "/etc/sandgate/secrets/forge-token"
+hosts = ["forge.test"]
+[identities.alice]
+secrets = ["forge"]
+"""
 
 
 @dataclass
@@ -29,6 +37,8 @@ class Release:
     def helm(self, verb, *options):
         repository, tag = kubernetes.controller_image().split(":")
         values = f"--set=image.repository={repository},image.tag={tag},tls.secretName=tls"
+        values += ",secrets.secretName=operator"
+        options += (f"--set-json=policy={json.dumps(POLICY)}",)
         where = ("sandgate", CHART, "--namespace", self.namespace)
         kubernetes.run("helm", verb, *where, values, "--wait", "--timeout=4m", *options)
 
@@ -62,6 +72,8 @@ def release(tmp_path_factory):
     kubernetes.make_namespace(release.namespace, restricted)
     files = [f"--from-file={release.directory / name}" for name in secret]
     kubectl("create", "secret", "generic", "-n", release.namespace, "tls", *files)
+    token = "--from-literal=forge-token=value"
+    kubectl("create", "secret", "generic", "-n", release.namespace, "operator", token)
     try:
         release.helm("install")
         yield release
@@ -74,6 +86,11 @@ def render(*options):
     command = ["helm", "template", "sandgate", CHART, "--set=image.repository=example", *options]
     done = subprocess.run(command, capture_output=True, text=True)
     return done.stderr or {each["kind"]: each for each in yaml.safe_load_all(done.stdout)}
+
+
+def accepted_gaps(config_map):
+    config = tomllib.loads(config_map["data"]["controller.toml"])
+    return config["sandboxes"]["kubernetes"]["accept_unenforced"]
 
 
 def test_any_replica_serves_any_sandbox(release, images):
@@ -122,6 +139,54 @@ def test_a_sandbox_gets_the_architecture_of_its_controller(release, images):
     ):
         pod = kubernetes.get(f"{release.namespace}-sandboxes", "pod", box.container_id)
         assert pod["spec"]["nodeSelector"]["kubernetes.io/arch"] == kubernetes.architecture()
+
+
+def test_the_controller_reads_the_operators_secret(release, images):
+    spec = SandboxSpec(image=images.busybox, secrets={"TOKEN": Secret(name="forge")})
+    with release.client(release.service) as client, client.managed(spec) as box:
+        assert output(box, "echo $TOKEN").strip() not in ("", "value")
+
+
+def test_a_new_install_refuses_an_unenforced_network_and_gives_the_value(release, images):
+    label = ("label", "namespace", f"{release.namespace}-sandboxes")
+    kubectl(*label, "policies=ignore")
+    try:
+        with (
+            release.client(release.service) as client,
+            refused("NOT_ENFORCED", field="network_mode") as refusal,
+        ):
+            client.create(SandboxSpec(image=images.busybox))
+    finally:
+        kubectl(*label, "policies-")
+    value = re.search("--set '(.+)'", str(refusal.value))[1]
+    config = render("--set=tls.secretName=tls", f"--set={value}")["ConfigMap"]
+    assert accepted_gaps(config) == ["pids_limit", "network_mode"]
+
+
+@pytest.mark.parametrize(
+    "at_install, at_upgrade, had",
+    [
+        ([], [], ["pids_limit", "network_mode"]),
+        ([], ["--reuse-values"], ["pids_limit", "network_mode"]),
+        (["--set=sandboxes.acceptUnenforced={pids_limit}"], [], ["pids_limit"]),
+    ],
+)
+def test_upgrades_keep_the_gaps_that_the_release_accepted(namespace, at_install, at_upgrade, had):
+    def install(chart, *options):
+        values = "image.repository=unused,tls.secretName=unused,replicas=0"
+        values += ",sandboxes.createNamespace=false,sandboxes.namespace=default"
+        where = (namespace, chart, "--namespace", namespace)
+        notes = kubernetes.run("helm", "upgrade", "--install", *where, f"--set={values}", *options)
+        gaps = accepted_gaps(kubernetes.get(namespace, "configmap", f"{namespace}-sandgate"))
+        assert ("WARNING" in notes) == ("network_mode" in gaps)
+        return gaps
+
+    released = Path(os.environ["SANDGATE_RELEASE_SOURCE"], CHART.relative_to(ROOT))
+    assert install(released, *at_install) == had
+    assert install(CHART, *at_upgrade) == had
+    assert install(CHART) == had
+    assert install(CHART, "--set-json=sandboxes.acceptUnenforced=[]") == []
+    assert install(CHART) == []
 
 
 def test_an_upgrade_keeps_the_installation_key(release):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from harness import eventually, kubernetes
 from harness.controller import Controller
-from harness.kubernetes import NAMESPACE, STORAGE_CLASS
+from harness.kubernetes import NAMESPACE
 from harness.outcomes import output
 
 
@@ -17,13 +17,7 @@ def test_the_calls_of_one_client_reach_both_replicas(controller, create, images)
 
 
 def test_a_volume_is_provisioned_for_its_user_and_deleted_with_its_claim(create, images, unique):
-    spec = {
-        "storageClassName": STORAGE_CLASS,
-        "accessModes": ["ReadWriteOnce"],
-        "resources": {"requests": {"storage": "1Gi"}},
-    }
-    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": unique}}
-    kubernetes.apply(NAMESPACE, {**claim, "spec": spec})
+    kubernetes.make_claim(unique)
     volumes = {unique: {"bind": "/data", "mode": "rw"}}
     sandbox = create(image=images.busybox, user="1234", volumes=volumes)
     output(sandbox, "echo kept > /data/note")

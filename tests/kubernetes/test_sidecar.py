@@ -1,35 +1,21 @@
 """The example in deploy/sidecar, with the test images in place of the user's."""
 
-import sys
-import sysconfig
-
 import yaml
 
-from harness import ROOT, eventually, kubernetes
+from harness import ROOT, eventually, kubernetes, sidecar
 from harness.kubernetes import kubectl
 
 
 def example(images):
+    kubernetes.import_image(sidecar.TAG, sidecar.archive())
     text = (ROOT / "deploy/sidecar/agent.yaml").read_text()
     text = text.replace("sandgate:local", kubernetes.controller_image())
-    text = text.replace("sandgate-agent:local", images.debian)
+    text = text.replace("sandgate-agent:local", sidecar.TAG)
     *objects, job = yaml.safe_load_all(text.replace("python:3.13-slim", images.debian))
 
-    # The example's Dockerfile needs a registry. What it installs is mounted instead.
-    pod = job["spec"]["template"]["spec"]
-    (agent,) = pod["containers"]
-    lent = {
-        "app": ROOT / "deploy/sidecar",
-        "sdk": ROOT / "sdk-python/src",
-        "packages": sysconfig.get_path("purelib"),
-    }
-    for name, path in lent.items():
-        pod["volumes"].append({"name": name, "hostPath": {"path": str(path)}})
-        agent["volumeMounts"].append({"name": name, "mountPath": f"/{name}", "readOnly": True})
-    agent["env"].append({"name": "PYTHONPATH", "value": "/sdk:/packages"})
+    (agent,) = job["spec"]["template"]["spec"]["containers"]
     look_around = "ls /run/sandgate; find /etc /run /var -name token -o -name ca.key 2>/dev/null"
-    python = "python{}.{}".format(*sys.version_info)
-    agent["command"] = ["sh", "-c", f"{look_around}; echo ---; exec {python} {agent['command'][1]}"]
+    agent["command"] = ["sh", "-c", f'{look_around}; echo ---; exec "$@"', "-", *agent["command"]]
     return (*objects, job)
 
 

@@ -32,6 +32,11 @@ installationKey:
 # The policy file, as TOML text. With none, each identity gets hardened sandboxes of its own.
 policy: ""
 
+secrets:
+  # A Secret with the files of the policy's [secrets.NAME] tables. Each of its keys appears as
+  # /etc/sandgate/secrets/KEY.
+  secretName: ""
+
 sandboxes:
   # Default: the release's namespace with "-sandboxes" added. Keep nothing else there: the
   # controller may run commands in each of its pods.
@@ -40,13 +45,12 @@ sandboxes:
   # The Pod Security level of a namespace that the chart creates. `restricted` needs a user other
   # than root, from the spec or from template.user.
   podSecurity: baseline
-  # What a sandbox may run without where the cluster does not enforce it. Its state then says so.
-  acceptUnenforced:
-    # Kubernetes has no process limit for one pod. Set podPidsLimit on the nodes.
-    - pids_limit
-    # Remove this once your network plugin enforces NetworkPolicy. Where it does not, a sandbox
-    # with "no network" can reach the cluster's.
-    - network_mode
+  # What a sandbox may run without, where the cluster does not enforce it. Its state then says so.
+  #   pids_limit:   Kubernetes has no process limit for one pod. Set podPidsLimit on the nodes.
+  #   network_mode: a plugin that ignores NetworkPolicy lets a sandbox with "no network" reach the
+  #                 cluster's. Without this name, such a sandbox is refused.
+  # Default: [pids_limit] for a new install. An upgrade keeps the list that the install has.
+  acceptUnenforced: null
   # [sandboxes.kubernetes.template] of docs/kubernetes.md: node_selector, tolerations, user, ...
   template:
     requests:

@@ -42,7 +42,7 @@ sandboxes:
     {{- with .Values.image.architectures }}
     architectures: {{ toJson . }}
     {{- end }}
-    accept_unenforced: {{ .Values.sandboxes.acceptUnenforced | default list | toJson }}
+    accept_unenforced: {{ include "sandgate.acceptUnenforced" . }}
     template: {{ .Values.sandboxes.template | default dict | toJson }}
 {{- end -}}
 

@@ -77,6 +77,9 @@ spec:
             - {name: tls, mountPath: /etc/sandgate/tls, readOnly: true}
             - {name: key, mountPath: /etc/sandgate/key, readOnly: true}
             - {name: state, mountPath: /var/lib/sandgate}
+            {{- if (.Values.secrets).secretName }}
+            - {name: secrets, mountPath: /etc/sandgate/secrets, readOnly: true}
+            {{- end }}
       volumes:
         - name: config
           configMap:
@@ -91,3 +94,9 @@ spec:
             defaultMode: 288
         - name: state
           emptyDir: {}
+        {{- with (.Values.secrets).secretName }}
+        - name: secrets
+          secret:
+            secretName: {{ quote . }}
+            defaultMode: 288
+        {{- end }}
