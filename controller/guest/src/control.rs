@@ -100,6 +100,12 @@ impl guest_server::Guest for Service {
             "" => None,
             directory => disk::used_bytes(self.working_dir.join(directory)).await,
         };
+        let layer_bytes = match request.get_ref().measure_layer_since {
+            Some(created_at) => {
+                disk::layer_bytes((created_at.seconds, created_at.nanos as u32)).await
+            }
+            None => None,
+        };
         let unlinked_bytes = match request.get_ref().measure_unlinked {
             true => Some(workers::run(disk::unlinked_bytes).await),
             false => None,
@@ -110,6 +116,7 @@ impl guest_server::Guest for Service {
             cpu_seconds: self.cgroup.cpu_seconds(),
             pids: self.cgroup.pids(),
             dir_bytes,
+            layer_bytes,
         }))
     }
 

@@ -3,17 +3,24 @@
 use std::{
     collections::{HashMap, HashSet},
     fs::{self, ReadDir},
+    io::{self, ErrorKind::NotFound},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{FsWord, StatVfsMountFlags, statfs, statvfs};
+use rustix::fs::{
+    AtFlags, CWD, FileType, FsWord, StatVfsMountFlags, Statx, StatxAttributes, StatxFlags, statfs,
+    statvfs, statx,
+};
 
 use crate::workers;
 
 /// A write fails before the last block is taken.
 const FULL_BELOW_BYTES: u64 = 1 << 20;
 const ENTRIES_PER_JOB: usize = 2000;
+
+/// Seconds and nanoseconds since 1970.
+type Time = (i64, u32);
 
 pub fn is_full(directory: &Path) -> bool {
     statvfs(directory).is_ok_and(|disk| {
@@ -26,17 +33,25 @@ pub fn is_full(directory: &Path) -> bool {
 
 /// The space taken below `directory` on its own filesystem, as `du -x` counts it.
 pub async fn used_bytes(directory: PathBuf) -> Option<u64> {
-    let mut walk = Walk {
-        device: fs::metadata(&directory).ok()?.dev(),
-        unread: vec![directory],
-        entries: None,
-        linked: HashSet::new(),
-        bytes: 0,
-    };
-    while walk.entries.is_some() || !walk.unread.is_empty() {
-        walk = workers::run(move || walk.advance()).await;
-    }
-    Some(walk.bytes)
+    Some(Walk::run(directory, Time::default()).await?.bytes)
+}
+
+/// The space that the container's own layer takes. None if that cannot be seen from inside.
+///
+/// An overlay copies a changed file and all its parents into that layer, which gives each a new
+/// ctime. So the walk skips whatever is older than the container, and never reads the image.
+pub async fn layer_bytes(created_at: Time) -> Option<u64> {
+    workers::run(move || image_is_older_than(created_at)).await.filter(|is_older| *is_older)?;
+    let walk = Walk::run("/".into(), created_at).await?;
+    walk.is_complete.then_some(walk.bytes)
+}
+
+/// An engine that maps users may have made a copy of the whole image for this container.
+fn image_is_older_than(created_at: Time) -> Option<bool> {
+    let overlays = [libc::OVERLAYFS_SUPER_MAGIC, libc::FUSE_SUPER_MAGIC].map(|id| id as FsWord);
+    let is_overlay = overlays.contains(&statfs("/").ok()?.f_type);
+    let mut top = fs::read_dir("/").ok()?.flatten().filter_map(|entry| status(&entry.path()).ok());
+    Some(is_overlay && top.any(|entry| !is_mount(&entry) && ctime(&entry) < created_at))
 }
 
 /// The space of open files that have no name, such as temporary ones, which no walk finds.
@@ -57,36 +72,83 @@ pub fn unlinked_bytes() -> u64 {
 }
 
 struct Walk {
-    device: u64,
+    device: (u32, u32),
+    changed_since: Time,
     unread: Vec<PathBuf>,
     entries: Option<ReadDir>,
     /// The inodes with several names, each of which counts once.
     linked: HashSet<u64>,
     bytes: u64,
+    is_complete: bool,
 }
 
 impl Walk {
+    async fn run(directory: PathBuf, changed_since: Time) -> Option<Self> {
+        let mut walk = Self {
+            device: device(&statx(CWD, &directory, AtFlags::empty(), StatxFlags::TYPE).ok()?),
+            changed_since,
+            unread: vec![directory],
+            entries: None,
+            linked: HashSet::new(),
+            bytes: 0,
+            is_complete: true,
+        };
+        while walk.entries.is_some() || !walk.unread.is_empty() {
+            walk = workers::run(move || walk.advance()).await;
+        }
+        Some(walk)
+    }
+
     fn advance(mut self) -> Self {
         for _ in 0..ENTRIES_PER_JOB {
-            let Some(Ok(entry)) = self.entries.as_mut().and_then(Iterator::next) else {
-                self.entries = None;
-                let Some(directory) = self.unread.pop() else { break };
-                self.entries = fs::read_dir(directory).ok();
-                continue;
-            };
-            let Ok(metadata) = entry.metadata() else { continue };
-            if metadata.is_dir() {
-                if metadata.dev() != self.device {
-                    continue;
+            let outcome = match self.entries.as_mut().and_then(Iterator::next) {
+                Some(entry) => entry.and_then(|entry| self.count(entry.path())),
+                None => {
+                    self.entries = None;
+                    let Some(directory) = self.unread.pop() else { break };
+                    fs::read_dir(directory).map(|entries| self.entries = Some(entries))
                 }
-                self.unread.push(entry.path());
-            } else if metadata.nlink() > 1 && !self.linked.insert(metadata.ino()) {
-                continue;
-            }
-            self.bytes += metadata.blocks() * 512;
+            };
+            self.is_complete &= outcome.err().is_none_or(|error| error.kind() == NotFound);
         }
         self
     }
+
+    fn count(&mut self, path: PathBuf) -> io::Result<()> {
+        let entry = status(&path)?;
+        if is_mount(&entry) || ctime(&entry) < self.changed_since {
+            return Ok(());
+        }
+        if FileType::from_raw_mode(entry.stx_mode.into()).is_dir() {
+            // Linux marks mounts only since 5.8.
+            if device(&entry) != self.device {
+                return Ok(());
+            }
+            self.unread.push(path);
+        } else if entry.stx_nlink > 1 && !self.linked.insert(entry.stx_ino) {
+            return Ok(());
+        }
+        self.bytes += entry.stx_blocks * 512;
+        Ok(())
+    }
+}
+
+/// Never from the kernel's cache, which on fuse-overlayfs misses that a parent was copied.
+fn status(path: &Path) -> io::Result<Statx> {
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC;
+    Ok(statx(CWD, path, flags, StatxFlags::BASIC_STATS)?)
+}
+
+fn is_mount(entry: &Statx) -> bool {
+    entry.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+}
+
+fn device(entry: &Statx) -> (u32, u32) {
+    (entry.stx_dev_major, entry.stx_dev_minor)
+}
+
+fn ctime(entry: &Statx) -> Time {
+    (entry.stx_ctime.tv_sec, entry.stx_ctime.tv_nsec)
 }
 
 #[cfg(test)]

@@ -1,12 +1,11 @@
 //! Enforces a `disk_limit` that has no quota: it measures the sandbox, and stops it at the limit.
+//!
+//! The engine's figure is only the fallback. It adds up the files' lengths, not their blocks, and
+//! on some storage drivers the engine reads the whole image for it.
 
 use std::{sync::Arc, time::Duration};
 
-use sandgate_proto::{
-    Failure,
-    guest::{UsageRequest, UsageResponse},
-    v1::StopReason,
-};
+use sandgate_proto::{Failure, guest::UsageRequest, v1::StopReason};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},
@@ -51,23 +50,26 @@ impl DiskMonitor {
     pub async fn run(&self, sandbox: &CachedSandbox) {
         let limit = self.limit_to_enforce(&sandbox.container().record);
         let Some((limit, engine)) = limit.zip(self.runtime.disk_usage()) else { return };
-        let (mut used, mut seen_by_guest) = (0, 0);
+        let (mut used, mut outside_layer) = (0, 0);
         let (mut pause, mut is_active) = (min_pause(limit, Duration::ZERO), false);
         loop {
             let was_called = wait(pause, is_active, sandbox.api_call()).await;
             let (began, used_before) = (Instant::now(), used);
             let checked = async {
-                let container = self.cache.refresh_running(sandbox).await?;
-                let written = engine.written_bytes(&container).await?;
-                if written <= limit {
-                    // The engine's figure still counts if the guest does not answer.
-                    seen_by_guest =
-                        self.bytes_seen_by_guest(sandbox).await.unwrap_or(seen_by_guest);
-                }
-                used = written.saturating_add(seen_by_guest);
+                let (layer, outside) = self.ask_guest(sandbox).await.unzip();
+                // The last figure still counts if the guest does not answer.
+                outside_layer = outside.unwrap_or(outside_layer);
+                let layer = match layer.flatten() {
+                    Some(bytes) => bytes,
+                    None => {
+                        engine.written_bytes(&*self.cache.refresh_running(sandbox).await?).await?
+                    }
+                };
+                used = layer.saturating_add(outside_layer);
                 sandbox.set_disk_bytes(used);
                 if used > limit {
                     tracing::info!(sandbox = %sandbox.id(), used, limit, "stopping at the disk limit");
+                    let container = self.cache.refresh_running(sandbox).await?;
                     self.runtime.stop(&container, StopReason::DiskLimit).await?;
                 }
                 Ok::<_, Failure>(())
@@ -85,25 +87,25 @@ impl DiskMonitor {
         }
     }
 
-    /// What the engine's figure leaves out: unlinked files, and the sandbox's own volumes.
-    async fn bytes_seen_by_guest(&self, sandbox: &CachedSandbox) -> Option<u64> {
-        let unlinked = UsageRequest { measure_unlinked: true, ..Default::default() };
-        let mut bytes = self.ask_guest(sandbox, unlinked).await?.unlinked_bytes.unwrap_or_default();
-        for dir in &sandbox.container().record.own_volumes {
+    /// The size of the container's layer, if the guest can see all of it, and that of what lies
+    /// outside the layer: unlinked files, and the sandbox's own volumes.
+    async fn ask_guest(&self, sandbox: &CachedSandbox) -> Option<(Option<u64>, u64)> {
+        let link = self.links.get(sandbox).await.ok()?;
+        let ask = async |request: UsageRequest| {
+            let answer = timeout(ANSWER_TIMEOUT, link.client().usage(request)).await;
+            Some(answer.ok()?.ok()?.into_inner())
+        };
+        let container = sandbox.container();
+        let measure_layer_since = Some(container.created_at.into());
+        let request =
+            UsageRequest { measure_unlinked: true, measure_layer_since, ..Default::default() };
+        let usage = ask(request).await?;
+        let mut outside = usage.unlinked_bytes();
+        for dir in &container.record.own_volumes {
             let request = UsageRequest { measure_dir: dir.clone(), ..Default::default() };
-            let usage = self.ask_guest(sandbox, request).await?;
-            bytes = bytes.saturating_add(usage.dir_bytes.unwrap_or_default());
+            outside = outside.saturating_add(ask(request).await?.dir_bytes());
         }
-        Some(bytes)
-    }
-
-    async fn ask_guest(
-        &self,
-        sandbox: &CachedSandbox,
-        request: UsageRequest,
-    ) -> Option<UsageResponse> {
-        let mut client = self.links.get(sandbox).await.ok()?.client();
-        Some(timeout(ANSWER_TIMEOUT, client.usage(request)).await.ok()?.ok()?.into_inner())
+        Some((usage.layer_bytes, outside))
     }
 }
 
