@@ -6,7 +6,10 @@ use futures_util::TryStreamExt;
 use sandgate_proto::{Failure, v1::ErrorReason};
 use tokio::sync::{
     Mutex,
-    broadcast::{self, error::RecvError},
+    broadcast::{
+        self,
+        error::{RecvError, TryRecvError},
+    },
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -70,6 +73,17 @@ async fn forward(mut events: Updates<SandboxId>, sender: broadcast::Sender<Chang
 }
 
 impl Changes {
+    /// The changes that have arrived. None if any were lost, or no more will come.
+    pub fn take_pending(&mut self) -> Option<Vec<SandboxId>> {
+        let mut ids = Vec::new();
+        loop {
+            match self.receiver.try_recv() {
+                Err(TryRecvError::Empty) => return Some(ids),
+                change => ids.push(change.ok()?.ok()?),
+            }
+        }
+    }
+
     pub async fn next(&mut self) -> Change {
         self.receiver.recv().await.map_err(|error| match error {
             RecvError::Closed => Failure::new(

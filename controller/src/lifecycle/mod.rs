@@ -203,7 +203,7 @@ impl Lifecycle {
             create::Sources { reuse, pools: pools.clone(), provisioner: provisioner.clone() };
         let creator = Creator::new(
             sources,
-            Quotas::new(&runtime),
+            Quotas::new(&runtime, &cache),
             &rollback,
             &name_locks,
             &destroyed_keys,

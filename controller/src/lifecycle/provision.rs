@@ -160,7 +160,7 @@ impl Provisioner {
         // The pull comes before the queue, so that a slow pull delays no other image's sandboxes.
         let pulls = [&plan].into_iter().chain(&plan.services).map(|plan| self.pull_for(plan));
         cancellation.or_cancelled(try_join_all(Vec::from_iter(pulls))).await?;
-        let permits = cancellation.or_cancelled(self.queue.acquire()).await?;
+        let permits = cancellation.or_cancelled(self.queue.acquire(&plan.qualified_name)).await?;
 
         let (id, egress_in_store) = (plan.record.id.clone(), plan.record.egress_in_store);
         let (service_ids, services) = (plan.record.services(), mem::take(&mut plan.services));

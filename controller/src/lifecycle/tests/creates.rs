@@ -108,3 +108,19 @@ async fn a_full_queue_refuses_a_create_and_a_cancel_frees_its_place() {
     assert!(working.await.unwrap().is_ok() && next.await.unwrap().is_ok());
     assert_eq!(cluster.sandboxes().len(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_create_near_the_quota_lists_and_it_counts_what_another_controller_made() {
+    let cluster = Cluster::new();
+    let both = [cluster.controller("").await, cluster.controller("").await];
+    let create = |on: usize, key: &str| {
+        both[on].create(CreateRequest { max_sandboxes: Some(4), ..request(key, "") })
+    };
+    create(0, "a").await.unwrap();
+    both[0].script.fail(Step::Before(Call::List), ErrorReason::EngineError);
+    create(0, "b").await.unwrap();
+    create(1, "c").await.unwrap();
+    create(1, "d").await.unwrap();
+    assert_eq!(reason(create(0, "e").await), ErrorReason::EngineError);
+    assert_eq!(reason(create(0, "e").await), ErrorReason::QuotaExceeded);
+}
