@@ -165,11 +165,13 @@ def test_a_sandbox_removed_under_a_command_is_a_typed_error(engine, small):
 def test_start_thaws_a_paused_sandbox(engine, small):
     sandbox = small()
     engine.api.pause(sandbox.container_id)
+    # The first call finds that out. The controller does not send the second at all.
+    for command in ("true", "touch ran"):
+        with refused("SANDBOX_NOT_RUNNING", status="paused"):
+            sandbox.exec(command, timeout=3)
     assert sandbox.refresh().status == "paused"
-    with refused("SANDBOX_NOT_RUNNING", status="paused"):
-        sandbox.exec("true")
     sandbox.start()
-    assert output(sandbox, "echo awake") == "awake\n"
+    assert output(sandbox, "test -e ran || echo awake") == "awake\n"
 
 
 def test_destroy_can_be_repeated_and_frees_the_name(client, small, unique):

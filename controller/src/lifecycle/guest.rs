@@ -1,6 +1,7 @@
 //! Gives API calls their way to a sandbox's guest.
 
 use std::{
+    future::pending,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -8,9 +9,9 @@ use std::{
 use sandgate_proto::{
     Failure,
     guest::{Handover, UsageRequest},
-    v1::{self, ErrorReason, processes_client::ProcessesClient},
+    v1::{self, ErrorReason, SandboxStatus, processes_client::ProcessesClient},
 };
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
 use super::{
@@ -25,6 +26,8 @@ use crate::{
     model::{SandboxId, Scope},
     store::{MutableRecord, ResumeNote},
 };
+
+const PAUSE_CHECK_DELAY: Duration = Duration::from_millis(500);
 
 /// Like [`Links`], but it also starts a sandbox's background task along with each new link.
 pub struct Guests {
@@ -172,6 +175,26 @@ impl Guest {
         };
         // If the store fails, telling a model twice is better than not telling it.
         self.guests.cache.records().update(&self.sandbox, change).await.unwrap_or(true)
+    }
+
+    /// Returns only if the sandbox turns out to be paused. Its link stays open then, and an engine
+    /// does not tell the controller, so it is asked when a call has had no answer for a moment.
+    pub async fn paused(&self) -> Failure {
+        let called_at = Instant::now();
+        sleep(PAUSE_CHECK_DELAY).await;
+        // Calls that wait together share one read.
+        let lock = self.sandbox.lock_opening_link().await;
+        if self.sandbox.seen_at() <= called_at {
+            let _ = Box::pin(self.guests.cache.refresh(&self.sandbox)).await;
+        }
+        drop(lock);
+        let container = self.sandbox.container();
+        if container.status != SandboxStatus::Paused {
+            return pending().await;
+        }
+        let mut failure = container.not_running();
+        failure.message += ". This call was sent already, and may take effect then";
+        failure
     }
 
     /// Turns a failed call to the guest into the error that the caller sees.

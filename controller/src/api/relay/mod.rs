@@ -143,7 +143,12 @@ impl Relay {
         timeout: impl Into<Option<Duration>>,
         call: impl Future<Output = Result<Response<T>, Status>>,
     ) -> Result<T, Status> {
-        match with_timeout(timeout.into(), call).await {
+        let answer = tokio::select! {
+            biased;
+            answer = with_timeout(timeout.into(), call) => answer,
+            failure = self.guest.paused() => return Err(failure.into()),
+        };
+        match answer {
             Ok(response) => Ok(response.into_inner()),
             Err(error) => Err(self.explain(error).await),
         }
