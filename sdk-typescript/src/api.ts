@@ -352,6 +352,8 @@ export interface WriteFileRequest {
 }
 
 export interface WriteFileResponse {
+  /** The write was not atomic: see PutFilesResponse. */
+  writtenInPlace: boolean;
 }
 
 /** Keep each message near 256 KiB. */
@@ -371,6 +373,8 @@ export interface PutArchiveResponse {
   written: number;
   /** The others, in order. A call with more than 10,000 of them fails as a whole. */
   failures: ArchiveFailure[];
+  /** As in PutFilesResponse. */
+  writtenInPlace: number;
 }
 
 /** An entry of an archive that could not be written or read. */
@@ -444,6 +448,12 @@ export interface PutFilesResponse {
   written: number;
   /** The others, in order. A call with more than 10,000 of them fails as a whole. */
   failures: PutFailure[];
+  /**
+   * How many of the written files were overwritten in place, so that a reader could see a mix of
+   * old and new content. That happens where a rename would lose the file's owner, hard links or
+   * attributes, or is impossible, as at a mount. A guest of the first release always gives 0.
+   */
+  writtenInPlace: number;
 }
 
 export interface PutFailure {
@@ -617,6 +627,8 @@ export interface EditFileRequest {
 
 export interface EditFileResponse {
   occurrences: number;
+  /** The write was not atomic: see PutFilesResponse. */
+  writtenInPlace: boolean;
 }
 
 export interface MakeDirRequest {
@@ -1680,9 +1692,9 @@ export interface Methods {
    */
   "Files/GetArchive": { request: GetArchiveRequest; response: GetArchiveResponse; streams: true };
   /**
-   * Writes files, directories and links, and makes their parents. A file is replaced
-   * atomically where the filesystem allows, and only when its last part has arrived. A
-   * directory is never replaced. A bad entry is that entry's failure alone.
+   * Writes files, directories and links, and makes their parents. A file is replaced only when its
+   * last part has arrived, and atomically unless `written_in_place` counts it. A directory is
+   * never replaced. A bad entry is that entry's failure alone.
    */
   "Files/PutFiles": { request: PutFilesRequest; response: PutFilesResponse; streams: true };
   /** Reads files or trees, in the order asked. A bad entry is that entry's failure alone. */
@@ -1903,16 +1915,16 @@ export const messages: Record<string, Record<string, Field>> = {
   "ReadFileRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "offset": ["offset", "number", "plain"], "length": ["length", "number", "optional"], "user": ["user", "string", "plain"]},
   "ReadFileResponse": {"data": ["data", "bytes", "plain"], "size": ["size", "number", "plain"]},
   "WriteFileRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "data": ["data", "bytes", "plain"], "mode": ["mode", "number", "optional"], "user": ["user", "string", "plain"]},
-  "WriteFileResponse": {},
+  "WriteFileResponse": {"writtenInPlace": ["writtenInPlace", "boolean", "plain"]},
   "PutArchiveRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "data": ["data", "bytes", "plain"], "user": ["user", "string", "plain"]},
-  "PutArchiveResponse": {"written": ["written", "number", "plain"], "failures": ["failures", "ArchiveFailure", "repeated"]},
+  "PutArchiveResponse": {"written": ["written", "number", "plain"], "failures": ["failures", "ArchiveFailure", "repeated"], "writtenInPlace": ["writtenInPlace", "number", "plain"]},
   "ArchiveFailure": {"name": ["name", "bytes", "plain"], "error": ["error", "FileError", "optional"]},
   "GetArchiveRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "user": ["user", "string", "plain"]},
   "GetArchiveResponse": {"data": ["data", "bytes", "plain"], "failures": ["failures", "ArchiveFailure", "repeated"]},
   "EntryHeader": {"path": ["path", "string", "plain"], "relativePath": ["relativePath", "bytes", "plain"], "kind": ["kind", "FileKind", "optional"], "mode": ["mode", "number", "optional"], "linkTarget": ["linkTarget", "bytes", "plain"], "size": ["size", "number", "plain"], "index": ["index", "number", "plain"]},
   "EntryPart": {"header": ["header", "EntryHeader", "optional"], "data": ["data", "bytes", "plain"], "last": ["last", "boolean", "plain"], "error": ["error", "FileError", "optional"]},
   "PutFilesRequest": {"sandboxId": ["sandboxId", "string", "plain"], "parts": ["parts", "EntryPart", "repeated"], "user": ["user", "string", "plain"]},
-  "PutFilesResponse": {"written": ["written", "number", "plain"], "failures": ["failures", "PutFailure", "repeated"]},
+  "PutFilesResponse": {"written": ["written", "number", "plain"], "failures": ["failures", "PutFailure", "repeated"], "writtenInPlace": ["writtenInPlace", "number", "plain"]},
   "PutFailure": {"index": ["index", "number", "plain"], "error": ["error", "FileError", "optional"]},
   "GetFilesRequest": {"sandboxId": ["sandboxId", "string", "plain"], "paths": ["paths", "string", "repeated"], "recursive": ["recursive", "boolean", "plain"], "offset": ["offset", "number", "plain"], "length": ["length", "number", "optional"], "user": ["user", "string", "plain"]},
   "GetFilesResponse": {"parts": ["parts", "EntryPart", "repeated"]},
@@ -1929,7 +1941,7 @@ export const messages: Record<string, Record<string, Field>> = {
   "GrepResponse": {"matches": ["matches", "GrepMatch", "repeated"], "truncation": ["truncation", "Truncation", "optional"]},
   "GrepMatch": {"path": ["path", "string", "plain"], "line": ["line", "number", "plain"], "text": ["text", "string", "plain"], "cut": ["cut", "boolean", "plain"]},
   "EditFileRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "oldText": ["oldText", "string", "plain"], "newText": ["newText", "string", "plain"], "replaceAll": ["replaceAll", "boolean", "plain"], "requestId": ["requestId", "string", "plain"], "bootId": ["bootId", "string", "plain"], "user": ["user", "string", "plain"], "latin1Fallback": ["latin1Fallback", "boolean", "plain"]},
-  "EditFileResponse": {"occurrences": ["occurrences", "number", "plain"]},
+  "EditFileResponse": {"occurrences": ["occurrences", "number", "plain"], "writtenInPlace": ["writtenInPlace", "boolean", "plain"]},
   "MakeDirRequest": {"sandboxId": ["sandboxId", "string", "plain"], "path": ["path", "string", "plain"], "mode": ["mode", "number", "optional"], "user": ["user", "string", "plain"]},
   "MakeDirResponse": {},
   "MovePathRequest": {"sandboxId": ["sandboxId", "string", "plain"], "source": ["source", "string", "plain"], "target": ["target", "string", "plain"], "requestId": ["requestId", "string", "plain"], "bootId": ["bootId", "string", "plain"], "user": ["user", "string", "plain"]},

@@ -1,7 +1,9 @@
 """A write changes a file's content and nothing else about it, whoever the user is."""
 
+import io
 import queue
 import re
+import tarfile
 
 import pytest
 
@@ -146,3 +148,30 @@ def test_what_cannot_be_read_or_removed_is_reported(user, unique):
     with pytest.raises(FileError) as raised:
         user.remove(unique, recursive=True)
     assert (raised.value.code, raised.value.path) == ("FILE_PERMISSION_DENIED", f"{unique}/shut")
+
+
+@pytest.mark.parametrize("prepare", KINDS_OF_FILE.values(), ids=KINDS_OF_FILE)
+def test_each_reply_says_whether_the_write_was_in_place(user, raw, unique, prepare):
+    directory = unique
+    path, in_place = f"{directory}/f", prepare != "true"
+    output(user, f"mkdir {directory} && cd {directory} && echo old >f && {prepare}")
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as writer:
+        writer.addfile(tarfile.TarInfo("f"))
+    part = {"header": {"path": path}, "last": True}
+    for rpc, fields in {
+        "EditFile": {"path": path, "old_text": "old", "new_text": "new"},
+        "WriteFile": {"path": path},
+        "PutFiles": {"parts": [part]},
+        "PutArchive": {"path": directory, "data": archive.getvalue()},
+    }.items():
+        assert raw.call(rpc, sandbox_id=user.id, **fields).written_in_place == in_place, rpc
+
+
+def test_a_tree_is_removed_whole_while_it_is_being_listed(user, unique):
+    directory = unique
+    output(user, f"mkdir {directory} && cd {directory} && seq 3000 | xargs touch")
+    lister = user.spawn(f"while ls -f {directory} >/dev/null; do echo listed; done")
+    next(lister)
+    user.remove(directory, recursive=True)
+    assert output(user, f"test -e {directory} || echo gone") == "gone\n"

@@ -11,15 +11,19 @@ use std::{
 };
 
 use futures_util::{
-    FutureExt,
+    FutureExt, TryFutureExt,
     future::{BoxFuture, Shared},
 };
-use sandgate_proto::{Failure, limits::MAX_REQUEST_ID_BYTES, v1::ErrorReason};
+use sandgate_proto::{
+    Failure,
+    limits::MAX_REQUEST_ID_BYTES,
+    v1::{EditFileResponse, ErrorReason},
+};
 
 use crate::limits::{MAX_KEPT_RESULTS, MAX_LOGGED_REQUESTS};
 
-/// The number of occurrences for an edit, and 0 for the other calls.
-type Outcome = Result<u64, Failure>;
+/// Only an edit has more to say than that it succeeded.
+type Outcome = Result<EditFileResponse, Failure>;
 
 #[derive(Default)]
 pub struct RequestLog {
@@ -130,6 +134,14 @@ impl Attempt<'_> {
         log.keep(digest, result.clone());
         result.await
     }
+
+    /// Like [`Attempt::once`], for work that has no result.
+    pub async fn once_without_result(
+        self,
+        work: impl Future<Output = Result<(), Failure>> + Send + 'static,
+    ) -> Result<(), Failure> {
+        self.once(work.map_ok(|()| Default::default())).await.map(drop)
+    }
 }
 
 #[cfg(test)]
@@ -147,13 +159,19 @@ mod tests {
     use super::*;
 
     /// An edit that takes a second, and gives how many edits have been made.
-    async fn edit(log: &RequestLog, edits: &Arc<AtomicU64>, id: &str, boot_id: &str) -> Outcome {
+    async fn edit(
+        log: &RequestLog,
+        edits: &Arc<AtomicU64>,
+        id: &str,
+        boot_id: &str,
+    ) -> Result<u64, Failure> {
         let edits = edits.clone();
         let work = async move {
             sleep(Duration::from_secs(1)).await;
-            Ok(edits.fetch_add(1, Relaxed) + 1)
+            let occurrences = edits.fetch_add(1, Relaxed) + 1;
+            Ok(EditFileResponse { occurrences, ..Default::default() })
         };
-        log.attempt(id, boot_id, id).once(work).await
+        Ok(log.attempt(id, boot_id, id).once(work).await?.occurrences)
     }
 
     #[tokio::test(start_paused = true)]

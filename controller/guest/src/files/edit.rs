@@ -7,7 +7,7 @@ use std::{
 };
 
 use memchr::memmem::Finder;
-use sandgate_proto::v1::{EditFileRequest, ErrorReason};
+use sandgate_proto::v1::{EditFileRequest, EditFileResponse, ErrorReason};
 
 use super::{
     dir_entry::DirEntryRef,
@@ -15,7 +15,7 @@ use super::{
     latin1,
     limits::MAX_EDIT_BYTES,
     paths::open_regular,
-    staged_file::{ReadOnlyFile, StagedFile, WriteLock},
+    staged_file::{Published, ReadOnlyFile, StagedFile, WriteLock},
     window::{WINDOW_BYTES, Window, utf8_prefix},
 };
 
@@ -53,8 +53,11 @@ impl LineEnds {
     }
 }
 
-/// Returns the number of occurrences that it replaced.
-pub async fn edit(path: &Path, request: &EditFileRequest, lock: &WriteLock<'_>) -> Result<u64> {
+pub async fn edit(
+    path: &Path,
+    request: &EditFileRequest,
+    lock: &WriteLock<'_>,
+) -> Result<EditFileResponse> {
     if request.old_text.is_empty() {
         return Err(PathError::invalid("old_text", "the text to replace is empty"));
     }
@@ -99,8 +102,8 @@ pub async fn edit(path: &Path, request: &EditFileRequest, lock: &WriteLock<'_>) 
             return Err(PathError::new(ErrorReason::FileIo, problem));
         }
         output.into_inner().map_err(io::IntoInnerError::into_error)?;
-        staged.publish(None, lock)?;
-        return Ok(count);
+        let written_in_place = staged.publish(None, lock)? == Published::InPlace;
+        return Ok(EditFileResponse { occurrences: count, written_in_place });
     }
     let problem = "the text to replace was not found; read the file and quote it exactly";
     Err(PathError::new(ErrorReason::TextNotFound, problem))

@@ -48,3 +48,6 @@ pub const MAX_PUT_FAILURES: usize = 10_000;
 
 /// The read-only directories of one upload, whose modes are set at its end.
 pub const MAX_READ_ONLY_DIRECTORIES: usize = 65_536;
+
+/// A recursive removal goes through the tree again while it makes progress, at most this often.
+pub const MAX_REMOVE_PASSES: u32 = 64;

@@ -172,7 +172,7 @@ impl Files for Service {
         let work = self.at_path(&user, &path, |path| async move {
             edit::edit(&path, &request, &shared.writing.lock().await).await
         });
-        Ok(Response::new(EditFileResponse { occurrences: attempt.once(work).await? }))
+        Ok(Response::new(attempt.once(work).await?))
     }
 
     async fn move_path(&self, request: Request<MovePathRequest>) -> Reply<MovePathResponse> {
@@ -180,9 +180,9 @@ impl Files for Service {
         let attempt = self.0.requests.attempt(&request.request_id, &request.boot_id, &request);
         let work = self.at_path(&request.user, &request.source, |source| async move {
             let _lock = shared.writing.lock().await;
-            rename::rename(&source, &shared.working_dir, &request.target).map(|()| 0)
+            rename::rename(&source, &shared.working_dir, &request.target)
         });
-        attempt.once(work).await?;
+        attempt.once_without_result(work).await?;
         Ok(Response::new(MovePathResponse {}))
     }
 
@@ -190,10 +190,9 @@ impl Files for Service {
         let request = request.into_inner();
         let attempt = self.0.requests.attempt(&request.request_id, &request.boot_id, &request);
         let (user, path) = (request.user.clone(), request.path.clone());
-        let work = self.at_path(&user, &path, |path| async move {
-            remove::remove(&path, &request).await.map(|()| 0)
-        });
-        attempt.once(work).await?;
+        let work =
+            self.at_path(&user, &path, |path| async move { remove::remove(&path, &request).await });
+        attempt.once_without_result(work).await?;
         Ok(Response::new(RemovePathResponse {}))
     }
 

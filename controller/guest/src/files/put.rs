@@ -17,7 +17,7 @@ use super::{
     error::{PathError, Result},
     limits::{MAX_PUT_FAILURES, MAX_READ_ONLY_DIRECTORIES},
     paths::{PERMISSION_BITS, join, kind_of, resolve},
-    staged_file::{ReadOnlyFile, StagedFile, publish_link},
+    staged_file::{Published, ReadOnlyFile, StagedFile, publish_link},
     time_slices::yield_if_due,
 };
 
@@ -151,7 +151,11 @@ impl Upload {
 
     async fn complete(&mut self, header: &EntryHeader, pending: Pending) -> Result<()> {
         match pending {
-            Pending::File(staged) => staged.publish(header.mode, &self.shared.writing.lock().await),
+            Pending::File(staged) => {
+                let published = staged.publish(header.mode, &self.shared.writing.lock().await)?;
+                self.response.written_in_place += u64::from(published == Published::InPlace);
+                Ok(())
+            }
             Pending::Directory => self.put_directory(header),
             Pending::Link => {
                 let _lock = self.shared.writing.lock().await;

@@ -39,6 +39,12 @@ pub enum ReadOnlyFile {
     Replace,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Published {
+    Atomically,
+    InPlace,
+}
+
 pub struct StagedFile {
     entry: DirEntryRef,
     file: File,
@@ -66,16 +72,18 @@ impl StagedFile {
     }
 
     /// Never pauses, so a cancelled call cannot leave half a file.
-    pub fn publish(mut self, mode: Option<u32>, _lock: &WriteLock) -> Result<()> {
+    pub fn publish(mut self, mode: Option<u32>, _lock: &WriteLock) -> Result<Published> {
         let Some(old) = replaced_file(&self.entry)? else {
-            return self.rename_over(mode.unwrap_or(NEW_FILE_MODE), None);
+            self.rename_over(mode.unwrap_or(NEW_FILE_MODE), None)?;
+            return Ok(Published::Atomically);
         };
         let old_mode = old.st_mode & PERMISSION_BITS;
         let can_rename = !self.is_elsewhere && old.st_nlink == 1 && !has_attributes(&self.entry);
         if can_rename && self.rename_over(mode.unwrap_or(old_mode), Some(&old)).is_ok() {
-            return Ok(());
+            return Ok(Published::Atomically);
         }
-        self.copy_over(mode.filter(|&mode| mode != old_mode), &old)
+        self.copy_over(mode.filter(|&mode| mode != old_mode), &old)?;
+        Ok(Published::InPlace)
     }
 
     fn rename_over(&mut self, mode: u32, old: Option<&Stat>) -> Result<()> {

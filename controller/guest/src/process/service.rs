@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use rustix::termios::tcsetwinsize;
 use sandgate_proto::{Failure, guest::USERS_HEADER, limits::CHUNK_BYTES, v1::*};
 use tokio::time::timeout;
@@ -48,12 +48,12 @@ impl Service {
             .ok_or_else(|| table.not_found(id))
     }
 
-    async fn send_signal(self, id: String, reach: Reach, signal: i32) -> Result<u64, Failure> {
+    async fn send_signal(self, id: String, reach: Reach, signal: i32) -> Result<(), Failure> {
         let tree = self.find(&id, &reach)?.state().tree.clone();
         if let Some(tree) = tree {
             tree.signal(signal).await;
         }
-        Ok(0)
+        Ok(())
     }
 
     async fn os_processes(&self, records: &[Arc<ProcessRecord>], reach: &Reach) -> OsProcessList {
@@ -147,7 +147,9 @@ impl processes_server::Processes for Service {
                 Err(_) => self.supervisor.table().cancel_early(process_id),
             },
             (false, 1..=64) => {
-                attempt.once(self.clone().send_signal(process_id, reach, signal)).await?;
+                attempt
+                    .once_without_result(self.clone().send_signal(process_id, reach, signal))
+                    .await?;
             }
             _ => {
                 let problem = "set either a number from 1 to 64, or `cancel`";
@@ -206,7 +208,7 @@ impl processes_server::Processes for Service {
         let (supervisor, request) = (self.supervisor.clone(), request.into_inner());
         let attempt = self.requests.attempt(&request.request_id, &request.boot_id, &request);
         let reset = async move { supervisor.contexts.reset(&request.user, &request.context).await };
-        attempt.once(reset.map_ok(|()| 0)).await?;
+        attempt.once_without_result(reset).await?;
         Ok(Response::new(ResetContextResponse {}))
     }
 }

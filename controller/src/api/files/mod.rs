@@ -34,8 +34,8 @@ impl Files for Handlers {
         let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
         let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         let WriteFileRequest { path, data, mode, user, .. } = request;
-        single::put(relay, EntryHeader { path, mode, ..Default::default() }, data, user).await?;
-        Ok(Response::new(WriteFileResponse {}))
+        let header = EntryHeader { path, mode, ..Default::default() };
+        Ok(Response::new(single::put(relay, header, data, user).await?))
     }
 
     async fn put_archive(

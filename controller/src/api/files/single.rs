@@ -7,7 +7,7 @@ use sandgate_proto::{
     limits::{CHUNK_BYTES, MAX_UNARY_DATA_BYTES},
     v1::{
         EntryHeader, EntryPart, ErrorReason, GetFilesRequest, PutFilesRequest, ReadFileRequest,
-        ReadFileResponse,
+        ReadFileResponse, WriteFileResponse,
     },
 };
 use tonic::Status;
@@ -69,7 +69,7 @@ pub async fn put(
     header: EntryHeader,
     mut data: Bytes,
     user: String,
-) -> Result<(), Status> {
+) -> Result<WriteFileResponse, Status> {
     let (path, mut header) = (header.path.clone(), Some(header));
     let mut messages = Vec::new();
     while header.is_some() || !data.is_empty() {
@@ -86,6 +86,6 @@ pub async fn put(
     let response = relay.call(FILE_CALL_TIMEOUT, files.put_files(stream::iter(messages))).await?;
     match response.failures.into_iter().next() {
         Some(failure) => Err(entry_failure(failure.error.unwrap_or_default(), &path).into()),
-        None => Ok(()),
+        None => Ok(WriteFileResponse { written_in_place: response.written_in_place > 0 }),
     }
 }

@@ -92,7 +92,8 @@ impl Index {
         failures.sort_by_key(|(index, _)| *index);
         let failures: Vec<_> = failures.into_iter().map(|(_, failure)| failure).collect();
         check_failures(failures.len(), failures.iter().map(Message::encoded_len).sum())?;
-        Ok(PutArchiveResponse { written: answer.written, failures })
+        let PutFilesResponse { written, written_in_place, .. } = answer;
+        Ok(PutArchiveResponse { written, failures, written_in_place })
     }
 }
 

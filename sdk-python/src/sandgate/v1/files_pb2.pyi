@@ -98,8 +98,10 @@ class WriteFileRequest(_message.Message):
     def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., data: _Optional[bytes] = ..., mode: _Optional[int] = ..., user: _Optional[str] = ...) -> None: ...
 
 class WriteFileResponse(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("written_in_place",)
+    WRITTEN_IN_PLACE_FIELD_NUMBER: _ClassVar[int]
+    written_in_place: bool
+    def __init__(self, written_in_place: bool = ...) -> None: ...
 
 class PutArchiveRequest(_message.Message):
     __slots__ = ("sandbox_id", "path", "data", "user")
@@ -114,12 +116,14 @@ class PutArchiveRequest(_message.Message):
     def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., data: _Optional[bytes] = ..., user: _Optional[str] = ...) -> None: ...
 
 class PutArchiveResponse(_message.Message):
-    __slots__ = ("written", "failures")
+    __slots__ = ("written", "failures", "written_in_place")
     WRITTEN_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_IN_PLACE_FIELD_NUMBER: _ClassVar[int]
     written: int
     failures: _containers.RepeatedCompositeFieldContainer[ArchiveFailure]
-    def __init__(self, written: _Optional[int] = ..., failures: _Optional[_Iterable[_Union[ArchiveFailure, _Mapping]]] = ...) -> None: ...
+    written_in_place: int
+    def __init__(self, written: _Optional[int] = ..., failures: _Optional[_Iterable[_Union[ArchiveFailure, _Mapping]]] = ..., written_in_place: _Optional[int] = ...) -> None: ...
 
 class ArchiveFailure(_message.Message):
     __slots__ = ("name", "error")
@@ -188,12 +192,14 @@ class PutFilesRequest(_message.Message):
     def __init__(self, sandbox_id: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[EntryPart, _Mapping]]] = ..., user: _Optional[str] = ...) -> None: ...
 
 class PutFilesResponse(_message.Message):
-    __slots__ = ("written", "failures")
+    __slots__ = ("written", "failures", "written_in_place")
     WRITTEN_FIELD_NUMBER: _ClassVar[int]
     FAILURES_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_IN_PLACE_FIELD_NUMBER: _ClassVar[int]
     written: int
     failures: _containers.RepeatedCompositeFieldContainer[PutFailure]
-    def __init__(self, written: _Optional[int] = ..., failures: _Optional[_Iterable[_Union[PutFailure, _Mapping]]] = ...) -> None: ...
+    written_in_place: int
+    def __init__(self, written: _Optional[int] = ..., failures: _Optional[_Iterable[_Union[PutFailure, _Mapping]]] = ..., written_in_place: _Optional[int] = ...) -> None: ...
 
 class PutFailure(_message.Message):
     __slots__ = ("index", "error")
@@ -390,10 +396,12 @@ class EditFileRequest(_message.Message):
     def __init__(self, sandbox_id: _Optional[str] = ..., path: _Optional[str] = ..., old_text: _Optional[str] = ..., new_text: _Optional[str] = ..., replace_all: bool = ..., request_id: _Optional[str] = ..., boot_id: _Optional[str] = ..., user: _Optional[str] = ..., latin1_fallback: bool = ...) -> None: ...
 
 class EditFileResponse(_message.Message):
-    __slots__ = ("occurrences",)
+    __slots__ = ("occurrences", "written_in_place")
     OCCURRENCES_FIELD_NUMBER: _ClassVar[int]
+    WRITTEN_IN_PLACE_FIELD_NUMBER: _ClassVar[int]
     occurrences: int
-    def __init__(self, occurrences: _Optional[int] = ...) -> None: ...
+    written_in_place: bool
+    def __init__(self, occurrences: _Optional[int] = ..., written_in_place: bool = ...) -> None: ...
 
 class MakeDirRequest(_message.Message):
     __slots__ = ("sandbox_id", "path", "mode", "user")

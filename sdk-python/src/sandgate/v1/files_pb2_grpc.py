@@ -153,9 +153,9 @@ class FilesServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def PutFiles(self, request_iterator, context):
-        """Writes files, directories and links, and makes their parents. A file is replaced
-        atomically where the filesystem allows, and only when its last part has arrived. A
-        directory is never replaced. A bad entry is that entry's failure alone.
+        """Writes files, directories and links, and makes their parents. A file is replaced only when its
+        last part has arrived, and atomically unless `written_in_place` counts it. A directory is
+        never replaced. A bad entry is that entry's failure alone.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

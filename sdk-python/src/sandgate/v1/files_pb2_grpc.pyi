@@ -58,9 +58,9 @@ class FilesStub:
         sandgate.v1.files_pb2.PutFilesRequest,
         sandgate.v1.files_pb2.PutFilesResponse,
     ]
-    """Writes files, directories and links, and makes their parents. A file is replaced
-    atomically where the filesystem allows, and only when its last part has arrived. A
-    directory is never replaced. A bad entry is that entry's failure alone.
+    """Writes files, directories and links, and makes their parents. A file is replaced only when its
+    last part has arrived, and atomically unless `written_in_place` counts it. A directory is
+    never replaced. A bad entry is that entry's failure alone.
     """
 
     GetFiles: grpc.UnaryStreamMultiCallable[
@@ -165,9 +165,9 @@ class FilesAsyncStub:
         sandgate.v1.files_pb2.PutFilesRequest,
         sandgate.v1.files_pb2.PutFilesResponse,
     ]
-    """Writes files, directories and links, and makes their parents. A file is replaced
-    atomically where the filesystem allows, and only when its last part has arrived. A
-    directory is never replaced. A bad entry is that entry's failure alone.
+    """Writes files, directories and links, and makes their parents. A file is replaced only when its
+    last part has arrived, and atomically unless `written_in_place` counts it. A directory is
+    never replaced. A bad entry is that entry's failure alone.
     """
 
     GetFiles: grpc.aio.UnaryStreamMultiCallable[
@@ -282,9 +282,9 @@ class FilesServicer(metaclass=abc.ABCMeta):
         request_iterator: _MaybeAsyncIterator[sandgate.v1.files_pb2.PutFilesRequest],
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.files_pb2.PutFilesResponse, collections.abc.Awaitable[sandgate.v1.files_pb2.PutFilesResponse]]:
-        """Writes files, directories and links, and makes their parents. A file is replaced
-        atomically where the filesystem allows, and only when its last part has arrived. A
-        directory is never replaced. A bad entry is that entry's failure alone.
+        """Writes files, directories and links, and makes their parents. A file is replaced only when its
+        last part has arrived, and atomically unless `written_in_place` counts it. A directory is
+        never replaced. A bad entry is that entry's failure alone.
         """
 
     @abc.abstractmethod
