@@ -15,7 +15,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(speed.calls, speed.transfers, speed.bridge, speed.search, speed.creates, speed.callers),
-        *(footprint.memory, footprint.overshoot, footprint.crowd, http_json.in_json),
+        *(footprint.memory, footprint.overshoot, footprint.crowd, speed.fleet, http_json.in_json),
         *(cells.cells, egress.secrets, forks.forks, builds.builds, evals.evals),
     )
 }

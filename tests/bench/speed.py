@@ -101,15 +101,15 @@ def creates(stage):
         return lambda: echo(SandgateBackend(client.create(stage.spec)))()
 
     contenders = {
-        OURS: (first_command(stage.client), count),
+        OURS: (first_command(stage.tenant()[1]), count),
         ENGINE: (lambda: echo(EngineExec(stage.run_container()))(), count),
     }
     cold = race("Create and first command, cold", "hi\n", contenders, {ENGINE: 2})
     yield cold
 
-    pooled = stage.start_controller(f'[[sandboxes.pools]]\nsize = 2\nspec.image = "{stage.image}"')
+    pooled, client = stage.tenant(f'[[sandboxes.pools]]\nsize = 2\nspec.image = "{stage.image}"')
     warm = []
-    claim = first_command(pooled.client())
+    claim = first_command(client)
     for claimed in range(count + 1):
         eventually(
             lambda n=claimed + 2: [c["State"] for c in pooled.containers()] == ["running"] * n
@@ -118,6 +118,22 @@ def creates(stage):
         warm.append(timed(claim, "hi\n"))
     times = {OURS: warm[1:], ENGINE: cold.times[ENGINE]}
     yield Row("The same from a warm pool", times, {ENGINE: 25})
+
+
+def fleet(stage):
+    """A create under a quota beside 500 sandboxes, and beside 5. An engine's own create is timed
+    at both sizes too, since it also slows down."""
+    _, client = stage.tenant()
+    existing = 0
+    for size in (5, 500):
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda _: client.create(stage.spec), range(size - existing)))
+        contenders = {
+            OURS: (lambda: echo(SandgateBackend(client.create(stage.spec)))(), 10),
+            ENGINE: (lambda: echo(EngineExec(stage.run_container()))(), 10),
+        }
+        yield race(f"Create and first command, beside {size} sandboxes", "hi\n", contenders)
+        existing = len(client.list())
 
 
 def bridge(stage):

@@ -24,6 +24,12 @@ class Stage:
     def client(self):
         return self.controller.client()
 
+    def tenant(self, config=""):
+        """A new controller, and the client of an identity with a quota, which `admin` lacks."""
+        policy = "[identities.tenant]\nmax_sandboxes = 1000"
+        controller = self.start_controller(config, policy=policy)
+        return controller, controller.client(controller.issue("tenant"))
+
     @functools.cached_property
     def sandbox(self):
         return self.client.create(self.spec)
