@@ -60,7 +60,7 @@ impl Config {
 
     /// Reads a `client.toml`. Its paths are relative to the file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        let path = &expand_home(path.as_ref());
         let config_error = |problem| Error::Config { path: path.to_owned(), problem };
         let text = read_text(path).map_err(|error| {
             config_error(format!(
@@ -95,10 +95,17 @@ impl Config {
         Ok(Self {
             endpoint: authority.to_string(),
             server_name: file.server_name.unwrap_or_else(|| host.to_owned()),
-            ca: directory.join(file.ca),
-            cert: directory.join(file.cert),
-            key: directory.join(file.key),
+            ca: directory.join(expand_home(&file.ca)),
+            cert: directory.join(expand_home(&file.cert)),
+            key: directory.join(expand_home(&file.key)),
         })
+    }
+}
+
+fn expand_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
     }
 }
 

@@ -23,6 +23,7 @@ mod files;
 mod forward;
 mod limits;
 mod process;
+mod revocation;
 mod sandbox;
 mod secret;
 #[cfg(test)]

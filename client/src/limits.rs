@@ -35,3 +35,6 @@ pub const MAX_FAILED_ENTRIES: usize = 10_000;
 
 /// How long after a command's timeout `Backend::execute` waits for its result.
 pub const TIMEOUT_MARGIN: Duration = Duration::from_secs(7);
+
+/// A much longer token would break its call before the controller could refuse it.
+pub(crate) const MAX_TOKEN_BYTES: usize = 4096;

@@ -130,6 +130,7 @@ impl ErrorReason {
             BuildFailed | BuildTimedOut => Code::FailedPrecondition,
             BuildContextNotFound => Code::NotFound,
             NotReady => Code::FailedPrecondition,
+            RevocationsUnreadable => Code::Unavailable,
             NodeLost => Code::Unavailable,
             OffsetOutOfRange => Code::OutOfRange,
             Unsupported => Code::Unimplemented,

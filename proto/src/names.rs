@@ -4,7 +4,7 @@ use crate::v1::{Capability, ErrorReason, HistoryKind, KeptOnStop, SandboxStatus,
 
 impl Capability {
     /// Every capability that a policy can grant.
-    pub const GRANTABLE: [Self; 14] = [
+    pub const GRANTABLE: [Self; 15] = [
         Self::Create,
         Self::Inspect,
         Self::Control,
@@ -18,6 +18,7 @@ impl Capability {
         Self::Delegate,
         Self::Update,
         Self::Build,
+        Self::Revoke,
         Self::History,
     ];
 

@@ -33,6 +33,10 @@ export interface WhoAmIResponse {
   controllerVersion: string;
   /** Set if the call carried a token. */
   token?: TokenScope;
+  /** Names the certificate's key: the first 32 hex digits of the SHA-256 of its SubjectPublicKeyInfo. */
+  keyId: string;
+  /** The caller sees every owner's sandboxes: it is an administrator, or has the policy's `view_all`. */
+  viewAll: boolean;
 }
 
 export interface TokenScope {
@@ -42,6 +46,62 @@ export interface TokenScope {
   /** The token's sandbox, so that its holder needs no `inspect`. Unset if the sandbox is gone. */
   sandbox?: Sandbox;
   users: string[];
+}
+
+export interface RevokeTokenRequest {
+  /** The token. With the capability `revoke`, also its id, as the audit log has it. */
+  token: string;
+}
+
+export interface RevokeTokenResponse {
+  revocation?: Revocation;
+}
+
+/** Give `certificate` or `identity`. */
+export interface RevokeCertificatesRequest {
+  /** In PEM. Every certificate that has its identity and its key is revoked. */
+  certificate: string;
+  identity: string;
+  /** With `identity`: revokes only the certificates that have this key. */
+  keyId: string;
+  /** Needed to revoke the certificate that makes this call. */
+  force: boolean;
+}
+
+export interface RevokeCertificatesResponse {
+  revocation?: Revocation;
+}
+
+export interface ListRevocationsRequest {
+  pageToken: string;
+}
+
+export interface ListRevocationsResponse {
+  revocations: Revocation[];
+  /** Empty on the last page. */
+  nextPageToken: string;
+}
+
+export interface DeleteRevocationRequest {
+  id: string;
+}
+
+export interface DeleteRevocationResponse {
+  /** Unset if there was no such revocation. */
+  revocation?: Revocation;
+}
+
+/** Revokes a token if `token_id` is set, else a key if `key_id` is set, else the whole identity. */
+export interface Revocation {
+  id: string;
+  /** The certificates' identity, or the token's issuer. Empty for a token that was named by its id. */
+  identity: string;
+  keyId: string;
+  tokenId: string;
+  revokedBy: string;
+  revokedAt?: Date;
+  /** When the token expires, and its revocation is no longer needed. Unset for certificates. */
+  expiresAt?: Date;
 }
 
 export interface FilterBuildContextRequest {
@@ -119,6 +179,7 @@ export type Capability =
   | "authenticated"
   | "update"
   | "build"
+  | "revoke"
   | "history";
 
 /**
@@ -286,7 +347,8 @@ export type ErrorReason =
   | "BUILD_FAILED"
   | "BUILD_TIMED_OUT"
   | "BUILD_CONTEXT_NOT_FOUND"
-  | "NOT_READY";
+  | "NOT_READY"
+  | "REVOCATIONS_UNREADABLE";
 
 /** The type of a file. */
 export type FileKind =
@@ -1661,6 +1723,23 @@ export interface Methods {
   /** Says who the caller is and what it may do. */
   "Access/WhoAmI": { request: WhoAmIRequest; response: WhoAmIResponse };
   /**
+   * Ends a token and all that were delegated from it, open streams included, within two seconds
+   * on every replica. A caller may revoke the tokens that it gave, and with `revoke` any token.
+   */
+  "Access/RevokeToken": { request: RevokeTokenRequest; response: RevokeTokenResponse };
+  /**
+   * Ends one certificate, or all that an identity has so far, and the tokens that they gave.
+   * The sandboxes that a revoked identity has so far lose their hosts and secrets.
+   */
+  "Access/RevokeCertificates": { request: RevokeCertificatesRequest; response: RevokeCertificatesResponse };
+  /** Lists the revocations in force, in pages of 1,000. */
+  "Access/ListRevocations": { request: ListRevocationsRequest; response: ListRevocationsResponse };
+  /**
+   * Undoes one of the caller's revocations, or anyone's for an administrator. Succeeds if there is
+   * no such revocation.
+   */
+  "Access/DeleteRevocation": { request: DeleteRevocationRequest; response: DeleteRevocationResponse };
+  /**
    * Says which paths of a folder a `.dockerignore` leaves out, so that a client neither reads nor
    * sends those. A client asks about one level of the folder after another.
    */
@@ -1837,6 +1916,10 @@ export interface Methods {
 export const methods: Record<keyof Methods, { request: string; response: string; streams: boolean }> = {
   "Access/Delegate": {"request": "DelegateRequest", "response": "DelegateResponse", "streams": false},
   "Access/WhoAmI": {"request": "WhoAmIRequest", "response": "WhoAmIResponse", "streams": false},
+  "Access/RevokeToken": {"request": "RevokeTokenRequest", "response": "RevokeTokenResponse", "streams": false},
+  "Access/RevokeCertificates": {"request": "RevokeCertificatesRequest", "response": "RevokeCertificatesResponse", "streams": false},
+  "Access/ListRevocations": {"request": "ListRevocationsRequest", "response": "ListRevocationsResponse", "streams": false},
+  "Access/DeleteRevocation": {"request": "DeleteRevocationRequest", "response": "DeleteRevocationResponse", "streams": false},
   "Builds/FilterBuildContext": {"request": "FilterBuildContextRequest", "response": "FilterBuildContextResponse", "streams": false},
   "Builds/PutBuildContext": {"request": "PutBuildContextRequest", "response": "PutBuildContextResponse", "streams": true},
   "Builds/BuildImage": {"request": "BuildImageRequest", "response": "BuildImageResponse", "streams": true},
@@ -1892,8 +1975,17 @@ export const messages: Record<string, Record<string, Field>> = {
   "DelegateRequest": {"sandboxId": ["sandboxId", "string", "plain"], "capabilities": ["capabilities", "Capability", "repeated"], "ttlMs": ["ttl", "duration", "optional"], "users": ["users", "string", "repeated"]},
   "DelegateResponse": {"token": ["token", "string", "plain"], "expiresAt": ["expiresAt", "timestamp", "optional"]},
   "WhoAmIRequest": {},
-  "WhoAmIResponse": {"identity": ["identity", "string", "plain"], "administrator": ["administrator", "boolean", "plain"], "capabilities": ["capabilities", "Capability", "repeated"], "certificateExpiresAt": ["certificateExpiresAt", "timestamp", "optional"], "controllerVersion": ["controllerVersion", "string", "plain"], "token": ["token", "TokenScope", "optional"]},
+  "WhoAmIResponse": {"identity": ["identity", "string", "plain"], "administrator": ["administrator", "boolean", "plain"], "capabilities": ["capabilities", "Capability", "repeated"], "certificateExpiresAt": ["certificateExpiresAt", "timestamp", "optional"], "controllerVersion": ["controllerVersion", "string", "plain"], "token": ["token", "TokenScope", "optional"], "keyId": ["keyId", "string", "plain"], "viewAll": ["viewAll", "boolean", "plain"]},
   "TokenScope": {"issuer": ["issuer", "string", "plain"], "sandboxId": ["sandboxId", "string", "plain"], "expiresAt": ["expiresAt", "timestamp", "optional"], "sandbox": ["sandbox", "Sandbox", "optional"], "users": ["users", "string", "repeated"]},
+  "RevokeTokenRequest": {"token": ["token", "string", "plain"]},
+  "RevokeTokenResponse": {"revocation": ["revocation", "Revocation", "optional"]},
+  "RevokeCertificatesRequest": {"certificate": ["certificate", "string", "plain"], "identity": ["identity", "string", "plain"], "keyId": ["keyId", "string", "plain"], "force": ["force", "boolean", "plain"]},
+  "RevokeCertificatesResponse": {"revocation": ["revocation", "Revocation", "optional"]},
+  "ListRevocationsRequest": {"pageToken": ["pageToken", "string", "plain"]},
+  "ListRevocationsResponse": {"revocations": ["revocations", "Revocation", "repeated"], "nextPageToken": ["nextPageToken", "string", "plain"]},
+  "DeleteRevocationRequest": {"id": ["id", "string", "plain"]},
+  "DeleteRevocationResponse": {"revocation": ["revocation", "Revocation", "optional"]},
+  "Revocation": {"id": ["id", "string", "plain"], "identity": ["identity", "string", "plain"], "keyId": ["keyId", "string", "plain"], "tokenId": ["tokenId", "string", "plain"], "revokedBy": ["revokedBy", "string", "plain"], "revokedAt": ["revokedAt", "timestamp", "optional"], "expiresAt": ["expiresAt", "timestamp", "optional"]},
   "FilterBuildContextRequest": {"dockerignore": ["dockerignore", "bytes", "plain"], "paths": ["paths", "bytes", "repeated"]},
   "FilterBuildContextResponse": {"wanted": ["wanted", "boolean", "repeated"]},
   "PutBuildContextRequest": {"dockerignore": ["dockerignore", "bytes", "plain"], "parts": ["parts", "EntryPart", "repeated"]},
@@ -2027,8 +2119,8 @@ export const messages: Record<string, Record<string, Field>> = {
 };
 
 export const enums: Record<string, Record<string, string>> = {
-  "Capability": {"CAPABILITY_CREATE": "create", "CAPABILITY_INSPECT": "inspect", "CAPABILITY_CONTROL": "control", "CAPABILITY_DESTROY": "destroy", "CAPABILITY_ADOPT": "adopt", "CAPABILITY_SNAPSHOT": "snapshot", "CAPABILITY_EXEC": "exec", "CAPABILITY_FILES_READ": "files.read", "CAPABILITY_FILES_WRITE": "files.write", "CAPABILITY_FORWARD": "forward", "CAPABILITY_DELEGATE": "delegate", "CAPABILITY_AUTHENTICATED": "authenticated", "CAPABILITY_UPDATE": "update", "CAPABILITY_BUILD": "build", "CAPABILITY_HISTORY": "history"},
-  "ErrorReason": {"ERROR_REASON_INVALID_ARGUMENT": "INVALID_ARGUMENT", "ERROR_REASON_UNAUTHENTICATED": "UNAUTHENTICATED", "ERROR_REASON_INVALID_TOKEN": "INVALID_TOKEN", "ERROR_REASON_CAPABILITY_MISSING": "CAPABILITY_MISSING", "ERROR_REASON_POLICY_DENIED": "POLICY_DENIED", "ERROR_REASON_QUOTA_EXCEEDED": "QUOTA_EXCEEDED", "ERROR_REASON_OVERLOADED": "OVERLOADED", "ERROR_REASON_LIMIT_EXCEEDED": "LIMIT_EXCEEDED", "ERROR_REASON_SANDBOX_NOT_FOUND": "SANDBOX_NOT_FOUND", "ERROR_REASON_SANDBOX_NOT_RUNNING": "SANDBOX_NOT_RUNNING", "ERROR_REASON_NAME_IN_USE": "NAME_IN_USE", "ERROR_REASON_SPEC_MISMATCH": "SPEC_MISMATCH", "ERROR_REASON_IMAGE_NOT_FOUND": "IMAGE_NOT_FOUND", "ERROR_REASON_SNAPSHOT_NOT_FOUND": "SNAPSHOT_NOT_FOUND", "ERROR_REASON_CONTAINER_NOT_FOUND": "CONTAINER_NOT_FOUND", "ERROR_REASON_UNSUPPORTED": "UNSUPPORTED", "ERROR_REASON_NOT_ENFORCED": "NOT_ENFORCED", "ERROR_REASON_START_FAILED": "START_FAILED", "ERROR_REASON_ENGINE_UNAVAILABLE": "ENGINE_UNAVAILABLE", "ERROR_REASON_ENGINE_ERROR": "ENGINE_ERROR", "ERROR_REASON_GUEST_UNREACHABLE": "GUEST_UNREACHABLE", "ERROR_REASON_NODE_LOST": "NODE_LOST", "ERROR_REASON_GUEST_PROTOCOL": "GUEST_PROTOCOL", "ERROR_REASON_SHUTTING_DOWN": "SHUTTING_DOWN", "ERROR_REASON_PROCESS_NOT_FOUND": "PROCESS_NOT_FOUND", "ERROR_REASON_SPAWN_FAILED": "SPAWN_FAILED", "ERROR_REASON_STDIN_CLOSED": "STDIN_CLOSED", "ERROR_REASON_NO_TERMINAL": "NO_TERMINAL", "ERROR_REASON_PORT_UNREACHABLE": "PORT_UNREACHABLE", "ERROR_REASON_FILE_NOT_FOUND": "FILE_NOT_FOUND", "ERROR_REASON_FILE_PERMISSION_DENIED": "FILE_PERMISSION_DENIED", "ERROR_REASON_IS_DIRECTORY": "IS_DIRECTORY", "ERROR_REASON_NOT_A_DIRECTORY": "NOT_A_DIRECTORY", "ERROR_REASON_NOT_A_FILE": "NOT_A_FILE", "ERROR_REASON_NOT_TEXT": "NOT_TEXT", "ERROR_REASON_FILE_TOO_LARGE": "FILE_TOO_LARGE", "ERROR_REASON_NO_SPACE": "NO_SPACE", "ERROR_REASON_FILE_IO": "FILE_IO", "ERROR_REASON_TEXT_NOT_FOUND": "TEXT_NOT_FOUND", "ERROR_REASON_TEXT_AMBIGUOUS": "TEXT_AMBIGUOUS", "ERROR_REASON_OFFSET_OUT_OF_RANGE": "OFFSET_OUT_OF_RANGE", "ERROR_REASON_INVALID_PATTERN": "INVALID_PATTERN", "ERROR_REASON_INTERNAL": "INTERNAL", "ERROR_REASON_SNAPSHOT_IN_USE": "SNAPSHOT_IN_USE", "ERROR_REASON_OUTCOME_UNKNOWN": "OUTCOME_UNKNOWN", "ERROR_REASON_USER_NOT_ALLOWED": "USER_NOT_ALLOWED", "ERROR_REASON_BUILD_FAILED": "BUILD_FAILED", "ERROR_REASON_BUILD_TIMED_OUT": "BUILD_TIMED_OUT", "ERROR_REASON_BUILD_CONTEXT_NOT_FOUND": "BUILD_CONTEXT_NOT_FOUND", "ERROR_REASON_NOT_READY": "NOT_READY"},
+  "Capability": {"CAPABILITY_CREATE": "create", "CAPABILITY_INSPECT": "inspect", "CAPABILITY_CONTROL": "control", "CAPABILITY_DESTROY": "destroy", "CAPABILITY_ADOPT": "adopt", "CAPABILITY_SNAPSHOT": "snapshot", "CAPABILITY_EXEC": "exec", "CAPABILITY_FILES_READ": "files.read", "CAPABILITY_FILES_WRITE": "files.write", "CAPABILITY_FORWARD": "forward", "CAPABILITY_DELEGATE": "delegate", "CAPABILITY_AUTHENTICATED": "authenticated", "CAPABILITY_UPDATE": "update", "CAPABILITY_BUILD": "build", "CAPABILITY_REVOKE": "revoke", "CAPABILITY_HISTORY": "history"},
+  "ErrorReason": {"ERROR_REASON_INVALID_ARGUMENT": "INVALID_ARGUMENT", "ERROR_REASON_UNAUTHENTICATED": "UNAUTHENTICATED", "ERROR_REASON_INVALID_TOKEN": "INVALID_TOKEN", "ERROR_REASON_CAPABILITY_MISSING": "CAPABILITY_MISSING", "ERROR_REASON_POLICY_DENIED": "POLICY_DENIED", "ERROR_REASON_QUOTA_EXCEEDED": "QUOTA_EXCEEDED", "ERROR_REASON_OVERLOADED": "OVERLOADED", "ERROR_REASON_LIMIT_EXCEEDED": "LIMIT_EXCEEDED", "ERROR_REASON_SANDBOX_NOT_FOUND": "SANDBOX_NOT_FOUND", "ERROR_REASON_SANDBOX_NOT_RUNNING": "SANDBOX_NOT_RUNNING", "ERROR_REASON_NAME_IN_USE": "NAME_IN_USE", "ERROR_REASON_SPEC_MISMATCH": "SPEC_MISMATCH", "ERROR_REASON_IMAGE_NOT_FOUND": "IMAGE_NOT_FOUND", "ERROR_REASON_SNAPSHOT_NOT_FOUND": "SNAPSHOT_NOT_FOUND", "ERROR_REASON_CONTAINER_NOT_FOUND": "CONTAINER_NOT_FOUND", "ERROR_REASON_UNSUPPORTED": "UNSUPPORTED", "ERROR_REASON_NOT_ENFORCED": "NOT_ENFORCED", "ERROR_REASON_START_FAILED": "START_FAILED", "ERROR_REASON_ENGINE_UNAVAILABLE": "ENGINE_UNAVAILABLE", "ERROR_REASON_ENGINE_ERROR": "ENGINE_ERROR", "ERROR_REASON_GUEST_UNREACHABLE": "GUEST_UNREACHABLE", "ERROR_REASON_NODE_LOST": "NODE_LOST", "ERROR_REASON_GUEST_PROTOCOL": "GUEST_PROTOCOL", "ERROR_REASON_SHUTTING_DOWN": "SHUTTING_DOWN", "ERROR_REASON_PROCESS_NOT_FOUND": "PROCESS_NOT_FOUND", "ERROR_REASON_SPAWN_FAILED": "SPAWN_FAILED", "ERROR_REASON_STDIN_CLOSED": "STDIN_CLOSED", "ERROR_REASON_NO_TERMINAL": "NO_TERMINAL", "ERROR_REASON_PORT_UNREACHABLE": "PORT_UNREACHABLE", "ERROR_REASON_FILE_NOT_FOUND": "FILE_NOT_FOUND", "ERROR_REASON_FILE_PERMISSION_DENIED": "FILE_PERMISSION_DENIED", "ERROR_REASON_IS_DIRECTORY": "IS_DIRECTORY", "ERROR_REASON_NOT_A_DIRECTORY": "NOT_A_DIRECTORY", "ERROR_REASON_NOT_A_FILE": "NOT_A_FILE", "ERROR_REASON_NOT_TEXT": "NOT_TEXT", "ERROR_REASON_FILE_TOO_LARGE": "FILE_TOO_LARGE", "ERROR_REASON_NO_SPACE": "NO_SPACE", "ERROR_REASON_FILE_IO": "FILE_IO", "ERROR_REASON_TEXT_NOT_FOUND": "TEXT_NOT_FOUND", "ERROR_REASON_TEXT_AMBIGUOUS": "TEXT_AMBIGUOUS", "ERROR_REASON_OFFSET_OUT_OF_RANGE": "OFFSET_OUT_OF_RANGE", "ERROR_REASON_INVALID_PATTERN": "INVALID_PATTERN", "ERROR_REASON_INTERNAL": "INTERNAL", "ERROR_REASON_SNAPSHOT_IN_USE": "SNAPSHOT_IN_USE", "ERROR_REASON_OUTCOME_UNKNOWN": "OUTCOME_UNKNOWN", "ERROR_REASON_USER_NOT_ALLOWED": "USER_NOT_ALLOWED", "ERROR_REASON_BUILD_FAILED": "BUILD_FAILED", "ERROR_REASON_BUILD_TIMED_OUT": "BUILD_TIMED_OUT", "ERROR_REASON_BUILD_CONTEXT_NOT_FOUND": "BUILD_CONTEXT_NOT_FOUND", "ERROR_REASON_NOT_READY": "NOT_READY", "ERROR_REASON_REVOCATIONS_UNREADABLE": "REVOCATIONS_UNREADABLE"},
   "FileKind": {"FILE_KIND_FILE": "file", "FILE_KIND_DIRECTORY": "directory", "FILE_KIND_SYMLINK": "symlink", "FILE_KIND_OTHER": "other"},
   "Truncation": {"TRUNCATION_BUDGET": "budget", "TRUNCATION_UNREADABLE": "unreadable"},
   "HistoryKind": {"HISTORY_KIND_GAP": "gap", "HISTORY_KIND_CREATED": "created", "HISTORY_KIND_ADOPTED": "adopted", "HISTORY_KIND_STARTED": "started", "HISTORY_KIND_STOPPED": "stopped", "HISTORY_KIND_DESTROYED": "destroyed", "HISTORY_KIND_EXTENDED": "extended", "HISTORY_KIND_UPDATED": "updated", "HISTORY_KIND_SNAPSHOT": "snapshot", "HISTORY_KIND_COMMAND": "command", "HISTORY_KIND_CELL": "cell", "HISTORY_KIND_FILE_WRITTEN": "file_written", "HISTORY_KIND_FILE_MOVED": "file_moved", "HISTORY_KIND_FILE_REMOVED": "file_removed", "HISTORY_KIND_DIRECTORY_MADE": "directory_made", "HISTORY_KIND_HOST_REACHED": "host_reached", "HISTORY_KIND_HOST_REFUSED": "host_refused", "HISTORY_KIND_HOST_FAILED": "host_failed"},

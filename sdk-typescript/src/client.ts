@@ -79,6 +79,11 @@ export class Client implements Disposable {
     return build(this.#connection, contextDir, options);
   }
 
+  /** Ends a token, and all that were delegated from it, within two seconds. */
+  async revoke(token: string, options: CallOptions = {}): Promise<void> {
+    await this.call("Access/RevokeToken", { ...options, token });
+  }
+
   /** Makes any unary call of the API, with retries. */
   call<M extends Unary>(method: M, options: Request<M> & CallOptions): Promise<Response<M>> {
     const { signal, ...request } = options as CallOptions;

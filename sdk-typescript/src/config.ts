@@ -82,6 +82,7 @@ function parseToml(source: string): Map<string, string | number> {
 
 /** Unlike `path.resolve`, it leaves `..` to the system, which follows links first. */
 function within(directory: string, path: string): string {
+  if (path.startsWith("~/")) return homedir() + path.slice(1);
   return isAbsolute(path) ? path : directory + sep + path;
 }
 

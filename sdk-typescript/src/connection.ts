@@ -65,6 +65,10 @@ export class Connection {
       throw new SandgateError("INVALID_ARGUMENT", "token: must be a string that `delegate` gave");
     }
     this.#token = token?.trim();
+    // A much longer token would break its call before the controller could refuse it.
+    if (this.#token && this.#token.length > 4096) {
+      throw new SandgateError("INVALID_TOKEN", "the token is too long: pass what `delegate` gave");
+    }
     this.#retryTimeoutMs = retryTimeoutMs;
     this.#config = loadConfig(config);
     this.#credentials = loadCredentials(this.#config);

@@ -74,6 +74,9 @@ test("a token has its own rights alone, and is not shown", async () => {
   await failure(handle.exec("true"), "CAPABILITY_MISSING");
   assert.deepEqual((await guest.call("Access/WhoAmI", {})).capabilities, ["files.read"]);
   assert.ok(!inspect([guest, handle], { depth: null }).includes(token));
+  await new Client().revoke(token);
+  await failure(handle.readTextFile("shared"), "INVALID_TOKEN");
+  assert.throws(() => new Client({ token: "x".repeat(100_000) }), { reason: "INVALID_TOKEN" });
   await failure(new Client({ token: "wrong" }).list(), "INVALID_TOKEN");
   for (const token of ["", null]) {
     assert.throws(() => new Client({ token }), { reason: "INVALID_ARGUMENT" });

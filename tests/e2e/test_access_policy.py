@@ -1,7 +1,8 @@
 """The policy's ceilings and its reloads, on real sandboxes."""
 
 import pytest
-from raw_calls import Requests, caller_of, error_of, reload, request
+from cli_runs import succeeded
+from raw_calls import Caller, Requests, caller_of, error_of, reload, request
 
 from harness import eventually
 
@@ -172,6 +173,29 @@ def test_a_former_administrator_is_cut_out_of_others_sandboxes(gate, own):
     reload(gate, f"{LISTED}[identities.ops]")
     assert "no longer an administrator" in error_of(lambda: list(command)).message
     assert ops.refusal("GetSandbox", sandbox_id=own).code == "SANDBOX_NOT_FOUND"
+
+
+def test_a_dashboard_sees_all_sandboxes_until_that_is_taken_away(gate, own, cli):
+    dashboard = f'{LISTED}[identities.dashboard]\ncapabilities = ["inspect"]\n'
+    reload(gate, f"{dashboard}view_all = true")
+    config = gate.issue("dashboard")
+    for verb in (["ls"], ["inspect", own[:8]], ["stats"]):
+        assert own[:8] in succeeded(cli("--config", config, *verb))
+    caller = Caller(gate.channel(config))
+    watch = caller.stream("WatchSandboxes")
+    assert next(watch).sandbox.owner == "ci"
+    reload(gate, dashboard)
+    assert "no longer has `view_all`" in error_of(lambda: list(watch)).message
+    assert not caller.call("ListSandboxes").sandboxes
+
+
+def test_the_hint_for_an_unlisted_identity_makes_it_work(gate, images, cli):
+    reload(gate, LISTED)
+    config = gate.issue("newcomer")
+    caller = Caller(gate.channel(config))
+    reload(gate, LISTED + pasted(caller.refusal("CreateSandbox", spec={"image": images.busybox})))
+    assert succeeded(cli("--config", config, "run", "--rm", images.busybox, "echo", "hi")) == "hi\n"
+    assert not caller.call("ListSandboxes").sandboxes
 
 
 @pytest.mark.parametrize(

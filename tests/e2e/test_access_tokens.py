@@ -4,6 +4,7 @@ import pytest
 from raw_calls import audit_lines, caller_of, capability_name, capability_numbers, error_of, reload
 
 from harness import eventually
+from harness.outcomes import refused
 from sandgate import SandboxError, SandboxSpec
 
 POLICY = "[identities.orchestrator]\n"
@@ -99,6 +100,13 @@ def test_a_bad_token_is_not_replaced_by_the_certificates_rights(controller, orch
     assert orchestrator.holding("nonsense").refusal("WhoAmI").code == "INVALID_TOKEN"
     elsewhere = caller_of(controller).holding(orchestrator.delegate(box, ["exec"]))
     assert "another installation's" in elsewhere.refusal("WhoAmI").message
+
+
+def test_a_token_of_any_length_is_refused_as_a_token(gate, orchestrator, cli):
+    assert orchestrator.holding("x" * 20_000).refusal("WhoAmI").code == "INVALID_TOKEN"
+    with refused("INVALID_TOKEN"):
+        gate.client(token="x" * 100_000).who_am_i()
+    assert b"INVALID_TOKEN" in cli("whoami", "--json", env={"SANDGATE_TOKEN": "x" * 100_000}).stderr
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ Each test runs over gRPC and in JSON. Those of the capabilities run over both ve
 """
 
 import functools
+import itertools
 import json
 
 import pytest
@@ -33,14 +34,16 @@ def aimed_at(rpc, sandbox_id):
 
 @pytest.fixture(scope="module")
 def gate(start_module_controller):
-    grants = {"owner": CAPABILITIES, "neighbour": CAPABILITIES}
+    grants = dict.fromkeys(["owner", "neighbour", "viewer", "leaked", "departed"], CAPABILITIES)
     grants |= {f"without-{each}": but(each) for each in CAPABILITIES}
     grants |= {f"only-{each}": [each] for each in CAPABILITIES}
     lines = [
         f"{json.dumps(name)}.capabilities = {json.dumps(capabilities)}"
         for name, capabilities in grants.items()
     ]
-    return start_module_controller(policy="\n".join(["[identities]", *lines]))
+    return start_module_controller(
+        policy="\n".join(["[identities]", "viewer.view_all = true", *lines])
+    )
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +77,25 @@ def target(over_grpc, images):
 def other_token(over_grpc, images):
     owner = over_grpc("owner")
     return owner.delegate(owner.create(images.busybox).id, FOR_TOKENS)
+
+
+@pytest.fixture(scope="module")
+def revoked_token(over_grpc, target):
+    owner = over_grpc("owner")
+    parent = owner.delegate(target, FOR_TOKENS)
+    token = owner.holding(parent).delegate(target, FOR_TOKENS)
+    owner.call("RevokeToken", token=parent)
+    return token
+
+
+@pytest.fixture(scope="module")
+def revoked_identities(over_grpc):
+    """Both may do all by the policy. Their gRPC connections were open when they were revoked."""
+    key_id = over_grpc("leaked").call("WhoAmI").key_id
+    over_grpc("departed").call("WhoAmI")
+    over_grpc(None).call("RevokeCertificates", identity="departed")
+    over_grpc(None).call("RevokeCertificates", identity="leaked", key_id=key_id)
+    return ["leaked", "departed"]
 
 
 def test_only_who_am_i_needs_no_capability(called):
@@ -140,7 +162,32 @@ def test_another_owners_sandbox_is_in_no_search(called, target):
 @pytest.mark.parametrize("carrier", ["stranger", "owner", None], ids=lambda name: name or "admin")
 def test_refused_with_another_sandboxs_token(rpc, carrier, called, target, other_token):
     holder = called(carrier).holding(other_token)
-    assert holder.refusal(rpc, **aimed_at(rpc, target)).code == "CAPABILITY_MISSING"
+    fields = aimed_at(rpc, target)
+    if rpc == "RevokeToken":
+        fields["token"] = called("owner").delegate(target, ["exec"])
+    assert holder.refusal(rpc, **fields).code == "CAPABILITY_MISSING"
+
+
+def test_every_rpc_is_refused_with_a_revoked_token(called, target, revoked_token):
+    for rpc in RPCS:
+        error = called(None).holding(revoked_token).refusal(rpc, **aimed_at(rpc, target))
+        assert (error.code, error.metadata["cause"]) == ("INVALID_TOKEN", "revoked"), rpc
+
+
+def test_every_rpc_is_refused_to_a_revoked_certificate(called, target, revoked_identities):
+    for identity, rpc in itertools.product(revoked_identities, RPCS):
+        error = called(identity).refusal(rpc, **aimed_at(rpc, target))
+        assert (error.code, error.metadata["cause"]) == ("UNAUTHENTICATED", "revoked"), rpc
+
+
+@pytest.mark.parametrize("rpc", ON_ONE_SANDBOX)
+def test_a_view_of_all_sandboxes_allows_only_looking(rpc, over_grpc, target):
+    viewer = over_grpc("viewer")
+    if needs(rpc) == "inspect":
+        assert next(viewer.stream(rpc, sandbox_id=target))
+    else:
+        expected = "POLICY_DENIED" if rpc == "Destroy" else "SANDBOX_NOT_FOUND"
+        assert viewer.refusal(rpc, **aimed_at(rpc, target)).code == expected
 
 
 @pytest.mark.parametrize("rpc", ON_ONE_SANDBOX)

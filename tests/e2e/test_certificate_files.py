@@ -1,5 +1,6 @@
 """How certificates are made, kept, issued, renewed and replaced."""
 
+import re
 import shutil
 import stat
 import subprocess
@@ -129,3 +130,18 @@ def test_issue_makes_no_administrator_and_replaces_no_identity_by_accident(contr
     assert "holds the certificate of admin" in issue("ci", *where).stderr
     assert who_am_i(controller.channel(tmp_path / "client.toml")) == "admin"
     assert "is the state directory" in issue("ci", *where[:3], controller.state_dir).stderr
+
+
+def test_a_tilde_is_the_home_directory(start_controller, cli, tmp_path, monkeypatch):
+    config = 'log.level = "INFO"\nclient_folders = [{ identity = "ci", dir = "~/ci" }]'
+    controller = start_controller(config, env={"HOME": tmp_path}, args=["--log-format", "JSON"])
+    assert not list(controller.directory.rglob("~"))
+    moved = tmp_path / "client.toml"
+    moved.write_text(
+        re.sub(r'"(\w+\.pem)"', r'"~/ci/\1"', (tmp_path / "ci/client.toml").read_text())
+    )
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert controller.client("~/client.toml").who_am_i().identity == "ci"
+    assert b" ci\n" in cli("--config=~/client.toml", "whoami").stdout
+    with pytest.raises(StartError, match="write the full path"):
+        start_controller(config.replace("~", "$HOME"))

@@ -315,7 +315,7 @@ def test_json_carries_as_much_as_grpc_and_no_more(gate, admin, box):
 
 
 def test_headers_have_a_limit(curl):
-    response = curl.post("WhoAmI", {}, "-H", JSON, "-H", f"X-Long: {'x' * (16 << 10)}")
+    response = curl.post("WhoAmI", {}, "-H", JSON, "-H", f"X-Long: {'x' * (32 << 10)}")
     response.initial_metadata()
     response.cancel()
     assert response.status == 431

@@ -283,6 +283,17 @@ def test_the_command_line_works_with_what_was_stored(upgraded, cli, tmp_path):
     assert user == "1234\n"
 
 
+def test_a_token_can_be_revoked_with_those_delegated_from_it(upgraded):
+    """This test must follow all that use the token."""
+    config = upgraded.setup.configs["bob"]
+    holder = upgraded.controller.client(config, token=upgraded.token)
+    child = holder.get(upgraded.ids["running"]).delegate(["exec"], ttl=60)
+    upgraded.alice.revoke(upgraded.token)
+    for token in (upgraded.token, child):
+        with refused("INVALID_TOKEN", cause="revoked"):
+            upgraded.controller.client(config, token=token).who_am_i()
+
+
 def test_all_that_was_stored_can_be_removed(upgraded, container_to_adopt):
     """This test must stay the last in the file."""
     for sandbox in upgraded.admin.list():

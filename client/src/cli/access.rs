@@ -57,19 +57,26 @@ pub async fn whoami(context: &Context) -> CliResult {
         return output::json(&json!({
             "identity": me.identity,
             "administrator": me.administrator,
+            "view_all": me.view_all,
             "capabilities": capabilities,
+            "key_id": me.key_id,
             "certificate_expires_at": json::time(me.certificate_expires_at),
             "controller_version": me.controller_version,
             "token": token,
         }));
     }
-    let role = if me.administrator { " (administrator)" } else { "" };
+    let role = match (me.administrator, me.view_all) {
+        (true, _) => " (administrator)",
+        (false, true) => " (sees all sandboxes)",
+        (false, false) => "",
+    };
     let capabilities =
         if capabilities.is_empty() { "none".to_owned() } else { capabilities.join(", ") };
     let mut lines = vec![
         format!("Identity:      {}{role}", me.identity),
         format!("Capabilities:  {capabilities}"),
         format!("Certificate:   expires {}", relative_time(system_time(me.certificate_expires_at))),
+        format!("Key:           {}", me.key_id),
         format!("Controller:    version {}", me.controller_version),
     ];
     if let Some(token) = me.token {

@@ -243,6 +243,14 @@ Example:
   token=$(sandgate delegate box --allow exec,files.read --ttl 10m)
   SANDGATE_TOKEN=$token sandgate exec box ls")]
     Delegate(access::DelegateArgs),
+    /// End a token, a certificate or all of an identity's, within two seconds
+    #[command(after_help = "\
+Examples:
+  sandgate revoke \"$token\"
+  sandgate revoke --certificate laptop/cert.pem
+  sandgate revoke --identity ci
+  sandgate revoke --list")]
+    Revoke(super::revoke::RevokeArgs),
     /// Show who you are to the controller, and what you may do
     #[command(after_help = "Example:\n  sandgate whoami --json")]
     Whoami,

@@ -18,6 +18,7 @@ mod processes;
 mod progress;
 mod python;
 mod resolve;
+mod revoke;
 mod secrets;
 mod services;
 mod session;
@@ -126,6 +127,7 @@ async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
         Snapshot(verb) => snapshot::run(context, verb).await,
         Fork { sandbox, count } => snapshot::fork(context, &sandbox, count).await,
         Delegate(args) => access::delegate(context, args).await,
+        Revoke(args) => revoke::run(context, args).await,
         Whoami => access::whoami(context).await,
         PortForward(args) => port_forward::run(context, args).await,
     }

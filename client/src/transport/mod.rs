@@ -42,7 +42,7 @@ pub(crate) use self::{
 };
 use crate::{
     Config, Error, Result,
-    limits::{PING_INTERVAL, PING_TIMEOUT, RETRY_WINDOW},
+    limits::{MAX_TOKEN_BYTES, PING_INTERVAL, PING_TIMEOUT, RETRY_WINDOW},
 };
 
 type Service = InterceptedService<Channel, BearerToken>;
@@ -120,8 +120,10 @@ impl Transport {
     pub fn set_token(&mut self, token: &str) -> Result<()> {
         let token = token.trim();
         let value = AsciiMetadataValue::try_from(format!("Bearer {token}")).ok();
-        let Some(mut value) = value.filter(|_| !token.is_empty() && token.is_ascii()) else {
-            let message = "the token is empty or malformed; pass it exactly as `delegate` gave it";
+        let is_plausible = (1..=MAX_TOKEN_BYTES).contains(&token.len()) && token.is_ascii();
+        let Some(mut value) = value.filter(|_| is_plausible) else {
+            let message =
+                "the token is empty, too long or malformed; pass it exactly as `delegate` gave it";
             return Err(Failure::new(ErrorReason::InvalidToken, message).into());
         };
         value.set_sensitive(true);

@@ -106,6 +106,9 @@ async fn a_token_has_its_own_rights_alone() {
         let held = holder.get(sandbox.id()).await?;
         assert_eq!(held.exec("echo hi").await?.text(), "hi\n");
         assert_eq!(reason(held.destroy().await), ErrorReason::CapabilityMissing);
+        let revocation = client().revoke(&grant.token).await?;
+        assert_eq!(reason(held.exec("true").await), ErrorReason::InvalidToken);
+        assert!(client().revocations().await?.contains(&revocation));
         assert_eq!(
             reason(client().with_token("x.y.z")?.who_am_i().await),
             ErrorReason::InvalidToken

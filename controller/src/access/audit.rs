@@ -123,6 +123,7 @@ impl Drop for AuditLine {
             parent: None,
             request_id = self.request_id,
             identity = self.peer.identity().as_str(),
+            key_id = &*self.peer.certificate().key_id,
             address = %self.peer.address,
             token_id = self.token.as_ref().map(|(id, _)| id),
             token_issuer = self.token.as_ref().map(|(_, issuer)| issuer.as_str()),

@@ -11,6 +11,7 @@ use super::{
     limiter::CallLimiter,
     limits::{CallLimits, DRAIN_RETRY_DELAY},
     policy::{CurrentPolicy, Policy},
+    revocations::Revocations,
     rpc::Rpc,
     token::TokenKey,
 };
@@ -20,6 +21,7 @@ pub struct Authorizer {
     pub failed_reloads: FailedReloads,
     pub(super) lifecycle: Arc<Lifecycle>,
     pub(super) policy: CurrentPolicy,
+    pub(super) revocations: Arc<Revocations>,
     pub(super) token_key: TokenKey,
     pub(super) limiter: CallLimiter,
     pub(super) observer: Observer,
@@ -32,6 +34,7 @@ impl Authorizer {
         lifecycle: Arc<Lifecycle>,
         installation: Installation,
         policy: CurrentPolicy,
+        revocations: Arc<Revocations>,
         limits: CallLimits,
         observer: Observer,
     ) -> Arc<Self> {
@@ -40,6 +43,7 @@ impl Authorizer {
             failed_reloads: FailedReloads::default(),
             lifecycle,
             policy,
+            revocations,
             token_key: TokenKey::new(&installation),
             limiter: CallLimiter::new(limits),
             observer,

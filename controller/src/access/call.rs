@@ -22,13 +22,19 @@ pub struct Call {
 }
 
 impl Call {
-    /// Resolves when the call must end: after a policy change, an expiry or a drain.
+    /// Resolves when the call must end: after a policy change, a revocation, an expiry or a drain.
     pub async fn wait_for_revocation(self: Arc<Self>) -> Failure {
         let mut changes = self.authorizer.subscribe();
+        let mut revocations = self.authorizer.revocations.subscribe();
         loop {
-            match self.recheck() {
-                Ok(next_check) => _ = tokio::time::timeout(next_check, changes.changed()).await,
+            let next_check = match self.recheck() {
+                Ok(next_check) => next_check,
                 Err(failure) => return failure,
+            };
+            tokio::select! {
+                _ = changes.changed() => {}
+                _ = revocations.changed() => {}
+                () = tokio::time::sleep(next_check) => {}
             }
         }
     }
@@ -44,12 +50,30 @@ impl Call {
             }
             return Err(failure);
         }
+        // A caller that revokes its own certificate must still learn that it has succeeded.
+        if self.rpc.name != "RevokeCertificates" {
+            let (revocations, caller) = (&self.authorizer.revocations, &self.caller);
+            revocations.check_certificate(&caller.identity, &caller.certificate)?;
+            caller.token.iter().try_for_each(|token| revocations.check_token(token))?;
+        }
         let now = SystemTime::now();
         let grant = self.caller.authorize(self.rpc, &self.authorizer.policy.load(), now)?;
         // The call may be working in another owner's sandbox.
         if self.grant.administrator && !grant.administrator {
             let message = format!(
                 "{} is no longer an administrator. Call again to continue in its own sandboxes.",
+                self.caller.principal()
+            );
+            return Err(Failure::new(ErrorReason::CapabilityMissing, message)
+                .with("capability", self.rpc.capability.name()));
+        }
+        if self.grant.view_all
+            && !grant.view_all
+            && self.rpc.streams_responses
+            && !self.rpc.on_one_sandbox
+        {
+            let message = format!(
+                "{} no longer has `view_all`. Call again to see its own sandboxes.",
                 self.caller.principal()
             );
             return Err(Failure::new(ErrorReason::CapabilityMissing, message)

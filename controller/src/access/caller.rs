@@ -14,7 +14,10 @@ use super::{
     rpc::Rpc,
     token::{self, Token},
 };
-use crate::{model::Identity, pki::VerifiedClient};
+use crate::{
+    model::Identity,
+    pki::{CertificateId, VerifiedClient},
+};
 
 /// The client at the other end of a connection. Only a verified certificate can make one.
 pub struct Peer {
@@ -31,6 +34,10 @@ impl Peer {
 
     pub fn identity(&self) -> &Identity {
         self.client.identity()
+    }
+
+    pub fn certificate(&self) -> &CertificateId {
+        self.client.certificate()
     }
 
     /// Returns None if the RPC does not stream its requests, and so needs no permit.
@@ -52,6 +59,7 @@ impl Peer {
 /// The credentials of one call.
 pub struct Caller {
     pub identity: Identity,
+    pub certificate: CertificateId,
     pub certificate_expires_at: SystemTime,
     pub token: Option<Token>,
 }
@@ -59,7 +67,8 @@ pub struct Caller {
 impl Caller {
     pub fn new(peer: &Peer, token: Option<Token>) -> Self {
         let certificate_expires_at = peer.client.expires_at();
-        Self { identity: peer.identity().clone(), certificate_expires_at, token }
+        let (identity, certificate) = (peer.identity().clone(), peer.certificate().clone());
+        Self { identity, certificate, certificate_expires_at, token }
     }
 
     /// The identity whose rights apply: the token's issuer, or else the certificate's identity.
@@ -118,10 +127,10 @@ impl Caller {
 }
 
 fn check_token(token: &Token, rpc: &Rpc) -> Result<(), Failure> {
-    // Delegate can only narrow a token, so every holder may call it.
+    // Delegate only narrows a token and RevokeToken undoes that, so every holder may call them.
     let carried =
         token.capabilities.contains(&rpc.capability) || rpc.capability == Capability::Delegate;
-    if !rpc.on_one_sandbox {
+    if !rpc.on_one_sandbox && rpc.name != "RevokeToken" {
         let problem = format!("no token allows {}", rpc.name);
         Err(token_denied(rpc.capability, &problem, "Call it without the token"))
     } else if !carried {
@@ -152,6 +161,7 @@ mod tests {
     fn holder() -> Caller {
         Caller {
             identity: Identity::parse("admin").unwrap(),
+            certificate: CertificateId { key_id: "4c".into(), issued_at: 1 },
             certificate_expires_at: SystemTime::UNIX_EPOCH + Duration::from_secs(5_000_000_000),
             token: Some(token("ci", &[Capability::Exec, Capability::Inspect])),
         }

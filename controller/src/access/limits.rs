@@ -48,6 +48,25 @@ pub const AUDIT_RETRY_DELAY: Duration = Duration::from_secs(1);
 pub const MAX_TOKEN_TTL: Duration = Duration::from_secs(365 * 24 * 3600);
 pub const MAX_TOKEN_BYTES: usize = 4096;
 
+/// A token carries the id of each token that it was delegated from.
+pub const MAX_TOKEN_ANCESTORS: usize = 32;
+
+/// The revocations in force that one identity has made. They fit in one ConfigMap.
+pub const MAX_REVOCATIONS: usize = 2000;
+/// Those among them that the holders of its tokens have made.
+pub const MAX_REVOCATIONS_BY_ALL_HOLDERS: usize = 1000;
+pub const MAX_REVOCATIONS_BY_ONE_HOLDER: usize = 100;
+pub const REVOCATIONS_PER_PAGE: usize = 1000;
+
+/// A revocation outlasts its token by this much, for a replica whose clock is behind.
+pub const EXPIRED_REVOCATION_RETENTION: Duration = Duration::from_secs(300);
+
+/// With the egress's own interval, this must stay below the two seconds that a revocation may take.
+pub const REVOCATIONS_POLL_INTERVAL: Duration = Duration::from_millis(500);
+pub const REVOCATIONS_READ_TIMEOUT: Duration = Duration::from_secs(5);
+/// While the store is out of reach, calls are checked against its last reading for this long.
+pub const MAX_REVOCATIONS_AGE: Duration = Duration::from_secs(30);
+
 pub const MAX_POLICY_BYTES: usize = 1 << 20;
 
 /// A name that the caller chose is truncated to this length in an audit line.

@@ -12,7 +12,7 @@ pub struct Rpc {
     pub name: String,
     pub capability: Capability,
     pub class: CallClass,
-    /// The request names a sandbox. Only these RPCs and WhoAmI accept a token.
+    /// The request names a sandbox. Only these RPCs, WhoAmI and RevokeToken accept a token.
     pub on_one_sandbox: bool,
     pub streams_requests: bool,
     pub streams_responses: bool,
@@ -34,7 +34,7 @@ pub enum CallClass {
     Stdin,
     /// Signal, which includes a cancel.
     Signal,
-    /// StopSandbox and Destroy. They must work even when signals wait for a stuck guest.
+    /// Stops, destroys and revocations. They must work even when signals wait for a stuck guest.
     Stop,
 }
 
@@ -48,7 +48,7 @@ impl CallClass {
             "CreateSandbox" | "ForkSandbox" => Self::Create,
             "WriteStdin" => Self::Stdin,
             "Signal" => Self::Signal,
-            "StopSandbox" | "Destroy" => Self::Stop,
+            "StopSandbox" | "Destroy" | "RevokeToken" | "RevokeCertificates" => Self::Stop,
             _ if is_stream => Self::Stream,
             _ => Self::Unary,
         }
@@ -210,6 +210,6 @@ mod tests {
         let mut beyond = Capability::GRANTABLE.to_vec();
         beyond.retain(|capability| !acts_on_one_sandbox(*capability));
         use Capability::*;
-        assert_eq!(beyond, [Create, Adopt, Update, Build, History]);
+        assert_eq!(beyond, [Create, Adopt, Update, Build, Revoke, History]);
     }
 }

@@ -68,9 +68,18 @@ where
 
     let header = request.headers().get(AUTHORIZATION).filter(|_| !rpc.standard);
     let token = header.map(|header| authorizer.token_key.verify(header.as_bytes())).transpose();
+    token.iter().flatten().for_each(|token| line.note_token(token));
+    // Before the limiter, so that a revoked credential cannot starve the one that replaces it.
+    if let Err(failure) =
+        authorizer.revocations.check_certificate(peer.identity(), peer.certificate())
+    {
+        return fail(line, failure);
+    }
+    let token = token.and_then(|token| {
+        token.iter().try_for_each(|token| authorizer.revocations.check_token(token)).map(|()| token)
+    });
     // A call with an invalid token counts against its certificate before it is refused.
     let valid_token = token.as_ref().ok().and_then(Option::as_ref);
-    valid_token.inspect(|token| line.note_token(token));
     let permits = authorizer.limiter.try_acquire(peer.identity(), valid_token, rpc.class);
     let permits = match permits.and_then(|call| Ok((call, peer.try_acquire_request_stream(rpc)?))) {
         Ok(permits) => permits,

@@ -13,17 +13,21 @@ use sandgate_proto::{
 use serde::{Deserialize, Serialize};
 
 use super::limits::MAX_TOKEN_BYTES;
-use crate::model::{Identity, Installation, SandboxId};
+use crate::{
+    model::{Identity, Installation, SandboxId},
+    pki::CertificateId,
+};
 
 const VERSION: u32 = 1;
+const RANDOM_ID_BYTES: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Token {
     /// Names the token in audit lines. It is not secret.
     pub id: String,
-    /// The id of the first token in a chain of delegations. The whole chain shares one call limit,
-    /// so a holder gains nothing by delegating to itself.
-    pub root_id: String,
+    /// The ids of the tokens that it was delegated from, oldest first.
+    pub ancestors: Vec<String>,
+    pub origin: Origin,
     pub issuer: Identity,
     pub sandbox: SandboxId,
     pub capabilities: BTreeSet<Capability>,
@@ -33,13 +37,29 @@ pub struct Token {
     pub expiry: u64,
 }
 
+/// Where a chain of delegations starts, as far as that is known.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    /// The issuer's certificate that asked for the first token.
+    Certificate(CertificateId),
+    /// A token of a release that recorded neither certificate nor ancestors.
+    UntracedToken { expiry: u64 },
+}
+
 #[derive(Serialize, Deserialize)]
 struct Claims {
     ver: u32,
     jti: String,
-    /// Left out if it equals `jti`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ancestors: Vec<String>,
+    /// The only ancestor that an untraced token may name.
+    #[serde(default, skip_serializing)]
     root: Option<String>,
+    /// The key's id, and when the certificate was issued.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cert: Option<(String, u64)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    untraced_exp: Option<u64>,
     iss: String,
     sub: String,
     scope: String,
@@ -52,6 +72,28 @@ impl Token {
     pub fn expires_at(&self) -> SystemTime {
         UNIX_EPOCH + Duration::from_secs(self.expiry)
     }
+
+    /// The first token of its chain. The whole chain shares one call limit, so a holder gains
+    /// nothing by delegating to itself.
+    pub fn root_id(&self) -> &str {
+        self.ancestors.first().unwrap_or(&self.id)
+    }
+
+    /// Whether an earlier release made it, so that the tokens delegated from it may not name it.
+    pub fn is_untraced(&self) -> bool {
+        expiry_in_id(&self.id).is_none()
+    }
+}
+
+/// An id holds its token's expiry, so that a revocation by id can expire too.
+pub fn new_id(expiry: u64) -> String {
+    format!("{}-{expiry}", hex::encode(rand::random::<[u8; RANDOM_ID_BYTES]>()))
+}
+
+/// None for an earlier release's id, and for one that was not copied whole.
+pub fn expiry_in_id(id: &str) -> Option<u64> {
+    let (random, expiry) = id.split_once('-')?;
+    expiry.parse().ok().filter(|_| random.len() == 2 * RANDOM_ID_BYTES && expiry.len() == 10)
 }
 
 pub struct TokenKey {
@@ -75,10 +117,17 @@ impl TokenKey {
 
     pub fn sign(&self, token: &Token) -> Result<String, Failure> {
         let scope: Vec<_> = token.capabilities.iter().map(|capability| capability.name()).collect();
+        let (cert, untraced_exp) = match &token.origin {
+            Origin::Certificate(id) => (Some((id.key_id.to_string(), id.issued_at)), None),
+            Origin::UntracedToken { expiry } => (None, Some(*expiry)),
+        };
         let claims = Claims {
             ver: VERSION,
             jti: token.id.clone(),
-            root: (token.root_id != token.id).then(|| token.root_id.clone()),
+            ancestors: token.ancestors.clone(),
+            root: None,
+            cert,
+            untraced_exp,
             iss: token.issuer.to_string(),
             sub: token.sandbox.to_string(),
             scope: scope.join(" "),
@@ -98,23 +147,35 @@ impl TokenKey {
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, text)| text.trim())
             .ok_or_else(|| invalid("is not sent as `authorization: Bearer TOKEN`"))?;
+        self.decode(text).map_err(|problem| invalid(&problem))
+    }
+
+    /// The error completes the sentence "the token ...".
+    pub fn decode(&self, text: &str) -> Result<Token, String> {
         if text.len() > MAX_TOKEN_BYTES {
-            return Err(invalid(&format!("is longer than {MAX_TOKEN_BYTES} bytes")));
+            return Err(format!("is longer than {MAX_TOKEN_BYTES} bytes"));
         }
         let claims = jsonwebtoken::decode::<Claims>(text, &self.verifying, &self.validation)
             .map_err(|error| match error.kind() {
-                ErrorKind::InvalidSignature => invalid("is another installation's, or was altered"),
-                _ => invalid("is malformed"),
+                ErrorKind::InvalidSignature => "is another installation's, or was altered",
+                _ => "is malformed",
             })?
             .claims;
         if claims.ver != VERSION {
-            return Err(invalid("was made by another release of Sandgate"));
+            return Err("was made by another release of Sandgate".to_owned());
         }
+        let origin = match claims.cert {
+            Some((key_id, issued_at)) => {
+                Origin::Certificate(CertificateId { key_id: key_id.into(), issued_at })
+            }
+            None => Origin::UntracedToken { expiry: claims.untraced_exp.unwrap_or(claims.exp) },
+        };
         Ok(Token {
-            root_id: claims.root.unwrap_or_else(|| claims.jti.clone()),
             id: claims.jti,
-            issuer: Identity::parse(&claims.iss).map_err(|_| invalid("names no issuer"))?,
-            sandbox: SandboxId::parse(&claims.sub).map_err(|_| invalid("names no sandbox"))?,
+            ancestors: claims.root.into_iter().chain(claims.ancestors).collect(),
+            origin,
+            issuer: Identity::parse(&claims.iss).map_err(|_| "names no issuer")?,
+            sandbox: SandboxId::parse(&claims.sub).map_err(|_| "names no sandbox")?,
             // A newer replica may know more capabilities. Ignoring those grants nothing.
             capabilities: claims.scope.split(' ').filter_map(Capability::from_name).collect(),
             users: claims.users,
@@ -141,7 +202,8 @@ pub mod tests {
         Token {
             users: BTreeSet::new(),
             id: "1f".to_owned(),
-            root_id: "1f".to_owned(),
+            ancestors: Vec::new(),
+            origin: Origin::Certificate(CertificateId { key_id: "4c".into(), issued_at: 1 }),
             issuer: Identity::parse(issuer).unwrap(),
             sandbox: SandboxId::parse(SANDBOX).unwrap(),
             capabilities: capabilities.iter().copied().collect(),
@@ -163,6 +225,23 @@ pub mod tests {
         let text = key(1).sign(&token).unwrap();
         assert_eq!(verify(&key(1), &text), Ok(token));
         assert!(verify(&key(2), &text).unwrap_err().message.contains("another installation's"));
+    }
+
+    #[test]
+    fn the_largest_token_is_accepted() {
+        use crate::access::limits::{MAX_TOKEN_ANCESTORS, MAX_TOKEN_USERS, MAX_USER_BYTES};
+        let token = Token {
+            id: new_id(4_000_000_000),
+            ancestors: vec![new_id(4_000_000_000); MAX_TOKEN_ANCESTORS],
+            origin: Origin::Certificate(CertificateId {
+                key_id: "f".repeat(32).into(),
+                issued_at: 1 << 32,
+            }),
+            sandbox: SandboxId::random(),
+            users: (0..MAX_TOKEN_USERS).map(|n| format!("{n:0MAX_USER_BYTES$}")).collect(),
+            ..token(&"\"".repeat(255), &Capability::GRANTABLE)
+        };
+        assert_eq!(verify(&key(1), &key(1).sign(&token).unwrap()), Ok(token));
     }
 
     #[test]

@@ -15,4 +15,39 @@ impl Access for Handlers {
         let (permit, _) = Permit::<verb::Authenticated>::claim(request)?;
         Ok(Response::new(permit.describe_caller().await?))
     }
+
+    async fn revoke_token(
+        &self,
+        request: Request<v1::RevokeTokenRequest>,
+    ) -> Reply<v1::RevokeTokenResponse> {
+        let (permit, request) = Permit::<verb::Delegate>::claim(request)?;
+        let revocation = Some(permit.revoke_token(&request.token).await?);
+        Ok(Response::new(v1::RevokeTokenResponse { revocation }))
+    }
+
+    async fn revoke_certificates(
+        &self,
+        request: Request<v1::RevokeCertificatesRequest>,
+    ) -> Reply<v1::RevokeCertificatesResponse> {
+        let (permit, request) = Permit::<verb::Revoke>::claim(request)?;
+        let revocation = Some(permit.revoke_certificates(request).await?);
+        Ok(Response::new(v1::RevokeCertificatesResponse { revocation }))
+    }
+
+    async fn list_revocations(
+        &self,
+        request: Request<v1::ListRevocationsRequest>,
+    ) -> Reply<v1::ListRevocationsResponse> {
+        let (permit, request) = Permit::<verb::Revoke>::claim(request)?;
+        Ok(Response::new(permit.list_revocations(&request.page_token).await?))
+    }
+
+    async fn delete_revocation(
+        &self,
+        request: Request<v1::DeleteRevocationRequest>,
+    ) -> Reply<v1::DeleteRevocationResponse> {
+        let (permit, request) = Permit::<verb::Revoke>::claim(request)?;
+        let revocation = permit.delete_revocation(&request.id).await?;
+        Ok(Response::new(v1::DeleteRevocationResponse { revocation }))
+    }
 }

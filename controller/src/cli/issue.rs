@@ -28,14 +28,14 @@ pub struct Issue {
     #[arg(value_parser = Identity::parse)]
     name: Identity,
     /// The folder for client.toml, ca.pem, cert.pem and key.pem
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = super::path())]
     out: PathBuf,
     /// Where the client reaches the controller [default: where it last listened]
     #[arg(long, value_name = "HOST:PORT", value_parser = endpoint)]
     endpoint: Option<Address>,
     /// The controller's state directory [default: $XDG_STATE_HOME/sandgate, else
     /// ~/.local/state/sandgate]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = super::path())]
     state_dir: Option<PathBuf>,
     /// How long the certificate is valid, at most 3years
     #[arg(long, value_name = "DURATION", default_value = "1year")]
@@ -76,6 +76,7 @@ impl Issue {
             .unwrap_or_default();
 
         let folder = ClientFolder { identity: self.name, dir: self.out, readers: Readers::Owner };
+        let replaced_key_id = folder.key_id(now);
         let until =
             humantime::format_rfc3339_seconds(folder.issue(&authority, self.valid_for, now)?);
         folder.write_config(&folder.config_path(), &endpoint)?;
@@ -84,6 +85,13 @@ impl Issue {
             "Issued a certificate for {} at {endpoint}, valid until {until}.",
             folder.identity
         );
+        if let Some(key_id) = replaced_key_id {
+            eprintln!(
+                "Copies of the old certificate work until it expires or is revoked:\n  \
+                 sandgate revoke --identity '{}' --key {key_id}",
+                folder.identity.as_str().replace('\'', r"'\''")
+            );
+        }
         if self.endpoint.is_some() && !matches!(endpoint.host, Host::Ip(ip) if ip.is_loopback()) {
             eprintln!("The controller must serve with --san {}.", endpoint.host);
         }

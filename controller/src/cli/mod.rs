@@ -6,10 +6,14 @@ mod serve;
 use std::{
     error::Error,
     io::{self, Write},
+    path::PathBuf,
     string::FromUtf8Error,
 };
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{
+    CommandFactory, Parser, Subcommand,
+    builder::{PathBufValueParser, TypedValueParser},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -50,6 +54,11 @@ impl Cli {
             }
         }
     }
+}
+
+/// A shell leaves the `~` in `--out=~/ci` as it is.
+fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(crate::model::expand_home)
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<String, FromUtf8Error> {

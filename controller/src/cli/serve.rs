@@ -30,26 +30,26 @@ pub struct Serve {
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<Address>,
     /// Where the keys are kept [default: $XDG_STATE_HOME/sandgate, else ~/.local/state/sandgate]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = super::path())]
     state_dir: Option<PathBuf>,
     /// A TOML file of settings, which these options override
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = super::path())]
     config: Option<PathBuf>,
     /// A DNS name or IP address by which clients reach this controller; may be repeated
     #[arg(long, value_name = "HOST", value_delimiter = ',')]
     san: Vec<Host>,
     /// Where to write the administrator's config [default: client.toml in the state directory]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = super::path())]
     client_config: Option<PathBuf>,
     /// The label on this installation's sandboxes [default: derived from its key]
     #[arg(long, value_name = "ID", env = "SANDGATE_INSTALLATION_ID")]
     #[arg(value_parser = Installation::parse_id)]
     installation_id: Option<String>,
     /// How log lines look; audit lines are always JSON [default: text]
-    #[arg(long, value_name = "FORMAT")]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
     log_format: Option<LogFormat>,
     /// How much to log [default: info]
-    #[arg(long, value_name = "LEVEL", env = "SANDGATE_LOG_LEVEL")]
+    #[arg(long, value_name = "LEVEL", env = "SANDGATE_LOG_LEVEL", ignore_case = true)]
     log_level: Option<LogLevel>,
     /// Shut down when stdin closes, which ties the controller to the program that started it
     #[arg(long)]

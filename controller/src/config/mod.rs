@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use crate::{
     access::CallLimits,
     disk, lifecycle,
-    model::Identity,
+    model::{Identity, expand_home},
     pki::{Address, Host, Readers, Validity},
     telemetry::LogSettings,
 };
@@ -106,7 +106,7 @@ pub struct ClientFolderSettings {
     #[serde(deserialize_with = "identity")]
     pub identity: Identity,
     pub dir: PathBuf,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::model::deserialize_any_case")]
     pub readable_by: Readers,
     pub endpoint: Option<Address>,
 }
@@ -165,11 +165,11 @@ impl Default for Shutdown {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let mut config = Self::parse(&disk::read_text(path)?)
-            .map_err(|problem| Error::Invalid { path: path.to_owned(), problem })?;
+        let invalid = |problem| Error::Invalid { path: path.to_owned(), problem };
+        let mut config = Self::parse(&disk::read_text(path)?).map_err(invalid)?;
         let path = path::absolute(path).map_err(|error| disk::Error::new("find", path, error))?;
         for relative in config.paths() {
-            *relative = disk::parent(&path).join(&relative);
+            *relative = disk::parent(&path).join(expand_home(&relative).map_err(invalid)?);
         }
         Ok(config)
     }

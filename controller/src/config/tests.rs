@@ -46,6 +46,18 @@ fn a_mistake_is_refused_with_its_line_and_remedy() {
 }
 
 #[test]
+fn a_name_is_read_in_any_case() {
+    let text = "log = { level = 'Warning', format = ' JSON' }\nsandboxes.runtime = 'Podman'\n\
+                client_folders = [{ identity = 'a', dir = 'd', readable_by = 'GROUP' }]";
+    let config = Config::parse(text).unwrap();
+    assert!(matches!(config.log.level, crate::telemetry::LogLevel::Warn));
+    assert!(matches!(config.client_folders[0].readable_by, Readers::Group));
+    assert!(
+        problem("\nlog.level = 'LOUD'").starts_with("line 2: unknown variant `loud`, expected")
+    );
+}
+
+#[test]
 fn a_broken_line_is_not_quoted() {
     let problem = problem("[sandboxes.egress]\nproxy = \"http://user:hunter2@proxy");
     assert!(problem.starts_with("line 2: ") && !problem.contains("hunter2"), "{problem}");

@@ -14,6 +14,7 @@ pub enum ConnectError {
     NotAllowed(Vec<String>),
     /// The sandbox has the host, and its owner's policy no longer does.
     NotGranted,
+    OwnerRevoked,
     RecordLost,
     Address(AddressClass),
     SandboxFull,
@@ -26,6 +27,7 @@ impl ConnectError {
     pub fn outcome(&self) -> &'static str {
         match self {
             Self::NotAllowed(_) | Self::NotGranted => "HOST_NOT_ALLOWED",
+            Self::OwnerRevoked => "REVOKED",
             Self::RecordLost => "RECORD_LOST",
             Self::Address(_) => "ADDRESS_NOT_ALLOWED",
             Self::SandboxFull | Self::OwnerFull | Self::AuditBacklogFull => "OVERLOADED",
@@ -34,7 +36,14 @@ impl ConnectError {
     }
 
     pub fn is_denial(&self) -> bool {
-        matches!(self, Self::NotAllowed(_) | Self::NotGranted | Self::RecordLost | Self::Address(_))
+        matches!(
+            self,
+            Self::NotAllowed(_)
+                | Self::NotGranted
+                | Self::OwnerRevoked
+                | Self::RecordLost
+                | Self::Address(_)
+        )
     }
 
     /// Names an address's class and not the address, which would reveal the operator's network.
@@ -55,6 +64,9 @@ impl ConnectError {
             Self::NotGranted => {
                 "the operator's policy no longer allows it to this sandbox's owner".to_owned()
             }
+            Self::OwnerRevoked => "this sandbox's owner was revoked, or the controller cannot read \
+                                   its record of revocations"
+                .to_owned(),
             Self::RecordLost => "the controller's record of this sandbox's hosts and secrets is \
                                  lost or unreadable; after a loss, its owner can set them with `update`"
                 .to_owned(),

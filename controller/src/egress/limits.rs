@@ -15,8 +15,8 @@ pub const CONNECTION_INTERVAL: Duration = Duration::from_millis(10);
 pub const SECRET_REQUEST_INTERVAL: Duration = Duration::from_millis(2);
 pub const BURST: u32 = 256;
 
-/// How long an open connection can outlast a reload, or another controller's update.
-pub const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// How long an open connection can outlast a reload, a revocation or another controller's update.
+pub const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A DNS lookup holds a thread, and cannot be cancelled.
 pub const MAX_LOOKUPS: usize = 128;

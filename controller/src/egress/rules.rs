@@ -1,6 +1,6 @@
 //! What a sandbox may reach: that which both its record and its owner's policy allow.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::SystemTime};
 
 use async_trait::async_trait;
 use ipnet::IpNet;
@@ -15,6 +15,8 @@ use crate::{
 /// What the policy allows to one owner's sandboxes. The default is nothing.
 #[derive(Default)]
 pub struct EgressGrant {
+    /// The owner was revoked after the sandbox's create, or the revocations cannot be read.
+    pub is_revoked: bool,
     /// For an administrator.
     pub any_host: bool,
     pub allow_hosts: Vec<HostPattern>,
@@ -22,12 +24,14 @@ pub struct EgressGrant {
     pub secrets: BTreeMap<String, Arc<NamedSecret>>,
 }
 
-/// Reads the policy that is in force.
-pub type EgressGrants = Arc<dyn Fn(&Identity) -> EgressGrant + Send + Sync>;
+/// Reads what is in force for a sandbox, given its owner and the time of its create.
+pub type EgressGrants = Arc<dyn Fn(&Identity, SystemTime) -> EgressGrant + Send + Sync>;
 
 /// Gives one sandbox's current record.
 #[async_trait]
 pub trait RecordSource: Send + Sync {
+    fn created_at(&self) -> SystemTime;
+
     /// None if the record is lost or unreadable.
     async fn read(&self) -> Option<EgressRecord>;
 
@@ -54,6 +58,9 @@ impl EgressGrant {
 
 impl Rules {
     pub fn check_host(&self, host: &str, port: u16) -> Result<(), ConnectError> {
+        if self.grant.is_revoked {
+            return Err(ConnectError::OwnerRevoked);
+        }
         let record = self.record.as_ref().ok_or(ConnectError::RecordLost)?;
         if !lists(record.hosts(), host, port) {
             return Err(ConnectError::NotAllowed(record.hosts().cloned().collect()));

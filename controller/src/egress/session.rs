@@ -80,7 +80,8 @@ impl Session {
 
     /// Nothing is cached, so that an update through any controller, or a reload, applies at once.
     pub async fn rules(&self) -> Rules {
-        Rules { record: self.record.read().await, grant: (self.egress.grants)(&self.owner) }
+        let record = self.record.read().await;
+        Rules { record, grant: (self.egress.grants)(&self.owner, self.record.created_at()) }
     }
 
     pub fn audit<'a>(&'a self, verb: &'static str, target: &'a str) -> AuditLine<'a> {

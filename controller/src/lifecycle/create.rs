@@ -195,7 +195,8 @@ impl Creator {
         cancellation: &Cancellation,
     ) -> Result<Option<Arc<CachedSandbox>>, Failure> {
         let Sources { pools, provisioner, .. } = &self.sources;
-        if create.request.fork.is_none()
+        if create.request.use_pool
+            && create.request.fork.is_none()
             && let Some(claimed) = pools.claim(create, cancellation).await
         {
             return Ok(Some(claimed));

@@ -3,7 +3,7 @@
 //! A sandbox that is created with any gets a mutable record of them, and its label says so. Its
 //! label's hosts then never apply again, so a lost record cannot undo an update.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
 use async_trait::async_trait;
 use sandgate_proto::{
@@ -31,6 +31,11 @@ pub struct SandboxRecord {
 
 #[async_trait]
 impl RecordSource for SandboxRecord {
+    fn created_at(&self) -> SystemTime {
+        let container = self.sandbox.container();
+        container.record.requested_at.unwrap_or(container.controller_time(container.created_at))
+    }
+
     async fn read(&self) -> Option<EgressRecord> {
         if !self.sandbox.container().record.has_fixed_egress() {
             self.cache.records().refresh(&self.sandbox).await;

@@ -18,6 +18,7 @@ pub struct CreateRequest {
     pub spec: Spec,
     pub bounds: Bounds,
     pub get_or_create: bool,
+    pub use_pool: bool,
     /// Empty for none.
     pub idempotency_key: String,
     pub max_sandboxes: Option<u32>,

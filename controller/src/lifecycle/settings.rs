@@ -24,6 +24,7 @@ const GUEST_VARIABLE: &str = "SANDGATE_GUEST_BINARY";
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Settings {
+    #[serde(deserialize_with = "crate::model::deserialize_any_case")]
     pub runtime: RuntimeKind,
     /// How long an unnamed sandbox is kept after it has stopped.
     #[serde(deserialize_with = "deserialize_duration")]
@@ -46,6 +47,8 @@ pub struct Settings {
 pub enum RuntimeKind {
     /// Also serves Podman.
     Docker,
+    /// The same, but of the usual sockets it tries only Podman's.
+    Podman,
     Kubernetes,
 }
 
@@ -68,6 +71,10 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn is_kubernetes(&self) -> bool {
+        self.runtime == RuntimeKind::Kubernetes
+    }
+
     pub fn installation(&self, installation: Installation) -> Installation {
         match &self.installation_id {
             Some(id) => installation.with_id(id),
@@ -82,13 +89,17 @@ impl Settings {
     ) -> Result<Arc<dyn Runtime>, Failure> {
         let installation = installation.clone();
         match self.runtime {
-            RuntimeKind::Docker if self.kubernetes.is_some() => Err(Failure::invalid(
-                "sandboxes.kubernetes",
-                "would be ignored: set runtime = \"kubernetes\" in [sandboxes], or remove it",
-            )),
-            RuntimeKind::Docker => {
+            RuntimeKind::Docker | RuntimeKind::Podman if self.kubernetes.is_some() => {
+                Err(Failure::invalid(
+                    "sandboxes.kubernetes",
+                    "would be ignored: set runtime = \"kubernetes\" in [sandboxes], or remove it",
+                ))
+            }
+            RuntimeKind::Docker | RuntimeKind::Podman => {
                 let (guests, shared_socket) = (self.guests().await?, self.shared_socket);
-                let options = docker::Options { installation, state_dir, guests, shared_socket };
+                let only_podman = self.runtime == RuntimeKind::Podman;
+                let options =
+                    docker::Options { installation, state_dir, guests, shared_socket, only_podman };
                 Ok(Arc::new(docker::Docker::connect(options).await?))
             }
             RuntimeKind::Kubernetes if !self.pools.is_empty() => {

@@ -16,7 +16,10 @@ use rcgen::{
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{Error, Host, Pem, Trust, certificate::Certificate};
+use super::{
+    Error, Host, Pem, Trust,
+    certificate::{BUILT_IN_CA_NAME, CLOCK_SKEW, Certificate},
+};
 use crate::{
     disk,
     model::{Identity, parse_duration},
@@ -24,9 +27,6 @@ use crate::{
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const CA_VALIDITY: Validity = Validity(DAY.saturating_mul(3650));
-
-/// A certificate starts this much in the past, for machines whose clocks lag.
-const CLOCK_SKEW: Duration = Duration::from_secs(60 * 60);
 
 /// How long a certificate is valid. It is renewed when a third of that is left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -89,8 +89,10 @@ impl Authority {
     pub fn open(dir: &Path, now: SystemTime) -> Result<Self, Error> {
         let key = load_or_create_key(&dir.join("ca.key"), disk::PRIVATE)?;
         // The name derives from the key, so that an error message can tell two CAs apart.
-        let name =
-            format!("Sandgate CA {}", hex::encode(&Sha256::digest(key.public_key_raw())[..6]));
+        let name = format!(
+            "{BUILT_IN_CA_NAME} {}",
+            hex::encode(&Sha256::digest(key.public_key_raw())[..6])
+        );
         let issuer = Issuer::new(authority_params(&name, now), key);
         let mut authority = Self { issuer, name, path: dir.join("ca.pem"), pem: Vec::new() };
         authority.renew(now)?;
@@ -145,10 +147,13 @@ impl Authority {
         )
     }
 
+    /// A renewal starts when the certificate that it `renews` did. Otherwise it would pass for one
+    /// that was issued after its identity was revoked.
     pub(super) fn sign_client(
         &self,
         identity: &Identity,
         key: &KeyPair,
+        renews: Option<&Certificate>,
         validity: Validity,
         now: SystemTime,
     ) -> Result<String, Error> {
@@ -156,6 +161,9 @@ impl Authority {
         let is_uri = name.contains("://") && name.is_ascii();
         let mut params = leaf_params(if is_uri { "Sandgate client" } else { name }, validity, now);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        if let Some(old) = renews {
+            params.not_before = params.not_before.min(old.not_before.into());
+        }
         if is_uri {
             params.subject_alt_names = vec![SanType::URI(name.try_into()?)];
         }

@@ -73,7 +73,7 @@ impl ClientFolder {
         disk::create_dir(&self.dir, self.readers.dir_mode())?;
         let key = KeyPair::generate()?;
         self.write_key_and_ca(&key, authority)?;
-        self.write_certificate(&key, authority, validity, now)
+        self.write_certificate(&key, None, authority, validity, now)
     }
 
     /// Writes the files that are missing or due for renewal, and returns the next renewal time.
@@ -87,16 +87,23 @@ impl ClientFolder {
         disk::create_dir(&self.dir, self.readers.dir_mode())?;
         let key = load_or_create_key(&self.dir.join(KEY), self.readers.key_mode())?;
         self.write_key_and_ca(&key, authority)?;
-        let current = self.certificate().filter(|found| {
+        let old = self.certificate().filter(|found| found.public_key == key.public_key_raw());
+        let current = old.as_ref().filter(|found| {
             authority.is_issuer_of(found)
-                && found.public_key == key.public_key_raw()
                 && found.identity.as_ref() == Ok(&self.identity)
                 && (found.not_before..validity.renewal_time(found.not_after)).contains(&now)
         });
         Ok(validity.renewal_time(match current {
             Some(current) => current.not_after,
-            None => self.write_certificate(&key, authority, validity, now)?,
+            None => self.write_certificate(&key, old.as_ref(), authority, validity, now)?,
         }))
+    }
+
+    /// That of the folder's certificate, unless it is missing or has expired.
+    pub fn key_id(&self, now: SystemTime) -> Option<String> {
+        self.certificate()
+            .filter(|found| found.not_after > now)
+            .map(|found| found.id.key_id.to_string())
     }
 
     pub fn config_path(&self) -> PathBuf {
@@ -135,11 +142,12 @@ impl ClientFolder {
     fn write_certificate(
         &self,
         key: &KeyPair,
+        renews: Option<&Certificate>,
         authority: &Authority,
         validity: Validity,
         now: SystemTime,
     ) -> Result<SystemTime, Error> {
-        let pem = authority.sign_client(&self.identity, key, validity, now)?;
+        let pem = authority.sign_client(&self.identity, key, renews, validity, now)?;
         disk::replace(&self.dir.join(CERT), pem.as_bytes(), disk::PUBLIC)?;
         Ok(validity.expiry_if_signed_at(now))
     }

@@ -12,6 +12,7 @@ mod trust;
 
 pub use address::{Address, Host};
 pub use authority::{Authority, Validity};
+pub use certificate::{CertificateId, identify_certificate, parse_key_id};
 pub use error::Error;
 pub use folder::{ClientFolder, Readers, recorded_endpoint};
 pub use rejection::Rejection;

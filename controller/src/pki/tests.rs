@@ -199,6 +199,20 @@ fn addresses_are_read_as_people_write_them() {
     }
 }
 
+#[test]
+fn a_renewal_does_not_escape_a_revocation() {
+    let ca = TestCa::new();
+    let identify = |pem: &[u8]| identify_certificate(str::from_utf8(pem).unwrap()).unwrap().1;
+    let [first, _] = ca.ensure_current("ci", ca.now);
+    let [renewed, _] = ca.ensure_current("ci", ca.now + DAY * 80);
+    assert_ne!(first, renewed);
+    assert_eq!(identify(&first), identify(&renewed));
+    assert_eq!(
+        identify(&first).issued_at,
+        ca.now.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs()
+    );
+}
+
 proptest! {
     #![proptest_config(proptest_config())]
 
@@ -216,7 +230,7 @@ proptest! {
         thread_local!(static CA: TestCa = TestCa::new());
         let named = CA.with(|ca| {
             let (identity, key) = (Identity::parse(&name).unwrap(), KeyPair::generate().unwrap());
-            let pem = ca.authority.sign_client(&identity, &key, Validity::default(), ca.now);
+            let pem = ca.authority.sign_client(&identity, &key, None, Validity::default(), ca.now);
             ca.identify(pem.unwrap().as_bytes(), ca.now)
         });
         prop_assert_eq!(named, Ok(name));

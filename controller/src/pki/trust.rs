@@ -29,7 +29,10 @@ use rustls::{
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use super::{Error, Rejection, certificate::Certificate};
+use super::{
+    Error, Rejection,
+    certificate::{Certificate, CertificateId},
+};
 use crate::model::Identity;
 
 #[allow(deprecated, reason = "the engine's and Kubernetes' clients use ring too")]
@@ -67,6 +70,7 @@ impl<'a> Pem<'a> {
 #[derive(Clone)]
 pub struct VerifiedClient {
     identity: Identity,
+    certificate: CertificateId,
     expires_at: SystemTime,
     chain: Vec<CertificateDer<'static>>,
 }
@@ -74,6 +78,10 @@ pub struct VerifiedClient {
 impl VerifiedClient {
     pub fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    pub fn certificate(&self) -> &CertificateId {
+        &self.certificate
     }
 
     pub fn expires_at(&self) -> SystemTime {
@@ -157,8 +165,8 @@ impl Trust {
         let stream = TlsAcceptor::from(self.tls.clone()).accept(socket).await?;
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
         Ok(match self.verify_chain(&chain, SystemTime::now()) {
-            Ok((identity, expires_at)) => {
-                let client = VerifiedClient { identity, expires_at, chain };
+            Ok((identity, Certificate { id: certificate, not_after: expires_at, .. })) => {
+                let client = VerifiedClient { identity, certificate, expires_at, chain };
                 Handshake::Verified(VerifiedStream { stream, client })
             }
             Err(rejection) => Handshake::Rejected(stream, rejection),
@@ -175,12 +183,12 @@ impl Trust {
         self.own.not_after
     }
 
-    /// Returns the identity that `chain` names, and when its certificate expires.
+    /// Returns the identity that `chain` names, and its certificate.
     pub(super) fn verify_chain(
         &self,
         chain: &[CertificateDer<'_>],
         now: SystemTime,
-    ) -> Result<(Identity, SystemTime), Rejection> {
+    ) -> Result<(Identity, Certificate), Rejection> {
         let (leaf, intermediates) = chain.split_first().ok_or(Rejection::NoCertificate)?;
         ParsedCertificate::try_from(leaf).map_err(|error| Rejection::from_verifier(error, ""))?;
         let client =
@@ -193,7 +201,7 @@ impl Trust {
         if client.public_key == self.own.public_key {
             return Err(Rejection::WrongPurpose);
         }
-        Ok((client.identity.map_err(Rejection::NoIdentity)?, client.not_after))
+        Ok((client.identity.clone().map_err(Rejection::NoIdentity)?, client))
     }
 }
 

@@ -22,8 +22,9 @@ use super::{
     unauthenticated::UnauthenticatedConnections,
 };
 use crate::{
+    access::Revocations,
     api,
-    pki::{Handshake, Trust},
+    pki::{Handshake, Trust, VerifiedClient},
     telemetry::Metrics,
 };
 
@@ -36,6 +37,7 @@ const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 pub struct Acceptor {
     service: api::Service,
     trust: watch::Receiver<Arc<Trust>>,
+    revocations: Arc<Revocations>,
     pending_handshakes: UnauthenticatedConnections,
     limiter: Arc<ConnectionLimiter>,
     metrics: Arc<Metrics>,
@@ -48,13 +50,23 @@ impl Acceptor {
     pub fn new(
         service: api::Service,
         trust: watch::Receiver<Arc<Trust>>,
+        revocations: Arc<Revocations>,
         limiter: Arc<ConnectionLimiter>,
         metrics: Arc<Metrics>,
         draining: CancellationToken,
     ) -> Self {
         let pending_handshakes = UnauthenticatedConnections::new(MAX_PENDING_HANDSHAKES);
         let recent_refusals = Mutex::new((Instant::now(), 0));
-        Self { service, trust, pending_handshakes, limiter, metrics, draining, recent_refusals }
+        Self {
+            service,
+            trust,
+            revocations,
+            pending_handshakes,
+            limiter,
+            metrics,
+            draining,
+            recent_refusals,
+        }
     }
 
     pub async fn serve(self: Arc<Self>, socket: TcpStream, address: SocketAddr) {
@@ -64,7 +76,7 @@ impl Acceptor {
         );
         let authenticated = self.draining.run_until_cancelled(handshake).await;
         if let Some((connection, _permit)) = authenticated.flatten().flatten() {
-            connection.serve(&self.service, &self.draining).await;
+            connection.serve(&self.service, &self.revocations, &self.draining).await;
         }
     }
 
@@ -89,17 +101,10 @@ impl Acceptor {
         let mut trust = self.trust.clone();
         let current = trust.borrow_and_update().clone();
         let (stream, refusal) = match current.accept(socket).await {
-            Ok(Handshake::Verified(stream)) => {
-                match self.limiter.try_acquire(stream.client().identity()) {
-                    Some(permit) => {
-                        return Some((ApiConnection { stream, address, trust }, permit));
-                    }
-                    None => {
-                        let ((stream, client), limit) = (stream.into_parts(), self.limiter.limit);
-                        (stream, ConnectionRefusal::too_many_connections(client.identity(), limit))
-                    }
-                }
-            }
+            Ok(Handshake::Verified(stream)) => match self.admit(stream.client()) {
+                Ok(permit) => return Some((ApiConnection { stream, address, trust }, permit)),
+                Err(refusal) => (stream.into_parts().0, *refusal),
+            },
             Ok(Handshake::Rejected(stream, rejection)) => (stream, rejection.into()),
             Err(error) => {
                 let problem = format!(
@@ -112,6 +117,18 @@ impl Acceptor {
         };
         self.refuse(stream, address, refusal).await;
         None
+    }
+
+    fn admit(
+        &self,
+        client: &VerifiedClient,
+    ) -> Result<ConnectionPermit<'_>, Box<ConnectionRefusal>> {
+        if let Some(failure) = self.revocations.refusal_of(client) {
+            return Err(ConnectionRefusal::revoked(failure).into());
+        }
+        let (identity, limit) = (client.identity(), self.limiter.limit);
+        let permit = self.limiter.try_acquire(identity);
+        permit.ok_or_else(|| ConnectionRefusal::too_many_connections(identity, limit).into())
     }
 
     async fn refuse<S>(&self, stream: S, address: SocketAddr, refusal: ConnectionRefusal)

@@ -14,9 +14,12 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 
-use super::{http1, http2, limits::HTTP1_IDLE_TIMEOUT};
+use super::{
+    http1, http2,
+    limits::{HTTP1_IDLE_TIMEOUT, REVOKED_LINGER},
+};
 use crate::{
-    access::{Grpc, Peer},
+    access::{Grpc, Peer, Revocations},
     api, connect,
     pki::{Rejection, Trust, VerifiedClient, VerifiedStream},
 };
@@ -28,7 +31,12 @@ pub struct ApiConnection {
 }
 
 impl ApiConnection {
-    pub async fn serve(self, service: &api::Service, draining: &CancellationToken) {
+    pub async fn serve(
+        self,
+        service: &api::Service,
+        revocations: &Revocations,
+        draining: &CancellationToken,
+    ) {
         let Self { stream, address, trust } = self;
         let (mut stream, client) = stream.into_parts();
         // Room for a whole chunk, so that the chunk is sent in one write.
@@ -60,6 +68,10 @@ impl ApiConnection {
             }
             Ok::<_, Box<dyn Error + Send + Sync>>(())
         };
+        let revoked = async {
+            revocations.wait_until_revoked(&client).await;
+            sleep(REVOKED_LINGER).await;
+        };
         tokio::select! {
             biased;
             ended = served => if let Err(error) = ended {
@@ -68,6 +80,7 @@ impl ApiConnection {
             rejection = wait_until_untrusted(trust, &client) => {
                 tracing::warn!(%address, cause = rejection.cause(), "connection cut by a reload");
             }
+            () = revoked => tracing::debug!(%address, "connection cut by a revocation"),
         }
     }
 }

@@ -25,7 +25,7 @@ use tokio::{
 };
 use tonic::body::Body;
 
-use super::limits::{HTTP1_IDLE_TIMEOUT, HTTP1_LINGER, MAX_HTTP1_HEAD_BYTES, PING_INTERVAL};
+use super::limits::{HTTP1_IDLE_TIMEOUT, HTTP1_LINGER, MAX_HEADER_BYTES, PING_INTERVAL};
 
 /// HTTP/1 has no ping, so TCP must notice a client that is gone. TCP_USER_TIMEOUT would notice
 /// sooner while data is being sent, but would also cut off a client that only pauses its reading.
@@ -62,7 +62,7 @@ pub async fn serve<F: Future<Output = Response<Body>>>(
             http1::Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(HTTP1_IDLE_TIMEOUT)
-                .max_header_size(MAX_HTTP1_HEAD_BYTES)
+                .max_header_size(MAX_HEADER_BYTES)
                 .serve_connection(TokioIo::new(&mut stream), service)
         );
         tokio::select! {
@@ -159,8 +159,7 @@ mod tests {
         assert!(response.contains("connection: close"));
         assert_eq!(took, CALL_TIME + HTTP1_LINGER);
 
-        let long_head =
-            format!("POST / HTTP/1.1\r\nx: {}\r\n\r\n", "x".repeat(MAX_HTTP1_HEAD_BYTES));
+        let long_head = format!("POST / HTTP/1.1\r\nx: {}\r\n\r\n", "x".repeat(MAX_HEADER_BYTES));
         let (response, took) = exchange(&long_head, pending()).await;
         assert!(response.starts_with("HTTP/1.1 431"));
         assert_eq!(took, HTTP1_LINGER);

@@ -14,7 +14,7 @@ use tokio::{
 use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 
-use super::limits::{PING_INTERVAL, SPARE_STREAMS};
+use super::limits::{MAX_HEADER_BYTES, PING_INTERVAL, SPARE_STREAMS};
 
 /// How long a graceful shutdown waits for the client to disconnect: after its last call has ended,
 /// or if it had no calls. An idle client may not be reading its socket at all.
@@ -47,6 +47,7 @@ pub async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(STREAM_WINDOW_BYTES)
+            .max_header_list_size(MAX_HEADER_BYTES as u32)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(stream), service)
     );

@@ -12,6 +12,9 @@ pub const MAX_PENDING_HANDSHAKES: usize = 1024;
 /// the calls that are being refused, and finished calls whose response the client has yet to read.
 pub const SPARE_STREAMS: u32 = 4096;
 
+/// A revoked certificate's connection stays open this long, so that its calls can learn why they end.
+pub const REVOKED_LINGER: Duration = Duration::from_secs(3);
+
 /// Concurrent calls on a refused connection.
 pub const MAX_REFUSED_STREAMS: u32 = 32;
 
@@ -33,5 +36,6 @@ pub const HTTP1_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the rest of a refused HTTP/1 request is read and discarded.
 pub const HTTP1_LINGER: Duration = Duration::from_secs(5);
 
-/// The head of an HTTP/1 request. It is also hyper's limit on the headers in HTTP/2.
-pub const MAX_HTTP1_HEAD_BYTES: usize = 16 << 10;
+/// A request's headers. Past this a gRPC client sees only a broken stream, so there is room for a
+/// token that is far too long, which is then refused by name.
+pub const MAX_HEADER_BYTES: usize = 32 << 10;

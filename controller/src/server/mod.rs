@@ -13,6 +13,7 @@ mod monitoring;
 mod process;
 mod refusal;
 mod reloader;
+mod revocations;
 mod unauthenticated;
 mod watched_files;
 
@@ -130,7 +131,10 @@ impl Server {
         // With a key from elsewhere, other replicas may have state directories of their own.
         let store =
             config.installation_key_file.is_none().then(|| Arc::new(SqliteStore::new(&dir)) as _);
-        let grants = policy.egress_grants();
+        let shares_state_dir = config.installation_key_file.is_none();
+        let revocations =
+            revocations::open(&config.sandboxes, &installation, &dir, shares_state_dir).await?;
+        let grants = policy.egress_grants(revocations.clone());
         let lifecycle =
             Lifecycle::open(config.sandboxes, installation.clone(), dir, store, grants).await?;
         state.record_installation_id(&id)?;
@@ -145,6 +149,7 @@ impl Server {
             lifecycle.clone(),
             installation,
             policy,
+            revocations.clone(),
             config.limits.calls(),
             observer,
         );
@@ -169,8 +174,14 @@ impl Server {
         }
 
         let service = api::service(authorizer.clone(), routes);
-        let acceptor =
-            Arc::new(Acceptor::new(service, trust, limiter, metrics.clone(), draining.clone()));
+        let acceptor = Arc::new(Acceptor::new(
+            service,
+            trust,
+            revocations,
+            limiter,
+            metrics.clone(),
+            draining.clone(),
+        ));
         let connections = TaskTracker::new();
         let accepting = listener.run(connections.clone(), move |socket, address| {
             acceptor.clone().serve(socket, address)

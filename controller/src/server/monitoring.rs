@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    limits::{MAX_HTTP1_HEAD_BYTES, MAX_MONITORING_CONNECTIONS, MONITORING_TIMEOUT},
+    limits::{MAX_HEADER_BYTES, MAX_MONITORING_CONNECTIONS, MONITORING_TIMEOUT},
     unauthenticated::UnauthenticatedConnections,
 };
 
@@ -34,7 +34,7 @@ impl MonitoringServer {
         let service = service_fn(|request| ready(Ok::<_, Infallible>(self.respond(&request))));
         let connection = http1::Builder::new()
             .keep_alive(false)
-            .max_buf_size(MAX_HTTP1_HEAD_BYTES)
+            .max_buf_size(MAX_HEADER_BYTES)
             .serve_connection(TokioIo::new(socket), service);
         self.connections.run(MONITORING_TIMEOUT, connection).await;
     }

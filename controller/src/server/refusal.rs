@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, body::Body};
 
 use super::{
-    limits::{MAX_HTTP1_HEAD_BYTES, MAX_REFUSED_STREAMS},
+    limits::{MAX_HEADER_BYTES, MAX_REFUSED_STREAMS},
     monitoring::plain_text,
 };
 use crate::{access::random_id, connect, model::Identity, pki::Rejection};
@@ -45,6 +45,10 @@ impl ConnectionRefusal {
         Self::new("plaintext", Failure::new(ErrorReason::Unauthenticated, message))
     }
 
+    pub fn revoked(failure: Failure) -> Self {
+        Self::new("revoked", failure)
+    }
+
     pub fn too_many_connections(identity: &Identity, limit: NonZeroU32) -> Self {
         let message = format!(
             "{identity} has {limit} connections open, which is its limit; share one client among \
@@ -62,7 +66,7 @@ impl ConnectionRefusal {
             ready(Ok::<_, Infallible>(self.response(&request)))
         });
         let mut server = auto::Builder::new(TokioExecutor::new());
-        server.http1().keep_alive(false).max_buf_size(MAX_HTTP1_HEAD_BYTES);
+        server.http1().keep_alive(false).max_buf_size(MAX_HEADER_BYTES);
         server
             .http2()
             .max_concurrent_streams(MAX_REFUSED_STREAMS)

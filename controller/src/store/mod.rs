@@ -3,6 +3,7 @@
 
 mod egress;
 mod record;
+mod revocations;
 mod sqlite;
 
 use std::collections::HashMap;
@@ -10,6 +11,10 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 pub use egress::{EgressRecord, SecretRecord, StoredValue};
 pub use record::{Deadline, MutableRecord, ResumeNote};
+pub use revocations::{
+    Revocation, RevocationList, RevocationStore, Revoked, SqliteRevocations, StoredList,
+    revocations_damaged, revocations_unreachable,
+};
 use sandgate_proto::Failure;
 pub use sqlite::SqliteStore;
 

@@ -32,7 +32,9 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct LogSettings {
+    #[serde(deserialize_with = "crate::model::deserialize_any_case")]
     pub format: LogFormat,
+    #[serde(deserialize_with = "crate::model::deserialize_any_case")]
     pub level: LogLevel,
     pub audit_file: Option<PathBuf>,
 }
@@ -49,6 +51,8 @@ pub enum LogFormat {
 #[serde(rename_all = "lowercase")]
 pub enum LogLevel {
     Error,
+    #[serde(alias = "warning")]
+    #[value(alias = "warning")]
     Warn,
     #[default]
     Info,

@@ -99,7 +99,9 @@ def load_config(given: str | os.PathLike[str] | None) -> Config:
         raise _config_error(
             path, f"`endpoint` must be HOST:PORT (always TLS), not {table['endpoint']!r}"
         )
-    ca, cert, key_file = (path.parent / table[key] for key in ("ca", "cert", "key"))
+    ca, cert, key_file = (
+        path.parent / os.path.expanduser(table[key]) for key in ("ca", "cert", "key")
+    )
     host = endpoint[1] or endpoint[2]
     return Config(path, host, int(endpoint[3]), ca, cert, key_file, table.get("server_name"))
 

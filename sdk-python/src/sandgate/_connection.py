@@ -10,7 +10,8 @@ from typing import TypeAlias, TypeVar
 
 from sandgate._channel import BaseChannel, OpenCall
 from sandgate._config import Config
-from sandgate._errors import ConfigError, invalid
+from sandgate._errors import ConfigError, error_for, invalid
+from sandgate._limits import MAX_TOKEN_BYTES
 from sandgate.v1.processes_pb2 import SignalRequest
 from sandgate.v1.sandboxes_pb2 import DestroyRequest
 
@@ -27,6 +28,8 @@ class Connection:
         # An empty token must not pass for no token, which has the certificate's rights.
         if token is not None and not re.fullmatch(r"[!-~]+", token.strip()):
             raise invalid("token", "must be a string that `Sandbox.delegate` gave")
+        if token is not None and len(token.strip()) > MAX_TOKEN_BYTES:
+            raise error_for("INVALID_TOKEN", "the token is too long: pass what `delegate` gave")
         self.config = config
         self.token = token and token.strip()
         self.retry_timeout = retry_timeout

@@ -45,3 +45,6 @@ KEEPALIVE_SECONDS = 10
 # For the controller of `Client.local()`.
 LOCAL_START_SECONDS = 60.0
 LOCAL_STOP_SECONDS = 15.0
+
+# A much longer token would break its call before the controller could refuse it.
+MAX_TOKEN_BYTES = 4096

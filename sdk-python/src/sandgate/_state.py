@@ -150,6 +150,8 @@ class Caller:
     certificate_expires_at: datetime | None
     controller_version: str
     token: TokenScope | None
+    key_id: str = ""
+    view_all: bool = False
 
 
 def read_state(sandbox: pb.Sandbox) -> SandboxState:
@@ -246,4 +248,6 @@ def read_caller(reply: access_pb2.WhoAmIResponse) -> Caller:
         certificate_expires_at=timestamp(reply, "certificate_expires_at"),
         controller_version=reply.controller_version,
         token=scope if reply.HasField("token") else None,
+        key_id=reply.key_id,
+        view_all=reply.view_all,
     )

@@ -77,7 +77,7 @@ impl CallLimiter {
         let accounts = match token {
             None => vec![Account::Certificate(identity.clone())],
             Some(token) => vec![
-                Account::Token { identity: identity.clone(), root_id: token.root_id.clone() },
+                Account::Token { identity: identity.clone(), root_id: token.root_id().to_owned() },
                 Account::AllTokens(identity.clone()),
             ],
         };

@@ -14,7 +14,7 @@ fn identity(name: &str) -> Identity {
 }
 
 fn token_from(root_id: impl ToString) -> Token {
-    Token { root_id: root_id.to_string(), ..token("issuer", &[]) }
+    Token { ancestors: vec![root_id.to_string()], ..token("issuer", &[]) }
 }
 
 /// Acquires permits until one is refused.

@@ -29,6 +29,7 @@ impl ForkRights for OwnersPolicy {
         let bounds = grant.allow(owner, &spec, authorizer.lifecycle.shares_filesystem()).await?;
         policy.allow_egress(owner, &spec.allow_hosts, &mut spec.secrets).await?;
         let create = CreateRequest {
+            use_pool: false,
             owner: owner.clone(),
             spec,
             bounds,

@@ -2,6 +2,7 @@
 
 mod builds;
 mod forks;
+mod revocations;
 mod sandboxes;
 mod snapshots;
 mod tokens;
@@ -41,6 +42,7 @@ pub mod verb {
 
     verbs!(Create, Inspect, Control, Destroy, Adopt, Snapshot, Delegate, Authenticated);
     verbs!(Exec, FilesRead, FilesWrite, Forward, Update, Build);
+    verbs!(Revoke);
 
     impl InGuest for Exec {}
     impl InGuest for FilesRead {}
@@ -81,6 +83,11 @@ impl<V: Verb> Permit<V> {
             true => Scope::All,
             false => Scope::Owner(self.principal().clone()),
         }
+    }
+
+    /// The scope of a call that only looks at sandboxes from outside.
+    fn view_scope(&self) -> Scope {
+        if self.call.grant.view_all { Scope::All } else { self.scope() }
     }
 
     /// Parses an id that the caller sent. With a token, only the token's sandbox is accepted.

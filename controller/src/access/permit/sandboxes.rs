@@ -14,6 +14,9 @@ use crate::{
     spec::{Spec, Update, check_image, in_service, limits::MAX_SECONDS},
 };
 
+/// Pools replace their sandboxes well before this age.
+const MAX_POOL_AGE: Duration = Duration::from_secs(2 * 3600);
+
 #[async_trait]
 impl StartRights for Call {
     fn has_control(&self) -> bool {
@@ -66,7 +69,12 @@ impl Permit<verb::Create> {
         let bounds = grant.allow(owner, &spec, self.lifecycle().shares_filesystem()).await?;
         let policy = self.call.authorizer.policy.load().clone();
         policy.allow_egress(owner, &spec.allow_hosts, &mut spec.secrets).await?;
+        // A pool's sandbox may be older than its owner's revocation, and would then have no hosts.
+        let oldest_in_pool = SystemTime::now() - MAX_POOL_AGE;
+        let use_pool = spec.allow_hosts.is_empty()
+            || self.call.authorizer.revocations.allows_egress(owner, oldest_in_pool);
         let create = CreateRequest {
+            use_pool,
             owner: owner.clone(),
             spec,
             bounds,
@@ -95,7 +103,7 @@ impl Permit<verb::Create> {
 
 impl Permit<verb::Inspect> {
     pub async fn get(&self, id: &str) -> Result<v1::Sandbox, Failure> {
-        self.lifecycle().inspector.get(&self.scope(), &self.sandbox(id)?).await
+        self.lifecycle().inspector.get(&self.view_scope(), &self.sandbox(id)?).await
     }
 
     pub async fn find(&self, name: &str) -> Result<v1::Sandbox, Failure> {
@@ -116,25 +124,25 @@ impl Permit<verb::Inspect> {
         &self,
         request: v1::ListSandboxesRequest,
     ) -> Result<v1::ListSandboxesResponse, Failure> {
-        self.lifecycle().inspector.list(self.scope(), request).await
+        self.lifecycle().inspector.list(self.view_scope(), request).await
     }
 
     pub async fn watch(
         &self,
         request: v1::WatchSandboxesRequest,
     ) -> Result<Updates<v1::WatchSandboxesResponse>, Failure> {
-        self.lifecycle().watcher.watch(self.scope(), request).await
+        self.lifecycle().watcher.watch(self.view_scope(), request).await
     }
 
     pub async fn stats(&self, id: &str) -> Result<v1::GetSandboxStatsResponse, Failure> {
-        self.lifecycle().guests.stats(&self.scope(), &self.sandbox(id)?).await
+        self.lifecycle().guests.stats(&self.view_scope(), &self.sandbox(id)?).await
     }
 
     pub async fn batch_stats(
         &self,
         ids: &[String],
     ) -> Result<v1::BatchGetSandboxStatsResponse, Failure> {
-        self.lifecycle().guests.batch_stats(&self.scope(), ids).await
+        self.lifecycle().guests.batch_stats(&self.view_scope(), ids).await
     }
 
     pub async fn check_host(&self) -> Result<v1::CheckHostResponse, Failure> {
@@ -194,7 +202,22 @@ impl Permit<verb::Update> {
 
 impl Permit<verb::Destroy> {
     pub async fn destroy(&self, id: &str) -> Result<(), Failure> {
-        self.lifecycle().destroyer.destroy(&self.scope(), &self.sandbox(id)?).await
+        let (lifecycle, scope, id) = (self.lifecycle(), self.scope(), self.sandbox(id)?);
+        // The destroy of a sandbox that looks absent succeeds. For one that the caller sees, that
+        // answer would be false.
+        if self.view_scope() != scope
+            && let Ok(v1::Sandbox { owner, .. }) = lifecycle.inspector.get(&Scope::All, &id).await
+            && owner != self.principal().as_str()
+        {
+            let message = format!(
+                "sandbox {id} belongs to {owner}, and `view_all` only shows it. Ask its owner or an \
+                 administrator to destroy it."
+            );
+            return Err(
+                Failure::new(v1::ErrorReason::PolicyDenied, message).with("field", "sandbox_id")
+            );
+        }
+        lifecycle.destroyer.destroy(&scope, &id).await
     }
 
     /// Reaches only the caller's own creates, even for an administrator.

@@ -12,11 +12,10 @@ use sandgate_proto::{
 
 use super::{Permit, verb};
 use crate::access::{
-    audit::random_id,
     caller::not_in_token,
-    limits::{MAX_TOKEN_TTL, MAX_TOKEN_USERS, MAX_USER_BYTES},
+    limits::{MAX_TOKEN_ANCESTORS, MAX_TOKEN_TTL, MAX_TOKEN_USERS, MAX_USER_BYTES},
     rpc::acts_on_one_sandbox,
-    token::Token,
+    token::{Origin, Token, new_id},
 };
 
 impl Permit<verb::Delegate> {
@@ -42,15 +41,29 @@ impl Permit<verb::Delegate> {
         let end = (SystemTime::now() + ttl).duration_since(UNIX_EPOCH).unwrap_or_default();
         let expiry = (end.as_secs() + 1).min(parent.map_or(u64::MAX, |parent| parent.expiry));
         let issuer = self.principal().clone();
-        let id = random_id();
-        let root_id = parent.map_or(&id, |parent| &parent.root_id).clone();
-        let token = Token { id, root_id, issuer, sandbox, capabilities, users, expiry };
+        let (ancestors, origin) = match parent {
+            Some(parent) => (ancestors_below(parent)?, parent.origin.clone()),
+            None => (Vec::new(), Origin::Certificate(self.call.caller.certificate.clone())),
+        };
+        let id = new_id(expiry);
+        let token = Token { id, ancestors, origin, issuer, sandbox, capabilities, users, expiry };
         self.call.targets.note_object(&token.id);
         Ok(v1::DelegateResponse {
             token: self.call.authorizer.token_key.sign(&token)?,
             expires_at: Some(token.expires_at().into()),
         })
     }
+}
+
+fn ancestors_below(parent: &Token) -> Result<Vec<String>, Failure> {
+    if parent.ancestors.len() >= MAX_TOKEN_ANCESTORS {
+        let message = format!(
+            "this token was delegated through {MAX_TOKEN_ANCESTORS} others, which is the limit. \
+             Delegate from an earlier token of the chain."
+        );
+        return Err(Failure::new(ErrorReason::LimitExceeded, message));
+    }
+    Ok(parent.ancestors.iter().chain([&parent.id]).cloned().collect())
 }
 
 fn capabilities(numbers: &[i32]) -> Result<BTreeSet<Capability>, Failure> {
@@ -104,6 +117,8 @@ impl Permit<verb::Authenticated> {
             capabilities: caller.capabilities(grant).into_iter().map(Into::into).collect(),
             certificate_expires_at: Some(caller.certificate_expires_at.into()),
             controller_version: env!("CARGO_PKG_VERSION").to_owned(),
+            key_id: caller.certificate.key_id.to_string(),
+            view_all: grant.view_all && token.is_none(),
             token,
         })
     }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     egress::EgressGrant,
-    model::{HostPattern, Identity},
+    model::{HostPattern, Identity, expand_home},
     secrets::NamedSecret,
     spec::{
         DEFAULT_SECRET_HEADER, Secret, SecretMap, SecretSource, invalid_secret, secret_headers,
@@ -39,7 +39,12 @@ impl SecretTable {
         if headers.is_empty() {
             headers.push(DEFAULT_SECRET_HEADER.to_owned());
         }
-        Ok(NamedSecret { name: secret_name(name)?, file: dir.join(self.file), hosts, headers })
+        Ok(NamedSecret {
+            name: secret_name(name)?,
+            file: dir.join(expand_home(self.file)?),
+            hosts,
+            headers,
+        })
     }
 }
 
@@ -52,6 +57,7 @@ impl Policy {
         }
         let secrets = self.secrets.iter().filter(|(name, _)| grant.has_secret(name));
         EgressGrant {
+            is_revoked: false,
             any_host: grant.administrator,
             allow_hosts: grant.allow_hosts.clone(),
             private_addresses: grant.private_addresses.clone(),

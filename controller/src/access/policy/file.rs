@@ -18,6 +18,7 @@ use super::{
     host_paths::HostPathRule,
     images::ImagePattern,
     values::{self, Ceiling, Given},
+    violation::quoted,
 };
 use crate::{
     access::limits::MAX_POLICY_BYTES,
@@ -81,6 +82,7 @@ macro_rules! table {
 
 table! {
     capabilities: Given<BTreeSet<Capability>> = "values::capabilities",
+    view_all: Given<bool>,
     max_sandboxes: Ceiling<u32> = "values::count",
     max_snapshots: Ceiling<u32> = "values::count",
     max_snapshot_size: Ceiling<u64> = "values::disk",
@@ -181,10 +183,34 @@ fn read_file(text: &str) -> Result<File, PolicyError> {
 }
 
 fn read<T: DeserializeOwned>(text: &str) -> Result<T, PolicyError> {
-    toml::from_str(text).map_err(|error| at(text, error.span().unwrap_or(0..0), error.message()))
+    toml::from_str(text).map_err(|error| {
+        let span = error.span().unwrap_or(0..0);
+        let line = text.lines().nth(line_number(text, &span) - 1).unwrap_or_default();
+        let hint = hint_to_quote(line.trim_start_matches('\u{feff}').trim(), error.message());
+        at(text, span, hint.as_deref().unwrap_or(error.message()))
+    })
+}
+
+/// TOML splits a bare name at its dots, and refuses a colon, a slash or an `@` in it.
+fn hint_to_quote(line: &str, problem: &str) -> Option<String> {
+    let Some(header) = line.strip_prefix('[') else {
+        let key = line.split('=').next()?.trim();
+        let field = problem.strip_prefix("unknown field `")?.split('`').next()?;
+        return key.contains(&format!(".{field}.")).then(|| {
+            format!("unknown field `{field}`: if it is part of a name, put that name in quotes")
+        });
+    };
+    let (table, name) = header.split_once(']')?.0.trim().split_once('.')?;
+    let is_bare = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    let needs_quotes = !name.contains(['"', '\'']) && !name.trim().chars().all(is_bare);
+    (matches!(table, "identities" | "secrets") && needs_quotes)
+        .then(|| format!("this name needs quotes: write [{table}.{}]", quoted(name.trim())))
+}
+
+fn line_number(text: &str, span: &Range<usize>) -> usize {
+    1 + text.bytes().take(span.start).filter(|byte| *byte == b'\n').count()
 }
 
 fn at(text: &str, span: Range<usize>, problem: &str) -> PolicyError {
-    let line = 1 + text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
-    PolicyError::At { line, problem: problem.trim_end().to_owned() }
+    PolicyError::At { line: line_number(text, &span), problem: problem.trim_end().to_owned() }
 }

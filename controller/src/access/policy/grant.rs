@@ -24,6 +24,8 @@ pub struct Grant {
     /// Sees every sandbox. Of the ceilings, only `private_addresses` applies.
     pub administrator: bool,
     pub capabilities: BTreeSet<Capability>,
+    /// With `inspect`, sees every owner's sandboxes from outside.
+    pub view_all: bool,
     pub max_sandboxes: Option<u32>,
     pub max_snapshots: Option<u32>,
     pub max_snapshot_size: Option<u64>,
@@ -67,6 +69,7 @@ impl Default for Grant {
         Self {
             administrator: false,
             capabilities,
+            view_all: false,
             max_sandboxes: Some(64),
             max_snapshots: Some(16),
             max_snapshot_size: Some(16 << 30),
@@ -102,6 +105,7 @@ impl Grant {
         Self {
             administrator: true,
             capabilities: Capability::GRANTABLE.into(),
+            view_all: true,
             max_sandboxes: None,
             max_snapshots: None,
             max_snapshot_size: None,
@@ -121,9 +125,23 @@ impl Grant {
         }
         let name = capability.name();
         let problem = format!("{action} needs the capability `{name}`, which {identity} lacks");
-        let names = self.capabilities.iter().map(|held| held.name());
-        let line = list_line("capabilities", names, [&name]);
+        let held = self.capabilities.iter().map(|held| held.name());
+        let added = self.needed_with(capability).into_iter().map(Capability::name);
+        let line = list_line("capabilities", held, added);
         Err(policy_failure(ErrorReason::CapabilityMissing, identity, &problem, &line)
             .with("capability", name))
+    }
+
+    /// What to add so that the identity works. With `create` alone, it could leave sandboxes behind
+    /// that it can neither use nor remove.
+    fn needed_with(&self, capability: Capability) -> BTreeSet<Capability> {
+        use Capability::*;
+        let mut needed = match capability {
+            _ if self.capabilities.is_empty() => Self::default().capabilities,
+            Create | Adopt => BTreeSet::from([Inspect, Destroy, Exec]),
+            _ => BTreeSet::new(),
+        };
+        needed.insert(capability);
+        &needed - &self.capabilities
     }
 }

@@ -20,7 +20,12 @@ use std::{
 use arc_swap::{ArcSwap, Guard};
 
 pub use self::{grant::Grant, violation::over_quota};
-use crate::{egress::EgressGrants, model::Identity, secrets::NamedSecret};
+use super::Revocations;
+use crate::{
+    egress::{EgressGrant, EgressGrants},
+    model::Identity,
+    secrets::NamedSecret,
+};
 
 /// The identity that is an administrator unless the policy says otherwise.
 pub const ADMINISTRATOR: &str = "admin";
@@ -64,9 +69,12 @@ impl CurrentPolicy {
     }
 
     /// What each owner's sandboxes may reach through their proxy.
-    pub fn egress_grants(&self) -> EgressGrants {
+    pub fn egress_grants(&self, revocations: Arc<Revocations>) -> EgressGrants {
         let current = self.clone();
-        Arc::new(move |owner| current.load().egress_grant(owner))
+        Arc::new(move |owner, created_at| match revocations.allows_egress(owner, created_at) {
+            true => current.load().egress_grant(owner),
+            false => EgressGrant { is_revoked: true, ..Default::default() },
+        })
     }
 
     pub(super) fn load(&self) -> Guard<Arc<Policy>> {

@@ -48,6 +48,27 @@ fn only_an_administrator_or_a_named_grant_has_update() {
 }
 
 #[test]
+fn a_name_that_needs_quotes_is_shown_with_them() {
+    for name in ["ci.example.org", "spiffe://example.org/ci", "me@example.org", "build bot", "é"] {
+        let error = error(&format!("version = 1\r\n [identities.{name}] # CI\r\nmax_cpus = 1"));
+        assert_eq!(error, format!("line 2: this name needs quotes: write [identities.\"{name}\"]"));
+    }
+    assert!(error("[secrets.api.key]\nfile = 'a'").ends_with("[secrets.\"api.key\"]"));
+    assert!(error("[identities]\nci.example.org.max_cpus = 1").ends_with("that name in quotes"));
+}
+
+#[test]
+fn the_line_that_allows_a_create_also_allows_its_destroy() {
+    for before in ["version = 1", "[default]\ncapabilities = ['Files.Read']"] {
+        let refusal = grant(before, "ci").require(&identity("ci"), Capability::Create, "It");
+        let line = &refusal.unwrap_err().metadata["policy_line"];
+        let after = grant(&format!("[identities.ci]\n{line}"), "ci").capabilities.clone();
+        use Capability::*;
+        assert!(after.is_superset(&[Create, Inspect, Exec, Destroy, FilesRead].into()), "{line}");
+    }
+}
+
+#[test]
 fn a_secrets_table_is_checked_as_it_is_read() {
     for (keys, words) in [
         ("file = 'a'", "hosts"),
@@ -233,8 +254,7 @@ fn administrators_can_be_added_and_removed() {
 #[test]
 fn private_ranges_follow_a_reload() {
     let current = CurrentPolicy::new(Policy::default());
-    let grants = current.egress_grants();
-    let ranges = |owner: &Identity| grants(owner).private_addresses;
+    let ranges = |owner: &Identity| current.load().egress_grant(owner).private_addresses;
     assert_eq!(ranges(&identity(ADMINISTRATOR)), []);
     let policy = "identities.admin.private_addresses = ['10.1.0.0/16', '::1']";
     current.replace(Policy::parse(policy).unwrap());

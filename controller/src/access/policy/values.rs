@@ -99,7 +99,7 @@ pub fn capabilities<'de, D: Deserializer<'de>>(
     input: D,
 ) -> Result<Given<BTreeSet<Capability>>, D::Error> {
     list(input, |name| {
-        Capability::from_name(name).ok_or_else(|| {
+        Capability::from_name(&name.to_ascii_lowercase()).ok_or_else(|| {
             let known = Capability::GRANTABLE.map(Capability::name).join(", ");
             format!("{name:?} is not a capability: choose from {known}")
         })

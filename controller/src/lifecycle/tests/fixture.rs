@@ -103,7 +103,7 @@ impl Cluster {
             Installation::new([7; 32]),
             self.state_dir(),
             store,
-            Arc::new(|_| Default::default()),
+            Arc::new(|_, _| Default::default()),
         );
         let lifecycle = lifecycle.await.unwrap();
         settle().await;
@@ -241,6 +241,7 @@ pub fn spec(name: &str) -> v1::SandboxSpec {
 /// An empty key or name is left out.
 pub fn request(key: &str, name: &str) -> CreateRequest {
     CreateRequest {
+        use_pool: true,
         owner: alice(),
         spec: Spec::parse(spec(name)).unwrap(),
         bounds: Bounds::default(),

@@ -26,8 +26,8 @@ struct Endpoint {
 }
 
 /// Returns the client, and the engine's address for messages. Nothing is sent yet.
-pub fn connect() -> Result<(Docker, String), Failure> {
-    let Endpoint { host, certificates } = find()?;
+pub fn connect(only_podman: bool) -> Result<(Docker, String), Failure> {
+    let Endpoint { host, certificates } = find(only_podman)?;
     let api = match certificates {
         _ if host.starts_with(ssh::SCHEME) => ssh::connect(&host, REQUEST_TIMEOUT_SECONDS),
         Some(dir) => Docker::connect_with_ssl(
@@ -68,18 +68,20 @@ pub fn config_dir() -> PathBuf {
     variable("DOCKER_CONFIG").map_or_else(in_home, PathBuf::from)
 }
 
-fn find() -> Result<Endpoint, Failure> {
+fn find(only_podman: bool) -> Result<Endpoint, Failure> {
     if let Some(host) = variable("DOCKER_HOST") {
         return Ok(Endpoint { host, certificates: None });
     }
     let config_dir = config_dir();
     let current =
         || Some(read_json(&config_dir.join("config.json"))?["currentContext"].as_str()?.into());
-    match variable("DOCKER_CONTEXT").or_else(current) {
+    match variable("DOCKER_CONTEXT").or_else(current).filter(|_| !only_podman) {
         Some(name) if !matches!(name.as_str(), "" | "default") => context(&config_dir, &name),
         _ => {
             let connect = |socket: &Path| UnixStream::connect(socket).map(drop);
-            let host = format!("unix://{}", choose(&usual_sockets(), connect).display());
+            let mut sockets = usual_sockets();
+            sockets.retain(|socket| !only_podman || socket.iter().any(|part| part == "podman"));
+            let host = format!("unix://{}", choose(&sockets, connect).display());
             Ok(Endpoint { host, certificates: None })
         }
     }

@@ -89,11 +89,13 @@ pub struct Options<'a> {
     pub guests: Guests,
     /// Use the shared socket where controller and engine share a kernel.
     pub shared_socket: bool,
+    /// Without `DOCKER_HOST`, look for no other engine than Podman.
+    pub only_podman: bool,
 }
 
 impl Docker {
     pub async fn connect(options: Options<'_>) -> Result<Self, Failure> {
-        let (api, endpoint) = endpoint::connect()?;
+        let (api, endpoint) = endpoint::connect(options.only_podman)?;
         let host = host::Host::query(&api, &endpoint).await?;
         let guest = options.guests.pick(host.architecture())?;
         let socket_dirs = shared_socket::SocketDirs::new(

@@ -12,6 +12,7 @@ mod pod_state;
 mod pull;
 mod quantity;
 mod resources;
+mod revocations;
 mod settings;
 mod storage;
 mod transport;
@@ -29,6 +30,7 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
 };
+pub use revocations::ConfigMapRevocations;
 use sandgate_proto::{
     Failure,
     v1::{self, ErrorReason, SandboxStatus},

@@ -258,6 +258,14 @@ class AsyncClient(ClientBase):
         reply = await calls.unary(self._connection, lambda api: api.access.WhoAmI, request)
         return _state.read_caller(reply)
 
+    async def revoke(self, token: str) -> None:
+        """Ends a token, and all that were delegated from it, within two seconds.
+
+        With the capability `revoke`, it may be anyone's token, or its id from the audit log.
+        """
+        request = access_pb2.RevokeTokenRequest(token=token)
+        await calls.unary(self._connection, lambda api: api.access.RevokeToken, request)
+
     def _handle(self, sandbox: pb.Sandbox) -> AsyncSandbox:
         return AsyncSandbox(SandboxRef(self._connection, sandbox))
 

@@ -259,6 +259,14 @@ class Client(ClientBase):
         reply = calls.unary(self._connection, lambda api: api.access.WhoAmI, request)
         return _state.read_caller(reply)
 
+    def revoke(self, token: str) -> None:
+        """Ends a token, and all that were delegated from it, within two seconds.
+
+        With the capability `revoke`, it may be anyone's token, or its id from the audit log.
+        """
+        request = access_pb2.RevokeTokenRequest(token=token)
+        calls.unary(self._connection, lambda api: api.access.RevokeToken, request)
+
     def _handle(self, sandbox: pb.Sandbox) -> Sandbox:
         return Sandbox(SandboxRef(self._connection, sandbox))
 

@@ -28,7 +28,7 @@ from sandgate.v1 import capability_pb2 as sandgate_dot_v1_dot_capability__pb2
 from sandgate.v1 import sandboxes_pb2 as sandgate_dot_v1_dot_sandboxes__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18sandgate/v1/access.proto\x12\x0bsandgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1csandgate/v1/capability.proto\x1a\x1bsandgate/v1/sandboxes.proto\"\x8b\x01\n\x0f\x44\x65legateRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12-\n\x0c\x63\x61pabilities\x18\x02 \x03(\x0e\x32\x17.sandgate.v1.Capability\x12&\n\x03ttl\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05users\x18\x04 \x03(\t\"Q\n\x10\x44\x65legateResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12.\n\nexpires_at\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x0f\n\rWhoAmIRequest\"\xe8\x01\n\x0eWhoAmIResponse\x12\x10\n\x08identity\x18\x01 \x01(\t\x12\x15\n\radministrator\x18\x02 \x01(\x08\x12-\n\x0c\x63\x61pabilities\x18\x03 \x03(\x0e\x32\x17.sandgate.v1.Capability\x12:\n\x16\x63\x65rtificate_expires_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\x12\x63ontroller_version\x18\x05 \x01(\t\x12&\n\x05token\x18\x06 \x01(\x0b\x32\x17.sandgate.v1.TokenScope\"\x96\x01\n\nTokenScope\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12\x12\n\nsandbox_id\x18\x02 \x01(\t\x12.\n\nexpires_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x07sandbox\x18\x04 \x01(\x0b\x32\x14.sandgate.v1.Sandbox\x12\r\n\x05users\x18\x05 \x03(\t2\xa0\x01\n\x06\x41\x63\x63\x65ss\x12M\n\x08\x44\x65legate\x12\x1c.sandgate.v1.DelegateRequest\x1a\x1d.sandgate.v1.DelegateResponse\"\x04\x88\x91\x19\x0b\x12G\n\x06WhoAmI\x12\x1a.sandgate.v1.WhoAmIRequest\x1a\x1b.sandgate.v1.WhoAmIResponse\"\x04\x88\x91\x19\x0c\x42%Z#sandgate/gen/sandgate/v1;sandgatev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18sandgate/v1/access.proto\x12\x0bsandgate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1csandgate/v1/capability.proto\x1a\x1bsandgate/v1/sandboxes.proto\"\x8b\x01\n\x0f\x44\x65legateRequest\x12\x12\n\nsandbox_id\x18\x01 \x01(\t\x12-\n\x0c\x63\x61pabilities\x18\x02 \x03(\x0e\x32\x17.sandgate.v1.Capability\x12&\n\x03ttl\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05users\x18\x04 \x03(\t\"Q\n\x10\x44\x65legateResponse\x12\r\n\x05token\x18\x01 \x01(\t\x12.\n\nexpires_at\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x0f\n\rWhoAmIRequest\"\x8a\x02\n\x0eWhoAmIResponse\x12\x10\n\x08identity\x18\x01 \x01(\t\x12\x15\n\radministrator\x18\x02 \x01(\x08\x12-\n\x0c\x63\x61pabilities\x18\x03 \x03(\x0e\x32\x17.sandgate.v1.Capability\x12:\n\x16\x63\x65rtificate_expires_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\x12\x63ontroller_version\x18\x05 \x01(\t\x12&\n\x05token\x18\x06 \x01(\x0b\x32\x17.sandgate.v1.TokenScope\x12\x0e\n\x06key_id\x18\x07 \x01(\t\x12\x10\n\x08view_all\x18\x08 \x01(\x08\"\x96\x01\n\nTokenScope\x12\x0e\n\x06issuer\x18\x01 \x01(\t\x12\x12\n\nsandbox_id\x18\x02 \x01(\t\x12.\n\nexpires_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x07sandbox\x18\x04 \x01(\x0b\x32\x14.sandgate.v1.Sandbox\x12\r\n\x05users\x18\x05 \x03(\t\"#\n\x12RevokeTokenRequest\x12\r\n\x05token\x18\x01 \x01(\t\"B\n\x13RevokeTokenResponse\x12+\n\nrevocation\x18\x01 \x01(\x0b\x32\x17.sandgate.v1.Revocation\"a\n\x19RevokeCertificatesRequest\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\t\x12\x10\n\x08identity\x18\x02 \x01(\t\x12\x0e\n\x06key_id\x18\x03 \x01(\t\x12\r\n\x05\x66orce\x18\x04 \x01(\x08\"I\n\x1aRevokeCertificatesResponse\x12+\n\nrevocation\x18\x01 \x01(\x0b\x32\x17.sandgate.v1.Revocation\",\n\x16ListRevocationsRequest\x12\x12\n\npage_token\x18\x01 \x01(\t\"`\n\x17ListRevocationsResponse\x12,\n\x0brevocations\x18\x01 \x03(\x0b\x32\x17.sandgate.v1.Revocation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\x17\x44\x65leteRevocationRequest\x12\n\n\x02id\x18\x01 \x01(\t\"G\n\x18\x44\x65leteRevocationResponse\x12+\n\nrevocation\x18\x01 \x01(\x0b\x32\x17.sandgate.v1.Revocation\"\xc0\x01\n\nRevocation\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08identity\x18\x02 \x01(\t\x12\x0e\n\x06key_id\x18\x03 \x01(\t\x12\x10\n\x08token_id\x18\x04 \x01(\t\x12\x12\n\nrevoked_by\x18\x05 \x01(\t\x12.\n\nrevoked_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp2\xb0\x04\n\x06\x41\x63\x63\x65ss\x12M\n\x08\x44\x65legate\x12\x1c.sandgate.v1.DelegateRequest\x1a\x1d.sandgate.v1.DelegateResponse\"\x04\x88\x91\x19\x0b\x12G\n\x06WhoAmI\x12\x1a.sandgate.v1.WhoAmIRequest\x1a\x1b.sandgate.v1.WhoAmIResponse\"\x04\x88\x91\x19\x0c\x12V\n\x0bRevokeToken\x12\x1f.sandgate.v1.RevokeTokenRequest\x1a .sandgate.v1.RevokeTokenResponse\"\x04\x88\x91\x19\x0b\x12k\n\x12RevokeCertificates\x12&.sandgate.v1.RevokeCertificatesRequest\x1a\'.sandgate.v1.RevokeCertificatesResponse\"\x04\x88\x91\x19\x0f\x12\x62\n\x0fListRevocations\x12#.sandgate.v1.ListRevocationsRequest\x1a$.sandgate.v1.ListRevocationsResponse\"\x04\x88\x91\x19\x0f\x12\x65\n\x10\x44\x65leteRevocation\x12$.sandgate.v1.DeleteRevocationRequest\x1a%.sandgate.v1.DeleteRevocationResponse\"\x04\x88\x91\x19\x0f\x42%Z#sandgate/gen/sandgate/v1;sandgatev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,6 +40,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACCESS'].methods_by_name['Delegate']._serialized_options = b'\210\221\031\013'
   _globals['_ACCESS'].methods_by_name['WhoAmI']._loaded_options = None
   _globals['_ACCESS'].methods_by_name['WhoAmI']._serialized_options = b'\210\221\031\014'
+  _globals['_ACCESS'].methods_by_name['RevokeToken']._loaded_options = None
+  _globals['_ACCESS'].methods_by_name['RevokeToken']._serialized_options = b'\210\221\031\013'
+  _globals['_ACCESS'].methods_by_name['RevokeCertificates']._loaded_options = None
+  _globals['_ACCESS'].methods_by_name['RevokeCertificates']._serialized_options = b'\210\221\031\017'
+  _globals['_ACCESS'].methods_by_name['ListRevocations']._loaded_options = None
+  _globals['_ACCESS'].methods_by_name['ListRevocations']._serialized_options = b'\210\221\031\017'
+  _globals['_ACCESS'].methods_by_name['DeleteRevocation']._loaded_options = None
+  _globals['_ACCESS'].methods_by_name['DeleteRevocation']._serialized_options = b'\210\221\031\017'
   _globals['_DELEGATEREQUEST']._serialized_start=166
   _globals['_DELEGATEREQUEST']._serialized_end=305
   _globals['_DELEGATERESPONSE']._serialized_start=307
@@ -47,9 +55,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WHOAMIREQUEST']._serialized_start=390
   _globals['_WHOAMIREQUEST']._serialized_end=405
   _globals['_WHOAMIRESPONSE']._serialized_start=408
-  _globals['_WHOAMIRESPONSE']._serialized_end=640
-  _globals['_TOKENSCOPE']._serialized_start=643
-  _globals['_TOKENSCOPE']._serialized_end=793
-  _globals['_ACCESS']._serialized_start=796
-  _globals['_ACCESS']._serialized_end=956
+  _globals['_WHOAMIRESPONSE']._serialized_end=674
+  _globals['_TOKENSCOPE']._serialized_start=677
+  _globals['_TOKENSCOPE']._serialized_end=827
+  _globals['_REVOKETOKENREQUEST']._serialized_start=829
+  _globals['_REVOKETOKENREQUEST']._serialized_end=864
+  _globals['_REVOKETOKENRESPONSE']._serialized_start=866
+  _globals['_REVOKETOKENRESPONSE']._serialized_end=932
+  _globals['_REVOKECERTIFICATESREQUEST']._serialized_start=934
+  _globals['_REVOKECERTIFICATESREQUEST']._serialized_end=1031
+  _globals['_REVOKECERTIFICATESRESPONSE']._serialized_start=1033
+  _globals['_REVOKECERTIFICATESRESPONSE']._serialized_end=1106
+  _globals['_LISTREVOCATIONSREQUEST']._serialized_start=1108
+  _globals['_LISTREVOCATIONSREQUEST']._serialized_end=1152
+  _globals['_LISTREVOCATIONSRESPONSE']._serialized_start=1154
+  _globals['_LISTREVOCATIONSRESPONSE']._serialized_end=1250
+  _globals['_DELETEREVOCATIONREQUEST']._serialized_start=1252
+  _globals['_DELETEREVOCATIONREQUEST']._serialized_end=1289
+  _globals['_DELETEREVOCATIONRESPONSE']._serialized_start=1291
+  _globals['_DELETEREVOCATIONRESPONSE']._serialized_end=1362
+  _globals['_REVOCATION']._serialized_start=1365
+  _globals['_REVOCATION']._serialized_end=1557
+  _globals['_ACCESS']._serialized_start=1560
+  _globals['_ACCESS']._serialized_end=2120
 # @@protoc_insertion_point(module_scope)

@@ -46,6 +46,26 @@ class AccessStub(object):
                 request_serializer=sandgate_dot_v1_dot_access__pb2.WhoAmIRequest.SerializeToString,
                 response_deserializer=sandgate_dot_v1_dot_access__pb2.WhoAmIResponse.FromString,
                 _registered_method=True)
+        self.RevokeToken = channel.unary_unary(
+                '/sandgate.v1.Access/RevokeToken',
+                request_serializer=sandgate_dot_v1_dot_access__pb2.RevokeTokenRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_access__pb2.RevokeTokenResponse.FromString,
+                _registered_method=True)
+        self.RevokeCertificates = channel.unary_unary(
+                '/sandgate.v1.Access/RevokeCertificates',
+                request_serializer=sandgate_dot_v1_dot_access__pb2.RevokeCertificatesRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_access__pb2.RevokeCertificatesResponse.FromString,
+                _registered_method=True)
+        self.ListRevocations = channel.unary_unary(
+                '/sandgate.v1.Access/ListRevocations',
+                request_serializer=sandgate_dot_v1_dot_access__pb2.ListRevocationsRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_access__pb2.ListRevocationsResponse.FromString,
+                _registered_method=True)
+        self.DeleteRevocation = channel.unary_unary(
+                '/sandgate.v1.Access/DeleteRevocation',
+                request_serializer=sandgate_dot_v1_dot_access__pb2.DeleteRevocationRequest.SerializeToString,
+                response_deserializer=sandgate_dot_v1_dot_access__pb2.DeleteRevocationResponse.FromString,
+                _registered_method=True)
 
 
 class AccessServicer(object):
@@ -68,6 +88,37 @@ class AccessServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RevokeToken(self, request, context):
+        """Ends a token and all that were delegated from it, open streams included, within two seconds
+        on every replica. A caller may revoke the tokens that it gave, and with `revoke` any token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeCertificates(self, request, context):
+        """Ends one certificate, or all that an identity has so far, and the tokens that they gave.
+        The sandboxes that a revoked identity has so far lose their hosts and secrets.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRevocations(self, request, context):
+        """Lists the revocations in force, in pages of 1,000.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteRevocation(self, request, context):
+        """Undoes one of the caller's revocations, or anyone's for an administrator. Succeeds if there is
+        no such revocation.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AccessServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -80,6 +131,26 @@ def add_AccessServicer_to_server(servicer, server):
                     servicer.WhoAmI,
                     request_deserializer=sandgate_dot_v1_dot_access__pb2.WhoAmIRequest.FromString,
                     response_serializer=sandgate_dot_v1_dot_access__pb2.WhoAmIResponse.SerializeToString,
+            ),
+            'RevokeToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeToken,
+                    request_deserializer=sandgate_dot_v1_dot_access__pb2.RevokeTokenRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_access__pb2.RevokeTokenResponse.SerializeToString,
+            ),
+            'RevokeCertificates': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeCertificates,
+                    request_deserializer=sandgate_dot_v1_dot_access__pb2.RevokeCertificatesRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_access__pb2.RevokeCertificatesResponse.SerializeToString,
+            ),
+            'ListRevocations': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRevocations,
+                    request_deserializer=sandgate_dot_v1_dot_access__pb2.ListRevocationsRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_access__pb2.ListRevocationsResponse.SerializeToString,
+            ),
+            'DeleteRevocation': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteRevocation,
+                    request_deserializer=sandgate_dot_v1_dot_access__pb2.DeleteRevocationRequest.FromString,
+                    response_serializer=sandgate_dot_v1_dot_access__pb2.DeleteRevocationResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -138,6 +209,114 @@ class Access(object):
             '/sandgate.v1.Access/WhoAmI',
             sandgate_dot_v1_dot_access__pb2.WhoAmIRequest.SerializeToString,
             sandgate_dot_v1_dot_access__pb2.WhoAmIResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Access/RevokeToken',
+            sandgate_dot_v1_dot_access__pb2.RevokeTokenRequest.SerializeToString,
+            sandgate_dot_v1_dot_access__pb2.RevokeTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeCertificates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Access/RevokeCertificates',
+            sandgate_dot_v1_dot_access__pb2.RevokeCertificatesRequest.SerializeToString,
+            sandgate_dot_v1_dot_access__pb2.RevokeCertificatesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRevocations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Access/ListRevocations',
+            sandgate_dot_v1_dot_access__pb2.ListRevocationsRequest.SerializeToString,
+            sandgate_dot_v1_dot_access__pb2.ListRevocationsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteRevocation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sandgate.v1.Access/DeleteRevocation',
+            sandgate_dot_v1_dot_access__pb2.DeleteRevocationRequest.SerializeToString,
+            sandgate_dot_v1_dot_access__pb2.DeleteRevocationResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,36 @@ class AccessStub:
     ]
     """Says who the caller is and what it may do."""
 
+    RevokeToken: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.access_pb2.RevokeTokenRequest,
+        sandgate.v1.access_pb2.RevokeTokenResponse,
+    ]
+    """Ends a token and all that were delegated from it, open streams included, within two seconds
+    on every replica. A caller may revoke the tokens that it gave, and with `revoke` any token.
+    """
+
+    RevokeCertificates: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.access_pb2.RevokeCertificatesRequest,
+        sandgate.v1.access_pb2.RevokeCertificatesResponse,
+    ]
+    """Ends one certificate, or all that an identity has so far, and the tokens that they gave.
+    The sandboxes that a revoked identity has so far lose their hosts and secrets.
+    """
+
+    ListRevocations: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.access_pb2.ListRevocationsRequest,
+        sandgate.v1.access_pb2.ListRevocationsResponse,
+    ]
+    """Lists the revocations in force, in pages of 1,000."""
+
+    DeleteRevocation: grpc.UnaryUnaryMultiCallable[
+        sandgate.v1.access_pb2.DeleteRevocationRequest,
+        sandgate.v1.access_pb2.DeleteRevocationResponse,
+    ]
+    """Undoes one of the caller's revocations, or anyone's for an administrator. Succeeds if there is
+    no such revocation.
+    """
+
 class AccessAsyncStub:
     """Identities and tokens. A token travels as the metadata `authorization: Bearer TOKEN`,
     over any accepted certificate, and the call then has the token's rights alone.
@@ -55,6 +85,36 @@ class AccessAsyncStub:
         sandgate.v1.access_pb2.WhoAmIResponse,
     ]
     """Says who the caller is and what it may do."""
+
+    RevokeToken: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.access_pb2.RevokeTokenRequest,
+        sandgate.v1.access_pb2.RevokeTokenResponse,
+    ]
+    """Ends a token and all that were delegated from it, open streams included, within two seconds
+    on every replica. A caller may revoke the tokens that it gave, and with `revoke` any token.
+    """
+
+    RevokeCertificates: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.access_pb2.RevokeCertificatesRequest,
+        sandgate.v1.access_pb2.RevokeCertificatesResponse,
+    ]
+    """Ends one certificate, or all that an identity has so far, and the tokens that they gave.
+    The sandboxes that a revoked identity has so far lose their hosts and secrets.
+    """
+
+    ListRevocations: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.access_pb2.ListRevocationsRequest,
+        sandgate.v1.access_pb2.ListRevocationsResponse,
+    ]
+    """Lists the revocations in force, in pages of 1,000."""
+
+    DeleteRevocation: grpc.aio.UnaryUnaryMultiCallable[
+        sandgate.v1.access_pb2.DeleteRevocationRequest,
+        sandgate.v1.access_pb2.DeleteRevocationResponse,
+    ]
+    """Undoes one of the caller's revocations, or anyone's for an administrator. Succeeds if there is
+    no such revocation.
+    """
 
 class AccessServicer(metaclass=abc.ABCMeta):
     """Identities and tokens. A token travels as the metadata `authorization: Bearer TOKEN`,
@@ -78,5 +138,43 @@ class AccessServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.access_pb2.WhoAmIResponse, collections.abc.Awaitable[sandgate.v1.access_pb2.WhoAmIResponse]]:
         """Says who the caller is and what it may do."""
+
+    @abc.abstractmethod
+    def RevokeToken(
+        self,
+        request: sandgate.v1.access_pb2.RevokeTokenRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.access_pb2.RevokeTokenResponse, collections.abc.Awaitable[sandgate.v1.access_pb2.RevokeTokenResponse]]:
+        """Ends a token and all that were delegated from it, open streams included, within two seconds
+        on every replica. A caller may revoke the tokens that it gave, and with `revoke` any token.
+        """
+
+    @abc.abstractmethod
+    def RevokeCertificates(
+        self,
+        request: sandgate.v1.access_pb2.RevokeCertificatesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.access_pb2.RevokeCertificatesResponse, collections.abc.Awaitable[sandgate.v1.access_pb2.RevokeCertificatesResponse]]:
+        """Ends one certificate, or all that an identity has so far, and the tokens that they gave.
+        The sandboxes that a revoked identity has so far lose their hosts and secrets.
+        """
+
+    @abc.abstractmethod
+    def ListRevocations(
+        self,
+        request: sandgate.v1.access_pb2.ListRevocationsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.access_pb2.ListRevocationsResponse, collections.abc.Awaitable[sandgate.v1.access_pb2.ListRevocationsResponse]]:
+        """Lists the revocations in force, in pages of 1,000."""
+
+    @abc.abstractmethod
+    def DeleteRevocation(
+        self,
+        request: sandgate.v1.access_pb2.DeleteRevocationRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[sandgate.v1.access_pb2.DeleteRevocationResponse, collections.abc.Awaitable[sandgate.v1.access_pb2.DeleteRevocationResponse]]:
+        """Undoes one of the caller's revocations, or anyone's for an administrator. Succeeds if there is
+        no such revocation.
+        """
 
 def add_AccessServicer_to_server(servicer: AccessServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import descriptor_pb2 as google_dot_protobuf_dot_descriptor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1csandgate/v1/capability.proto\x12\x0bsandgate.v1\x1a google/protobuf/descriptor.proto*\x96\x03\n\nCapability\x12\x1a\n\x16\x43\x41PABILITY_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43\x41PABILITY_CREATE\x10\x01\x12\x16\n\x12\x43\x41PABILITY_INSPECT\x10\x02\x12\x16\n\x12\x43\x41PABILITY_CONTROL\x10\x03\x12\x16\n\x12\x43\x41PABILITY_DESTROY\x10\x04\x12\x14\n\x10\x43\x41PABILITY_ADOPT\x10\x05\x12\x17\n\x13\x43\x41PABILITY_SNAPSHOT\x10\x06\x12\x13\n\x0f\x43\x41PABILITY_EXEC\x10\x07\x12\x19\n\x15\x43\x41PABILITY_FILES_READ\x10\x08\x12\x1a\n\x16\x43\x41PABILITY_FILES_WRITE\x10\t\x12\x16\n\x12\x43\x41PABILITY_FORWARD\x10\n\x12\x17\n\x13\x43\x41PABILITY_DELEGATE\x10\x0b\x12\x1c\n\x18\x43\x41PABILITY_AUTHENTICATED\x10\x0c\x12\x15\n\x11\x43\x41PABILITY_UPDATE\x10\r\x12\x14\n\x10\x43\x41PABILITY_BUILD\x10\x0e\x12\x16\n\x12\x43\x41PABILITY_HISTORY\x10\x10:M\n\ncapability\x12\x1e.google.protobuf.MethodOptions\x18\x91\x92\x03 \x01(\x0e\x32\x17.sandgate.v1.CapabilityB%Z#sandgate/gen/sandgate/v1;sandgatev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1csandgate/v1/capability.proto\x12\x0bsandgate.v1\x1a google/protobuf/descriptor.proto*\xad\x03\n\nCapability\x12\x1a\n\x16\x43\x41PABILITY_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43\x41PABILITY_CREATE\x10\x01\x12\x16\n\x12\x43\x41PABILITY_INSPECT\x10\x02\x12\x16\n\x12\x43\x41PABILITY_CONTROL\x10\x03\x12\x16\n\x12\x43\x41PABILITY_DESTROY\x10\x04\x12\x14\n\x10\x43\x41PABILITY_ADOPT\x10\x05\x12\x17\n\x13\x43\x41PABILITY_SNAPSHOT\x10\x06\x12\x13\n\x0f\x43\x41PABILITY_EXEC\x10\x07\x12\x19\n\x15\x43\x41PABILITY_FILES_READ\x10\x08\x12\x1a\n\x16\x43\x41PABILITY_FILES_WRITE\x10\t\x12\x16\n\x12\x43\x41PABILITY_FORWARD\x10\n\x12\x17\n\x13\x43\x41PABILITY_DELEGATE\x10\x0b\x12\x1c\n\x18\x43\x41PABILITY_AUTHENTICATED\x10\x0c\x12\x15\n\x11\x43\x41PABILITY_UPDATE\x10\r\x12\x14\n\x10\x43\x41PABILITY_BUILD\x10\x0e\x12\x15\n\x11\x43\x41PABILITY_REVOKE\x10\x0f\x12\x16\n\x12\x43\x41PABILITY_HISTORY\x10\x10:M\n\ncapability\x12\x1e.google.protobuf.MethodOptions\x18\x91\x92\x03 \x01(\x0e\x32\x17.sandgate.v1.CapabilityB%Z#sandgate/gen/sandgate/v1;sandgatev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,5 +34,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'Z#sandgate/gen/sandgate/v1;sandgatev1'
   _globals['_CAPABILITY']._serialized_start=80
-  _globals['_CAPABILITY']._serialized_end=486
+  _globals['_CAPABILITY']._serialized_end=509
 # @@protoc_insertion_point(module_scope)

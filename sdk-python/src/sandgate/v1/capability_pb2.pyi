@@ -22,6 +22,7 @@ class Capability(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CAPABILITY_AUTHENTICATED: _ClassVar[Capability]
     CAPABILITY_UPDATE: _ClassVar[Capability]
     CAPABILITY_BUILD: _ClassVar[Capability]
+    CAPABILITY_REVOKE: _ClassVar[Capability]
     CAPABILITY_HISTORY: _ClassVar[Capability]
 CAPABILITY_UNSPECIFIED: Capability
 CAPABILITY_CREATE: Capability
@@ -38,6 +39,7 @@ CAPABILITY_DELEGATE: Capability
 CAPABILITY_AUTHENTICATED: Capability
 CAPABILITY_UPDATE: Capability
 CAPABILITY_BUILD: Capability
+CAPABILITY_REVOKE: Capability
 CAPABILITY_HISTORY: Capability
 CAPABILITY_FIELD_NUMBER: _ClassVar[int]
 capability: _descriptor.FieldDescriptor

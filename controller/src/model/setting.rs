@@ -1,0 +1,48 @@
+//! Values of a config or policy file, as people type them.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Deserializer, de::IntoDeserializer};
+
+/// For an enum whose names are in lower case.
+pub fn deserialize_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    let name = String::deserialize(deserializer)?.trim().to_lowercase();
+    T::deserialize(name.into_deserializer())
+}
+
+/// Replaces a leading `~` with the home directory. It refuses what else only a shell would expand,
+/// which would otherwise become a folder of that name.
+pub fn expand_home(path: impl AsRef<Path>) -> Result<PathBuf, String> {
+    expand(path.as_ref(), env::home_dir())
+}
+
+fn expand(path: &Path, home: Option<PathBuf>) -> Result<PathBuf, String> {
+    let is_for_a_shell = matches!(path.as_os_str().as_encoded_bytes(), [b'~' | b'$', ..]);
+    match (path.strip_prefix("~"), home.filter(|home| home.is_absolute())) {
+        (Ok(rest), Some(home)) => Ok(home.join(rest)),
+        _ if is_for_a_shell => Err(format!("cannot expand {path:?}: write the full path")),
+        _ => Ok(path.to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_path_becomes_a_folder_that_is_named_for_a_shell() {
+        let expand = |path, home: &str| expand(Path::new(path), Some(home.into())).ok();
+        assert_eq!(expand("~/ci", "/home/me"), Some("/home/me/ci".into()));
+        assert_eq!(expand("~//ci", "/home/me"), Some("/home/me/ci".into()));
+        assert_eq!(expand("./~/ci~", "/home/me"), Some("./~/ci~".into()));
+        for (path, home) in [("~me/ci", "/a"), ("$HOME/ci", "/a"), ("${HOME}", "/a"), ("~/ci", "")]
+        {
+            assert_eq!(expand(path, home), None, "{path}");
+        }
+    }
+}
