@@ -193,7 +193,6 @@ def test_run_removes_its_sandbox_even_when_interrupted(cli, controller, images, 
     assert succeeded(cli("ls", "-q", "-l", unique)) == ""
 
 
-@pytest.mark.not_on("kubernetes", reason="a stopped pod is deleted")
 def test_run_stops_its_sandbox_unless_it_is_detached(cli, images, unique):
     assert cli("run", "-l", unique, images.busybox, "false").returncode == 1
     detached = succeeded(cli("run", "-d", "-l", unique, images.busybox, "sleep", "600")).strip()

@@ -13,7 +13,6 @@ def deadline(state):
     return datetime.fromisoformat(state["expires_at"])
 
 
-@pytest.mark.not_on("kubernetes", reason="a pod's deadline cannot be moved")
 def test_extend_moves_the_deadline_either_way(cli, sandbox):
     [before] = parsed(cli("inspect", sandbox.id))
     later = parsed(cli("extend", "--json", sandbox.id, "3h"))
@@ -23,7 +22,6 @@ def test_extend_moves_the_deadline_either_way(cli, sandbox):
     assert cli("extend", sandbox.id, "0").returncode == 125
 
 
-@pytest.mark.not_on("kubernetes", reason="a stopped pod cannot be started again")
 class TestResume:
     @pytest.fixture
     def idle(self, cli, images):

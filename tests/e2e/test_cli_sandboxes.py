@@ -46,7 +46,6 @@ def test_rm_refuses_what_could_remove_too_much(cli, args):
     assert cli("rm", *args).returncode != 0
 
 
-@pytest.mark.not_on("kubernetes", reason="a stopped pod cannot start again")
 def test_a_watch_follows_stop_and_start_through_a_cut(cli, create, link_proxy, unique):
     box = create(labels={unique: ""}).id
     with running(link_proxy.config, "watch", "--json", "-l", unique) as watch:

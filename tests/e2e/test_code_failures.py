@@ -227,7 +227,6 @@ def test_a_program_that_is_not_python_runs_nothing_and_can_be_replaced(py):
     assert py.value("1", interpreter="python3") == "1"
 
 
-@pytest.mark.not_on("kubernetes", reason="a stopped pod is not kept")
 def test_only_a_running_cell_keeps_the_sandbox_from_going_idle(create):
     box = create(idle_timeout_seconds=BRIEF_SECONDS, **python_spec())
     assert box.run_code(f"import time; time.sleep({BRIEF_SECONDS + 1}); 1").value == "1"

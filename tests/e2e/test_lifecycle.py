@@ -12,8 +12,6 @@ from sandgate import NotRunningError, SandboxError, SandboxSpec
 from sandgate.deepagents import SandgateBackend
 from sandgate.v1 import sandboxes_pb2, sandboxes_pb2_grpc
 
-RESTARTS = pytest.mark.not_on("kubernetes", reason="a stopped pod cannot be started again")
-
 
 @pytest.fixture
 def small(create, images):
@@ -100,7 +98,6 @@ def test_stats_follow_the_workload(sandbox):
     assert after.pids > before.pids
 
 
-@RESTARTS
 def test_stop_ends_the_processes_and_start_finds_the_files(small):
     sandbox = small(env={"KEPT": "too"})
     output(sandbox, "echo kept > file; (trap '' TERM; exec sleep 987) >/dev/null 2>&1 &")
@@ -123,7 +120,6 @@ def test_the_lifetime_ends_a_busy_sandbox(small):
     assert stop_reason(sandbox) == "expired"
 
 
-@RESTARTS
 def test_an_expired_sandbox_starts_again_with_its_files_and_a_new_lifetime(small):
     sandbox = small(max_lifetime_seconds=BRIEF_SECONDS)
     sandbox.write_file("file", b"kept")

@@ -16,8 +16,6 @@ from harness.outcomes import refused, stop_reason
 from sandgate import AsyncClient, SandboxSpec
 from sandgate.deepagents import PerThreadBackend
 
-pytestmark = pytest.mark.not_on("kubernetes", reason="a pod that has stopped cannot start again")
-
 THREADS = ["alice/1", uuid.UUID(int=2), "報 \n" * 500]
 
 

@@ -103,7 +103,6 @@ def test_a_command_whose_start_is_lost_runs_once(box, controller, link_proxy, un
     assert (result.result().stdout, box.read_file(unique)) == (b"done\n", b"ran\n")
 
 
-@pytest.mark.not_on("kubernetes", reason="a stopped pod cannot be started again")
 def test_a_restarted_sandbox_is_not_sent_a_command_that_may_have_run(
     client, controller, link_proxy, images
 ):

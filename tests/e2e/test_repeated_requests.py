@@ -82,7 +82,6 @@ def test_an_edit_a_removal_and_a_signal_take_effect_once(box, raw, unique):
         assert b"got" not in process.wait().stdout
 
 
-@pytest.mark.not_on("kubernetes", reason="a stopped pod cannot be started again")
 def test_after_a_restart_nothing_is_repeated(sandbox, raw):
     before = ids_of(raw, sandbox)
     sandbox.write_file("f", "a")

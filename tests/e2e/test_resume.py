@@ -13,8 +13,6 @@ from harness import eventually
 from harness.waiting import SLOWDOWN
 from sandgate.v1 import sandboxes_pb2
 
-pytestmark = pytest.mark.not_on("kubernetes", reason="a pod cannot be started again or extended")
-
 NOTE = "stopped and started again"
 RESUMING = {"resume_on_use": True, "idle_timeout_seconds": BRIEF_SECONDS}
 
@@ -278,6 +276,7 @@ def test_an_adopted_container_is_not_extended(raw, foreign_container):
     box.call("Destroy")
 
 
+@pytest.mark.not_on("kubernetes", reason="there all replicas share the records")
 def test_a_replica_with_only_the_key_resumes_and_does_not_extend(
     start_controller, images, tmp_path
 ):

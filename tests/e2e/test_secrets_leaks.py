@@ -215,7 +215,7 @@ def test_the_value_is_not_in_the_platforms_view(box, host):
     if host.name == "kubernetes":
         from harness.kubernetes import kubectl
 
-        view = kubectl("get", "pods", "-A", "-o", "json", "-l", f"sandgate.id={box.id}")
+        view = kubectl("get", "pods,configmaps", "-A", "-o", "json", "-l", f"sandgate.id={box.id}")
     else:
         view = json.dumps(host.engine.api.inspect_container(container_id))
     assert box.id in view and not holds(view)

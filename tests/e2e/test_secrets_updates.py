@@ -11,6 +11,7 @@ from private_site import OPEN_LOOPBACK, Site, curl, new_value, run
 from raw_calls import audit_lines, caller_of, reload
 
 from harness import eventually
+from harness.kubernetes import NAMESPACE, kubectl
 from sandgate import SandboxError, SandboxSpec, Secret
 
 # Sends a request for each line of its input, all on one connection.
@@ -181,8 +182,18 @@ def test_update_opens_and_closes_a_sandbox_that_had_no_network(
     assert "allow_hosts is empty" in curl(sandbox, f"http://{site.host}/", "--noproxy ''")
 
 
+def ways_to_lose_the_record(host, controller, sandbox):
+    """The first damages it, and the second removes it."""
+    if host.name == "kubernetes":
+        record = ("configmap", f"sandgate-{sandbox.id}", "-n", NAMESPACE)
+        damage = '--patch={"data": {"mutable.json": "{"}}'
+        return lambda: kubectl("patch", *record, damage), lambda: kubectl("delete", *record)
+    records = controller.state_dir / "records/sandboxes.db"
+    return lambda: records.write_bytes(os.urandom(4096)), records.unlink
+
+
 def test_an_update_outlasts_restarts_and_a_lost_record_closes_everything(
-    start_controller, site, peer_host, images
+    start_controller, site, peer_host, images, host
 ):
     controller, value = site.controller(start_controller), new_value()
     spec = SandboxSpec(
@@ -194,11 +205,10 @@ def test_an_update_outlasts_restarts_and_a_lost_record_closes_everything(
     assert curl(sandbox, f"{site.url}/hello") == "hello\n200"
     assert site.requests[-1].credential == value
 
-    records = controller.state_dir / "records/sandboxes.db"
-    for lose in (lambda: records.write_bytes(os.urandom(4096)), records.unlink):
+    for lose in ways_to_lose_the_record(host, controller, sandbox):
         lose()
-        for host in (site.host, peer_host):
-            assert "lost or unreadable" in curl(sandbox, f"http://{host}/", "--noproxy ''")
+        for target in (site.host, peer_host):
+            assert "lost or unreadable" in curl(sandbox, f"http://{target}/", "--noproxy ''")
         limits = sandbox.refresh().limits
         assert (limits.allow_hosts, limits.secrets) == ((), {})
     sandbox.update(secrets={"TOKEN": site.secret()})
@@ -220,7 +230,6 @@ def test_an_operators_secret_is_read_again_when_its_file_changes(gate, site, cis
     assert (line["identity"], line["secret"], line["secret_name"]) == ("ci", "TOKEN", "site")
 
 
-@pytest.mark.not_on("kubernetes", reason="a stopped pod cannot start again")
 def test_a_secret_works_after_a_stop_and_a_start(site, cis_box):
     cis_box.stop()
     with refused("SANDBOX_NOT_RUNNING", "stopped"):
@@ -295,6 +304,7 @@ def test_a_removed_identity_loses_its_egress(gate, cis_box, listener, peer_host,
     assert "policy no longer allows" in curl(as_admin, f"http://{peer_host}/", "")
 
 
+@pytest.mark.not_on("kubernetes", reason="there all replicas share the records")
 def test_a_replica_with_only_the_key_serves_named_secrets_and_refuses_the_rest(
     start_controller, site, policy, images, tmp_path
 ):

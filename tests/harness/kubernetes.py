@@ -124,6 +124,7 @@ class KubernetesHost:
                 "guest_image": guest_image(),
                 "accept_unenforced": ["pids_limit"],
                 "start_timeout": "2m",
+                "storage": {"class": STORAGE_CLASS},
                 "template": {"requests": {"cpu": "10m"}},
             },
         }

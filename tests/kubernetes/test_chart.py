@@ -209,6 +209,8 @@ def test_the_controller_has_no_right_beyond_the_pods_of_its_sandboxes(release):
     assert may(sandboxes, *run_commands)
     assert not may(release.namespace, *run_commands)
     assert not may(sandboxes, "get", "secrets")
+    assert not may(sandboxes, "delete", "persistentvolumeclaims")
+    assert not may(release.namespace, "patch", "configmaps")
     assert not may(sandboxes, "delete", "networkpolicies")
 
 
@@ -225,13 +227,14 @@ def test_cert_manager_fills_the_secret_that_the_replicas_mount():
 def test_values_reach_the_configuration_with_their_types():
     template = {"annotations": {"a/b": 'say "<é>"\n'}, "tolerations": [{"tolerationSeconds": 30}]}
     objects = render(
-        "--set=tls.secretName=tls,config.sandboxes.retention=1h",
+        "--set=tls.secretName=tls,config.sandboxes.retention=1h,sandboxes.storage.class=gp3",
         f"--set-json=sandboxes.template={json.dumps(template)}",
     )
     sandboxes = tomllib.loads(objects["ConfigMap"]["data"]["controller.toml"])["sandboxes"]
     rendered = sandboxes["kubernetes"]["template"]
     assert json.dumps({key: rendered[key] for key in template}) == json.dumps(template)
     assert sandboxes["retention"] == "1h"
+    assert sandboxes["kubernetes"]["storage"] == {"class": "gp3", "size": "10Gi"}
 
 
 @pytest.mark.parametrize(

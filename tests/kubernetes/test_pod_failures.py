@@ -1,6 +1,5 @@
 """Pods that never start, and pods that the cluster ends."""
 
-import json
 import tarfile
 
 import pytest
@@ -11,7 +10,7 @@ from harness import eventually, kubernetes
 from harness import images as test_images
 from harness.controller import StartError
 from harness.kubernetes import NAMESPACE
-from harness.outcomes import refused, stop_reason
+from harness.outcomes import refused
 from sandgate import SandboxSpec
 from sandgate.v1 import sandboxes_pb2, sandboxes_pb2_grpc
 
@@ -29,10 +28,6 @@ def empty_registry():
 
     with serving(Nothing) as port:
         yield f"localhost:{port}"
-
-
-def wait_until_gone(sandbox):
-    eventually(lambda: not kubernetes.get(NAMESPACE, "pod", sandbox.container_id), interval=0.5)
 
 
 def test_a_failed_pull_gives_the_reason_and_leaves_no_pod(client, create, empty_registry, unique):
@@ -141,46 +136,10 @@ def test_a_controller_without_rights_does_not_start(start_controller):
         start_controller('[sandboxes.kubernetes]\nnamespace = "default"')
 
 
-def test_a_stopped_pod_keeps_its_record_and_cannot_be_started(small):
-    sandbox = small()
-    sandbox.stop()
-    assert (sandbox.refresh().status, sandbox.state.stop_reason) == ("stopped", "requested")
-    assert kubernetes.get(NAMESPACE, "pod", sandbox.container_id)
-    with refused("UNSUPPORTED", match="lost its files"):
-        sandbox.start()
-
-
-def test_a_deletion_reaches_a_running_command_and_frees_the_name(client, small, unique):
-    sandbox = small(name=unique)
-    process = sandbox.spawn("sleep 1000")
-    kubernetes.kubectl("delete", "pod", "-n", NAMESPACE, sandbox.container_id)
-    with refused("SANDBOX_NOT_RUNNING", stop_reason="deleted"):
-        process.wait()
-    assert stop_reason(sandbox) == "deleted"
-
-    successor = small(name=unique)
-    sandbox.destroy()
-    with refused("SANDBOX_NOT_FOUND"):
-        sandbox.refresh()
-    assert client.find(unique).id == successor.id
-    assert successor.exec("true").exit_code == 0
-
-
-def test_an_eviction_is_the_reason_even_after_the_pod_is_gone(small):
-    sandbox = small()
-    name = sandbox.container_id
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    path = f"/api/v1/namespaces/{NAMESPACE}/pods/{name}/eviction"
-    kubernetes.kubectl("create", "--raw", path, "-f", "-", input=json.dumps(eviction))
-    wait_until_gone(sandbox)
-    with refused("SANDBOX_NOT_RUNNING", match="Eviction API", stop_reason="evicted"):
-        sandbox.exec("true")
-
-
 def test_the_kubelet_holds_the_disk_limit(small):
     sandbox = small(disk_limit="64m")
     assert sandbox.state.limits.disk_enforcement == "watched"
-    sandbox.spawn("head -c 100000000 /dev/zero > big", detach=True)
+    sandbox.spawn("head -c 100000000 /dev/zero > /big", detach=True)
     eventually(lambda: sandbox.refresh().status == "stopped", timeout=180, interval=0.5)
     assert sandbox.state.stop_reason == "disk_limit"
 

@@ -49,3 +49,4 @@ def test_an_idle_pod_stops_with_its_controller_dead(start_controller, images):
 
     eventually(has_ended, interval=1)
     assert stop_reason(controller.start().client().get(sandbox.id)) == "idle"
+    eventually(lambda: not kubernetes.get(NAMESPACE, "pod", sandbox.container_id), interval=0.5)

@@ -23,7 +23,7 @@ def test_a_spec_with_only_an_image_is_hardened(shared_sandbox):
     limits = "cat /sys/fs/cgroup/memory/memory.limit_in_bytes /sys/fs/cgroup/cpu/cpu.cfs_quota_us"
     assert output(shared_sandbox, limits).split() == [str(2 << 30), "200000"]
     pod = kubernetes.get(NAMESPACE, "pod", shared_sandbox.container_id)
-    assert pod["spec"]["activeDeadlineSeconds"] == 3600 + 120
+    assert pod["spec"]["activeDeadlineSeconds"] == 3600 + 120 + 30 * 86400
 
 
 def test_autoscalers_are_told_to_keep_a_sandbox(shared_sandbox):
@@ -66,17 +66,11 @@ def test_a_process_limit_is_refused_unless_its_gap_is_accepted(client_with, imag
         ("user", "nobody"),
         ("platform", "windows/amd64"),
         ("platform", "linux/amd46"),
-        ("resume_on_use", True),
     ],
 )
 def test_what_a_pod_cannot_be_is_refused_by_its_field(create, field, value):
     with refused("UNSUPPORTED", field=field):
         create(**{field: value})
-
-
-def test_extend_is_refused(create):
-    with refused("UNSUPPORTED", match="`extend` needs Docker or Podman"):
-        create().extend(60)
 
 
 def test_adoption_is_refused(client):

@@ -39,7 +39,8 @@ def test_the_agent_runs_and_its_sandbox_goes_with_its_pod(namespace, images):
     (sandbox,) = kubernetes.pods(namespace, f"sandgate.installation={uid}")
     assert sandbox["status"]["phase"] == "Running"
     kubectl("delete", "pod", "-n", namespace, name)
-    eventually(lambda: not kubernetes.pods(namespace, "created-by=sandgate"), interval=0.5)
+    left = ("get", "pods,configmaps,pvc", "-n", namespace, "-l", "created-by=sandgate")
+    eventually(lambda: not kubectl(*left), interval=0.5)
 
 
 def test_the_example_meets_the_restricted_level(namespace):

@@ -20,8 +20,8 @@ use sandgate_proto::{
     limits::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES},
     v1::{
         ErrorReason, access_client::AccessClient, builds_client::BuildsClient,
-        files_client::FilesClient, history_client::HistoryClient, processes_client::ProcessesClient,
-        sandboxes_client::SandboxesClient,
+        files_client::FilesClient, history_client::HistoryClient,
+        processes_client::ProcessesClient, sandboxes_client::SandboxesClient,
     },
 };
 use tokio_util::task::TaskTracker;

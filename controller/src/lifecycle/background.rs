@@ -57,8 +57,7 @@ impl BackgroundTasks {
     }
 
     async fn serve_egress(self: Arc<Self>, sandbox: Arc<CachedSandbox>, owner: Identity) {
-        let record =
-            Arc::new(SandboxRecord { cache: self.cache.clone(), sandbox: sandbox.clone() });
+        let record = Arc::new(SandboxRecord::new(&self.cache, &sandbox));
         while let Some(link) = self.link(&sandbox).await {
             let (egress, id) = (self.egress.clone(), sandbox.id().clone());
             egress.serve(link.client(), id, owner.clone(), record.clone()).await;

@@ -159,6 +159,7 @@ impl Control {
             sleep(RETRY_STOP_AFTER).await;
             container = self.cache.refresh(sandbox).await?;
         }
+        self.runtime.cancel_start(&container).await?;
         Ok(container)
     }
 

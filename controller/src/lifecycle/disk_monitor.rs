@@ -42,7 +42,7 @@ impl DiskMonitor {
 
     /// None if the sandbox has no disk limit, or the platform enforces the limit.
     pub fn limit_to_enforce(&self, record: &Record) -> Option<u64> {
-        let needs_monitor = !record.limits.disk_quota && self.runtime.disk_usage().is_some();
+        let needs_monitor = self.runtime.disk_usage().is_some_and(|it| it.needs_monitor(record));
         record.limits.disk_bytes.filter(|_| needs_monitor)
     }
 
@@ -96,7 +96,8 @@ impl DiskMonitor {
             Some(answer.ok()?.ok()?.into_inner())
         };
         let container = sandbox.container();
-        let measure_layer_since = Some(container.created_at.into());
+        let skips_layer = self.runtime.disk_usage()?.limits_layer();
+        let measure_layer_since = (!skips_layer).then(|| container.created_at.into());
         let request =
             UsageRequest { measure_unlinked: true, measure_layer_since, ..Default::default() };
         let usage = ask(request).await?;

@@ -3,7 +3,10 @@
 //! A sandbox that is created with any gets a mutable record of them, and its label says so. Its
 //! label's hosts then never apply again, so a lost record cannot undo an update.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
 
 use async_trait::async_trait;
 use sandgate_proto::{
@@ -11,7 +14,7 @@ use sandgate_proto::{
     guest::{LoopbackHost, SetProxyRequest},
     v1::ErrorReason,
 };
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{cache::Cache, records::Records, sandbox::CachedSandbox};
 use crate::{
@@ -24,9 +27,28 @@ use crate::{
     store::EgressRecord,
 };
 
+/// A sandbox decides how often its record is read, so it must not reach a store's server each time.
+/// This bounds the age of what a store has cached, even if the store's watch is broken.
+const MAX_CACHED_AGE: Duration = Duration::from_secs(5);
+
 pub struct SandboxRecord {
-    pub cache: Arc<Cache>,
-    pub sandbox: Arc<CachedSandbox>,
+    cache: Arc<Cache>,
+    sandbox: Arc<CachedSandbox>,
+    read_at: Mutex<Option<Instant>>,
+}
+
+impl SandboxRecord {
+    pub fn new(cache: &Arc<Cache>, sandbox: &Arc<CachedSandbox>) -> Self {
+        Self { cache: cache.clone(), sandbox: sandbox.clone(), read_at: Mutex::default() }
+    }
+
+    fn begin_read_if_due(&self) -> bool {
+        let mut read_at = self.read_at.lock().unwrap();
+        read_at.take_if(|at| at.elapsed() >= MAX_CACHED_AGE);
+        let is_due = read_at.is_none();
+        read_at.get_or_insert_with(Instant::now);
+        is_due
+    }
 }
 
 #[async_trait]
@@ -38,7 +60,10 @@ impl RecordSource for SandboxRecord {
 
     async fn read(&self) -> Option<EgressRecord> {
         if !self.sandbox.container().record.has_fixed_egress() {
-            self.cache.records().refresh(&self.sandbox).await;
+            match self.begin_read_if_due() {
+                true => self.cache.records().refresh(&self.sandbox).await,
+                false => self.cache.records().refresh_cached(&self.sandbox).await,
+            }
         }
         self.sandbox.egress()
     }

@@ -16,12 +16,10 @@ use super::{
 };
 use crate::{
     model::{SandboxId, Scope},
-    runtime::Runtime,
     store::{Deadline, MutableRecord},
 };
 
 pub struct Extender {
-    runtime: Arc<dyn Runtime>,
     cache: Arc<Cache>,
     guests: Arc<Guests>,
     name_locks: Arc<NameLocks>,
@@ -30,14 +28,12 @@ pub struct Extender {
 
 impl Extender {
     pub(super) fn new(
-        runtime: &Arc<dyn Runtime>,
         cache: &Arc<Cache>,
         guests: &Arc<Guests>,
         name_locks: &Arc<NameLocks>,
         tasks: &Tasks,
     ) -> Arc<Self> {
         Arc::new(Self {
-            runtime: runtime.clone(),
             cache: cache.clone(),
             guests: guests.clone(),
             name_locks: name_locks.clone(),
@@ -57,12 +53,6 @@ impl Extender {
         if sandbox.container().record.adopted {
             return Err(unsupported(
                 "does not apply to an adopted container, which has no lifetime",
-            ));
-        }
-        if self.runtime.has_fixed_deadlines() {
-            return Err(unsupported(
-                "needs Docker or Podman, since a pod's deadline cannot be postponed: create the \
-                 sandbox with a longer `max_lifetime_seconds`",
             ));
         }
         if !self.cache.records().are_stored() {
@@ -91,6 +81,16 @@ impl Extender {
                 "needs a newer guest than this sandbox has: stop and start the sandbox for a new \
                  lifetime, or create a new sandbox",
             ));
+        }
+        if let Some(at) = container.platform_deadline.map(|at| container.controller_time(at))
+            && let left = at.duration_since(SystemTime::now()).unwrap_or_default()
+            && left < duration
+        {
+            return Err(unsupported(&format!(
+                "cannot pass the deadline of the sandbox's pod, which is in {} s: ask for less, or \
+                 create a sandbox with a longer `max_lifetime_seconds`",
+                left.as_secs()
+            )));
         }
         let records = self.cache.records();
         let change = |record: &mut MutableRecord| {

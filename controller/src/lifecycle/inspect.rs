@@ -139,7 +139,7 @@ impl Inspector {
         sandbox: &Arc<CachedSandbox>,
     ) -> Result<v1::Sandbox, Failure> {
         let container = self.cache.refresh(sandbox).await?;
-        self.cache.records().refresh(sandbox).await;
+        self.cache.records().refresh_cached(sandbox).await;
         // A new link also sends the recorded deadline, in case its writer died before sending it.
         let needs_guest = has_deadline_unknown_to_platform(&container)
             || sandbox.recorded_deadline().is_some()

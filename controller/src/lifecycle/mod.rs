@@ -111,7 +111,7 @@ use crate::{
     model::Installation,
     runtime::Runtime,
     secrets::Secrets,
-    store::Store,
+    store::{Store, move_all},
 };
 
 /// Wires the parts together. The public fields are the parts that serve RPCs.
@@ -143,7 +143,8 @@ pub struct Counts {
 }
 
 impl Lifecycle {
-    /// `store` is None if this controller has none that all replicas share.
+    /// `store` is None if this controller has none that all replicas share. A runtime's own store
+    /// replaces it, and takes its records.
     pub async fn open(
         settings: Settings,
         installation: Installation,
@@ -152,6 +153,10 @@ impl Lifecycle {
         grants: EgressGrants,
     ) -> Result<Arc<Self>, Failure> {
         let runtime = settings.connect(&installation, &state_dir).await?;
+        if let Some((local, shared)) = store.as_deref().zip(runtime.store()) {
+            move_all(local, &*shared).await?;
+        }
+        let store = runtime.store().or(store);
         Self::start(runtime, settings, installation, &state_dir, store, grants).await
     }
 
@@ -228,7 +233,7 @@ impl Lifecycle {
             forker,
             watcher: Watcher::new(&runtime, &cache, &inspector),
             control: Control::new(&runtime, &cache, &guests, &provisioner, &name_locks, &tasks),
-            extender: Extender::new(&runtime, &cache, &guests, &name_locks, &tasks),
+            extender: Extender::new(&cache, &guests, &name_locks, &tasks),
             updater: Updater::new(&cache, &guests, &background, &secrets, &tasks),
             resumer,
             destroyer: Destroyer::new(

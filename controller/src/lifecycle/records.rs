@@ -29,10 +29,7 @@ impl Records {
     /// A lost or unreadable record reads as the default, which grants nothing.
     pub async fn read(&self, id: &SandboxId) -> MutableRecord {
         let Some(store) = &self.store else { return MutableRecord::default() };
-        let found = store.get(id).await;
-        let found =
-            found.inspect_err(|error| tracing::warn!(sandbox = %id, %error, "record not read"));
-        found.ok().flatten().map(|(record, _)| record).unwrap_or_default()
+        or_default(id, store.get(id).await.map(|found| found.map(|(record, _)| record)))
     }
 
     /// Brings the cached copy up to date.
@@ -40,6 +37,14 @@ impl Records {
         if self.are_stored() {
             let _record_lock = sandbox.lock_mutable_record().await;
             sandbox.set_mutable_record(self.read(sandbox.id()).await);
+        }
+    }
+
+    /// Like [`Records::refresh`], for a read that is frequent: see [`Store::get_cached`].
+    pub async fn refresh_cached(&self, sandbox: &CachedSandbox) {
+        if let Some(store) = &self.store {
+            let (id, _record_lock) = (sandbox.id(), sandbox.lock_mutable_record().await);
+            sandbox.set_mutable_record(or_default(id, store.get_cached(id).await));
         }
     }
 
@@ -93,4 +98,9 @@ impl Records {
             store.list().await.inspect_err(|error| tracing::warn!(%error, "records not read"));
         all.into_iter().flatten().map(|(id, record)| (id, record.unwrap_or_default())).collect()
     }
+}
+
+fn or_default(id: &SandboxId, found: Result<Option<MutableRecord>, Failure>) -> MutableRecord {
+    let found = found.inspect_err(|error| tracing::warn!(sandbox = %id, %error, "record not read"));
+    found.ok().flatten().unwrap_or_default()
 }

@@ -98,8 +98,8 @@ impl Sweeper {
         let live: HashSet<_> = summaries.into_iter().map(|summary| summary.record.id).collect();
         for (id, record) in records.iter().filter(|(id, _)| !live.contains(id)) {
             let is_recent = |at: SystemTime| at + MAX_ABANDONED_AFTER > SystemTime::now();
-            // A create writes the record before the platform has the sandbox.
-            if !record.created_at.is_some_and(is_recent) {
+            // A create writes the record before the platform has the sandbox, and a listing may lag.
+            if !record.created_at.is_some_and(is_recent) && self.runtime.get(id).await?.is_none() {
                 self.cache.records().remove(id).await;
             }
         }

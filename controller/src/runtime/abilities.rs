@@ -11,6 +11,7 @@ use sandgate_proto::{
 
 use super::{
     container::{Container, QualifiedName},
+    record::Record,
     streams::{GuestStream, Updates},
 };
 use crate::model::{Identity, Name, Scope};
@@ -34,6 +35,16 @@ pub trait Images: Sync {
 pub trait DiskUsage: Sync {
     /// How much a sandbox has written outside its volumes.
     async fn written_bytes(&self, container: &Container) -> Result<u64, Failure>;
+
+    /// False if the platform enforces this sandbox's limit by itself.
+    fn needs_monitor(&self, record: &Record) -> bool {
+        !record.limits.disk_quota
+    }
+
+    /// Whether the platform limits what is written outside the sandbox's own volumes.
+    fn limits_layer(&self) -> bool {
+        false
+    }
 }
 
 #[async_trait]

@@ -15,7 +15,7 @@ mod pull_failure;
 mod record;
 mod streams;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use abilities::{
     DiskUsage, ForeignContainer, ForeignContainers, ImageGuard, Images, NewSnapshot, Rename,
@@ -37,7 +37,7 @@ pub use record::{
 use sandgate_proto::{Failure, v1};
 pub use streams::{GuestStream, Updates};
 
-use crate::model::SandboxId;
+use crate::{model::SandboxId, store::Store};
 
 /// The result of a lookup by owner and name.
 pub enum NameLookup {
@@ -102,9 +102,14 @@ pub trait Runtime: Send + Sync {
         Duration::ZERO
     }
 
-    /// Whether the platform ends a sandbox at a deadline of its own, which cannot be postponed.
-    fn has_fixed_deadlines(&self) -> bool {
-        false
+    /// For a platform on which a sandbox counts as stopped until its start is complete.
+    async fn cancel_start(&self, _: &Container) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The platform's own place for mutable records, which all replicas share.
+    fn store(&self) -> Option<Arc<dyn Store>> {
+        None
     }
 
     /// Measures the [`ClockOffset`] of the containers that are read from now on.

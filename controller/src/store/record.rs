@@ -57,12 +57,12 @@ struct Versioned {
 }
 
 impl MutableRecord {
-    pub(super) fn encode(&self) -> String {
+    pub fn encode(&self) -> String {
         let versioned = Versioned { version: VERSION, record: self.clone() };
         serde_json::to_string(&versioned).expect("a record's times are after 1970")
     }
 
-    pub(super) fn decode(text: &str) -> Option<Self> {
+    pub fn decode(text: &str) -> Option<Self> {
         let Versioned { version, record } = serde_json::from_str(text).ok()?;
         (version == VERSION).then_some(record)
     }

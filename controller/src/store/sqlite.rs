@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use rusqlite::{Connection, ErrorCode, OptionalExtension};
 use sandgate_proto::{Failure, v1::ErrorReason};
 
-use super::{MutableRecord, Revision, Store};
+use super::{MutableRecord, Revision, Store, unreadable};
 use crate::{disk, model::SandboxId};
 
 /// How long to wait for another writer's lock.
@@ -62,13 +62,7 @@ impl Store for SqliteStore {
             database.query_row(select, key, |row| <(String, i64)>::try_from(row)).optional()
         });
         let Some((text, revision)) = row.await? else { return Ok(None) };
-        let record = MutableRecord::decode(&text).ok_or_else(|| {
-            let message = format!(
-                "the controller's record of sandbox {id} is damaged, or of a later release: \
-                 upgrade the controller, or create a new sandbox"
-            );
-            Failure::new(ErrorReason::Internal, message)
-        })?;
+        let record = MutableRecord::decode(&text).ok_or_else(|| unreadable(id))?;
         Ok(Some((record, Revision(revision))))
     }
 

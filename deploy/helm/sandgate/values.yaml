@@ -51,6 +51,11 @@ sandboxes:
   #                 cluster's. Without this name, such a sandbox is refused.
   # Default: [pids_limit] for a new install. An upgrade keeps the list that the install has.
   acceptUnenforced: null
+  # A claim for each sandbox's working directory, which a stop then keeps.
+  storage:
+    # From `kubectl get storageclass`. With none, a stopped sandbox cannot start again.
+    class: ""
+    size: 10Gi
   # [sandboxes.kubernetes.template] of docs/kubernetes.md: node_selector, tolerations, user, ...
   template:
     requests:

@@ -1,11 +1,16 @@
 //! The connection to the API server, and what its errors mean to a caller.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, fmt::Debug, time::Duration};
 
-use kube::{Client, Config};
+use kube::{Api, Client, Config, ResourceExt, api::PostParams};
 use sandgate_proto::{Failure, v1::ErrorReason};
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{limits::REQUEST_TIMEOUT, transport};
+use crate::runtime::ID_LABEL;
+
+/// The object is absent (404), or fails a precondition on its UID or its version (409).
+pub const GONE: [u16; 2] = [404, 409];
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -41,6 +46,25 @@ pub async fn ignore_status<T>(
 ) -> kube::Result<Option<T>> {
     match request.await {
         Err(kube::Error::Api(status)) if codes.contains(&status.code) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Returns the object as admission has changed it, or None if another sandbox has its name. Another
+/// replica may have made this very object, and so may a request that got a 504 and was sent again.
+pub async fn create_once<K>(api: &Api<K>, object: &K, dry_run: bool) -> kube::Result<Option<K>>
+where
+    K: ResourceExt + Clone + Debug + Serialize + DeserializeOwned,
+{
+    match api.create(&PostParams { dry_run, ..Default::default() }, object).await {
+        // A full quota is reported before a name that is taken.
+        Err(kube::Error::Api(status)) if status.is_already_exists() || status.code == 403 => {
+            let id = object.labels().get(ID_LABEL);
+            match api.get_opt(&object.name_any()).await? {
+                None if status.code == 403 => Err(kube::Error::Api(status)),
+                holder => Ok(holder.filter(|holder| holder.labels().get(ID_LABEL) == id)),
+            }
+        }
         result => result.map(Some),
     }
 }

@@ -16,9 +16,11 @@ use super::{
 use crate::runtime::check;
 
 /// Group, resource, subresource and verbs.
-const PERMISSIONS: [(&str, &str, &str, &[&str]); 4] = [
+const PERMISSIONS: [(&str, &str, &str, &[&str]); 6] = [
     ("", "pods", "", &["create", "get", "list", "watch", "patch", "delete"]),
     ("", "pods", "exec", &["create", "get"]),
+    ("", "configmaps", "", &["create", "get", "list", "watch", "patch", "delete"]),
+    ("", "persistentvolumeclaims", "", &["create"]),
     ("", "events", "", &["list"]),
     ("networking.k8s.io", "networkpolicies", "", &["create", "list"]),
 ];

@@ -23,8 +23,14 @@ pub const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// How long a node may take to end a pod. Then a stop fails, and a destroy forces the deletion.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(45);
 
-/// How long to wait for the watch to report a change that has already happened.
-pub const WATCH_LAG: Duration = Duration::from_secs(5);
+/// How far `extend` can move a deadline past the end of the sandbox's lifetime.
+pub const DEFAULT_MAX_EXTENSION: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// The size of a working directory's claim.
+pub const DEFAULT_CLAIM_BYTES: u64 = 10 << 30;
+
+/// The records that one replica brings up to date at once.
+pub const MAX_RECONCILES: usize = 16;
 
 /// How long, and for how many pods, a controller remembers why someone else deleted them.
 pub const DELETED_RETENTION: Duration = Duration::from_secs(10 * 60);

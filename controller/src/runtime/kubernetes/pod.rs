@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use k8s_openapi::api::core::v1::Pod;
 use sandgate_proto::{Failure, guest::CONFIG_VARIABLE, v1::ErrorReason};
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use super::{
     architecture::{self, ARCHITECTURE_LABEL},
     network::NETWORK_LABEL,
     settings::{FsGroup, Settings, Unenforced, User},
-    storage::{Storage, guest_mount},
+    storage::{Storage, guest_mount, own_claims_group},
     user,
 };
 use crate::{
@@ -25,7 +25,8 @@ use crate::{
 pub const SANDBOX_CONTAINER: &str = "sandbox";
 /// Installs the guest, and probes the network before any of the image's code can run.
 pub const GUEST_CONTAINER: &str = "guest";
-const WORKING_DIR_CONTAINER: &str = "working-dir";
+/// Fills the working directory. A start that finds files there leaves it out.
+pub const WORKING_DIR_CONTAINER: &str = "working-dir";
 
 pub const OWNER_ANNOTATION: &str = "sandgate.owner";
 pub const NAME_ANNOTATION: &str = "sandgate.name";
@@ -89,11 +90,6 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
         let problem = "a pod's read-only root needs a directory to make writable: name one";
         return Err(refuse("working_dir", problem));
     }
-    if spec.resume_on_use {
-        let problem = "needs Docker or Podman, since a stopped pod loses its files: leave it out, \
-                       and keep the files on a PersistentVolumeClaim";
-        return Err(refuse("resume_on_use", problem));
-    }
     user::of_container(spec, settings)?;
     architecture::choose(spec.platform.as_deref(), settings)?;
     if record.limits.pids.take().is_some() {
@@ -151,20 +147,27 @@ fn overlaid<'a>(
     base.clone().into_iter().chain(ours).collect()
 }
 
+/// The guest enforces the lifetime, so this is a fallback. It counts from before the pull, and can
+/// never be raised.
+fn active_deadline(plan: &CreatePlan, settings: &Settings) -> Option<i32> {
+    let room = settings.start_timeout.saturating_add(settings.max_extension).as_secs();
+    let seconds = room.saturating_add(plan.record.limits.lifetime_seconds?.into());
+    Some(seconds.try_into().unwrap_or(i32::MAX))
+}
+
 /// `plan` has been through [`fit`].
 pub fn build(
     plan: &CreatePlan,
     resources: &Value,
     settings: &Settings,
     installation: &Installation,
-    owner_pod: Option<&OwnerReference>,
 ) -> Result<Pod, Failure> {
     let (spec, record, template) = (&plan.spec, &plan.record, &settings.template);
     let owner = plan.qualified_name.identity().ok_or_else(|| unsupported("warm pools"))?;
     let user = user::of_container(spec, settings)?;
     let caller = user::of_calls(spec, settings);
     let isolated = spec.network_mode == NO_NETWORK;
-    let storage = Storage::of(spec, caller, record.limits.shm_bytes);
+    let storage = Storage::of(plan, caller, settings);
 
     let network_check = match (isolated, settings.accepts(Unenforced::NetworkMode)) {
         (false, _) => "ignore",
@@ -230,24 +233,20 @@ pub fn build(
     for (key, value) in NO_DISRUPTION {
         annotations.entry(key.to_owned()).or_insert_with(|| value.to_owned());
     }
-    let fs_group = fs_group(spec, caller, settings);
+    let fs_group = fs_group(spec, caller, settings).or(own_claims_group(spec, user, settings));
     let architecture = architecture::choose(spec.platform.as_deref(), settings)?;
     let architecture = architecture.map(|architecture| (ARCHITECTURE_LABEL, architecture));
     let node = [("kubernetes.io/os", "linux")].into_iter().chain(architecture);
     let pull_secrets = template.image_pull_secrets.iter().map(|name| json!({"name": name}));
-    // The guest enforces the lifetime. This deadline is a fallback, and includes the pull.
-    let deadline = record.limits.lifetime_seconds.map(u64::from);
-    let deadline = deadline.map(|seconds| seconds + settings.start_timeout.as_secs());
     let pod = json!({
         "metadata": {
             "name": name(installation, owner, &plan.qualified_name.name),
             "labels": labels(plan, settings, installation),
             "annotations": annotations,
-            "ownerReferences": owner_pod.as_slice(),
         },
         "spec": {
             "restartPolicy": "Never",
-            "activeDeadlineSeconds": deadline,
+            "activeDeadlineSeconds": active_deadline(plan, settings),
             "terminationGracePeriodSeconds": 2,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,

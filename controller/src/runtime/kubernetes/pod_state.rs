@@ -1,6 +1,6 @@
 //! Reads a sandbox's state from its pod.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use k8s_openapi::{
     api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus},
@@ -19,6 +19,7 @@ use super::{
     pull, quantity,
     resources::PodLimits,
     settings::Unenforced,
+    storage::claim_name,
 };
 use crate::{
     model::{Identity, Name},
@@ -26,7 +27,11 @@ use crate::{
     spec::NO_NETWORK,
 };
 
-/// Marks a pod that Sandgate itself ends, so that no replica mistakes the end for a disruption.
+/// The number of the pod's run in its record. A pod of an earlier release has neither.
+pub const RUN_ANNOTATION: &str = "sandgate.run";
+
+/// Marks a pod with no record that Sandgate itself ends, so that no replica takes the end for a
+/// disruption.
 pub const ENDING_ANNOTATION: &str = "sandgate.ending";
 pub const STOPPED: &str = "stopped";
 pub const DESTROYED: &str = "destroyed";
@@ -37,7 +42,11 @@ pub struct PodState {
     pub uid: String,
     pub resource_version: Option<String>,
     pub startup: Startup,
+    pub run: u32,
+    pub has_record: bool,
     pub destroyed: bool,
+    /// Its deletion has begun.
+    pub deleting: bool,
     /// The pod no longer exists, and this is its last state.
     pub gone: bool,
 }
@@ -73,6 +82,9 @@ impl PodState {
         container.kept_on_stop = KeptOnStop::Nothing;
 
         let status = pod.status.as_ref()?;
+        let seconds = pod.spec.as_ref().and_then(|spec| spec.active_deadline_seconds);
+        container.platform_deadline = (time(&status.start_time).zip(seconds))
+            .map(|(at, seconds)| at + Duration::from_secs(seconds.unsigned_abs()));
         let sandbox = container_status(status, SANDBOX_CONTAINER);
         let running = sandbox.and_then(|sandbox| sandbox.state.as_ref()?.running.as_ref());
         let ended = sandbox.and_then(terminated);
@@ -97,8 +109,12 @@ impl PodState {
         if reached_network(status) && !container.record.unenforced.contains(&field) {
             container.record.unenforced.push(field);
         }
+        let run = annotation(RUN_ANNOTATION).and_then(|run| run.parse().ok());
         Some(Self {
-            startup: startup(status, &container),
+            startup: startup(status, &container, run.unwrap_or(0)),
+            run: run.unwrap_or(0),
+            has_record: run.is_some(),
+            deleting: pod.metadata.deletion_timestamp.is_some(),
             container,
             uid: pod.uid()?,
             resource_version: pod.resource_version(),
@@ -165,7 +181,7 @@ fn passed_its_disk_limit(message: &str) -> bool {
         || message.contains("exceeded its local ephemeral storage limit")
 }
 
-fn startup(status: &PodStatus, container: &Container) -> Startup {
+fn startup(status: &PodStatus, container: &Container, run: u32) -> Startup {
     if container.started_at.is_some() {
         return Startup::Started;
     }
@@ -181,8 +197,9 @@ fn startup(status: &PodStatus, container: &Container) -> Startup {
     if condition(status, "PodScheduled", "True").is_none() {
         let reason = condition(status, "PodScheduled", "False").map(condition_text);
         let reason = reason.unwrap_or_else(|| "no scheduler has looked at it".to_owned());
-        // Waiting for another node would not help.
-        if reason.contains("persistentvolumeclaim") && reason.contains("not found") {
+        // Waiting would not help, unless the claim is so new that the scheduler has yet to see it.
+        let is_new = run == 0 && reason.contains(&claim_name(&container.record.id));
+        if reason.contains("persistentvolumeclaim") && reason.contains("not found") && !is_new {
             return Startup::Failed(start_failed(&reason));
         }
         return Startup::Unscheduled(reason);

@@ -11,7 +11,10 @@ use serde::{
 use serde_json::Value;
 
 use super::{architecture::Architecture, limits::*, quantity};
-use crate::model::{deserialize_duration, parse_size};
+use crate::{
+    model::{deserialize_duration, parse_size},
+    spec::limits::MIN_DISK_BYTES,
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -30,6 +33,10 @@ pub struct Settings {
     pub(super) schedule_timeout: Duration,
     #[serde(deserialize_with = "wait")]
     pub(super) start_timeout: Duration,
+    #[serde(deserialize_with = "deserialize_duration")]
+    pub(super) max_extension: Duration,
+    /// With none, a stopped sandbox cannot start again.
+    pub(super) storage: Option<ClaimSettings>,
     pub(super) template: Template,
 }
 
@@ -43,6 +50,8 @@ impl Default for Settings {
             accept_unenforced: Vec::new(),
             schedule_timeout: DEFAULT_SCHEDULE_TIMEOUT,
             start_timeout: DEFAULT_START_TIMEOUT,
+            max_extension: DEFAULT_MAX_EXTENSION,
+            storage: None,
             template: Template::default(),
         }
     }
@@ -52,6 +61,16 @@ impl Settings {
     pub(super) fn accepts(&self, field: Unenforced) -> bool {
         self.accept_unenforced.contains(&field)
     }
+}
+
+/// The claim that keeps a sandbox's working directory.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct ClaimSettings {
+    #[serde(deserialize_with = "storage_class")]
+    pub class: String,
+    #[serde(default, deserialize_with = "claim_size")]
+    pub size: Option<u64>,
 }
 
 /// A field of the spec that a cluster may leave unenforced.
@@ -189,6 +208,24 @@ fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error
     Ok(wait)
 }
 
+/// To Kubernetes an empty class means a volume that someone made by hand.
+fn storage_class<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let class = String::deserialize(deserializer)?;
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+    if class.is_empty() || !class.bytes().all(is_allowed) {
+        let problem = format!("{class:?} is no storage class: see `kubectl get storageclass`");
+        return Err(Error::custom(problem));
+    }
+    Ok(class)
+}
+
+fn claim_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    match bytes(deserializer)? {
+        ..MIN_DISK_BYTES => Err(Error::custom("that is too small: write it as in \"10Gi\"")),
+        size => Ok(Some(size)),
+    }
+}
+
 fn cpus<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
     let text = text_or_number(deserializer)?;
     quantity::parse(&text).ok_or_else(|| {
@@ -273,6 +310,9 @@ mod tests {
         assert!(refusal("template.user = 'app'").contains("UID or UID:GID"));
         assert!(refusal("template.fs_group = 'staff'").contains("as in 1000"));
         assert!(refusal("schedule_timeout = 90").contains("such as \"20s\""));
+        assert!(refusal("storage.size = '1Gi'").contains("missing field `class`"));
+        assert!(refusal("storage.class = ''").contains("kubectl get storageclass"));
+        assert!(refusal("storage = { class = 'gp3', size = 10 }").contains("as in \"10Gi\""));
         assert!(refusal("start_timeout = '2d'").contains("at most \"24h\""));
     }
 

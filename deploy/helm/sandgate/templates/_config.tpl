@@ -43,6 +43,9 @@ sandboxes:
     architectures: {{ toJson . }}
     {{- end }}
     accept_unenforced: {{ include "sandgate.acceptUnenforced" . }}
+    {{- if (.Values.sandboxes.storage).class }}
+    storage: {{ toJson .Values.sandboxes.storage }}
+    {{- end }}
     template: {{ .Values.sandboxes.template | default dict | toJson }}
 {{- end -}}
 

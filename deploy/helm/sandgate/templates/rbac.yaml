@@ -19,6 +19,14 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [create, get]
+  # The sandboxes' records.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, get, list, watch, patch, delete]
+  # A working directory's claim goes with its record, so the controller may delete no claim.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [create]
   # A node says only in events why it cannot set a pod up.
   - apiGroups: [""]
     resources: [events]

@@ -33,7 +33,7 @@ fn plan(spec: SandboxSpec) -> CreatePlan {
 fn pod(plan: &CreatePlan, settings: &str) -> Value {
     let settings: Settings = toml::from_str(settings).unwrap();
     let resources = resources::requested(&plan.record.limits, &settings.template.requests);
-    json!(build(plan, &resources, &settings, &Installation::new([0; 32]), None).unwrap())
+    json!(build(plan, &resources, &settings, &Installation::new([0; 32])).unwrap())
 }
 
 /// The plan's pod as an API server returns it, with these limits.
@@ -86,6 +86,26 @@ fn a_writable_claim_is_given_to_the_group_of_a_user_other_than_root() {
         let security = &pod(&plan(spec), settings)["spec"]["securityContext"];
         assert_eq!(security["fsGroup"], json!(group), "{user} {writable} {settings}");
         assert_eq!(security["fsGroupChangePolicy"], json!(group.map(|_| "OnRootMismatch")));
+    }
+}
+
+#[test]
+fn the_working_directorys_claim_gets_a_group_only_if_that_changes_no_other_claim() {
+    for (user, has_writable_claim, template, group) in [
+        ("1234:99", false, "", Some(99)),
+        ("1234", false, "template.fs_group = false", Some(1234)),
+        ("1234", false, "template.fs_group = 5", Some(5)),
+        ("", false, "", Some(65532)),
+        ("0", false, "", None),
+        ("1234", true, "", Some(1234)),
+        ("1234", true, "template.fs_group = false", None),
+        ("", true, "", None),
+    ] {
+        let claim =
+            Volume { source: "claim".into(), target: "/data".into(), writable: has_writable_claim };
+        let spec = SandboxSpec { user: user.into(), volumes: vec![claim], ..Default::default() };
+        let pod = pod(&plan(spec), &format!("storage.class = 'disks'\n{template}"));
+        assert_eq!(pod["spec"]["securityContext"]["fsGroup"], json!(group), "{user} {template}");
     }
 }
 
