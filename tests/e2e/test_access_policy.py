@@ -183,7 +183,7 @@ def test_a_dashboard_sees_all_sandboxes_until_that_is_taken_away(gate, own, cli)
         assert own[:8] in succeeded(cli("--config", config, *verb))
     caller = Caller(gate.channel(config))
     watch = caller.stream("WatchSandboxes")
-    assert next(watch).sandbox.owner == "ci"
+    assert next(watch).changed.owner == "ci"
     reload(gate, dashboard)
     assert "no longer has `view_all`" in error_of(lambda: list(watch)).message
     assert not caller.call("ListSandboxes").sandboxes

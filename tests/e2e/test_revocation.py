@@ -1,9 +1,12 @@
 """Ending a token, a certificate or an identity, on two controllers that share a state directory."""
 
 import base64
+import contextlib
 import hashlib
 import hmac
+import http.client
 import json
+import re
 import shutil
 import socketserver
 import time
@@ -83,6 +86,8 @@ def test_a_token_ends_with_its_descendants_and_their_streams_on_every_replica(
     for _ in range(2):
         client.revoke(f"{token}\n")
     assert is_revoked(owner.holding(token))
+    # Well before the 30 s after which each call is checked again anyway.
+    eventually(command.done, timeout=5)
     error = error_of(lambda: list(command))
     assert (error.code, error.metadata["cause"]) == ("INVALID_TOKEN", "revoked")
     assert is_revoked(agent.holding(child))
@@ -262,7 +267,7 @@ def test_a_bad_request_is_refused_by_its_field(gate, admin):
 
 
 def test_a_revocation_outlasts_a_restart_and_its_loss_stops_all_calls(start_controller):
-    gate = start_controller()
+    gate = start_controller('monitoring.listen = "127.0.0.1:0"')
     config = gate.issue("ci")
     caller_of(gate).call("RevokeCertificates", certificate=config.with_name("cert.pem").read_text())
     gate.restart()
@@ -273,6 +278,10 @@ def test_a_revocation_outlasts_a_restart_and_its_loss_stops_all_calls(start_cont
     shutil.rmtree(gate.state_dir / "records")
     assert error_of(lambda: list(watch)).code == "REVOCATIONS_UNREADABLE"
     assert Caller(gate.channel(config)).refusal("WhoAmI").code == "REVOCATIONS_UNREADABLE"
+    address = re.findall(r"monitoring address=(\S+)", gate.log_text())[-1]
+    with contextlib.closing(http.client.HTTPConnection(address)) as probe:
+        probe.request("GET", "/readyz")
+        assert probe.getresponse().status == 503
     gate.stop()
     with pytest.raises(StartError, match=r"revocations\.db is missing.*revocation-markers"):
         gate.start()

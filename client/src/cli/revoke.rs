@@ -59,7 +59,7 @@ pub async fn run(context: &Context, args: RevokeArgs) -> CliResult {
         RevokeArgs { undo: Some(id), .. } => {
             let missing = format!("there is no revocation {id}; see `sandgate revoke --list`");
             (
-                "No longer revoked",
+                "Removed the revocation of",
                 client.delete_revocation(&id).await?.ok_or(CliError::Message(missing))?,
             )
         }
@@ -86,7 +86,7 @@ pub async fn run(context: &Context, args: RevokeArgs) -> CliResult {
         "" => target(&revocation),
         identity => format!("{} of {identity}", target(&revocation)),
     };
-    output::line(&output::escape(&format!("{done}: {what} (revocation {})", revocation.id)))
+    output::line(&output::escape(&format!("{done} {what} (id {})", revocation.id)))
 }
 
 /// Only the first certificate is sent, since the file may also hold its key.

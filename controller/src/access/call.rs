@@ -1,7 +1,10 @@
 //! A call that has been authorized, and the checks that continue while it runs.
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -19,6 +22,8 @@ pub struct Call {
     /// The principal's grant, as it was when the call began.
     pub grant: Arc<Grant>,
     pub targets: Arc<Targets>,
+    /// A caller that revokes its own certificate must still learn that it has succeeded.
+    pub revokes_itself: AtomicBool,
 }
 
 impl Call {
@@ -50,8 +55,7 @@ impl Call {
             }
             return Err(failure);
         }
-        // A caller that revokes its own certificate must still learn that it has succeeded.
-        if self.rpc.name != "RevokeCertificates" {
+        if !self.revokes_itself.load(Ordering::Relaxed) {
             let (revocations, caller) = (&self.authorizer.revocations, &self.caller);
             revocations.check_certificate(&caller.identity, &caller.certificate)?;
             caller.token.iter().try_for_each(|token| revocations.check_token(token))?;

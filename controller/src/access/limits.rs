@@ -4,6 +4,8 @@ use std::{num::NonZeroU32, time::Duration};
 
 use sandgate_proto::limits::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
 
+use crate::egress::RECHECK_INTERVAL;
+
 /// What one certificate or token may have in progress, so that it cannot starve another.
 #[derive(Clone, Copy)]
 pub struct CallLimits {
@@ -53,6 +55,8 @@ pub const MAX_TOKEN_ANCESTORS: usize = 32;
 
 /// The revocations in force that one identity has made. They fit in one ConfigMap.
 pub const MAX_REVOCATIONS: usize = 2000;
+/// Those among them that end tokens.
+pub const MAX_TOKEN_REVOCATIONS: usize = 1500;
 /// Those among them that the holders of its tokens have made.
 pub const MAX_REVOCATIONS_BY_ALL_HOLDERS: usize = 1000;
 pub const MAX_REVOCATIONS_BY_ONE_HOLDER: usize = 100;
@@ -63,6 +67,8 @@ pub const EXPIRED_REVOCATION_RETENTION: Duration = Duration::from_secs(300);
 
 /// With the egress's own interval, this must stay below the two seconds that a revocation may take.
 pub const REVOCATIONS_POLL_INTERVAL: Duration = Duration::from_millis(500);
+const _: () = assert!(REVOCATIONS_POLL_INTERVAL.as_millis() + RECHECK_INTERVAL.as_millis() < 2000);
+
 pub const REVOCATIONS_READ_TIMEOUT: Duration = Duration::from_secs(5);
 /// While the store is out of reach, calls are checked against its last reading for this long.
 pub const MAX_REVOCATIONS_AGE: Duration = Duration::from_secs(30);

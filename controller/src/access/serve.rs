@@ -89,7 +89,8 @@ where
     let authorized = token.and_then(|token| {
         let caller = Caller::new(peer, token);
         let grant = caller.authorize(rpc, &authorizer.policy.load(), SystemTime::now())?;
-        Ok(Arc::new(Call { authorizer, rpc, caller, grant, targets: line.targets.clone() }))
+        let (targets, revokes_itself) = (line.targets.clone(), false.into());
+        Ok(Arc::new(Call { authorizer, rpc, caller, grant, targets, revokes_itself }))
     });
     let call = match authorized {
         Ok(call) => call,

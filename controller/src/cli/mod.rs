@@ -6,7 +6,7 @@ mod serve;
 use std::{
     error::Error,
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     string::FromUtf8Error,
 };
 
@@ -58,7 +58,7 @@ impl Cli {
 
 /// A shell leaves the `~` in `--out=~/ci` as it is.
 fn path() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().try_map(crate::model::expand_home)
+    PathBufValueParser::new().try_map(|path| crate::model::resolve_path(Path::new(""), path))
 }
 
 fn completions(shell: clap_complete::Shell) -> Result<String, FromUtf8Error> {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use crate::{
     access::CallLimits,
     disk, lifecycle,
-    model::{Identity, expand_home},
+    model::{Identity, resolve_path},
     pki::{Address, Host, Readers, Validity},
     telemetry::LogSettings,
 };
@@ -169,7 +169,7 @@ impl Config {
         let mut config = Self::parse(&disk::read_text(path)?).map_err(invalid)?;
         let path = path::absolute(path).map_err(|error| disk::Error::new("find", path, error))?;
         for relative in config.paths() {
-            *relative = disk::parent(&path).join(expand_home(&relative).map_err(invalid)?);
+            *relative = resolve_path(disk::parent(&path), &relative).map_err(invalid)?;
         }
         Ok(config)
     }

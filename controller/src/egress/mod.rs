@@ -25,6 +25,7 @@ use sandgate_proto::Failure;
 
 use self::{limiter::Limiter, relay::GuestClient, session::Session, settings::Routing};
 pub use self::{
+    limits::RECHECK_INTERVAL,
     rules::{EgressGrant, EgressGrants, RecordSource},
     settings::Settings,
 };

@@ -80,8 +80,19 @@ impl Session {
 
     /// Nothing is cached, so that an update through any controller, or a reload, applies at once.
     pub async fn rules(&self) -> Rules {
-        let record = self.record.read().await;
-        Rules { record, grant: (self.egress.grants)(&self.owner, self.record.created_at()) }
+        let grant = || (self.egress.grants)(&self.owner, self.record.created_at());
+        // A revocation must not wait for a slow store.
+        let revoked = async {
+            while !grant().is_revoked {
+                time::sleep(RECHECK_INTERVAL).await;
+            }
+        };
+        let record = tokio::select! {
+            biased;
+            () = revoked => None,
+            record = self.record.read() => record,
+        };
+        Rules { record, grant: grant() }
     }
 
     pub fn audit<'a>(&'a self, verb: &'static str, target: &'a str) -> AuditLine<'a> {

@@ -68,8 +68,10 @@ use std::{
 };
 
 pub use build::BuildOrder;
+pub use egress::needs_store;
 pub use fork::{ForkRequest, ForkRights};
 pub use guest::Guest;
+pub use pool::STANDBY_SECONDS;
 pub use request::CreateRequest;
 pub use resume::StartRights;
 use sandgate_proto::{Failure, v1};

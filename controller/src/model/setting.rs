@@ -15,10 +15,14 @@ pub fn deserialize_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(name.into_deserializer())
 }
 
-/// Replaces a leading `~` with the home directory. It refuses what else only a shell would expand,
-/// which would otherwise become a folder of that name.
-pub fn expand_home(path: impl AsRef<Path>) -> Result<PathBuf, String> {
-    expand(path.as_ref(), env::home_dir())
+/// A relative path starts at `dir`, and a leading `~` is the home directory. It refuses what else
+/// only a shell would expand, which would otherwise become a folder of that name.
+pub fn resolve_path(dir: &Path, path: impl AsRef<Path>) -> Result<PathBuf, String> {
+    match dir.join(&path) {
+        // The first release did make such folders, and one may hold an installation's keys.
+        literal if literal.exists() => Ok(literal),
+        _ => Ok(dir.join(expand(path.as_ref(), env::home_dir())?)),
+    }
 }
 
 fn expand(path: &Path, home: Option<PathBuf>) -> Result<PathBuf, String> {
@@ -33,6 +37,13 @@ fn expand(path: &Path, home: Option<PathBuf>) -> Result<PathBuf, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_folder_that_an_earlier_release_made_is_still_found() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(dir.path().join("~/state")).unwrap();
+        assert_eq!(resolve_path(dir.path(), "~/state"), Ok(dir.path().join("~/state")));
+    }
 
     #[test]
     fn no_path_becomes_a_folder_that_is_named_for_a_shell() {

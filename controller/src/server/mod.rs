@@ -129,9 +129,8 @@ impl Server {
 
         let dir = state.path().to_owned();
         // With a key from elsewhere, other replicas may have state directories of their own.
-        let store =
-            config.installation_key_file.is_none().then(|| Arc::new(SqliteStore::new(&dir)) as _);
         let shares_state_dir = config.installation_key_file.is_none();
+        let store = shares_state_dir.then(|| Arc::new(SqliteStore::new(&dir)) as _);
         let revocations =
             revocations::open(&config.sandboxes, &installation, &dir, shares_state_dir).await?;
         let grants = policy.egress_grants(revocations.clone());
@@ -166,7 +165,8 @@ impl Server {
                     certificate_expires_at: trust.borrow().expires_at(),
                 })
             };
-            let monitor = Arc::new(MonitoringServer::new(render, not_ready.clone()));
+            let monitor =
+                Arc::new(MonitoringServer::new(render, not_ready.clone(), revocations.clone()));
             tracing::info!(address = %listener.address, "monitoring");
             tokio::spawn(
                 listener.run(TaskTracker::new(), move |socket, _| monitor.clone().serve(socket)),

@@ -12,12 +12,14 @@ use super::{
     limits::{MAX_HEADER_BYTES, MAX_MONITORING_CONNECTIONS, MONITORING_TIMEOUT},
     unauthenticated::UnauthenticatedConnections,
 };
+use crate::access::Revocations;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct MonitoringServer {
     metrics: Box<dyn Fn() -> String + Send + Sync>,
     not_ready: CancellationToken,
+    revocations: Arc<Revocations>,
     connections: UnauthenticatedConnections,
 }
 
@@ -25,9 +27,10 @@ impl MonitoringServer {
     pub fn new(
         metrics: impl Fn() -> String + Send + Sync + 'static,
         not_ready: CancellationToken,
+        revocations: Arc<Revocations>,
     ) -> Self {
         let connections = UnauthenticatedConnections::new(MAX_MONITORING_CONNECTIONS);
-        Self { metrics: Box::new(metrics), not_ready, connections }
+        Self { metrics: Box::new(metrics), not_ready, revocations, connections }
     }
 
     pub async fn serve(self: Arc<Self>, socket: TcpStream) {
@@ -46,6 +49,9 @@ impl MonitoringServer {
         match request.uri().path() {
             "/readyz" if self.not_ready.is_cancelled() => {
                 plain_text(StatusCode::SERVICE_UNAVAILABLE, "shutting down")
+            }
+            "/readyz" if !self.revocations.are_readable() => {
+                plain_text(StatusCode::SERVICE_UNAVAILABLE, "the revocations cannot be read")
             }
             "/healthz" | "/readyz" => plain_text(StatusCode::OK, "ok"),
             "/metrics" => response(StatusCode::OK, OPEN_METRICS, (self.metrics)()),

@@ -8,7 +8,7 @@ use crate::{
     access::Revocations,
     lifecycle::Settings,
     model::Installation,
-    runtime::kubernetes::ConfigMapRevocations,
+    runtime::kubernetes::{ConfigMapRevocations, OWNER_POD_VARIABLE},
     store::{RevocationStore, SqliteRevocations},
 };
 
@@ -20,7 +20,7 @@ pub async fn open(
     shares_state_dir: bool,
 ) -> Result<Arc<Revocations>, Failure> {
     // A sidecar is one controller, and what it stores must go when its pod does.
-    let is_sidecar = std::env::var_os("SANDGATE_OWNER_POD").is_some_and(|name| !name.is_empty());
+    let is_sidecar = std::env::var_os(OWNER_POD_VARIABLE).is_some_and(|name| !name.is_empty());
     let cluster = settings.kubernetes.as_ref().filter(|_| settings.is_kubernetes() && !is_sidecar);
     let (store, is_shared): (Box<dyn RevocationStore>, _) = match cluster {
         Some(cluster) => {

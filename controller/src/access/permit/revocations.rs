@@ -1,6 +1,6 @@
 //! Who may revoke what, and how a request names it.
 
-use std::time::SystemTime;
+use std::{sync::atomic::Ordering, time::SystemTime};
 
 use sandgate_proto::{
     Failure,
@@ -122,6 +122,7 @@ impl Permit<verb::Revoke> {
                            out. Call with another certificate, or confirm with `force`";
             return Err(Failure::invalid("force", problem));
         }
+        self.call.revokes_itself.store(is_own, Ordering::Relaxed);
         let identity = identity.to_string();
         let what = match key_id {
             Some(key_id) => Revoked::Key { identity, key_id },

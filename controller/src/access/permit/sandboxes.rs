@@ -8,14 +8,11 @@ use sandgate_proto::{Failure, v1};
 use super::{Permit, Verb, verb};
 use crate::{
     access::{call::Call, caller::token_denied, policy::over_quota},
-    lifecycle::{CreateRequest, StartRights},
+    lifecycle::{CreateRequest, STANDBY_SECONDS, StartRights},
     model::{Identity, Name, SandboxId, Scope},
     runtime::Updates,
     spec::{Spec, Update, check_image, in_service, limits::MAX_SECONDS},
 };
-
-/// Pools replace their sandboxes well before this age.
-const MAX_POOL_AGE: Duration = Duration::from_secs(2 * 3600);
 
 #[async_trait]
 impl StartRights for Call {
@@ -70,7 +67,7 @@ impl Permit<verb::Create> {
         let policy = self.call.authorizer.policy.load().clone();
         policy.allow_egress(owner, &spec.allow_hosts, &mut spec.secrets).await?;
         // A pool's sandbox may be older than its owner's revocation, and would then have no hosts.
-        let oldest_in_pool = SystemTime::now() - MAX_POOL_AGE;
+        let oldest_in_pool = SystemTime::now() - Duration::from_secs(STANDBY_SECONDS.into());
         let use_pool = spec.allow_hosts.is_empty()
             || self.call.authorizer.revocations.allows_egress(owner, oldest_in_pool);
         let create = CreateRequest {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     egress::EgressGrant,
-    model::{HostPattern, Identity, expand_home},
+    model::{HostPattern, Identity, resolve_path},
     secrets::NamedSecret,
     spec::{
         DEFAULT_SECRET_HEADER, Secret, SecretMap, SecretSource, invalid_secret, secret_headers,
@@ -41,7 +41,7 @@ impl SecretTable {
         }
         Ok(NamedSecret {
             name: secret_name(name)?,
-            file: dir.join(expand_home(self.file)?),
+            file: resolve_path(dir, self.file)?,
             hosts,
             headers,
         })

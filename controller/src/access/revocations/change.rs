@@ -12,9 +12,10 @@ use crate::{
         audit::random_id,
         limits::{
             EXPIRED_REVOCATION_RETENTION, MAX_REVOCATIONS, MAX_REVOCATIONS_BY_ALL_HOLDERS,
-            MAX_REVOCATIONS_BY_ONE_HOLDER, REVOCATIONS_POLL_INTERVAL,
+            MAX_REVOCATIONS_BY_ONE_HOLDER, MAX_TOKEN_REVOCATIONS, REVOCATIONS_POLL_INTERVAL,
         },
     },
+    lifecycle::needs_store,
     store::{Revocation, RevocationList, Revoked},
 };
 
@@ -31,13 +32,13 @@ impl Revocations {
             // An identity's revocation also covers what it creates on a replica that has yet to poll.
             let lag = if is_identity { REVOCATIONS_POLL_INTERVAL } else { Default::default() };
             let at = seconds(SystemTime::now() + lag);
-            if let Some(entry) = list.entries.iter_mut().find(|entry| entry.what == what) {
-                if is_identity {
-                    entry.at = entry.at.max(at);
-                }
+            // An identity gets an entry each time, so that undoing one leaves the earlier ones.
+            let covers =
+                |entry: &&Revocation| entry.what == what && (!is_identity || entry.at >= at);
+            if let Some(entry) = list.entries.iter().find(covers) {
                 return Ok(entry.clone());
             }
-            check_room(list, holder)?;
+            check_room(list, holder, &what)?;
             let holder = holder.map(str::to_owned);
             let entry = Revocation { id: random_id(), at, what: what.clone(), holder };
             list.entries.push(entry.clone());
@@ -70,10 +71,9 @@ impl Revocations {
         change: impl Fn(&mut RevocationList) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         if !self.is_shared {
-            let message = "`revoke` needs a state directory that all replicas share, and this \
-                           controller has an `installation_key_file`: remove the identity, or its \
-                           capability `delegate`, from the policy of each replica instead";
-            return Err(Failure::new(ErrorReason::Unsupported, message));
+            let remedy =
+                "remove the identity, or its capability `delegate`, from each policy instead";
+            return Err(needs_store("`revoke`", remedy));
         }
         let (store, key) = (&*self.store, hex::encode(&Sha256::digest(revoked_by)[..16]));
         let write_lock = self.write_locks.lock().unwrap().entry(key.clone()).or_default().clone();
@@ -111,25 +111,31 @@ pub fn remove_expired(list: &mut RevocationList) {
     list.entries.retain(|entry| entry.what.expiry().is_none_or(|expiry| expiry >= oldest));
 }
 
-/// The holders of an identity's tokens cannot use up the identity's room, nor can one holder use
-/// up the others'.
-fn check_room(list: &RevocationList, holder: Option<&str>) -> Result<(), Failure> {
-    let holders = list.entries.iter().filter_map(|entry| entry.holder.as_deref());
-    let (who, limit) = if list.entries.len() >= MAX_REVOCATIONS {
-        (list.revoked_by.clone(), MAX_REVOCATIONS)
-    } else if holders.clone().filter(|each| Some(*each) == holder).count()
-        >= MAX_REVOCATIONS_BY_ONE_HOLDER
-    {
-        ("this token".to_owned(), MAX_REVOCATIONS_BY_ONE_HOLDER)
-    } else if holder.is_some() && holders.count() >= MAX_REVOCATIONS_BY_ALL_HOLDERS {
-        (format!("the tokens of {}", list.revoked_by), MAX_REVOCATIONS_BY_ALL_HOLDERS)
-    } else {
-        return Ok(());
+/// Tokens cannot use up the room for certificates. The holders of an identity's tokens cannot use
+/// up the identity's room, nor can one holder use up the others'.
+fn check_room(list: &RevocationList, holder: Option<&str>, what: &Revoked) -> Result<(), Failure> {
+    let full = |count: usize, limit: usize, kind: &str, remedy: &str| {
+        if count < limit {
+            return Ok(());
+        }
+        let message =
+            format!("{limit} revocations {kind} are in force, which is the limit. {remedy}");
+        Err(Failure::new(ErrorReason::QuotaExceeded, message))
     };
-    let message = format!(
-        "{limit} revocations by {who} are in force, which is the limit. That of a token lasts until \
-         the token expires, so give tokens a shorter `ttl`. For now, destroy the token's sandbox, \
-         or have an administrator revoke it or undo old revocations"
-    );
-    Err(Failure::new(ErrorReason::QuotaExceeded, message))
+    let (entries, owner) = (&list.entries, &list.revoked_by);
+    if what.expiry().is_some() {
+        let remedy = "Each lasts until its token expires, so give tokens a shorter `ttl`. To end \
+                      this token now, destroy its sandbox, or have another identity revoke it";
+        let tokens = entries.iter().filter(|entry| entry.what.expiry().is_some()).count();
+        full(tokens, MAX_TOKEN_REVOCATIONS, &format!("of tokens by {owner}"), remedy)?;
+        if let Some(holder) = holder {
+            let holders = entries.iter().filter_map(|entry| entry.holder.as_deref());
+            let own = holders.clone().filter(|each| *each == holder).count();
+            full(own, MAX_REVOCATIONS_BY_ONE_HOLDER, "by this token", remedy)?;
+            let kind = format!("by the holders of {owner}'s tokens");
+            full(holders.count(), MAX_REVOCATIONS_BY_ALL_HOLDERS, &kind, remedy)?;
+        }
+    }
+    let remedy = "Undo those of certificates that have expired, or revoke as another identity";
+    full(entries.len(), MAX_REVOCATIONS, &format!("by {owner}"), remedy)
 }

@@ -99,6 +99,10 @@ impl Revocations {
         self.current.subscribe()
     }
 
+    pub fn are_readable(&self) -> bool {
+        self.current.borrow().is_ok()
+    }
+
     fn with_index<T>(&self, read: impl FnOnce(&Index) -> T) -> Result<T, Failure> {
         self.current.borrow().as_ref().map(read).map_err(Failure::clone)
     }

@@ -6,7 +6,9 @@ use tempfile::TempDir;
 use super::*;
 use crate::{
     access::{
-        limits::{MAX_REVOCATIONS, MAX_REVOCATIONS_BY_ALL_HOLDERS, MAX_REVOCATIONS_BY_ONE_HOLDER},
+        limits::{
+            MAX_REVOCATIONS_BY_ALL_HOLDERS, MAX_REVOCATIONS_BY_ONE_HOLDER, MAX_TOKEN_REVOCATIONS,
+        },
         token::{Origin, tests::token},
     },
     model::SandboxId,
@@ -96,7 +98,7 @@ async fn nobody_uses_up_anothers_room() {
     for (count, stored_holder, refused, served) in [
         (MAX_REVOCATIONS_BY_ONE_HOLDER, Some("a"), Some("a"), ("ci", Some("b"))),
         (MAX_REVOCATIONS_BY_ALL_HOLDERS, Some("a"), Some("b"), ("ci", None)),
-        (MAX_REVOCATIONS, None, None, ("other", None)),
+        (MAX_TOKEN_REVOCATIONS, None, None, ("other", None)),
     ] {
         let holder = stored_holder.map(str::to_owned);
         let mut list = RevocationList::new("ci");
@@ -108,6 +110,19 @@ async fn nobody_uses_up_anothers_room() {
         assert_eq!(failure.reason, ErrorReason::QuotaExceeded);
         revocations.add(served.0, served.1, by_id("y", LATER)).await.unwrap();
     }
+    let certificate = Revoked::Key { identity: "ci".into(), key_id: "a".into() };
+    revocations.add("ci", None, certificate).await.unwrap();
+}
+
+#[tokio::test]
+async fn undoing_an_identitys_second_revocation_leaves_its_first() {
+    let dir = TempDir::new().unwrap();
+    let revocations = open(&dir).await.unwrap();
+    let revoke = || revocations.add("admin", None, Revoked::Identity { identity: "ci".into() });
+    let (first, second) = (revoke().await.unwrap(), revoke().await.unwrap());
+    revocations.remove("admin", &second.id).await.unwrap();
+    assert!(revocations.check_token(&from_certificate("ci", "a", first.at)).is_err());
+    assert_eq!(revocations.check_token(&from_certificate("ci", "a", second.at)), Ok(()));
 }
 
 #[tokio::test]

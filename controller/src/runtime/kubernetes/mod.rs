@@ -66,7 +66,7 @@ use crate::{
 };
 
 /// Names the pod that owns every sandbox. A sidecar sets it to its own pod.
-const OWNER_POD_VARIABLE: &str = "SANDGATE_OWNER_POD";
+pub const OWNER_POD_VARIABLE: &str = "SANDGATE_OWNER_POD";
 
 pub struct Kubernetes {
     settings: Settings,

@@ -62,7 +62,7 @@ impl ConfigMapRevocations {
     /// The resource version of each object of this kind, by its key.
     async fn versions(&self, kind: &str) -> Result<HashMap<String, String>, Failure> {
         let options = ListParams::default().labels(&format!("{kind}={}", self.installation_id));
-        let found = call("list ConfigMaps", self.config_maps.list_metadata(&options)).await?;
+        let found = read("list ConfigMaps", self.config_maps.list_metadata(&options)).await?;
         let prefix = self.name(kind, "");
         let versions = found.iter().filter_map(|object| {
             Some((object.name_any().strip_prefix(&prefix)?.to_owned(), object.resource_version()?))
@@ -71,7 +71,8 @@ impl ConfigMapRevocations {
     }
 }
 
-async fn call<T>(
+/// A read that fails is tried again, whatever the cause.
+async fn read<T>(
     action: &str,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, Failure> {
@@ -86,7 +87,7 @@ impl RevocationStore for ConfigMapRevocations {
 
     async fn get(&self, key: &str) -> Result<Option<StoredList>, Failure> {
         let name = self.name(LIST, key);
-        Ok(call("read a ConfigMap", self.config_maps.get_opt(&name)).await?.map(|found| {
+        Ok(read("read a ConfigMap", self.config_maps.get_opt(&name)).await?.map(|found| {
             let revision = found.resource_version().unwrap_or_default();
             let text = found.data.and_then(|mut data| data.remove(DATA_KEY)).unwrap_or_default();
             StoredList { text, revision }
@@ -111,21 +112,36 @@ impl RevocationStore for ConfigMapRevocations {
                 }
             }
         };
-        Ok(call("write a ConfigMap", ignore_status(&[CONFLICT], write)).await?.is_some())
+        Ok(api_server::call("write a ConfigMap", ignore_status(&[CONFLICT], write))
+            .await?
+            .is_some())
     }
 
     async fn mark(&self, key: &str) -> Result<(), Failure> {
         let (marker, options) = (self.object(MARKER, key), PostParams::default());
         // Read first, since a full ResourceQuota would refuse even the create of one that exists.
-        if call("read a ConfigMap", self.config_maps.get_opt(&marker.name_any())).await?.is_none() {
+        if read("read a ConfigMap", self.config_maps.get_opt(&marker.name_any())).await?.is_none() {
             let create = self.config_maps.create(&options, &marker);
-            call("create a ConfigMap", ignore_status(&[CONFLICT], create)).await?;
+            api_server::call("create a ConfigMap", ignore_status(&[CONFLICT], create)).await?;
         }
         Ok(())
     }
 
     async fn marked(&self) -> Result<Vec<String>, Failure> {
-        Ok(self.versions(MARKER).await?.into_keys().collect())
+        let keys: Vec<_> = self.versions(MARKER).await?.into_keys().collect();
+        let any = ListParams::default().labels(MARKER).limit(1);
+        if keys.is_empty()
+            && !read("list ConfigMaps", self.config_maps.list_metadata(&any))
+                .await?
+                .items
+                .is_empty()
+        {
+            tracing::warn!(
+                "the namespace has revocations of another installation id, which do not apply; if \
+                 this installation's key or id has changed, revoke those certificates again"
+            );
+        }
+        Ok(keys)
     }
 
     fn damaged(&self, problem: &str) -> Failure {
