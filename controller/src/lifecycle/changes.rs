@@ -61,6 +61,14 @@ impl SharedChanges {
         *current = Arc::downgrade(&subscription);
         Ok(Changes { receiver, _subscription: subscription })
     }
+
+    /// For a change that the platform does not see.
+    pub async fn announce(&self, id: &SandboxId) {
+        let subscription = self.current.lock().await.upgrade();
+        if let Some(sender) = subscription.and_then(|current| current.sender.upgrade()) {
+            let _ = sender.send(Ok(id.clone()));
+        }
+    }
 }
 
 async fn forward(mut events: Updates<SandboxId>, sender: broadcast::Sender<Change>) {

@@ -77,6 +77,11 @@ impl Watcher {
         }))
     }
 
+    /// Tells this controller's watches of an extension or an update, which cause no event.
+    pub async fn announce(&self, id: &SandboxId) {
+        self.changes.announce(id).await;
+    }
+
     async fn limited<T>(&self, read: impl Future<Output = T>) -> T {
         let _permit = self.reads.acquire().await;
         read.await

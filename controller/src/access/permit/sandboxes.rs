@@ -173,7 +173,9 @@ impl Permit<verb::Control> {
         let seconds = (so_far as f64 + duration.as_secs_f64()).ceil() as u32;
         sandbox.limits.get_or_insert_default().max_lifetime_seconds = Some(seconds);
         self.call.check_policy(sandbox).await?;
-        lifecycle.extender.extend(&scope, &id, duration).await
+        let extended = lifecycle.extender.extend(&scope, &id, duration).await;
+        lifecycle.watcher.announce(&id).await;
+        extended
     }
 
     pub async fn stop(&self, id: &str) -> Result<v1::Sandbox, Failure> {
@@ -193,7 +195,9 @@ impl Permit<verb::Update> {
         let mut update = Update::parse(request)?;
         let policy = self.call.authorizer.policy.load().clone();
         policy.allow_egress(&owner, &update.host_patterns, &mut update.secrets).await?;
-        lifecycle.updater.update(&scope, &id, update).await
+        let updated = lifecycle.updater.update(&scope, &id, update).await;
+        lifecycle.watcher.announce(&id).await;
+        updated
     }
 }
 
