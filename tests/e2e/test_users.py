@@ -184,7 +184,10 @@ def test_a_token_reaches_only_the_users_that_it_lists(dev, raw, unique):
     next(shell)
     for rpc, fields in {"Attach": {}, "WriteStdin": {}, "Signal": {"signal": 9}}.items():
         assert holder.refusal(rpc, **anns, **fields).code == "PROCESS_NOT_FOUND"
-    assert "ann" not in {info.user for info in holder.call("ListProcesses").processes}
+    listed = holder.call("ListProcesses", include_os_processes=True)
+    assert "ann" not in {info.user for info in [*listed.processes, *listed.os_processes.processes]}
+    everyone = dev.call("ListProcesses", include_os_processes=True).os_processes.processes
+    assert ("ann", unique) in {(info.user, info.process_id) for info in everyone}
     dev.call("Signal", **anns, signal=15)
     assert next(shell).exit.signal == 15
 

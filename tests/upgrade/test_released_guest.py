@@ -249,3 +249,12 @@ def test_an_update_that_an_old_guest_cannot_follow_is_refused_and_changes_nothin
         assert error.code == "UNSUPPORTED" and "newer guest" in error.message
     limits = old.call("GetSandbox").sandbox.limits
     assert not limits.secrets and not limits.allow_hosts
+
+
+def test_a_monitor_gets_stats_commands_and_output_and_no_list_of_processes(old, unique):
+    old.call("Run", command="echo seen", process_id=unique)
+    listed = old.call("ListProcesses", include_os_processes=True, passive=True)
+    assert listed.processes[-1].process_id == unique and not listed.HasField("os_processes")
+    assert old.stream("Attach", process_id=unique, passive=True)[1].stdout.data == b"seen\n"
+    batch = caller_of(old.controller).call("BatchGetSandboxStats", sandbox_ids=[old.id])
+    assert batch.stats[old.id].memory_bytes > 0

@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand};
 
 use super::{
     access, build, copy, exec, files, lifecycle, mcp, overview, port_forward, processes, python,
-    resolve, secrets, snapshot, values,
+    resolve, secrets, selection::Selection, snapshot, top, ui, values,
 };
 use crate::{Client, Sandbox};
 
@@ -107,14 +107,9 @@ pub enum SimpleVerb {
     /// Print all that is known of sandboxes, as JSON
     #[command(after_help = "Example:\n  sandgate inspect box | jq '.[0].limits'")]
     Inspect(Targets),
-    /// List the commands of a sandbox
-    #[command(after_help = "Example:\n  sandgate ps -a box")]
-    Ps {
-        sandbox: String,
-        /// Also the finished ones that can still be attached to
-        #[arg(short, long)]
-        all: bool,
-    },
+    /// List the commands and background processes of a sandbox, with their memory
+    #[command(after_help = "Examples:\n  sandgate ps -a box\n  sandgate ps --os box")]
+    Ps(processes::PsArgs),
     /// Print the last output of a sandbox's or a service's entrypoint
     #[command(after_help = "\
 Examples:
@@ -155,10 +150,10 @@ Examples:
     #[command(after_help = "Example:\n  sandgate mv box draft.txt out/report.txt")]
     Mv(files::MvArgs),
     /// Stop sandboxes and keep their files
-    #[command(after_help = "Example:\n  sandgate stop box")]
+    #[command(after_help = "Examples:\n  sandgate stop box\n  sandgate stop --owner ci")]
     Stop {
         #[command(flatten)]
-        targets: Targets,
+        selection: Selection,
         /// End only the processes, and keep the sandbox and its services running
         #[arg(long)]
         processes: bool,
@@ -181,7 +176,11 @@ Examples:
   sandgate update box --remove-secret TOKEN --no-hosts")]
     Update(secrets::UpdateArgs),
     /// Remove sandboxes with their files, running or not
-    #[command(after_help = "Examples:\n  sandgate rm box other\n  sandgate rm --label run=nightly")]
+    #[command(after_help = "\
+Examples:
+  sandgate rm box other
+  sandgate rm --label run=nightly
+  sandgate rm --owner ci")]
     Rm(lifecycle::RmArgs),
     /// Show what sandboxes use now
     #[command(after_help = "Example:\n  sandgate stats box")]
@@ -190,6 +189,17 @@ Examples:
         #[arg(value_name = "SANDBOX")]
         sandboxes: Vec<String>,
     },
+    /// Show running sandboxes live, with owner, CPU, memory and time left
+    #[command(after_help = "\
+Examples:
+  sandgate top
+  sandgate top --once --sort memory --owner ci
+
+CPU counts in percent of one core, so 200% is two.")]
+    Top(top::TopArgs),
+    /// Open a console in the browser, with your own rights
+    #[command(after_help = "Examples:\n  sandgate ui\n  sandgate ui --no-open --port 7465")]
+    Ui(ui::UiArgs),
     /// Print each sandbox, then each change
     #[command(
         visible_alias = "events",
@@ -282,7 +292,7 @@ impl UserFlag {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct LabelFilter {
     /// Only those with this label; KEY alone matches any value
     #[arg(short, long = "label", value_name = "KEY[=VALUE]", value_parser = values::label_filter)]

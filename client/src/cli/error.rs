@@ -42,6 +42,10 @@ impl From<io::Error> for CliError {
 }
 
 impl CliError {
+    pub fn is_sandbox_not_found(&self) -> bool {
+        matches!(self, Self::Client(error) if error.reason() == Some(ErrorReason::SandboxNotFound))
+    }
+
     /// Prints the error on stderr, and returns the exit code.
     pub fn report(self, as_json: bool, default_code: u8) -> u8 {
         match self {

@@ -200,7 +200,7 @@ pub fn cell(all: &ExecOutput) -> Value {
     json!({ "results": results, "error": error, "state_lost": state_lost, "restarted": restarted })
 }
 
-pub fn process(process: &v1::ProcessInfo) -> Value {
+pub fn process(process: &v1::ProcessInfo, memory_bytes: Option<u64>) -> Value {
     json!({
         "process_id": process.process_id,
         "pid": process.pid,
@@ -209,6 +209,21 @@ pub fn process(process: &v1::ProcessInfo) -> Value {
         "exit": process.exit.as_ref().map(exit),
         "output_bytes": process.output_bytes,
         "user": text(&process.user),
+        "memory_bytes": memory_bytes,
+    })
+}
+
+pub fn os_process(process: &v1::OsProcess, background: bool) -> Value {
+    json!({
+        "pid": process.pid,
+        "parent_pid": process.parent_pid,
+        "command": process.command,
+        "user": process.user,
+        "memory_bytes": process.memory_bytes,
+        "cpu_seconds": process.cpu_seconds,
+        "started_at": time(process.started_at),
+        "process_id": text(&process.process_id),
+        "background": background,
     })
 }
 

@@ -1,6 +1,6 @@
 //! `create`, `pull`, `adopt`, `start`, `stop`, `extend` and `rm`.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use clap::Args;
 use futures_util::{StreamExt, stream};
@@ -9,15 +9,19 @@ use tokio::time::timeout;
 
 use super::{
     CLEANUP_TIMEOUT, Context,
-    args::{LabelFilter, Targets},
-    error::{CliError, CliResult, ErrorReporter},
+    args::Targets,
+    error::{CliResult, ErrorReporter},
     json, output,
     progress::ProgressDisplay,
     resolve,
+    selection::Selection,
     signals::Signals,
     spec_flags::SpecFlags,
 };
-use crate::{ErrorReason, Sandbox, SandboxSpec, v1};
+use crate::{
+    Sandbox, SandboxSpec,
+    v1::{self, SandboxStatus},
+};
 
 /// How many sandboxes one verb works on at a time.
 pub const MAX_CONCURRENCY: usize = 8;
@@ -38,10 +42,8 @@ pub struct CreateArgs {
 
 #[derive(Args)]
 pub struct RmArgs {
-    #[arg(value_name = "SANDBOX", required_unless_present = "labels", conflicts_with = "labels")]
-    sandboxes: Vec<String>,
     #[command(flatten)]
-    filter: LabelFilter,
+    selection: Selection,
     /// Succeed if a sandbox is absent
     #[arg(short, long)]
     force: bool,
@@ -159,16 +161,23 @@ pub async fn start(context: &Context, targets: Targets) -> CliResult {
     .await
 }
 
-pub async fn stop(context: &Context, targets: Targets, only_processes: bool) -> CliResult {
-    for_each(context, &targets.sandboxes, async |target| {
-        let mut sandbox = resolve::sandbox(&context.client, target).await?;
+pub async fn stop(context: &Context, selection: Selection, only_processes: bool) -> CliResult {
+    let client = &context.client;
+    let stop = async |mut sandbox: Sandbox| {
         match only_processes {
             true => sandbox.end_processes().await?,
             false => sandbox.stop().await?,
         }
         Ok(Some(json::sandbox(sandbox.state())))
-    })
-    .await
+    };
+    if !selection.named.is_empty() {
+        let act = async |target: &str| stop(resolve::sandbox(client, target).await?).await;
+        return for_each(context, &selection.named, act).await;
+    }
+    let mut matching = selection.matching(client, false).await?;
+    // A stopped sandbox has no processes. It is stopped again all the same, so that no use resumes it.
+    matching.retain(|found| !only_processes || found.state().status() == SandboxStatus::Running);
+    for_each_match(context, matching, stop).await
 }
 
 pub async fn extend(context: &Context, target: &str, duration: Duration) -> CliResult {
@@ -181,25 +190,35 @@ pub async fn extend(context: &Context, target: &str, duration: Duration) -> CliR
 }
 
 pub async fn rm(context: &Context, args: RmArgs) -> CliResult {
-    let (client, labels) = (&context.client, args.filter.pairs()?);
+    let client = &context.client;
     let remove = async |sandbox: Sandbox| {
         sandbox.destroy().await?;
         Ok(Some(json!({ "id": sandbox.id() })))
     };
-    if !labels.is_empty() {
-        let ids: Vec<_> =
-            client.list(&labels).await?.iter().map(|found| found.id().to_owned()).collect();
-        return for_each(context, &ids, async |id| remove(client.sandbox(id)).await).await;
+    if args.selection.named.is_empty() {
+        let matching = args.selection.matching(client, args.force).await?;
+        return for_each_match(context, matching, remove).await;
     }
-    for_each(context, &args.sandboxes, async |target| {
-        match resolve::sandbox_to_remove(client, target).await {
-            Err(CliError::Client(error))
-                if args.force && error.reason() == Some(ErrorReason::SandboxNotFound) =>
-            {
-                Ok(None)
-            }
-            found => remove(found?).await,
+    for_each(context, &args.selection.named, async |target| {
+        match resolve::sandbox_to_remove(client, target, args.force).await? {
+            Some(sandbox) => remove(sandbox).await,
+            None => Ok(None),
         }
+    })
+    .await
+}
+
+/// As [`for_each`], with the ids as targets. A sandbox that is gone since the listing is no error.
+async fn for_each_match(
+    context: &Context,
+    sandboxes: Vec<Sandbox>,
+    act: impl AsyncFn(Sandbox) -> CliResult<Option<Value>>,
+) -> CliResult {
+    let ids: Vec<_> = sandboxes.iter().map(|found| found.id().to_owned()).collect();
+    let by_id: HashMap<_, _> = sandboxes.iter().map(|found| (found.id(), found)).collect();
+    for_each(context, &ids, async |id| match act(by_id[id].clone()).await {
+        Err(error) if error.is_sandbox_not_found() => Ok(None),
+        outcome => outcome,
     })
     .await
 }

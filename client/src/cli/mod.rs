@@ -8,6 +8,7 @@ mod doctor;
 mod error;
 mod exec;
 mod files;
+mod fleet;
 mod json;
 mod lifecycle;
 mod mcp;
@@ -20,12 +21,15 @@ mod python;
 mod resolve;
 mod revoke;
 mod secrets;
+mod selection;
 mod services;
 mod session;
 mod signals;
 mod snapshot;
 mod spec_flags;
 mod terminal;
+mod top;
+mod ui;
 mod values;
 
 use std::{env, io::IsTerminal, path::Path, process::ExitCode, time::Duration};
@@ -106,7 +110,7 @@ async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
     match verb {
         Ls(args) => overview::ls(context, args).await,
         Inspect(targets) => overview::inspect(context, targets).await,
-        Ps { sandbox, all } => processes::ps(context, &sandbox, all).await,
+        Ps(args) => processes::ps(context, args).await,
         Logs { sandbox } => services::logs(context, &sandbox).await,
         Kill(args) => processes::kill(context, args).await,
         Contexts(args) => python::contexts(context, args).await,
@@ -114,12 +118,14 @@ async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
         Cat(args) => files::cat(context, args).await,
         Mkdir(args) => files::mkdir(context, args).await,
         Mv(args) => files::mv(context, args).await,
-        Stop { targets, processes } => lifecycle::stop(context, targets, processes).await,
+        Stop { selection, processes } => lifecycle::stop(context, selection, processes).await,
         Start(targets) => lifecycle::start(context, targets).await,
         Extend { sandbox, duration } => lifecycle::extend(context, &sandbox, duration).await,
         Update(args) => secrets::update(context, args).await,
         Rm(args) => lifecycle::rm(context, args).await,
         Stats { sandboxes } => overview::stats(context, &sandboxes).await,
+        Top(args) => top::run(context, args).await,
+        Ui(args) => ui::run(context, args).await,
         Watch(filter) => overview::watch(context, filter).await,
         Pull { image, platform } => lifecycle::pull(context, &image, platform).await,
         Build(args) => build::run(context, args).await,

@@ -38,13 +38,26 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> CliResult {
+    line(&render_table(header, rows))
+}
+
+pub fn render_table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));
     }
-    line(&table.trim_fmt())
+    table.trim_fmt()
+}
+
+/// Such as `3 / 10`, `3` with no limit, or `- / 10` if the use is unknown.
+pub fn of_limit<T>(used: Option<T>, limit: Option<T>, show: impl Fn(T) -> String) -> String {
+    let used = used.map_or_else(|| "-".to_owned(), &show);
+    limit.map_or_else(|| used.clone(), |limit| format!("{used} / {}", show(limit)))
 }
 
 pub fn escape(text: &str) -> String {
@@ -85,7 +98,7 @@ pub fn relative_time(time: Option<SystemTime>) -> String {
     }
 }
 
-fn rounded(duration: Duration) -> String {
+pub fn rounded(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7_200 => format!("{}m", seconds / 60),

@@ -12,8 +12,9 @@ use super::{
     error::{CliResult, ErrorReporter},
     json,
     lifecycle::MAX_CONCURRENCY,
-    output::{self, relative_time, system_time},
+    output::{self, of_limit, relative_time, system_time},
     resolve,
+    selection::Filter,
 };
 use crate::{
     Change, ErrorReason, Sandbox,
@@ -24,7 +25,7 @@ use crate::{
 #[derive(Args)]
 pub struct LsArgs {
     #[command(flatten)]
-    filter: LabelFilter,
+    filter: Filter,
     /// Print only the ids
     #[arg(short, long)]
     quiet: bool,
@@ -34,7 +35,7 @@ pub struct LsArgs {
 }
 
 pub async fn ls(context: &Context, args: LsArgs) -> CliResult {
-    let sandboxes = context.client.list(&args.filter.pairs()?).await?;
+    let sandboxes = args.filter.list(&context.client).await?;
     let mut states: Vec<_> = sandboxes.iter().map(Sandbox::state).collect();
     states.sort_by_key(|state| std::cmp::Reverse(system_time(state.created_at)));
     if context.json {
@@ -123,10 +124,6 @@ fn stats_json(state: &v1::Sandbox, used: &v1::GetSandboxStatsResponse) -> Value 
 }
 
 fn stats_row(state: &v1::Sandbox, used: &v1::GetSandboxStatsResponse) -> [String; 6] {
-    fn of_limit<T>(used: Option<T>, limit: Option<T>, show: impl Fn(T) -> String) -> String {
-        let used = used.map_or_else(|| "-".to_owned(), &show);
-        limit.map_or_else(|| used.clone(), |limit| format!("{used} / {}", show(limit)))
-    }
     let limits = state.limits.clone().unwrap_or_default();
     [
         state.id.clone(),
