@@ -99,10 +99,12 @@ impl LineQueue {
         self.shared.lock().report_backlog = Some(report);
     }
 
-    /// Returns once every line is written, or after `timeout`.
-    pub fn flush(&self, timeout: Duration) {
+    /// Waits at most `timeout`, and returns whether every line is written.
+    pub fn flush(&self, timeout: Duration) -> bool {
         let unwritten = |state: &mut State| state.writer_is_busy || !state.queued.is_empty();
-        drop(self.shared.writer_is_idle.wait_timeout_while(self.shared.lock(), timeout, unwritten));
+        let idle = &self.shared.writer_is_idle;
+        idle.wait_timeout_while(self.shared.lock(), timeout, unwritten)
+            .is_ok_and(|(_, waited)| !waited.timed_out())
     }
 
     fn push(&self, line: &[u8]) {
@@ -170,7 +172,7 @@ mod tests {
         assert_eq!(BACKLOG.load(Relaxed), 4 * MAX_LOSSY_BYTES);
 
         drop(resume);
-        log.flush(Duration::from_secs(60));
+        assert!(log.flush(Duration::from_secs(60)));
         assert_eq!(written.try_iter().sum::<usize>(), 4 * CAPACITY);
         assert_eq!(BACKLOG.load(Relaxed), 0);
     }

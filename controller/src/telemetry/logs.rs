@@ -7,6 +7,9 @@ use std::{
     io::{self, IsTerminal, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
+    process,
+    sync::atomic::{AtomicU64, Ordering},
+    thread,
     time::Duration,
 };
 
@@ -28,6 +31,17 @@ const AUDIT: &str = "audit";
 
 /// How long the controller waits at exit for a stalled reader.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same for the line that then says that audit lines are lost.
+const LAST_LINE_TIMEOUT: Duration = Duration::from_millis(500);
+/// How often to try a full stderr that does not block.
+const FULL_PIPE_PAUSE: Duration = Duration::from_millis(10);
+
+static LOST_LINES: AtomicU64 = AtomicU64::new(0);
+
+/// How many lines stderr has refused, as it does once its reader is gone.
+pub fn lost_lines() -> u64 {
+    LOST_LINES.load(Ordering::Relaxed)
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -59,7 +73,8 @@ pub enum LogLevel {
     Debug,
 }
 
-/// Dropping this writes the lines that are still queued.
+/// Dropping this writes the lines that are still queued. If audit lines stay unwritten, it ends the
+/// process with exit code 1.
 pub struct Logs {
     stderr: LineQueue,
     audit: LineQueue,
@@ -113,7 +128,12 @@ impl Logs {
 
 impl Drop for Logs {
     fn drop(&mut self) {
-        self.audit.flush(FLUSH_TIMEOUT);
+        if !self.audit.flush(FLUSH_TIMEOUT) {
+            tracing::error!("audit lines lost: their reader has stalled");
+            self.stderr.flush(LAST_LINE_TIMEOUT);
+            // Not an error for `main` to print, which could wait forever for that same reader.
+            process::exit(1);
+        }
         self.stderr.flush(FLUSH_TIMEOUT);
     }
 }
@@ -140,9 +160,21 @@ impl<W: fmt::Write> fmt::Write for Escaping<W> {
     }
 }
 
-fn to_stderr(lines: &[u8]) {
-    // If stderr is closed, there is nowhere to report that.
-    let _ = io::stderr().write_all(lines);
+fn to_stderr(mut lines: &[u8]) {
+    while !lines.is_empty() {
+        match io::stderr().write(lines).map_err(|error| error.kind()) {
+            Ok(written @ 1..) => lines = &lines[written..],
+            // The program that made the pipe chose whether it blocks.
+            Err(io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
+                thread::sleep(FULL_PIPE_PAUSE)
+            }
+            _ => {
+                let count = lines.iter().filter(|byte| **byte == b'\n').count();
+                LOST_LINES.fetch_add(count as u64, Ordering::Relaxed);
+                return;
+            }
+        }
+    }
 }
 
 /// Opens the file for each batch, so that rotation needs no signal.

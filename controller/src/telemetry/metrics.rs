@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use prometheus_client::{
     encoding::text,
     metrics::{
-        counter::Counter,
+        counter::{ConstCounter, Counter},
         family::Family,
         gauge::{ConstGauge, Gauge},
         histogram::{Histogram, exponential_buckets},
@@ -14,6 +14,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use super::logs::lost_lines;
 use crate::{access::FinishedCall, lifecycle::Counts};
 
 const PREFIX: &str = "sandgate";
@@ -120,6 +121,11 @@ impl Gauges {
 
         let mut registry = Registry::with_prefix(PREFIX);
         registry.register("sandboxes", "The installation's sandboxes", sandboxes);
+        registry.register(
+            "lost_log_lines",
+            "Log and audit lines that stderr refused",
+            ConstCounter::new(lost_lines()),
+        );
         registry.register("pool_size", "The sandboxes that a pool should hold", size);
         registry.register("pool_ready", "The sandboxes that a pool holds", ready);
         registry.register(
