@@ -1,8 +1,8 @@
 //! The Sandgate controller.
 //!
 //! A module imports only those after it: `cli`, `server`, `config`, `telemetry`, `connect`, `api`,
-//! `access`, `lifecycle`, `build`, `notes`, `egress`, `secrets`, `link`, `runtime`, `store`, `spec`,
-//! `pki`, `state_dir`, `disk`, `model`, `audit_backlog`.
+//! `access`, `lifecycle`, `build`, `notes`, `egress`, `history`, `secrets`, `link`, `runtime`,
+//! `store`, `spec`, `pki`, `state_dir`, `disk`, `model`, `audit_backlog`.
 #![forbid(unsafe_code)]
 
 mod access;
@@ -14,6 +14,7 @@ mod config;
 mod connect;
 mod disk;
 mod egress;
+mod history;
 mod lifecycle;
 mod link;
 mod model;

@@ -60,6 +60,10 @@ data:
     [monitoring]
     listen = "0.0.0.0:7465"
 
+    # The state volume is in memory, and counts against the controller's limit.
+    [history]
+    max_size = "16m"
+
     [sandboxes]
     runtime = "kubernetes"
 
@@ -154,7 +158,7 @@ spec:
       volumes:
         - name: config
           configMap: {name: sandgate}
-        # The CA's key and the installation's.
+        # The CA's key, the installation's, and the history.
         - name: state
           emptyDir: {medium: Memory}
         # A fork's files pass through here, and must not count as memory.

@@ -84,6 +84,18 @@ export class Client implements Disposable {
     await this.call("Access/RevokeToken", { ...options, token });
   }
 
+  /** What happened in sandboxes, oldest first. `sandbox` is a name or an id, and may be gone. */
+  async *history(
+    options: CallOptions & Omit<Input<api.ListHistoryRequest>, "pageToken"> = {},
+  ): AsyncGenerator<api.HistoryEvent, void> {
+    let pageToken = "";
+    do {
+      const page = await this.call("History/ListHistory", { ...options, pageToken });
+      yield* page.events;
+      pageToken = page.nextPageToken;
+    } while (pageToken);
+  }
+
   /** Makes any unary call of the API, with retries. */
   call<M extends Unary>(method: M, options: Request<M> & CallOptions): Promise<Response<M>> {
     const { signal, ...request } = options as CallOptions;

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 import { inspect } from "node:util";
 import { Client } from "sandgate";
 import { client, failure, image, sharedSandbox } from "./setup.js";
@@ -112,4 +113,19 @@ test("forks have the parent's files, and disposal destroys them", async () => {
     await failure(fork.refresh(), "SANDBOX_NOT_FOUND");
   }
   await failure(sandbox.fork(0), "INVALID_ARGUMENT");
+});
+
+test("the history comes in pages, from a time on", async () => {
+  await sandbox.exec("exit 2");
+  const since = new Date(Date.now() + 1);
+  await setTimeout(2);
+  for (const code of [3, 4, 5]) await sandbox.exec(`exit ${code}`);
+  const events = [];
+  for await (const event of client.history({ sandbox: name, since, pageSize: 2 })) {
+    events.push([event.kind, event.exit.code, event.time >= since]);
+  }
+  assert.deepEqual(
+    events,
+    [3, 4, 5].map((code) => ["command", code, true]),
+  );
 });

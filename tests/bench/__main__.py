@@ -5,7 +5,7 @@ import contextlib
 import sys
 import tempfile
 
-from bench import builds, cells, egress, evals, footprint, forks, http_json, report, speed
+from bench import builds, cells, egress, evals, footprint, forks, history, http_json, report, speed
 from bench.measure import Row
 from bench.stage import Stage
 from harness.controller import Controllers
@@ -17,6 +17,7 @@ SECTIONS = {
         *(speed.calls, speed.transfers, speed.bridge, speed.search, speed.creates, speed.callers),
         *(footprint.memory, footprint.overshoot, footprint.crowd, speed.fleet, http_json.in_json),
         *(cells.cells, egress.secrets, forks.forks, builds.builds, evals.evals),
+        history.history,
     )
 }
 

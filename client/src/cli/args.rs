@@ -5,8 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand};
 
 use super::{
-    access, build, copy, exec, files, lifecycle, mcp, overview, port_forward, processes, python,
-    resolve, secrets, selection::Selection, snapshot, top, ui, values,
+    access, build, copy, exec, files, history, lifecycle, mcp, overview, port_forward, processes,
+    python, resolve, secrets, selection::Selection, snapshot, top, ui, values,
 };
 use crate::{Client, Sandbox};
 
@@ -247,6 +247,13 @@ Example:
         #[arg(short = 'n', long, default_value_t = 1)]
         count: u32,
     },
+    /// Show what happened in sandboxes, also in those that are gone
+    #[command(after_help = "\
+Examples:
+  sandgate history box
+  sandgate history --identity ci --since 2h
+  sandgate history --json | jq 'select(.kind == \"host_refused\")'")]
+    History(history::HistoryArgs),
     /// Print a token that allows some verbs in one sandbox
     #[command(after_help = "\
 Example:

@@ -9,6 +9,7 @@ mod error;
 mod exec;
 mod files;
 mod fleet;
+mod history;
 mod json;
 mod lifecycle;
 mod mcp;
@@ -134,6 +135,7 @@ async fn run_simple(context: &Context, verb: args::SimpleVerb) -> CliResult {
         Fork { sandbox, count } => snapshot::fork(context, &sandbox, count).await,
         Delegate(args) => access::delegate(context, args).await,
         Revoke(args) => revoke::run(context, args).await,
+        History(args) => history::run(context, args).await,
         Whoami => access::whoami(context).await,
         PortForward(args) => port_forward::run(context, args).await,
     }

@@ -30,12 +30,27 @@ pub type Observer = Arc<dyn Fn(&FinishedCall) + Send + Sync>;
 #[derive(Default)]
 pub struct Targets {
     sandbox: OnceLock<String>,
+    sandbox_name: OnceLock<String>,
     object: OnceLock<String>,
+    exit_code: OnceLock<i32>,
 }
 
 impl Targets {
     pub fn note_sandbox(&self, id: &str) {
         self.sandbox.get_or_init(|| truncate(id));
+    }
+
+    pub fn note_sandbox_name(&self, name: &str) {
+        self.sandbox_name.get_or_init(|| name.to_owned());
+    }
+
+    pub fn has_sandbox_name(&self) -> bool {
+        self.sandbox_name.get().is_some()
+    }
+
+    /// Of the command whose exit the call returned.
+    pub fn note_exit_code(&self, code: i32) {
+        self.exit_code.get_or_init(|| code);
     }
 
     /// An image, snapshot, container, name or new token's id.
@@ -129,9 +144,11 @@ impl Drop for AuditLine {
             token_issuer = self.token.as_ref().map(|(_, issuer)| issuer.as_str()),
             verb = call.method,
             sandbox = self.targets.sandbox.get(),
+            sandbox_name = self.targets.sandbox_name.get(),
             object = self.targets.object.get(),
             allowed = !call.denied,
             outcome,
+            exit_code = self.targets.exit_code.get(),
             duration_us = call.duration.as_micros() as u64,
             trace_id = self.trace.as_ref().map(|trace| &trace.trace_id),
             "call"

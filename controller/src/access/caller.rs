@@ -15,6 +15,7 @@ use super::{
     token::{self, Token},
 };
 use crate::{
+    history::Actor,
     model::Identity,
     pki::{CertificateId, VerifiedClient},
 };
@@ -74,6 +75,11 @@ impl Caller {
     /// The identity whose rights apply: the token's issuer, or else the certificate's identity.
     pub fn principal(&self) -> &Identity {
         self.token.as_ref().map_or(&self.identity, |token| &token.issuer)
+    }
+
+    pub fn actor(&self) -> Actor {
+        let token_id = self.token.as_ref().map(|token| token.id.clone());
+        Actor { identity: self.identity.clone(), token_id }
     }
 
     /// When the certificate or the token expires, whichever is first.

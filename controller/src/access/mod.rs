@@ -20,7 +20,7 @@ mod serve;
 mod token;
 mod trace;
 
-pub use audit::{FinishedCall, Observer, random_id};
+pub use audit::{FinishedCall, Observer, Targets, random_id};
 pub use authorizer::Authorizer;
 pub use bodies::unreadable;
 pub use caller::Peer;

@@ -20,3 +20,6 @@ pub const MAX_NAME_BYTES: usize = 128 << 10;
 /// The names in Grep's `exclude_dirs`, and the length of each.
 pub const MAX_EXCLUDED_DIRS: usize = 256;
 pub const MAX_FILE_NAME_BYTES: usize = 255;
+
+/// How many entries of one upload the history lists by path. It counts the rest.
+pub const MAX_RECORDED_ENTRIES: usize = 100;

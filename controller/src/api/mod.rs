@@ -3,6 +3,7 @@
 mod access;
 mod builds;
 mod files;
+mod history;
 mod limits;
 mod network;
 mod processes;
@@ -16,8 +17,8 @@ use sandgate_proto::{
     limits::MAX_REQUEST_BYTES,
     v1::{
         access_server::AccessServer, builds_server::BuildsServer, files_server::FilesServer,
-        network_server::NetworkServer, processes_server::ProcessesServer,
-        sandboxes_server::SandboxesServer,
+        history_server::HistoryServer, network_server::NetworkServer,
+        processes_server::ProcessesServer, sandboxes_server::SandboxesServer,
     },
 };
 use tonic::{Response, Status, body::Body, service::Routes};
@@ -41,6 +42,7 @@ pub fn service(authorizer: Arc<Authorizer>, standard: Routes) -> Service {
     let routes = standard
         .add_service(AccessServer::new(Handlers).max_decoding_message_size(control))
         .add_service(BuildsServer::new(Handlers).max_decoding_message_size(control))
+        .add_service(HistoryServer::new(Handlers).max_decoding_message_size(control))
         .add_service(SandboxesServer::new(Handlers).max_decoding_message_size(control))
         .add_service(ProcessesServer::new(Handlers).max_decoding_message_size(data))
         .add_service(FilesServer::new(Handlers).max_decoding_message_size(data))

@@ -8,6 +8,7 @@ use std::{
 
 use crate::{
     config::{Config, Tls},
+    history::History,
     model::Installation,
     pki::{Address, Host},
     server,
@@ -65,8 +66,15 @@ impl Serve {
             Some(path) => path::absolute(path)?,
             None => state.client_config(),
         };
-        let options =
-            server::Options { config, state, client_config, exit_with_stdin: self.exit_with_stdin };
+        let (history, exit_with_stdin) =
+            (History::start(&config.history, state.path())?, self.exit_with_stdin);
+        let options = server::Options {
+            config,
+            state,
+            client_config,
+            history: history.clone(),
+            exit_with_stdin,
+        };
 
         // Half the cores: sandboxes need the rest, and a call that stays on one thread is faster.
         let workers =
@@ -78,6 +86,7 @@ impl Serve {
         let served = runtime.block_on(server::serve(options));
         // Drops the remaining calls, so that they write their audit lines before the logs close.
         runtime.shutdown_timeout(Duration::from_secs(1));
+        history.close();
         served
     }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 
 use crate::{
     access::CallLimits,
-    disk, lifecycle,
+    disk, history, lifecycle,
     model::{Identity, resolve_path},
     pki::{Address, Host, Readers, Validity},
     telemetry::LogSettings,
@@ -43,6 +43,7 @@ pub struct Config {
     pub limits: Limits,
     pub monitoring: Monitoring,
     pub log: LogSettings,
+    pub history: history::Settings,
     pub shutdown: Shutdown,
     pub sandboxes: lifecycle::Settings,
 }

@@ -1,15 +1,15 @@
-//! The audit lines of connections and of secrets' uses.
+//! The audit lines of connections and of secrets' uses. Connections also go in the history.
 
 use std::net::IpAddr;
 
+use sandgate_proto::v1::HistoryKind;
 use tokio::time::Instant;
 
-use crate::model::{Identity, SandboxId};
+use crate::history::Recorder;
 
 /// Written when it is dropped, so that a guest cannot hide a lookup by breaking its link.
 pub struct AuditLine<'a> {
-    owner: &'a Identity,
-    sandbox: &'a SandboxId,
+    sandbox: &'a Recorder,
     verb: &'static str,
     target: &'a str,
     started: Instant,
@@ -23,14 +23,8 @@ pub struct AuditLine<'a> {
 }
 
 impl<'a> AuditLine<'a> {
-    pub fn new(
-        owner: &'a Identity,
-        sandbox: &'a SandboxId,
-        verb: &'static str,
-        target: &'a str,
-    ) -> Self {
+    pub fn new(sandbox: &'a Recorder, verb: &'static str, target: &'a str) -> Self {
         Self {
-            owner,
             sandbox,
             verb,
             target,
@@ -50,16 +44,37 @@ impl<'a> AuditLine<'a> {
     pub fn denied(mut self, outcome: &'static str) {
         (self.allowed, self.outcome) = (false, outcome);
     }
+
+    /// The like connections of one minute share an event, so that they do not crowd out the rest.
+    fn record(&self) {
+        let kind = match (self.allowed, self.outcome) {
+            (true, "OK") => HistoryKind::HostReached,
+            (true, _) => HistoryKind::HostFailed,
+            (false, _) => HistoryKind::HostRefused,
+        };
+        let mut event = self.sandbox.event(kind, None);
+        (event.target, event.count) = (self.target.to_owned(), 1);
+        if kind != HistoryKind::HostReached {
+            event.reason = self.outcome.to_ascii_lowercase();
+        }
+        let minute = event.time.unwrap_or_default().seconds / 60;
+        let key = format!("host {minute} {} {}", self.outcome, self.target);
+        self.sandbox.history.record(Some(key), event);
+    }
 }
 
 impl Drop for AuditLine<'_> {
     fn drop(&mut self) {
+        if self.verb == "Egress" {
+            self.record();
+        }
         tracing::info!(
             target: "audit",
             parent: None,
-            identity = self.owner.as_str(),
+            identity = self.sandbox.owner.as_str(),
             verb = self.verb,
-            sandbox = self.sandbox.as_str(),
+            sandbox = self.sandbox.id.as_str(),
+            sandbox_name = self.sandbox.name.as_str(),
             object = self.target,
             dialed = self.dialed.map(tracing::field::display),
             secret = self.secret,

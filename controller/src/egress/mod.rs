@@ -29,10 +29,7 @@ pub use self::{
     rules::{EgressGrant, EgressGrants, RecordSource},
     settings::Settings,
 };
-use crate::{
-    model::{Identity, SandboxId},
-    secrets::Secrets,
-};
+use crate::{history::Recorder, secrets::Secrets};
 
 /// What the sessions of all sandboxes share.
 pub struct Egress {
@@ -56,11 +53,11 @@ impl Egress {
     pub async fn serve(
         self: Arc<Self>,
         guest: GuestClient,
-        sandbox: SandboxId,
-        owner: Identity,
+        recorder: Recorder,
         record: Arc<dyn RecordSource>,
     ) {
-        if let Err(status) = Session::new(self, sandbox.clone(), owner, record).run(guest).await {
+        let sandbox = recorder.id.clone();
+        if let Err(status) = Session::new(self, recorder, record).run(guest).await {
             tracing::debug!(%sandbox, code = ?status.code(), "egress ended with its link");
         }
     }

@@ -29,6 +29,7 @@ use super::{
 };
 use crate::{
     audit_backlog,
+    history::Recorder,
     model::{Identity, SandboxId},
 };
 
@@ -37,6 +38,7 @@ pub struct Session {
     pub sandbox: SandboxId,
     pub secret_requests: Throttle,
     owner: Identity,
+    recorder: Recorder,
     record: Arc<dyn RecordSource>,
     limiter: SandboxLimiter,
     /// The rules as last read for the open connections, each of which has a receiver.
@@ -55,10 +57,10 @@ struct HostConnection<'a> {
 impl Session {
     pub fn new(
         egress: Arc<Egress>,
-        sandbox: SandboxId,
-        owner: Identity,
+        recorder: Recorder,
         record: Arc<dyn RecordSource>,
     ) -> Arc<Self> {
+        let (sandbox, owner) = (recorder.id.clone(), recorder.owner.clone());
         Arc::new(Self {
             limiter: egress.limiter.for_sandbox_of(&owner),
             secret_requests: Throttle::new(SECRET_REQUEST_INTERVAL),
@@ -66,6 +68,7 @@ impl Session {
             egress,
             sandbox,
             owner,
+            recorder,
             record,
         })
     }
@@ -96,7 +99,7 @@ impl Session {
     }
 
     pub fn audit<'a>(&'a self, verb: &'static str, target: &'a str) -> AuditLine<'a> {
-        AuditLine::new(&self.owner, &self.sandbox, verb, target)
+        AuditLine::new(&self.recorder, verb, target)
     }
 
     async fn keep_rechecking(&self) -> Infallible {

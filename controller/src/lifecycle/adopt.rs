@@ -85,7 +85,11 @@ impl Adopter {
             }
             return Err(failure);
         }
-        self.cache.refresh(&sandbox).await?;
+        let container = self.cache.refresh(&sandbox).await?;
+        if is_new {
+            let (kind, actor) = (v1::HistoryKind::Adopted, Some(owner.into()));
+            sandbox.history.record(&container, kind, actor, None, |_| {});
+        }
         Ok(sandbox.to_proto())
     }
 

@@ -12,7 +12,7 @@ use super::{
     links::Links,
     sandbox::{CachedSandbox, Task},
 };
-use crate::{egress::Egress, link::Link, model::Identity};
+use crate::{egress::Egress, history::Recorder, link::Link};
 
 const RELINK_PAUSE: Duration = Duration::from_millis(500);
 
@@ -38,10 +38,10 @@ impl BackgroundTasks {
     pub fn ensure_running(self: &Arc<Self>, sandbox: &Arc<CachedSandbox>) {
         let container = sandbox.container();
         let record = &container.record;
-        let owner = container.qualified_name.identity();
-        let Some(owner) = owner.filter(|_| container.is_running()) else { return };
+        let recorder = sandbox.history.recorder(&container);
+        let Some(recorder) = recorder.filter(|_| container.is_running()) else { return };
         if sandbox.has_proxy() {
-            let serve = || self.clone().serve_egress(sandbox.clone(), owner.clone());
+            let serve = || self.clone().serve_egress(sandbox.clone(), recorder);
             sandbox.ensure_task(Task::Egress, serve);
         }
         if self.disk_monitor.limit_to_enforce(record).is_some()
@@ -56,11 +56,10 @@ impl BackgroundTasks {
         tokio::join!(self.link(&sandbox), self.disk_monitor.run(&sandbox));
     }
 
-    async fn serve_egress(self: Arc<Self>, sandbox: Arc<CachedSandbox>, owner: Identity) {
+    async fn serve_egress(self: Arc<Self>, sandbox: Arc<CachedSandbox>, recorder: Recorder) {
         let record = Arc::new(SandboxRecord::new(&self.cache, &sandbox));
         while let Some(link) = self.link(&sandbox).await {
-            let (egress, id) = (self.egress.clone(), sandbox.id().clone());
-            egress.serve(link.client(), id, owner.clone(), record.clone()).await;
+            self.egress.clone().serve(link.client(), recorder.clone(), record.clone()).await;
             sleep(RELINK_PAUSE).await;
         }
     }

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::{adoption_store::AdoptionStore, records::Records, sandbox::CachedSandbox};
 use crate::{
+    history::History,
     model::{SandboxId, Scope},
     runtime::{Container, ForeignContainer, NameLookup, QualifiedName, Runtime, unsupported},
 };
@@ -22,6 +23,7 @@ pub struct Cache {
     runtime: Arc<dyn Runtime>,
     adoptions: AdoptionStore,
     records: Records,
+    history: History,
     sandboxes: RwLock<HashMap<SandboxId, Arc<CachedSandbox>>>,
 }
 
@@ -30,13 +32,18 @@ impl Cache {
         runtime: &Arc<dyn Runtime>,
         adoptions: &AdoptionStore,
         records: Records,
+        history: History,
     ) -> Arc<Self> {
         let (runtime, adoptions) = (runtime.clone(), adoptions.clone());
-        Arc::new(Self { runtime, adoptions, records, sandboxes: RwLock::default() })
+        Arc::new(Self { runtime, adoptions, records, history, sandboxes: RwLock::default() })
     }
 
     pub fn records(&self) -> &Records {
         &self.records
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
     }
 
     /// The only way from a caller's id to a sandbox. Another owner's sandbox looks absent.
@@ -88,7 +95,9 @@ impl Cache {
                 entry.get().update(container);
                 entry.get().clone()
             }
-            Entry::Vacant(entry) => entry.insert(Arc::new(CachedSandbox::new(container))).clone(),
+            Entry::Vacant(entry) => {
+                entry.insert(Arc::new(CachedSandbox::new(container, &self.history))).clone()
+            }
         }
     }
 
@@ -172,6 +181,7 @@ impl Cache {
     pub fn evict(&self, id: &SandboxId) {
         let evicted = self.sandboxes.write().unwrap().remove(id);
         if let Some(sandbox) = evicted {
+            sandbox.history.removed(&sandbox.container());
             sandbox.disconnect();
             sandbox.container().record.services().iter().for_each(|(_, id)| self.evict(id));
         }

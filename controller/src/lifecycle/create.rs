@@ -139,6 +139,9 @@ impl Creator {
             Ok(Outcome::Reused(sandbox)) => (sandbox, false),
             Err(failure) => return drop(reply.send(Err(failure))),
         };
+        if created {
+            sandbox.history.created(&sandbox.container(), create.request.start_rights.actor());
+        }
         let response = CreateSandboxResponse { sandbox: Some(sandbox.to_proto()), created };
         let caller_left = reply.send(Ok(response)).is_err();
         if caller_left && created && !create.request.get_or_create {

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sandgate_proto::{Failure, guest::ReleaseRequest};
+use sandgate_proto::{Failure, guest::ReleaseRequest, v1::HistoryKind};
 use tokio::time::timeout;
 
 use super::{
@@ -83,11 +83,12 @@ impl Destroyer {
         let key = KeyDigest::new(&self.installation, owner, idempotency_key)?;
         let name = QualifiedName::owned(owner, name.unwrap_or_else(|| key.generated_name()));
         self.destroyed_keys.insert(key);
-        let this = self.clone();
+        let (this, actor) = (self.clone(), owner.into());
         let destroy = async move {
             match this.cache.look_up(&name).await? {
                 Some(NameLookup::Sandbox(found)) if key.made(&found, &this.claim_keys).await => {
                     let sandbox = this.cache.insert(*found);
+                    sandbox.history.expect(HistoryKind::Destroyed, Some(actor));
                     this.remove(&sandbox).await.map(|()| Some(sandbox.id().clone()))
                 }
                 _ => Ok(None),

@@ -17,11 +17,13 @@ use tonic::Status;
 use super::{
     background::BackgroundTasks,
     cache::{Cache, is_idle_stop},
+    command_history::CommandTracker,
     deadline,
     links::{Links, hello},
     sandbox::{CachedSandbox, has_resume_note_for},
 };
 use crate::{
+    history::{Actor, Recorder},
     link::{self, ANSWER_TIMEOUT, Channel, GuestError, Link},
     model::{SandboxId, Scope},
     store::{MutableRecord, ResumeNote},
@@ -157,6 +159,15 @@ impl Guest {
 
     pub fn sandbox(&self) -> v1::Sandbox {
         self.sandbox.to_proto()
+    }
+
+    pub fn recorder(&self) -> Option<Recorder> {
+        self.sandbox.history.recorder(&self.sandbox.container())
+    }
+
+    /// None if the history is off.
+    pub fn track(&self, actor: &Actor, request: &v1::ExecRequest) -> Option<CommandTracker> {
+        CommandTracker::new(&self.guests, &self.sandbox, actor, request)
     }
 
     /// Whether this command may be the one to tell of a resume. It reads only the cache.

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     cache::Cache,
-    deadline, egress,
+    deadline, egress, history,
     sandbox::{CachedSandbox, GuestInfo},
 };
 use crate::{
@@ -96,6 +96,7 @@ impl Links {
         let failure = match opened {
             Ok(link) => {
                 sandbox.set_link(link.clone());
+                history::watch_for_stop(&self.cache, sandbox.id(), &link);
                 return Ok(link);
             }
             Err(failure) => match failure.reason {

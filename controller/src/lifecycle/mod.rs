@@ -14,6 +14,7 @@
 //! | `provision`, `rollback`, `admission` | Create and start one container, or undo that |
 //! | `working_dir` | Copies a working directory into a fork |
 //! | `startup`, `services`, `leftovers` | Run entrypoints, and keep a sandbox and its services together |
+//! | `command_history`, `history` | Record commands, stops, starts and removals. The parts below call them |
 //! | `guest`, `background`, `disk_monitor`, `links`, `deadline`, `egress` | Reach guests |
 //! | `cache`, `records`, `sandbox`, `adoption_store` | Know which sandboxes exist |
 //! | `request`, `cancel`, `changes`, `idempotency`, `locks`, `tasks` | Building blocks for all of the above |
@@ -26,6 +27,7 @@ mod build;
 mod cache;
 mod cancel;
 mod changes;
+mod command_history;
 mod control;
 mod create;
 mod deadline;
@@ -35,6 +37,7 @@ mod egress;
 mod extend;
 mod fork;
 mod guest;
+mod history;
 mod idempotency;
 mod inspect;
 mod leftovers;
@@ -68,6 +71,7 @@ use std::{
 };
 
 pub use build::BuildOrder;
+pub use command_history::CommandTracker;
 pub use egress::needs_store;
 pub use fork::{ForkRequest, ForkRights};
 pub use guest::Guest;
@@ -93,6 +97,7 @@ use self::{
     extend::Extender,
     fork::Forker,
     guest::Guests,
+    history::CallHistory,
     inspect::Inspector,
     links::Links,
     locks::NameLocks,
@@ -110,6 +115,7 @@ use self::{
 };
 use crate::{
     egress::{Egress, EgressGrants},
+    history::History,
     model::Installation,
     runtime::Runtime,
     secrets::Secrets,
@@ -131,6 +137,7 @@ pub struct Lifecycle {
     pub snapshots: Arc<Snapshots>,
     pub builder: Arc<Builder>,
     pub guests: Arc<Guests>,
+    pub call_history: CallHistory,
     runtime: Arc<dyn Runtime>,
     cache: Arc<Cache>,
     pools: Arc<Pools>,
@@ -153,13 +160,14 @@ impl Lifecycle {
         state_dir: PathBuf,
         store: Option<Arc<dyn Store>>,
         grants: EgressGrants,
+        history: History,
     ) -> Result<Arc<Self>, Failure> {
         let runtime = settings.connect(&installation, &state_dir).await?;
         if let Some((local, shared)) = store.as_deref().zip(runtime.store()) {
             move_all(local, &*shared).await?;
         }
         let store = runtime.store().or(store);
-        Self::start(runtime, settings, installation, &state_dir, store, grants).await
+        Self::start(runtime, settings, installation, &state_dir, store, grants, history).await
     }
 
     async fn start(
@@ -169,11 +177,12 @@ impl Lifecycle {
         state_dir: &Path,
         store: Option<Arc<dyn Store>>,
         grants: EgressGrants,
+        history: History,
     ) -> Result<Arc<Self>, Failure> {
         let (tasks, name_locks) = (Tasks::default(), Arc::new(NameLocks::default()));
         let destroyed_keys = Arc::new(DestroyedKeys::default());
         let adoptions = AdoptionStore::new(state_dir);
-        let cache = Cache::new(&runtime, &adoptions, Records::new(store));
+        let cache = Cache::new(&runtime, &adoptions, Records::new(store), history);
 
         let secrets = Arc::new(Secrets::new(&installation));
         let links = Links::new(&runtime, &cache, &secrets, &installation);
@@ -181,6 +190,7 @@ impl Lifecycle {
         let disk_monitor = DiskMonitor::new(&runtime, &cache, &links);
         let background = BackgroundTasks::new(&cache, &links, egress, disk_monitor);
         let guests = Guests::new(&cache, &links, &background);
+        tasks.spawn_until_closed(command_history::resume(cache.clone(), guests.clone()));
 
         let rollback = Rollback::new(&runtime, &cache, &links);
         let queue = CreateQueue::new(settings.max_concurrent_creates, settings.max_queued_creates);
@@ -249,6 +259,7 @@ impl Lifecycle {
             ),
             adopter: Adopter::new(&runtime, &cache, &adoptions, &guests, &installation, &tasks),
             builder: Builder::new(&runtime, &snapshots, &installation, state_dir, &tasks),
+            call_history: CallHistory { cache: cache.clone() },
             snapshots,
             inspector,
             guests,
@@ -264,7 +275,9 @@ impl Lifecycle {
     }
 
     pub async fn check_host(&self) -> Vec<v1::HostCheck> {
-        self.runtime.check().await
+        let mut checks = self.runtime.check().await;
+        checks.extend(self.cache.history().check());
+        checks
     }
 
     pub fn counts(&self) -> Counts {

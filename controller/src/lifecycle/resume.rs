@@ -31,6 +31,7 @@ use super::{
     tasks::Tasks,
 };
 use crate::{
+    history::Actor,
     model::{SandboxId, Scope},
     runtime::{Container, Runtime},
     store::{MutableRecord, ResumeNote},
@@ -53,6 +54,11 @@ pub trait StartRights: Send + Sync {
         false
     }
 
+    /// Who the history names as the cause of a create or a start.
+    fn actor(&self) -> Option<Actor> {
+        None
+    }
+
     /// Fails if the current policy does not allow the sandbox to run.
     async fn check_policy(&self, sandbox: v1::Sandbox) -> Result<(), Failure>;
 }
@@ -64,6 +70,10 @@ struct WithoutControl(Arc<dyn StartRights>);
 impl StartRights for WithoutControl {
     fn has_control(&self) -> bool {
         false
+    }
+
+    fn actor(&self) -> Option<Actor> {
+        self.0.actor()
     }
 
     async fn check_policy(&self, sandbox: v1::Sandbox) -> Result<(), Failure> {
@@ -233,6 +243,7 @@ impl Resumer {
             self.deadline_to_keep(&container, record)
         };
         let kept = records.update(sandbox, change).await?;
+        sandbox.history.expect(v1::HistoryKind::Started, rights.actor());
         let started = self.provisioner.starter.boot(sandbox).await;
 
         // StopSandbox writes the record, and then looks for a running sandbox. So either it sees

@@ -9,7 +9,9 @@ use sandgate_proto::v1::{self, SandboxStatus, StopReason};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::history::SandboxHistory;
 use crate::{
+    history::History,
     link::Link,
     model::SandboxId,
     notes,
@@ -18,6 +20,7 @@ use crate::{
 };
 
 pub struct CachedSandbox {
+    pub history: SandboxHistory,
     id: SandboxId,
     state: Mutex<State>,
     opening_link: tokio::sync::Mutex<()>,
@@ -58,8 +61,11 @@ pub struct GuestInfo {
 }
 
 impl CachedSandbox {
-    pub fn new(container: Container) -> Self {
+    pub fn new(container: Container, history: &History) -> Self {
+        let history = SandboxHistory::new(history);
+        history.observe(&container);
         Self {
+            history,
             id: container.record.id.clone(),
             state: Mutex::new(State {
                 container: Arc::new(container),
@@ -104,6 +110,10 @@ impl CachedSandbox {
         let starts = state.container.started_at.zip(container.started_at);
         if starts.is_some_and(|(before, now)| before != now) {
             state.guest_info = None;
+        }
+        // A removal kills the sandbox, and that is no stop of its own.
+        if !state.deleting {
+            self.history.observe(&container);
         }
         (state.container, state.seen_at) = (Arc::new(container), Instant::now());
         state.container.clone()

@@ -17,7 +17,7 @@ use super::{
     background::BackgroundTasks,
     cache::{Cache, not_found_as_none},
     deadline::lifetime_from,
-    leftovers,
+    history, leftovers,
     locks::NameLocks,
     pool::{Pools, STANDBY_SECONDS},
     sandbox::recorded_deadline,
@@ -90,6 +90,7 @@ impl Sweeper {
         }
         self.cache.evict_unseen_since(listed_at);
         for summary in &summaries {
+            history::read_stop(&self.cache, &summary.record.id).await;
             let record = records.get(&summary.record.id);
             if let Err(error) = self.sweep_one(summary, record, retention).await {
                 tracing::warn!(sandbox = %summary.record.id, %error, "sandbox not swept");

@@ -48,6 +48,7 @@ use crate::{
     access::{Authorizer, CurrentPolicy, Observer},
     api,
     config::{Config, Shutdown},
+    history::History,
     lifecycle::Lifecycle,
     pki::Address,
     state_dir::StateDir,
@@ -63,6 +64,7 @@ pub struct Options {
     pub state: StateDir,
     /// Where the administrator's `client.toml` goes.
     pub client_config: PathBuf,
+    pub history: History,
     pub exit_with_stdin: bool,
 }
 
@@ -102,7 +104,7 @@ struct Server {
 
 impl Server {
     async fn start(options: Options) -> Result<Self, Box<dyn Error>> {
-        let Options { config, state, client_config, .. } = options;
+        let Options { config, state, client_config, history, .. } = options;
         let hangup = signal(SignalKind::hangup())?;
         let policy_file = config.policy.map(PolicyFile::new);
         let policy = policy_file.as_ref().map(PolicyFile::parse).transpose()?.unwrap_or_default();
@@ -135,7 +137,8 @@ impl Server {
             revocations::open(&config.sandboxes, &installation, &dir, shares_state_dir).await?;
         let grants = policy.egress_grants(revocations.clone());
         let lifecycle =
-            Lifecycle::open(config.sandboxes, installation.clone(), dir, store, grants).await?;
+            Lifecycle::open(config.sandboxes, installation.clone(), dir, store, grants, history)
+                .await?;
         state.record_installation_id(&id)?;
         // Written late, so that a failed start does not redirect another controller's clients.
         credentials.write_client_configs()?;

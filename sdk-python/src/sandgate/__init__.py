@@ -41,6 +41,7 @@ from sandgate._events import (
 )
 from sandgate._file_info import FileInfo, GlobResult, GrepMatch, GrepResult, TextPage
 from sandgate._forward import PortForward
+from sandgate._history import HistoryEvent
 from sandgate._secret import Secret
 from sandgate._spec import SandboxSpec, Service
 from sandgate._state import (
@@ -83,6 +84,7 @@ __all__ = [
     "GlobResult",
     "GrepMatch",
     "GrepResult",
+    "HistoryEvent",
     "ImageNotFoundError",
     "InvalidArgumentError",
     "Limits",

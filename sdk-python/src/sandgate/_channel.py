@@ -11,6 +11,7 @@ from sandgate._config import Config, Credentials
 from sandgate.v1.access_pb2_grpc import AccessStub
 from sandgate.v1.builds_pb2_grpc import BuildsStub
 from sandgate.v1.files_pb2_grpc import FilesStub
+from sandgate.v1.history_pb2_grpc import HistoryStub
 from sandgate.v1.network_pb2_grpc import NetworkStub
 from sandgate.v1.processes_pb2_grpc import ProcessesStub
 from sandgate.v1.sandboxes_pb2_grpc import SandboxesStub
@@ -40,6 +41,7 @@ class Stubs:
         self.access = AccessStub(channel)
         self.builds = BuildsStub(channel)
         self.files = FilesStub(channel)
+        self.history = HistoryStub(channel)
         self.network = NetworkStub(channel)
         self.processes = ProcessesStub(channel)
         self.sandboxes = SandboxesStub(channel)

@@ -2,6 +2,7 @@
 
 mod builds;
 mod forks;
+mod history;
 mod revocations;
 mod sandboxes;
 mod snapshots;
@@ -42,7 +43,7 @@ pub mod verb {
 
     verbs!(Create, Inspect, Control, Destroy, Adopt, Snapshot, Delegate, Authenticated);
     verbs!(Exec, FilesRead, FilesWrite, Forward, Update, Build);
-    verbs!(Revoke);
+    verbs!(Revoke, History);
 
     impl InGuest for Exec {}
     impl InGuest for FilesRead {}
@@ -96,7 +97,10 @@ impl<V: Verb> Permit<V> {
         let id = SandboxId::parse(id)?;
         match &self.call.caller.token {
             Some(token) if token.sandbox != id => Err(self.other_sandbox(&token.sandbox)),
-            _ => Ok(id),
+            _ => {
+                self.audit_name(&id);
+                Ok(id)
+            }
         }
     }
 
@@ -125,11 +129,17 @@ impl<V: Verb> Permit<V> {
 
 impl<V: InGuest> Permit<V> {
     pub async fn guest(&self, id: &str) -> Result<Guest, Failure> {
-        self.lifecycle().guests.get(&self.scope(), &self.sandbox(id)?).await
+        let id = self.sandbox(id)?;
+        let guest = self.lifecycle().guests.get(&self.scope(), &id).await;
+        self.audit_name(&id);
+        guest
     }
 
     /// Like [`Permit::guest`], but it starts an idle sandbox that has `resume_on_use`.
     pub async fn guest_resuming(&self, id: &str) -> Result<Guest, Failure> {
-        self.lifecycle().resumer.guest(&self.scope(), &self.sandbox(id)?, &self.call).await
+        let id = self.sandbox(id)?;
+        let guest = self.lifecycle().resumer.guest(&self.scope(), &id, &self.call).await;
+        self.audit_name(&id);
+        guest
     }
 }

@@ -3,11 +3,15 @@
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use sandgate_proto::{Failure, v1};
+use sandgate_proto::{
+    Failure,
+    v1::{self, HistoryKind},
+};
 
 use super::{Permit, Verb, verb};
 use crate::{
     access::{call::Call, caller::token_denied, policy::over_quota},
+    history::Actor,
     lifecycle::{CreateRequest, STANDBY_SECONDS, StartRights},
     model::{Identity, Name, SandboxId, Scope},
     runtime::Updates,
@@ -22,6 +26,10 @@ impl StartRights for Call {
 
     fn is_for_one_sandbox(&self) -> bool {
         self.caller.token.is_some()
+    }
+
+    fn actor(&self) -> Option<Actor> {
+        Some(self.caller.actor())
     }
 
     async fn check_policy(&self, sandbox: v1::Sandbox) -> Result<(), Failure> {
@@ -50,6 +58,7 @@ impl<V: Verb> Permit<V> {
     /// Names the sandbox in the audit line, for a call whose request has no sandbox id.
     fn audited(&self, sandbox: v1::Sandbox) -> v1::Sandbox {
         self.call.targets.note_sandbox(&sandbox.id);
+        self.call.targets.note_sandbox_name(&sandbox.name);
         sandbox
     }
 }
@@ -100,7 +109,8 @@ impl Permit<verb::Create> {
 
 impl Permit<verb::Inspect> {
     pub async fn get(&self, id: &str) -> Result<v1::Sandbox, Failure> {
-        self.lifecycle().inspector.get(&self.view_scope(), &self.sandbox(id)?).await
+        Ok(self
+            .audited(self.lifecycle().inspector.get(&self.view_scope(), &self.sandbox(id)?).await?))
     }
 
     pub async fn find(&self, name: &str) -> Result<v1::Sandbox, Failure> {
@@ -156,6 +166,7 @@ impl Permit<verb::Control> {
         if !self.call.grant.administrator {
             self.call.check_policy(lifecycle.inspector.get(&scope, &id).await?).await?;
         }
+        self.expect(&id, HistoryKind::Started).await?;
         lifecycle.control.start(&scope, &id).await
     }
 
@@ -175,11 +186,16 @@ impl Permit<verb::Control> {
         self.call.check_policy(sandbox).await?;
         let extended = lifecycle.extender.extend(&scope, &id, duration).await;
         lifecycle.watcher.announce(&id).await;
-        extended
+        let extended = extended?;
+        let left = humantime::format_duration(Duration::from_secs(duration.as_secs()));
+        self.record(&id, HistoryKind::Extended, None, &format!("{left} left"));
+        Ok(extended)
     }
 
     pub async fn stop(&self, id: &str) -> Result<v1::Sandbox, Failure> {
-        self.lifecycle().control.stop(&self.scope(), &self.sandbox(id)?).await
+        let id = self.sandbox(id)?;
+        self.expect(&id, HistoryKind::Stopped).await?;
+        self.lifecycle().control.stop(&self.scope(), &id).await
     }
 
     pub async fn end_processes(&self, id: &str) -> Result<(), Failure> {
@@ -197,7 +213,9 @@ impl Permit<verb::Update> {
         policy.allow_egress(&owner, &update.host_patterns, &mut update.secrets).await?;
         let updated = lifecycle.updater.update(&scope, &id, update).await;
         lifecycle.watcher.announce(&id).await;
-        updated
+        let updated = updated?;
+        self.record(&id, HistoryKind::Updated, None, "");
+        Ok(updated)
     }
 }
 
@@ -218,6 +236,7 @@ impl Permit<verb::Destroy> {
                 Failure::new(v1::ErrorReason::PolicyDenied, message).with("field", "sandbox_id")
             );
         }
+        self.expect(&id, HistoryKind::Destroyed).await?;
         lifecycle.destroyer.destroy(&scope, &id).await
     }
 

@@ -20,10 +20,16 @@ impl Permit<verb::Snapshot> {
                 max_bytes: grant.max_snapshot_size,
             };
             let (owner, name) = (owner.clone(), Name::parse_optional(&name)?);
-            let request = SnapshotRequest { sandbox, owner, name, request_id, quota };
+            let request =
+                SnapshotRequest { sandbox: sandbox.clone(), owner, name, request_id, quota };
             self.lifecycle().snapshots.take(&self.scope(), request).await
         };
         let taken = taken.await;
+        if let Ok(v1::Snapshot { name, created_at, .. }) = &taken {
+            // A repeated request gets the same snapshot.
+            let key = format!("snapshot {name} {}", created_at.unwrap_or_default());
+            self.record(&sandbox, v1::HistoryKind::Snapshot, Some(key), name);
+        }
         self.call.targets.note_object(taken.as_ref().map_or(&name, |snapshot| &snapshot.name));
         taken.map_err(|failure| over_quota(failure, owner, "max_snapshots"))
     }

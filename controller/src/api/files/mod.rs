@@ -1,4 +1,5 @@
 mod grep;
+mod history;
 mod pack;
 mod single;
 #[cfg(test)]
@@ -9,6 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use sandgate_proto::v1::{files_server::Files, *};
 use tonic::{Request, Response, Streaming};
 
+use self::history::{Change, Upload};
 use super::{
     Handlers, Replies, Reply,
     limits::{FAST_CALL_TIMEOUT, FILE_CALL_TIMEOUT},
@@ -34,8 +36,9 @@ impl Files for Handlers {
         let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
         let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         let WriteFileRequest { path, data, mode, user, .. } = request;
+        let change = Change::new(&permit, &relay, HistoryKind::FileWritten, &path, &user);
         let header = EntryHeader { path, mode, ..Default::default() };
-        Ok(Response::new(single::put(relay, header, data, user).await?))
+        Ok(Response::new(change.finish(single::put(relay, header, data, user).await)?))
     }
 
     async fn put_archive(
@@ -48,9 +51,12 @@ impl Files for Handlers {
             Relay::for_new_work(&permit, &first.sandbox_id, &first.user).await?.long_lived().await;
         let archive = stream::iter([Ok(first.data)]).chain(rest.map_ok(|request| request.data));
         let (requests, index) = unpack::unpack(first.path, archive.boxed())?;
+        let upload = Upload::new(&permit, &relay, &first.user);
         let requests = relay
             .forward_requests(PutFilesRequest { user: first.user, ..Default::default() }, requests);
+        let requests = upload.watch(requests);
         let answer = relay.upload(FILE_CALL_TIMEOUT, relay.files().put_files(requests)).await?;
+        upload.finish(&answer);
         // Dropping the relay ends the upload, in case the guest has answered too early.
         drop(relay);
         let index = index.await.map_err(|_| protocol_error("answered before the upload's end"))?;
@@ -80,8 +86,11 @@ impl Files for Handlers {
         let first = first_request(&mut rest).await?;
         let mut relay =
             Relay::for_new_work(&permit, &first.sandbox_id, &first.user).await?.long_lived().await;
-        let requests = relay.forward_requests(first, rest);
-        Ok(Response::new(relay.upload(FILE_CALL_TIMEOUT, relay.files().put_files(requests)).await?))
+        let upload = Upload::new(&permit, &relay, &first.user);
+        let requests = upload.watch(relay.forward_requests(first, rest));
+        let answer = relay.upload(FILE_CALL_TIMEOUT, relay.files().put_files(requests)).await?;
+        upload.finish(&answer);
+        Ok(Response::new(answer))
     }
 
     async fn get_files(&self, request: Request<GetFilesRequest>) -> Reply<Self::GetFilesStream> {
@@ -127,16 +136,21 @@ impl Files for Handlers {
         let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
         let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         relay.admit(&request.request_id, &request.boot_id)?;
-        Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().edit_file(request)).await?))
+        let change =
+            Change::new(&permit, &relay, HistoryKind::FileWritten, &request.path, &request.user)
+                .once(&request.request_id, &request.boot_id, &request);
+        let answer = relay.call(FILE_CALL_TIMEOUT, relay.files().edit_file(request)).await;
+        Ok(Response::new(change.finish(answer)?))
     }
 
     async fn make_dir(&self, request: Request<MakeDirRequest>) -> Reply<MakeDirResponse> {
         let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
         let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         let MakeDirRequest { path, mode, user, .. } = request;
+        let change = Change::new(&permit, &relay, HistoryKind::DirectoryMade, &path, &user);
         let header =
             EntryHeader { path, mode, kind: FileKind::Directory.into(), ..Default::default() };
-        single::put(relay, header, Default::default(), user).await?;
+        change.finish(single::put(relay, header, Default::default(), user).await)?;
         Ok(Response::new(MakeDirResponse {}))
     }
 
@@ -144,13 +158,22 @@ impl Files for Handlers {
         let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
         let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         relay.require_current_guest("MovePath")?;
-        Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().move_path(request)).await?))
+        let change =
+            Change::new(&permit, &relay, HistoryKind::FileMoved, &request.source, &request.user)
+                .with_target(&request.target)
+                .once(&request.request_id, &request.boot_id, &request);
+        let answer = relay.call(FILE_CALL_TIMEOUT, relay.files().move_path(request)).await;
+        Ok(Response::new(change.finish(answer)?))
     }
 
     async fn remove_path(&self, request: Request<RemovePathRequest>) -> Reply<RemovePathResponse> {
         let (permit, request) = Permit::<verb::FilesWrite>::claim(request)?;
         let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         relay.admit(&request.request_id, &request.boot_id)?;
-        Ok(Response::new(relay.call(FILE_CALL_TIMEOUT, relay.files().remove_path(request)).await?))
+        let change =
+            Change::new(&permit, &relay, HistoryKind::FileRemoved, &request.path, &request.user)
+                .once(&request.request_id, &request.boot_id, &request);
+        let answer = relay.call(FILE_CALL_TIMEOUT, relay.files().remove_path(request)).await;
+        Ok(Response::new(change.finish(answer)?))
     }
 }

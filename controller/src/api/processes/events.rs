@@ -1,4 +1,4 @@
-//! Opens a command's event stream, and adds the notes for a model.
+//! Opens a command's event stream, adds the notes for a model, and records the command.
 
 use std::{mem, time::Duration};
 
@@ -10,17 +10,22 @@ use sandgate_proto::{
 use tonic::{Status, Streaming};
 
 use crate::{
+    access::{Permit, verb},
     api::{
         Replies,
         limits::FAST_CALL_TIMEOUT,
-        relay::{CommandRules, Relay},
+        relay::{CommandRules, Relay, may_have_acted},
     },
-    lifecycle::Guest,
+    lifecycle::{CommandTracker, Guest},
     link::OldGuest,
     notes::{self, CellNotes, OutputTail},
 };
 
-pub async fn exec(relay: Relay, request: ExecRequest) -> Result<Replies<ProcessEvent>, Status> {
+pub async fn exec(
+    permit: &Permit<verb::Exec>,
+    relay: Relay,
+    mut request: ExecRequest,
+) -> Result<Replies<ProcessEvent>, Status> {
     let resume_note = ResumeNote::if_due(&relay, &request.process_id).filter(|_| request.annotate);
     let rules = CommandRules::for_exec(&request);
     let cell_notes = request.annotate.then(|| CellNotes::new(request.max_output_bytes));
@@ -28,19 +33,54 @@ pub async fn exec(relay: Relay, request: ExecRequest) -> Result<Replies<ProcessE
         relay.require_current_guest("cells of code")?;
     }
     let relay = relay.long_lived().await;
+    // Chosen here, so that the history can ask for a command whose caller has left at once.
+    if request.process_id.is_empty() && relay.old_guest().is_none() {
+        request.process_id = hex::encode(rand::random::<[u8; 8]>());
+    }
+    let mut tracker = relay.guest().track(&permit.actor(), &request);
     let events = match relay.old_guest() {
-        Some(guest) => exec_on_old_guest(&relay, guest, request).await?,
-        None => relay.call(FAST_CALL_TIMEOUT, relay.processes().exec(request)).await?,
+        Some(guest) => exec_on_old_guest(&relay, guest, request).await,
+        None => relay.call(FAST_CALL_TIMEOUT, relay.processes().exec(request)).await,
     };
-    Ok(with_resume_note(with_notes(relay, events, rules, cell_notes), resume_note))
+    if let (Err(status), Some(tracker)) = (&events, &mut tracker)
+        && !may_have_acted(status)
+    {
+        tracker.refused();
+    }
+    let events = with_resume_note(with_notes(relay, events?, rules, cell_notes), resume_note);
+    Ok(recorded(permit, events, tracker))
 }
 
-pub async fn attach(relay: Relay, request: AttachRequest) -> Result<Replies<ProcessEvent>, Status> {
+pub async fn attach(
+    permit: &Permit<verb::Exec>,
+    relay: Relay,
+    request: AttachRequest,
+) -> Result<Replies<ProcessEvent>, Status> {
     let mut rules = CommandRules::for_attach(request.offset);
     rules.is_passive = request.passive;
     let relay = relay.long_lived().await;
     let events = relay.call(FAST_CALL_TIMEOUT, relay.processes().attach(request)).await?;
-    Ok(with_notes(relay, events, rules, None))
+    Ok(recorded(permit, with_notes(relay, events, rules, None), None))
+}
+
+/// Gives the command's start and exit to the history, and its exit code to the audit line.
+fn recorded(
+    permit: &Permit<verb::Exec>,
+    events: Replies<ProcessEvent>,
+    mut tracker: Option<CommandTracker>,
+) -> Replies<ProcessEvent> {
+    let targets = permit.audit_targets();
+    let record = move |message: &ProcessEvent| match (&message.event, &mut tracker) {
+        (Some(Event::Started(started)), Some(tracker)) => tracker.started(started),
+        (Some(Event::Exit(exit)), tracker) => {
+            targets.note_exit_code(exit.code);
+            if let Some(tracker) = tracker {
+                tracker.exited(*exit);
+            }
+        }
+        _ => {}
+    };
+    events.inspect_ok(record).boxed()
 }
 
 /// An old guest starts any command that it does not know, so it is asked with Attach first.

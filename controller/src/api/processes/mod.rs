@@ -16,7 +16,7 @@ impl Processes for Handlers {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
         let relay = Relay::for_new_work(&permit, &request.sandbox_id, &request.user).await?;
         let annotate = request.annotate;
-        let events = events::exec(relay, run::limit_output(request)?).await?;
+        let events = events::exec(&permit, relay, run::limit_output(request)?).await?;
         Ok(Response::new(run::gather(events, annotate).await?))
     }
 
@@ -28,13 +28,13 @@ impl Processes for Handlers {
             permit.check_user(&request.user)?;
             Relay::for_existing_work(&permit, &request.sandbox_id).await?
         };
-        Ok(Response::new(events::exec(relay, request).await?))
+        Ok(Response::new(events::exec(&permit, relay, request).await?))
     }
 
     async fn attach(&self, request: Request<AttachRequest>) -> Reply<Self::AttachStream> {
         let (permit, request) = Permit::<verb::Exec>::claim(request)?;
         let relay = Relay::for_existing_work(&permit, &request.sandbox_id).await?;
-        Ok(Response::new(events::attach(relay, request).await?))
+        Ok(Response::new(events::attach(&permit, relay, request).await?))
     }
 
     async fn write_stdin(&self, request: Request<WriteStdinRequest>) -> Reply<WriteStdinResponse> {

@@ -228,3 +228,14 @@ pub async fn first_request<T>(requests: &mut Streaming<T>) -> Result<T, Status> 
     let first = requests.message().await.map_err(|status| unreadable(status, MAX_REQUEST_BYTES))?;
     first.ok_or_else(|| Failure::invalid("sandbox_id", "the stream has no message").into())
 }
+
+/// Whether the guest may have carried out a call that ended with this error.
+pub fn may_have_acted(status: &Status) -> bool {
+    use ErrorReason::*;
+    Failure::from_status(status).is_none_or(|failure| {
+        matches!(
+            failure.reason,
+            GuestUnreachable | GuestProtocol | OutcomeUnknown | SandboxNotRunning | SandboxNotFound
+        )
+    })
+}

@@ -104,6 +104,7 @@ impl Cluster {
             self.state_dir(),
             store,
             Arc::new(|_, _| Default::default()),
+            Default::default(),
         );
         let lifecycle = lifecycle.await.unwrap();
         settle().await;

@@ -7,11 +7,11 @@ import logging
 import math
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Protocol, Self, TypeAlias
 
-from sandgate import _state
+from sandgate import _history, _state
 from sandgate._async import builds, calls, concurrency, watch
 from sandgate._async.cleanup import Cleanup, close_connection
 from sandgate._async.files import LocalPath
@@ -27,6 +27,7 @@ from sandgate._errors import (
     invalid,
 )
 from sandgate._handle import ClientBase, SandboxRef
+from sandgate._history import HistoryEvent
 from sandgate._limits import RETRY_SECONDS
 from sandgate._local import LocalController
 from sandgate._retry import Retry
@@ -251,6 +252,28 @@ class AsyncClient(ClientBase):
         """Deletes a snapshot, if it exists. An administrator may name another `owner`."""
         request = pb.DeleteSnapshotRequest(name=name, owner=owner)
         await calls.unary(self._connection, lambda api: api.sandboxes.DeleteSnapshot, request)
+
+    async def history(
+        self,
+        sandbox: str | None = None,
+        *,
+        identity: str | None = None,
+        owner: str | None = None,
+        since: datetime | timedelta | None = None,
+    ) -> AsyncGenerator[HistoryEvent, None]:
+        """What happened in sandboxes, oldest first. Needs the capability `history`.
+
+        `sandbox` is a name or an id, and may be gone. `identity` keeps what its calls did, and
+        `owner` what happened in its sandboxes. `since` is a time, or how long ago.
+        """
+        request = _history.request(sandbox, identity, owner, since)
+        while True:
+            page = await calls.unary(self._connection, lambda api: api.history.ListHistory, request)
+            for event in page.events:
+                yield _history.read_event(event)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
 
     async def who_am_i(self) -> Caller:
         """This client's identity, and what it may do."""

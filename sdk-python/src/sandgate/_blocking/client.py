@@ -8,11 +8,11 @@ import logging
 import math
 import os
 from collections.abc import Generator, Callable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Protocol, Self, TypeAlias
 
-from sandgate import _state
+from sandgate import _history, _state
 from sandgate._blocking import builds, calls, concurrency, watch
 from sandgate._blocking.cleanup import Cleanup, close_connection
 from sandgate._blocking.files import LocalPath
@@ -28,6 +28,7 @@ from sandgate._errors import (
     invalid,
 )
 from sandgate._handle import ClientBase, SandboxRef
+from sandgate._history import HistoryEvent
 from sandgate._limits import RETRY_SECONDS
 from sandgate._local import LocalController
 from sandgate._retry import Retry
@@ -252,6 +253,28 @@ class Client(ClientBase):
         """Deletes a snapshot, if it exists. An administrator may name another `owner`."""
         request = pb.DeleteSnapshotRequest(name=name, owner=owner)
         calls.unary(self._connection, lambda api: api.sandboxes.DeleteSnapshot, request)
+
+    def history(
+        self,
+        sandbox: str | None = None,
+        *,
+        identity: str | None = None,
+        owner: str | None = None,
+        since: datetime | timedelta | None = None,
+    ) -> Generator[HistoryEvent, None, None]:
+        """What happened in sandboxes, oldest first. Needs the capability `history`.
+
+        `sandbox` is a name or an id, and may be gone. `identity` keeps what its calls did, and
+        `owner` what happened in its sandboxes. `since` is a time, or how long ago.
+        """
+        request = _history.request(sandbox, identity, owner, since)
+        while True:
+            page = calls.unary(self._connection, lambda api: api.history.ListHistory, request)
+            for event in page.events:
+                yield _history.read_event(event)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
 
     def who_am_i(self) -> Caller:
         """This client's identity, and what it may do."""

@@ -1,0 +1,62 @@
+//! ListHistory, and what the other verbs add to the history and the audit log.
+
+use std::sync::Arc;
+
+use sandgate_proto::{
+    Failure,
+    v1::{self, HistoryKind},
+};
+
+use super::{Permit, Verb, verb};
+use crate::{access::Targets, history::Actor, model::SandboxId};
+
+impl<V: Verb> Permit<V> {
+    pub fn actor(&self) -> Actor {
+        self.call.caller.actor()
+    }
+
+    /// For what the audit line can learn only from the response.
+    pub fn audit_targets(&self) -> Arc<Targets> {
+        self.call.targets.clone()
+    }
+
+    /// Does nothing for a sandbox that is not cached yet, or that the caller may not see.
+    pub(super) fn audit_name(&self, id: &SandboxId) {
+        let name = || self.lifecycle().call_history.name_of(&self.scope(), id);
+        if !self.call.targets.has_sandbox_name()
+            && let Some(name) = name()
+        {
+            self.call.targets.note_sandbox_name(name.as_str());
+        }
+    }
+
+    /// For a start, a stop or a destroy, which is recorded when it takes effect.
+    pub(super) async fn expect(&self, id: &SandboxId, kind: HistoryKind) -> Result<(), Failure> {
+        self.lifecycle().call_history.expect(&self.scope(), id, kind, self.actor()).await?;
+        self.audit_name(id);
+        Ok(())
+    }
+
+    pub(super) fn record(
+        &self,
+        id: &SandboxId,
+        kind: HistoryKind,
+        key: Option<String>,
+        target: &str,
+    ) {
+        self.lifecycle().call_history.record(id, kind, self.actor(), key, target);
+        self.audit_name(id);
+    }
+}
+
+impl Permit<verb::History> {
+    pub async fn list(
+        &self,
+        request: v1::ListHistoryRequest,
+    ) -> Result<v1::ListHistoryResponse, Failure> {
+        if !request.sandbox.is_empty() {
+            self.call.targets.note_object(&request.sandbox);
+        }
+        self.lifecycle().call_history.history().list(self.scope(), request).await
+    }
+}
