@@ -110,7 +110,7 @@ def test_commands_and_cells_have_their_text_exit_and_duration(box, news):
     box.exec(["sh", "-c", "sleep 9"], timeout=0.05)
     box.run_code("1 / 0")
     with refused("INVALID_ARGUMENT"):
-        box.exec("true", process_id="not an id")
+        box.exec("true", env={"A=": "b"})
     slept, timed_out, cell = news()
     assert (slept.kind, slept.command, slept.exit.exit_code) == ("command", "sleep 0.1; exit 3", 3)
     assert (slept.identity, slept.owner, slept.sandbox_name) == ("admin", "admin", "box")
@@ -120,7 +120,8 @@ def test_commands_and_cells_have_their_text_exit_and_duration(box, news):
 
 
 def test_a_request_that_is_repeated_or_resumed_is_one_event(gate, box, news):
-    raw, boot_id = caller_of(gate), box.refresh().boot_id
+    raw = caller_of(gate)
+    boot_id = raw.call("GetSandbox", sandbox_id=box.id).sandbox.boot_id
     command = {"command": "echo hello; exit 4", "process_id": "once"}
     move = {"source": "here", "target": "there", "request_id": "once"}
     box.write_file("here", b"")
@@ -194,7 +195,7 @@ def test_an_upload_lists_its_first_entries_and_counts_the_rest(gate, box, news):
     assert (rest.path, rest.count) == (paths[100], 49)
 
     unfinished = raw.open("PutFiles", Requests(upload(["/tmp/cut"])))
-    eventually(lambda: box.glob("/tmp/cut").matches)
+    eventually(lambda: box.glob("cut", "/tmp").matches)
     unfinished.cancel()
     eventually(lambda: news()[-1].summary == "outcome unknown: /tmp/cut")
 

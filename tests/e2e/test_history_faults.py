@@ -1,6 +1,7 @@
 """The history across restarts, replicas and a bad disk. Sandboxes work throughout."""
 
 import pytest
+from raw_calls import caller_of
 
 from harness import eventually
 from harness.outcomes import output, refused
@@ -42,8 +43,8 @@ def test_controllers_that_share_a_state_directory_share_one_history(gate, start_
     box = first.create(SandboxSpec(image=images.busybox))
     other = start_controller(state_dir=gate.state_dir)
     same = other.client().get(box.id)
-    for handle in (box, same):
-        handle.exec("true", process_id="repeated")
+    for replica in (gate, other):
+        caller_of(replica).call("Run", sandbox_id=box.id, command="true", process_id="repeated")
     same.stop()
     box.refresh()
     assert other.stop() == 0

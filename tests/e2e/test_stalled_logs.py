@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import threading
 import urllib.request
@@ -48,7 +49,9 @@ def start_stalled(start_controller, monkeypatch):
             patch.setattr(
                 subprocess, "Popen", lambda *a, **k: popen(*a, **k | {"stderr": stderr.writing})
             )
-            controller = start_controller(f'log.format = "json"\n{config}', alone=True)
+            controller = start_controller(
+                f'log.format = "json"\n{config}', "version = 1", alone=True
+            )
         os.close(stderr.writing)
         stack.callback(controller.kill)
         return controller, stderr
@@ -63,21 +66,31 @@ def flood(caller, count):
     return [call.code() for call in [get.future(LONG_AUDIT_LINE, 60) for _ in range(count)]]
 
 
+def log_long_lines(controller, caller, count):
+    """Each refused policy leaves a line of 900 kB, which quotes its unknown key."""
+    for number in range(count):
+        controller.write_policy(f"key{number}{'x' * 900_000} = 1")
+        controller.send_signal(signal.SIGHUP)
+
+        def was_refused(key=f"key{number}"):
+            return any(key in check.detail for check in caller.call("CheckHost").checks)
+
+        eventually(was_refused)
+
+
 def test_log_lines_are_dropped_and_counted_while_calls_go_on(start_stalled, tmp_path):
-    config = f'log.level = "debug"\nlog.audit_file = "{tmp_path}/audit"'
-    controller, stderr = start_stalled(config)
-    # The identity is in each line, so a long one fills the queue sooner.
-    caller, rounds = caller_of(controller, "x" * 250), 26
-    for _ in range(rounds):
-        assert set(flood(caller, 200)) == {grpc.StatusCode.INVALID_ARGUMENT}
+    controller, stderr = start_stalled(f'log.audit_file = "{tmp_path}/audit"')
+    caller = caller_of(controller)
+    log_long_lines(controller, caller, 6)
+    assert set(flood(caller, 20)) == {grpc.StatusCode.INVALID_ARGUMENT}
 
     stderr.resume()
     assert controller.stop() == 0
     lines = stderr.until_its_end()
     dropped = sum(line.get("dropped_lines", 0) for line in lines)
-    written = sum(line["message"] == "call admitted" for line in lines)
-    assert written < rounds * 200 <= written + dropped
-    assert len((tmp_path / "audit").read_text().splitlines()) == rounds * 200
+    written = sum(line["message"] == "policy not reloaded" for line in lines)
+    assert 0 < written < 6 <= written + dropped
+    assert (tmp_path / "audit").read_text().count("GetSandbox") == 20
 
 
 def test_audit_lines_are_kept_and_open_commands_go_on(start_stalled, images):
@@ -89,6 +102,8 @@ def test_audit_lines_are_kept_and_open_commands_go_on(start_stalled, images):
     )
     process = box.spawn("trap 'echo alive; exit' USR1; echo ready; sleep 600 & wait")
     next(process)
+    # They share the queue, so fewer calls fill it.
+    log_long_lines(controller, caller, 4)
     codes = []
     while grpc.StatusCode.RESOURCE_EXHAUSTED not in codes and len(codes) < 10_000:
         codes += flood(caller, 100)
