@@ -82,6 +82,7 @@ def test_a_live_change_is_drift(engine, client, spec):
     assert sandbox.refresh().status == "running"
 
 
+@pytest.mark.not_on("kubernetes", reason="the controller cannot see the nodes' images")
 def test_a_moved_tag_is_refused(make_image, create, client, unique):
     image = make_image()
     sandbox = create(image=image, name=unique)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sqlite3
+import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -80,7 +81,8 @@ def test_only_the_working_directory_outlasts_the_pod(controller, client, images,
 
 
 def test_a_start_that_fails_or_is_stopped_loses_nothing(start_controller, spec):
-    controller = start_controller()
+    lenient = '[sandboxes.kubernetes]\naccept_unenforced = ["pids_limit", "network_mode"]'
+    controller = start_controller(lenient)
     sandbox = controller.client().create(spec)
     sandbox.write_file("file", b"kept")
     sandbox.extend(1)
@@ -100,9 +102,16 @@ def test_a_start_that_fails_or_is_stopped_loses_nothing(start_controller, spec):
             start.result()
     assert (sandbox.refresh().status, sandbox.state.stop_reason) == ("stopped", "expired")
 
-    sandbox = reconfigure(controller, schedule_timeout=None, template=None).client().get(sandbox.id)
+    reconfigure(controller, schedule_timeout=None, template=None, accept_unenforced=[])
+    with refused("NOT_ENFORCED", field="pids_limit"):
+        controller.client().get(sandbox.id).start()
+    reconfigure(controller, accept_unenforced=["pids_limit"], template={"labels": {"mesh": "off"}})
+    sandbox = controller.client().get(sandbox.id)
     sandbox.start()
     assert sandbox.read_file("file") == b"kept"
+    (pod,) = objects(sandbox.id, "pods")
+    assert pod["metadata"]["labels"]["mesh"] == "off"
+    assert "require" in pod["spec"]["initContainers"][0]["command"]
 
 
 def test_a_claim_that_someone_deleted_is_not_replaced_by_an_empty_one(client, spec):
@@ -136,7 +145,18 @@ def test_what_a_killed_replica_began_is_finished(start_controller, spec):
     kubectl("delete", "pod", "-n", NAMESPACE, sandbox.container_id)
     sandbox = controller.start().client().get(sandbox.id)
     assert sandbox.state.stop_reason == "deleted"
-    sandbox.start()
+
+    # A start that got no further than its first step is finished by several calls at once.
+    stored = json.loads(record()["data"]["sandbox.json"])
+    since = {"secs_since_epoch": int(time.time()), "nanos_since_epoch": 0}
+    stored |= {"run": 1, "phase": {"starting": {"since": since, "last": stored["phase"]["ended"]}}}
+    patch = json.dumps({"data": {"sandbox.json": json.dumps(stored)}})
+    kubectl("patch", "configmap", "-n", NAMESPACE, begun["name"], "--patch", patch)
+    assert sandbox.refresh().status == "stopped"
+    with ThreadPoolExecutor() as pool:
+        for start in [pool.submit(sandbox.start) for _ in range(4)]:
+            start.result()
+    assert json.loads(record()["data"]["sandbox.json"])["run"] == 1
     assert sandbox.read_file("file") == b"kept"
 
     # The first step of a destroy is all that it needs.

@@ -57,7 +57,7 @@ pub async fn send_recorded(
     let mut sent = None;
     // The record is read again after a send, which may have overtaken another controller's.
     loop {
-        records.refresh(sandbox).await;
+        records.try_refresh(sandbox).await?;
         match sandbox.recorded_deadline() {
             Some(at) if sent != Some(at) => {
                 send(link, at).await?;

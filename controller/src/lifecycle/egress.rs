@@ -4,7 +4,7 @@
 //! label's hosts then never apply again, so a lost record cannot undo an update.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -14,7 +14,10 @@ use sandgate_proto::{
     guest::{LoopbackHost, SetProxyRequest},
     v1::ErrorReason,
 };
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 
 use super::{cache::Cache, records::Records, sandbox::CachedSandbox};
 use crate::{
@@ -28,26 +31,44 @@ use crate::{
 };
 
 /// A sandbox decides how often its record is read, so it must not reach a store's server each time.
-/// This bounds the age of what a store has cached, even if the store's watch is broken.
-const MAX_CACHED_AGE: Duration = Duration::from_secs(5);
+/// The server is asked at this interval, in case the store's watch is broken.
+const CONFIRM_INTERVAL: Duration = Duration::from_secs(5);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// After this long with no answer from the server, the record counts as lost.
+const MAX_UNCONFIRMED: Duration = Duration::from_secs(30);
 
 pub struct SandboxRecord {
     cache: Arc<Cache>,
     sandbox: Arc<CachedSandbox>,
-    read_at: Mutex<Option<Instant>>,
+    confirmation: Mutex<Confirmation>,
+}
+
+struct Confirmation {
+    due_at: Instant,
+    valid_until: Instant,
 }
 
 impl SandboxRecord {
     pub fn new(cache: &Arc<Cache>, sandbox: &Arc<CachedSandbox>) -> Self {
-        Self { cache: cache.clone(), sandbox: sandbox.clone(), read_at: Mutex::default() }
+        let now = Instant::now();
+        let confirmation = Mutex::new(Confirmation { due_at: now, valid_until: now });
+        Self { cache: cache.clone(), sandbox: sandbox.clone(), confirmation }
     }
 
-    fn begin_read_if_due(&self) -> bool {
-        let mut read_at = self.read_at.lock().unwrap();
-        read_at.take_if(|at| at.elapsed() >= MAX_CACHED_AGE);
-        let is_due = read_at.is_none();
-        read_at.get_or_insert_with(Instant::now);
-        is_due
+    /// Returns whether the sandbox's copy can be trusted.
+    async fn refresh(&self) -> bool {
+        let (records, mut state) = (self.cache.records(), self.confirmation.lock().await);
+        if Instant::now() >= state.due_at {
+            let is_confirmed = records.try_refresh(&self.sandbox).await.is_ok();
+            let now = Instant::now();
+            if is_confirmed {
+                (state.due_at, state.valid_until) = (now + CONFIRM_INTERVAL, now + MAX_UNCONFIRMED);
+                return true;
+            }
+            state.due_at = now + RETRY_INTERVAL;
+        }
+        records.refresh_cached(&self.sandbox).await;
+        Instant::now() < state.valid_until
     }
 }
 
@@ -59,11 +80,8 @@ impl RecordSource for SandboxRecord {
     }
 
     async fn read(&self) -> Option<EgressRecord> {
-        if !self.sandbox.container().record.has_fixed_egress() {
-            match self.begin_read_if_due() {
-                true => self.cache.records().refresh(&self.sandbox).await,
-                false => self.cache.records().refresh_cached(&self.sandbox).await,
-            }
+        if !self.sandbox.container().record.has_fixed_egress() && !self.refresh().await {
+            return None;
         }
         self.sandbox.egress()
     }

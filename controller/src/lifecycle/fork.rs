@@ -229,7 +229,7 @@ impl Forker {
                            snapshot of each, and create new sandboxes from those";
             return Err(Failure::new(ErrorReason::Unsupported, message).with("field", "services"));
         }
-        self.cache.records().refresh(parent).await;
+        self.cache.records().try_refresh(parent).await?;
         // A fork's state is about as long as its parent's.
         let most = MAX_RESPONSE_BYTES / (parent.to_proto().encoded_len() + 1024);
         if count as usize > most {

@@ -180,7 +180,7 @@ impl Provisioner {
             let sandbox = self.cache.insert(container);
             let boot = async {
                 self.begin_lifetime(&sandbox).await?;
-                self.starter.boot(&sandbox).await?;
+                self.starter.boot_for_new_lifetime(&sandbox).await?;
                 if !egress.secrets.is_empty() {
                     let link = self.guests.link(&sandbox).await?;
                     egress::require(&self.secrets, &sandbox.container().record, &egress, &link)
@@ -247,7 +247,7 @@ impl Provisioner {
             return Ok(());
         }
         self.begin_lifetime(sandbox).await?;
-        self.starter.boot(sandbox).await?;
+        self.starter.boot_for_new_lifetime(sandbox).await?;
         let (id, name) = (container.record.id.clone(), container.qualified_name.clone());
         let mut missing = Vec::new();
         for plan in self.plan(id, name, spec, bounds).services {
@@ -281,7 +281,7 @@ impl Provisioner {
     /// Starts a sandbox unless it is running, and returns once it is ready.
     pub async fn start(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
         self.begin_lifetime(sandbox).await?;
-        self.starter.boot(sandbox).await?;
+        self.starter.boot_for_new_lifetime(sandbox).await?;
         self.starter.finish(sandbox).await
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use sandgate_proto::Failure;
+use sandgate_proto::{Failure, v1::ErrorReason};
 
 use super::sandbox::CachedSandbox;
 use crate::{
@@ -26,17 +26,35 @@ impl Records {
         self.store.is_some()
     }
 
-    /// A lost or unreadable record reads as the default, which grants nothing.
-    pub async fn read(&self, id: &SandboxId) -> MutableRecord {
-        let Some(store) = &self.store else { return MutableRecord::default() };
-        or_default(id, store.get(id).await.map(|found| found.map(|(record, _)| record)))
+    /// A lost or damaged record reads as the default, which grants nothing. It fails only if the
+    /// store's server does not answer, which says nothing about the record.
+    pub async fn try_read(&self, id: &SandboxId) -> Result<MutableRecord, Failure> {
+        use ErrorReason::{EngineError, EngineUnavailable, Overloaded};
+        let Some(store) = &self.store else { return Ok(MutableRecord::default()) };
+        match store.get(id).await {
+            Err(it) if matches!(it.reason, EngineError | EngineUnavailable | Overloaded) => Err(it),
+            found => Ok(or_default(id, found.map(|found| found.map(|(record, _)| record)))),
+        }
     }
 
-    /// Brings the cached copy up to date.
-    pub async fn refresh(&self, sandbox: &CachedSandbox) {
+    /// For a caller to whom the default is always safe.
+    pub async fn read(&self, id: &SandboxId) -> MutableRecord {
+        or_default(id, self.try_read(id).await.map(Some))
+    }
+
+    /// Brings the cached copy up to date. After a failure it is as it was.
+    pub async fn try_refresh(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
         if self.are_stored() {
             let _record_lock = sandbox.lock_mutable_record().await;
-            sandbox.set_mutable_record(self.read(sandbox.id()).await);
+            sandbox.set_mutable_record(self.try_read(sandbox.id()).await?);
+        }
+        Ok(())
+    }
+
+    /// For a caller that can do with an old copy.
+    pub async fn refresh(&self, sandbox: &CachedSandbox) {
+        if let Err(error) = self.try_refresh(sandbox).await {
+            tracing::warn!(sandbox = %sandbox.id(), %error, "record not read");
         }
     }
 

@@ -244,11 +244,14 @@ impl Resumer {
         };
         let kept = records.update(sandbox, change).await?;
         sandbox.history.expect(v1::HistoryKind::Started, rights.actor());
-        let started = self.provisioner.starter.boot(sandbox).await;
+        let started = match rights.has_control() {
+            true => self.provisioner.starter.boot_for_new_lifetime(sandbox).await,
+            false => self.provisioner.starter.boot(sandbox).await,
+        };
 
         // StopSandbox writes the record, and then looks for a running sandbox. So either it sees
         // this start, or this read sees its request.
-        records.refresh(sandbox).await;
+        records.try_refresh(sandbox).await?;
         if sandbox.mutable_record().stop_requested {
             self.stop(sandbox).await?;
             return Err(stopped_on_request(&container));

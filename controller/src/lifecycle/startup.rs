@@ -1,7 +1,11 @@
 //! Brings a sandbox to where it is ready: its guest, then its services in their order, and then
 //! its own entrypoint. Each step can be repeated, by any controller.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use sandgate_proto::{
@@ -13,6 +17,7 @@ use tokio::time::timeout;
 
 use super::{
     cache::{Cache, not_found_as_none},
+    deadline::lifetime_from,
     guest::Guests,
     links::hello,
     sandbox::CachedSandbox,
@@ -23,6 +28,7 @@ use crate::{
     model::Scope,
     runtime::{Record, Runtime},
     spec::{Profile, in_service, limits::DEFAULT_READY_TIMEOUT_SECONDS},
+    store::MutableRecord,
 };
 
 /// A failure's whole message may have 1 KiB.
@@ -42,6 +48,31 @@ impl Starter {
 
     /// Starts the container unless it is running, and returns once its guest takes commands.
     pub async fn boot(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
+        self.start_container(sandbox).await?;
+        self.guests.link(sandbox).await.map(drop)
+    }
+
+    /// Like [`Starter::boot`], after a new lifetime has been recorded. If the platform may take
+    /// minutes to start a container, that lifetime then begins again.
+    pub async fn boot_for_new_lifetime(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
+        let container = sandbox.container();
+        self.start_container(sandbox).await?;
+        if container.resumes_on_use()
+            && !container.is_running()
+            && !self.runtime.longest_start().is_zero()
+        {
+            let change = |record: &mut MutableRecord| {
+                if let Some(deadline) = &mut record.deadline {
+                    deadline.at = lifetime_from(SystemTime::now(), &container);
+                }
+                Ok(())
+            };
+            self.cache.records().update(sandbox, change).await?;
+        }
+        self.guests.link(sandbox).await.map(drop)
+    }
+
+    async fn start_container(&self, sandbox: &CachedSandbox) -> Result<(), Failure> {
         let container = sandbox.container();
         if !container.is_running()
             && let Err(failure) = self.runtime.start(&container).await
@@ -50,7 +81,7 @@ impl Starter {
             self.cache.refresh(sandbox).await?;
             return Err(if sandbox.is_deleting() { sandbox.id().not_found() } else { failure });
         }
-        self.guests.link(sandbox).await.map(drop)
+        Ok(())
     }
 
     /// Whether a running sandbox has yet to be ready since it booted.

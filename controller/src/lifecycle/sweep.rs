@@ -141,7 +141,7 @@ impl Sweeper {
             return Ok(());
         };
         let Some(container) = self.runtime.refresh(summary).await? else { return Ok(()) };
-        let recorded = recorded_deadline(&self.cache.records().read(id).await, &container);
+        let recorded = recorded_deadline(&self.cache.records().try_read(id).await?, &container);
         if self.is_leftover(&container, retention).await {
             if self.remove(&container).await? {
                 self.cache.evict(id);

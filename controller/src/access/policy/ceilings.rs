@@ -76,6 +76,10 @@ impl Grant {
             limits.max_lifetime_seconds = self.max_lifetime;
             limits.idle_timeout_seconds = self.max_idle_timeout;
         }
+        // The state shows no such limit, although the spec did not ask to have none.
+        if sandbox.unenforced.iter().any(|field| field == "pids_limit") {
+            limits.pids = self.max_pids;
+        }
         // An update may have changed the hosts. A secret has no value here, and each use is checked.
         spec.allow_hosts.clone_from(&limits.allow_hosts);
         spec.secrets.clear();

@@ -94,7 +94,11 @@ impl Cluster {
         self.start_controller("", None).await
     }
 
-    async fn start_controller(&self, settings: &str, store: Option<Arc<dyn Store>>) -> Controller {
+    pub async fn start_controller(
+        &self,
+        settings: &str,
+        store: Option<Arc<dyn Store>>,
+    ) -> Controller {
         let script = Script::new(self.next_seed.fetch_add(1, Ordering::Relaxed));
         let runtime = MemoryRuntime { platform: self.platform.clone(), script: script.clone() };
         let lifecycle = Lifecycle::start(

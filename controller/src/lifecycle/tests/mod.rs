@@ -9,5 +9,6 @@ mod repeats;
 mod resumes;
 mod rollbacks;
 mod stops;
+mod store_outages;
 mod sweeps;
 mod updates;

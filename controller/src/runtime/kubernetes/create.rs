@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use kube::{ResourceExt, api::PostParams};
-use sandgate_proto::{Failure, v1::ErrorReason};
+use sandgate_proto::{Failure, guest::GuestConfig, v1::ErrorReason};
 
 use super::{
     Kubernetes,
     api_server::{call, create_once},
+    limits::FIRST_LINK_SECONDS,
     network, pod,
     pod_state::{PodState, start_failed},
     record::{RecordObject, Stored},
@@ -28,6 +29,7 @@ impl Kubernetes {
     ) -> Result<Option<Container>, Failure> {
         pod::fit(&mut plan, &self.settings)?;
         storage::fit(&mut plan, &self.settings)?;
+        delay_short_timers(&mut plan.guest);
         let labels = pod::labels(&plan, &self.settings, &self.installation);
         self.isolate(&mut plan.record, &labels).await?;
         let requested = resources::requested(&plan.record.limits, &self.settings.template.requests);
@@ -97,14 +99,7 @@ impl Kubernetes {
         let Some(created) = call("create the pod", created).await? else { return Ok(None) };
         let stripped = || start_failed("an admission webhook removed the pod's annotations");
         let pod = PodState::from_pod(&created).ok_or_else(stripped)?;
-        if let Some(field) = pod.container.drifted.first() {
-            let message = format!(
-                "{field} would not be enforced: an admission webhook changed it in the pod. Have \
-                 the operator exempt the sandboxes' namespace"
-            );
-            return Err(Failure::new(ErrorReason::NotEnforced, message).with("field", field));
-        }
-        Ok(Some(pod))
+        check_not_drifted(&pod).map(|()| Some(pod))
     }
 
     async fn free_if_released(&self, name: &str) -> Result<(), Failure> {
@@ -116,5 +111,22 @@ impl Kubernetes {
             Some(record) if observed.is_released() => records.delete(record, true).await.map(drop),
             _ => Ok(()),
         }
+    }
+}
+
+pub fn check_not_drifted(pod: &PodState) -> Result<(), Failure> {
+    let Some(field) = pod.container.drifted.first() else { return Ok(()) };
+    let message = format!(
+        "{field} would not be enforced: an admission webhook changed it in the pod. Have the \
+         operator exempt the sandboxes' namespace"
+    );
+    Err(Failure::new(ErrorReason::NotEnforced, message).with("field", field))
+}
+
+/// A node takes seconds to report that a guest runs, and a short idle timeout could pass meanwhile.
+/// Such a guest starts its timers at the first link, as a pool's does.
+fn delay_short_timers(guest: &mut GuestConfig) {
+    if (1..FIRST_LINK_SECONDS).contains(&guest.idle_timeout_seconds) && guest.standby_seconds == 0 {
+        guest.standby_seconds = FIRST_LINK_SECONDS;
     }
 }

@@ -23,6 +23,9 @@ pub const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// How long a node may take to end a pod. Then a stop fails, and a destroy forces the deletion.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(45);
 
+/// How long a guest with a shorter idle timeout than this waits for its first link.
+pub const FIRST_LINK_SECONDS: u32 = 60;
+
 /// How far `extend` can move a deadline past the end of the sandbox's lifetime.
 pub const DEFAULT_MAX_EXTENSION: Duration = Duration::from_secs(30 * 24 * 3600);
 

@@ -70,7 +70,11 @@ impl Kubernetes {
             None => Ok(Some(NameLookup::Foreign)),
             // The name is about to be free, as when another replica has rolled back a create.
             Some(pod) if pod.destroyed || (pod.has_record && pod.deleting) => {
-                self.objects.pods.wait_until_gone(&pod).await.map(|_| None)
+                // The replica that began to delete it may have died.
+                if !self.objects.pods.wait_until_gone(&pod).await? {
+                    self.remove_sandbox(pod.id()).await?;
+                }
+                Ok(None)
             }
             // Its record has just been created or deleted.
             Some(pod) if pod.has_record => Ok(None),

@@ -76,8 +76,13 @@ impl Observed {
         let pod = self.current_pod();
         let end = || Some(Step::Write(stored.ended(pod, StopReason::Deleted)));
         match (&stored.phase, pod.map(|pod| &pod.container)) {
-            // A replica of an earlier release destroys only the pod.
-            _ if pod.is_some_and(|pod| pod.destroyed) => Some(Step::DeleteRecord),
+            // A replica of an earlier release destroys only the pod. Its sweep would take a later
+            // run's pending pod for an abandoned create, which must not cost the files.
+            (Phase::Running { .. } | Phase::Starting { last: None, .. }, _)
+                if pod.is_some_and(|pod| pod.destroyed) =>
+            {
+                Some(Step::DeleteRecord)
+            }
             (Phase::Ended(end), _) => {
                 let is_due = self.is_released() && end.stopped_at + DELETED_RETENTION < now;
                 is_due.then_some(Step::DeleteRecord)

@@ -10,6 +10,7 @@ use k8s_openapi::{
 use kube::{Resource, ResourceExt};
 use sandgate_proto::v1::{KeptOnStop, SandboxStatus, StopReason};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::{
     pod_state::{PodState, RUN_ANNOTATION},
@@ -127,13 +128,16 @@ pub struct RecordObject {
     pub reference: OwnerReference,
     pub resource_version: Option<String>,
     created_at: SystemTime,
+    /// `stored` as it was read.
+    text: String,
 }
 
 impl Watched for RecordObject {
     type Object = ConfigMap;
 
     fn parse(object: &ConfigMap) -> Option<Self> {
-        let stored: Stored = serde_json::from_str(object.data.as_ref()?.get(DATA_KEY)?).ok()?;
+        let text = object.data.as_ref()?.get(DATA_KEY)?.clone();
+        let stored: Stored = serde_json::from_str(&text).ok()?;
         let owner = match &stored.owner {
             Some(owner) => Owner::Identity(Identity::parse(owner).ok()?),
             None => Owner::Pool,
@@ -142,6 +146,7 @@ impl Watched for RecordObject {
             qualified_name: QualifiedName { owner, name: Name::parse(&stored.name).ok()? },
             reference: object.owner_ref(&())?,
             resource_version: object.resource_version(),
+            text,
             created_at: object.creation_timestamp()?.0.into(),
             stored: Some(stored).filter(|stored| stored.version == VERSION)?,
         })
@@ -157,6 +162,13 @@ impl Watched for RecordObject {
 }
 
 impl RecordObject {
+    /// Keeps the fields of a later release. Every replica writes records, also during an upgrade.
+    pub fn encode_changed(&self, changed: &Stored) -> String {
+        let mut whole = serde_json::from_str(&self.text).expect("it was parsed before");
+        apply_difference(&mut whole, &json!(self.stored), &json!(changed));
+        whole.to_string()
+    }
+
     /// The manifest of the current run's pod.
     pub fn pod(&self) -> Pod {
         let mut pod = self.stored.pod.clone();
@@ -203,5 +215,18 @@ impl RecordObject {
             },
             ..container
         }
+    }
+}
+
+fn apply_difference(target: &mut Value, before: &Value, after: &Value) {
+    match (target, before, after) {
+        (Value::Object(target), Value::Object(before), Value::Object(after)) => {
+            target.retain(|key, _| after.contains_key(key) || !before.contains_key(key));
+            for (key, value) in after.iter().filter(|(key, it)| before.get(*key) != Some(it)) {
+                let field = target.entry(key.clone()).or_insert(Value::Null);
+                apply_difference(field, before.get(key).unwrap_or(&Value::Null), value);
+            }
+        }
+        (target, ..) => *target = after.clone(),
     }
 }

@@ -92,7 +92,7 @@ impl Records {
         stored: &Stored,
     ) -> Result<Option<RecordObject>, Failure> {
         let read = (record.reference.name.as_str(), record.resource_version.as_deref());
-        self.accept(swap(&self.api, read, DATA_KEY, stored.encode()).await?)
+        self.accept(swap(&self.api, read, DATA_KEY, record.encode_changed(stored)).await?)
     }
 
     /// False if the record has changed since it was read.

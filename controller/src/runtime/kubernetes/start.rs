@@ -1,6 +1,7 @@
 //! Starts a new sandbox, or a stopped one in a new pod. Several replicas may do so at once.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -16,16 +17,17 @@ use tokio::time::Instant;
 use super::{
     Kubernetes,
     architecture::ARCHITECTURE_LABEL,
+    create::check_not_drifted,
     events,
     limits::PULL_RETRY_TIMEOUT,
     pod::{GUEST_CONTAINER, WORKING_DIR_CONTAINER},
     pod_state::{PodState, Startup, start_failed},
     record::{End, Phase, RecordObject},
-    settings::Settings,
+    settings::{Settings, Unenforced},
     storage,
     watch::Watched,
 };
-use crate::{model::SandboxId, runtime::Container};
+use crate::{model::SandboxId, runtime::Container, spec::CREATED_BY_LABEL};
 
 impl Kubernetes {
     pub(super) async fn start_sandbox(&self, container: &Container) -> Result<(), Failure> {
@@ -71,6 +73,15 @@ impl Kubernetes {
         last: &End,
     ) -> Result<Option<RecordObject>, Failure> {
         let mut stored = record.stored.clone();
+        let pids = Unenforced::PidsLimit;
+        if stored.record.unenforced.iter().any(|it| it == pids.field())
+            && !self.settings.accepts(pids)
+        {
+            return Err(pids.refusal("Kubernetes has no process limit for one pod"));
+        }
+        let template = &self.settings.template;
+        add_operators(stored.pod.labels_mut(), &template.labels);
+        add_operators(stored.pod.annotations_mut(), &template.annotations);
         self.isolate(&mut stored.record, stored.pod.labels()).await?;
         stored.run += 1;
         stored.phase = Phase::Starting { since: SystemTime::now(), last: Some(last.clone()) };
@@ -87,15 +98,19 @@ impl Kubernetes {
     /// `pod` is the sandbox's pod of any run, if it has one.
     async fn run_pod(&self, record: &RecordObject, pod: Option<&PodState>) -> Result<(), Failure> {
         let run = record.stored.run;
-        // The last pod is never forced to go: on a lost node it may still write to the claim.
-        if let Some(last) = pod.filter(|pod| pod.run < run)
-            && !self.objects.pods.wait_until_gone(last).await?
-        {
-            return Err(start_failed("its node has not reported the end of its last pod"));
+        let mut pod = pod.cloned();
+        // A slow replica may create the pod of an earlier run at any time.
+        while pod.as_ref().is_none_or(|pod| pod.run < run) {
+            // That pod is never forced to go: on a lost node it may still write to the claim.
+            if let Some(last) = &pod
+                && !self.objects.pods.wait_until_gone(last).await?
+            {
+                return Err(start_failed("its node has not reported the end of its last pod"));
+            }
+            let taken = || start_failed("another sandbox's pod has the name of its pod");
+            pod = Some(self.create_pod(record).await?.ok_or_else(taken)?);
         }
-        if pod.is_none_or(|pod| pod.run < run) && self.create_pod(record).await?.is_none() {
-            return Err(start_failed("another pod has the name of its pod"));
-        }
+        pod.as_ref().map_or(Ok(()), check_not_drifted)?;
         self.wait_for_start((record.id(), run)).await
     }
 
@@ -163,13 +178,24 @@ impl Kubernetes {
     }
 }
 
-/// Since the create, the operator may have replaced the guest's image or the nodes. All that the
-/// files depend on, such as the user and the architecture, stays.
+fn add_operators(keys: &mut BTreeMap<String, String>, template: &BTreeMap<String, String>) {
+    let is_ours = |key: &str| key.starts_with("sandgate.") || key == CREATED_BY_LABEL;
+    keys.extend(template.clone().into_iter().filter(|(key, _)| !is_ours(key)));
+}
+
+/// Since the create, the operator may have replaced the guest's image or the nodes, or may accept
+/// less. All that the files depend on, such as the user and the architecture, stays.
 fn apply_settings(spec: &mut PodSpec, settings: &Settings) {
     let template = &settings.template;
     let containers = spec.init_containers.iter_mut().flatten();
     for guest in containers.filter(|container| container.name == GUEST_CONTAINER) {
         guest.image = Some(settings.guest_image.clone());
+        // The argument of `pod-install` that says whether a reachable network fails the start.
+        let check = guest.command.as_mut().and_then(|command| command.get_mut(3));
+        if let Some(check) = check.filter(|check| *check != "ignore") {
+            let is_accepted = settings.accepts(Unenforced::NetworkMode);
+            *check = if is_accepted { "report" } else { "require" }.to_owned();
+        }
     }
     let mut nodes = spec.node_selector.take().unwrap_or_default();
     nodes.retain(|key, _| ["kubernetes.io/os", ARCHITECTURE_LABEL].contains(&key.as_str()));

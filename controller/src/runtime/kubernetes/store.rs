@@ -67,8 +67,14 @@ impl ConfigMapStore {
 #[async_trait]
 impl Store for ConfigMapStore {
     async fn get(&self, id: &SandboxId) -> Result<Option<(MutableRecord, Revision)>, Failure> {
-        let found = call("read the sandbox's record", self.watch.api.get_opt(&name(id))).await?;
-        let Some(object) = found else { return Ok(None) };
+        let (name, was_cached) = (name(id), self.watch.get(id).is_some());
+        let found = call("read the sandbox's record", self.watch.api.get_opt(&name)).await?;
+        let Some(object) = found else {
+            if was_cached {
+                self.watch.forget(id, &name);
+            }
+            return Ok(None);
+        };
         self.watch.offer(&object);
         let entry = Entry::parse(&object).and_then(|entry| Some((entry.record?, entry.revision)));
         entry.map(Some).ok_or_else(|| unreadable(id))

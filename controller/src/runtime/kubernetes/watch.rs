@@ -71,8 +71,12 @@ impl<T: Watched> Watch<T> {
         selector: String,
         changes: broadcast::Sender<SandboxId>,
     ) -> Result<Self, Failure> {
-        let state =
-            State { entries: BTreeMap::new(), deleted: VecDeque::new(), unlisted: HashSet::new() };
+        let state = State {
+            entries: BTreeMap::new(),
+            deleted: VecDeque::new(),
+            unlisted: HashSet::new(),
+            last_versions: BTreeMap::new(),
+        };
         let cache = Arc::new(Cache { state: Mutex::new(state), changes });
         let (synced, first_list) = oneshot::channel();
         let config = watcher::Config::default().labels(&selector);
@@ -195,6 +199,8 @@ struct State<T> {
     entries: BTreeMap<Key, Entry<T>>,
     /// The deleted objects that are remembered, oldest first.
     deleted: VecDeque<(Instant, Key)>,
+    /// Their versions, so that a response that comes late does not bring one back.
+    last_versions: BTreeMap<Key, Option<i64>>,
     /// During a list, the cached objects that the list has not included yet.
     unlisted: HashSet<Key>,
 }
@@ -217,10 +223,11 @@ impl<T: Watched> State<T> {
         self.entries.iter().filter(|(_, entry)| !entry.is_deleted).map(|(key, _)| key)
     }
 
-    fn delete(&mut self, key: Key, item: T) {
+    fn delete(&mut self, key: Key, item: T, version: Option<i64>) {
         self.entries.remove(&key);
+        self.deleted.push_back((Instant::now(), key.clone()));
+        self.last_versions.insert(key.clone(), version);
         if let Some(last) = item.last_state() {
-            self.deleted.push_back((Instant::now(), key.clone()));
             self.entries.insert(key, Entry { item: last.into(), version: None, is_deleted: true });
         }
     }
@@ -245,7 +252,11 @@ impl<T: Watched> Cache<T> {
                 let mut state = self.lock();
                 for key in std::mem::take(&mut state.unlisted) {
                     let Some(vanished) = state.entries.remove(&key) else { continue };
-                    state.delete(key.clone(), Arc::unwrap_or_clone(vanished.item));
+                    state.delete(
+                        key.clone(),
+                        Arc::unwrap_or_clone(vanished.item),
+                        vanished.version,
+                    );
                     let _ = self.changes.send(key.0);
                 }
             }
@@ -259,7 +270,8 @@ impl<T: Watched> Cache<T> {
         let (key, version) = ((item.id().clone(), object.name_any()), version(object));
         let mut state = self.lock();
         state.unlisted.remove(&key);
-        let is_known = state.entries.get(&key).is_some_and(|entry| entry.version >= version);
+        let cached = state.entries.get(&key).and_then(|entry| entry.version);
+        let is_known = cached.max(state.last_versions.get(&key).copied().flatten()) >= version;
         match change {
             Change::Written if is_known && version.is_some() => return,
             // A list replaces all, since a cluster that was restored has lower versions.
@@ -267,7 +279,7 @@ impl<T: Watched> Cache<T> {
                 let entry = Entry { item: item.into(), version, is_deleted: false };
                 state.entries.insert(key.clone(), entry);
             }
-            Change::Deleted => state.delete(key.clone(), item),
+            Change::Deleted => state.delete(key.clone(), item, version),
         }
         let _ = self.changes.send(key.0);
     }
@@ -278,6 +290,7 @@ impl<T: Watched> Cache<T> {
             && (state.deleted.len() > MAX_DELETED || at.elapsed() >= DELETED_RETENTION)
             && let Some((_, key)) = state.deleted.pop_front()
         {
+            state.last_versions.remove(&key);
             if state.entries.get(&key).is_some_and(|entry| entry.is_deleted) {
                 state.entries.remove(&key);
                 let _ = self.changes.send(key.0);

@@ -140,3 +140,24 @@ fn a_deleted_pods_record_expires_only_if_it_keeps_no_files() {
         assert_eq!(step, expires.then_some(Step::DeleteRecord));
     }
 }
+
+#[test]
+fn a_write_keeps_the_fields_of_a_later_release() {
+    let later = VERSION_1.replace(r#""version":1,"#, r#""version":1,"later":true,"#);
+    let record = parse(&later).unwrap();
+    let mut changed = record.stored.clone();
+    changed.phase = running();
+    changed.record.unenforced.push("network_mode".into());
+    let written = record.encode_changed(&changed);
+    assert_eq!(written.matches(r#""later":true"#).count(), 2);
+    assert_eq!(parse(&written).unwrap().stored, changed);
+}
+
+#[test]
+fn an_earlier_release_destroys_a_sandbox_but_not_one_that_is_starting_again() {
+    let destroyed = |pod| Some(PodState { destroyed: true, deleting: true, ..pod });
+    assert_eq!(step(running(), destroyed(running_pod(1)), 11), Some(Step::DeleteRecord));
+    for phase in [restarting(), Phase::Ended(idle())] {
+        assert_eq!(step(phase, destroyed(pod(1, "Pending", json!({}))), 11), None);
+    }
+}
