@@ -199,7 +199,14 @@ def test_the_hint_for_an_unlisted_identity_makes_it_work(gate, images, cli):
 
 
 @pytest.mark.parametrize(
-    ("text", "complaint"), [(f"{LISTED}capabilites = []", "line 3: unknown"), ("", "it is empty")]
+    ("text", "complaint"),
+    [
+        (f"{LISTED}capabilites = []", "line 3: unknown"),
+        ("", "it is empty"),
+        (f"{LISTED}max_cpus =\u00a02", "no-break space"),
+        (f"{LISTED}max_memory = \u201c2g\u201d", "curly quotes"),
+        ("[identities.ci.example.org]", 'write [identities."ci.example.org"]'),
+    ],
 )
 def test_a_bad_reload_keeps_the_old_policy(gate, ci, own, text, complaint):
     reload(gate, text)

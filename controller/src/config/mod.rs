@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use crate::{
     access::CallLimits,
     disk, history, lifecycle,
-    model::{Identity, resolve_path},
+    model::{Identity, resolve_path, toml_problem},
     pki::{Address, Host, Readers, Validity},
     telemetry::LogSettings,
 };
@@ -180,7 +180,7 @@ impl Config {
         let locate = |error: toml::de::Error| match error.span() {
             Some(span) => {
                 let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
-                format!("line {line}: {}", error.message())
+                format!("line {line}: {}", toml_problem(text, &error))
             }
             None => error.message().to_owned(),
         };

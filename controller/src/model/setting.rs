@@ -15,6 +15,21 @@ pub fn deserialize_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(name.into_deserializer())
 }
 
+/// What is wrong with a TOML file. The parser's message does not name a character that was pasted
+/// from a web page, and that looks like the right one.
+pub fn toml_problem(text: &str, error: &toml::de::Error) -> String {
+    let at = error.span().map_or(0, |span| span.start);
+    let line = text.lines().nth(text.bytes().take(at).filter(|byte| *byte == b'\n').count());
+    let hint = match line.unwrap_or_default() {
+        line if line.contains('\u{a0}') => "; the line has a no-break space: type a plain one",
+        line if line.contains(['“', '”', '‘', '’']) => {
+            "; the line has curly quotes: type plain ones"
+        }
+        _ => "",
+    };
+    format!("{}{hint}", error.message().trim_end())
+}
+
 /// A relative path starts at `dir`, and a leading `~` is the home directory. It refuses what else
 /// only a shell would expand, which would otherwise become a folder of that name.
 pub fn resolve_path(dir: &Path, path: impl AsRef<Path>) -> Result<PathBuf, String> {

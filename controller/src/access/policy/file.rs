@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     access::limits::MAX_POLICY_BYTES,
-    model::{HostPattern, Identity},
+    model::{HostPattern, Identity, toml_problem},
     spec::Profile,
 };
 
@@ -187,7 +187,7 @@ fn read<T: DeserializeOwned>(text: &str) -> Result<T, PolicyError> {
         let span = error.span().unwrap_or(0..0);
         let line = text.lines().nth(line_number(text, &span) - 1).unwrap_or_default();
         let hint = hint_to_quote(line.trim_start_matches('\u{feff}').trim(), error.message());
-        at(text, span, hint.as_deref().unwrap_or(error.message()))
+        at(text, span, &hint.unwrap_or_else(|| toml_problem(text, &error)))
     })
 }
 

@@ -328,6 +328,6 @@ proptest! {
         prop_assume!(name != ADMINISTRATOR);
         let refusal = nothing.require(&caller, Capability::Exec, "Exec").unwrap_err().metadata;
         let pasted = format!("{}\n{}", refusal["policy_table"], refusal["policy_line"]);
-        prop_assert_eq!(&grant(&pasted, &name).capabilities, &[Capability::Exec].into());
+        prop_assert_eq!(&grant(&pasted, &name).capabilities, &Grant::default().capabilities);
     }
 }
