@@ -42,10 +42,10 @@ class Release:
         where = ("sandgate", CHART, "--namespace", self.namespace)
         kubernetes.run("helm", verb, *where, values, "--wait", "--timeout=4m", *options)
 
-    def client(self, address):
-        config = self.directory / f"{address}.toml"
+    def client(self, address, identity="alice"):
+        config = self.directory / f"{identity}-{address}.toml"
         keys = {"endpoint": f"{address}:7464", "server_name": "sandgate"}
-        keys |= {"ca": "ca.crt", "cert": "alice.crt", "key": "alice.key"}
+        keys |= {"ca": "ca.crt", "cert": f"{identity}.crt", "key": f"{identity}.key"}
         config.write_text("".join(f'{key} = "{value}"\n' for key, value in keys.items()))
         return Client(config)
 
@@ -64,10 +64,14 @@ class Release:
 def release(tmp_path_factory):
     release = Release(f"chart-{uuid.uuid4().hex[:8]}", tmp_path_factory.mktemp("chart"))
     ca = certificates.sign("Operator's CA", ca=True)
-    server, alice = ca.sign("sandgate", names=[x509.DNSName("sandgate")]), ca.sign("alice")
+    server = ca.sign("sandgate", names=[x509.DNSName("sandgate")])
     secret = {"ca.crt": ca.cert, "tls.crt": server.cert, "tls.key": server.key}
-    for name, content in {**secret, "alice.crt": alice.cert, "alice.key": alice.key}.items():
+    for name, content in secret.items():
         (release.directory / name).write_bytes(content)
+    for identity in ("alice", "admin"):
+        signed = ca.sign(identity)
+        (release.directory / f"{identity}.crt").write_bytes(signed.cert)
+        (release.directory / f"{identity}.key").write_bytes(signed.key)
     restricted = {"pod-security.kubernetes.io/enforce": "restricted"}
     kubernetes.make_namespace(release.namespace, restricted)
     files = [f"--from-file={release.directory / name}" for name in secret]
@@ -94,7 +98,8 @@ def accepted_gaps(config_map):
 
 
 def test_any_replica_serves_any_sandbox(release, images):
-    first, second = map(release.client, release.replicas)
+    addresses = list(release.replicas)
+    first, second = map(release.client, addresses)
     with first, second:
         sandbox = first.create(SandboxSpec(image=images.busybox, name="shared"))
         same = second.get(sandbox.id)
@@ -106,6 +111,14 @@ def test_any_replica_serves_any_sandbox(release, images):
         eventually(lambda: first.list() == [])
         with refused("SANDBOX_NOT_FOUND"):
             sandbox.refresh()
+
+    # Each replica's history has the calls that it served, and the removal that both saw.
+    served = [["created", "file_written"], ["destroyed"]]
+    for address, kinds in zip(addresses, served, strict=True):
+        with release.client(address, "admin") as admin:
+            events = list(admin.history(sandbox.id))
+        assert [event.kind for event in events if event.identity == "alice"] == kinds
+        assert events[-1].kind == "destroyed"
 
 
 def test_a_stream_arrives_whole_while_its_replica_is_deleted(release, images):

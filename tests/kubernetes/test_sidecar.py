@@ -35,6 +35,7 @@ def test_the_agent_runs_and_its_sandbox_goes_with_its_pod(namespace, images):
     visible, transcript = log.split("---\n", 1)
     assert visible.split() == ["ca.pem", "cert.pem", "client.toml", "key.pem"]
     assert "1060" in transcript
+    assert "history not written" not in kubectl("logs", "-n", namespace, name, "-c", "sandgate")
 
     (sandbox,) = kubernetes.pods(namespace, f"sandgate.installation={uid}")
     assert sandbox["status"]["phase"] == "Running"

@@ -209,3 +209,17 @@ async fn a_local_reset_is_reported_and_reaches_the_server_as_one() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_history_has_a_commands_exit() {
+    in_sandbox(async |sandbox| {
+        sandbox.exec("exit 3").await?;
+        let (sandbox, newest_first) = (sandbox.id().to_owned(), true);
+        let request =
+            sandgate_client::v1::ListHistoryRequest { sandbox, newest_first, ..Default::default() };
+        let events = client().history(request).await?.events;
+        assert_eq!(events[0].exit.map(|exit| exit.code), Some(3));
+        Ok(())
+    })
+    .await;
+}
