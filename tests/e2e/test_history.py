@@ -66,12 +66,14 @@ def test_a_sandboxs_life_is_told_after_it_is_gone(admin, images):
     sandbox = admin.create(SandboxSpec(image=images.busybox, name="life"))
     admin.get_or_create(SandboxSpec(image=images.busybox, name="life"))
     sandbox.extend(600)
+    sandbox.end_processes()
     for step in (sandbox.stop, sandbox.start, sandbox.destroy):
         step()
         step()
     expected = [
         ("created", "admin", None),
         ("extended", "admin", None),
+        ("updated", "admin", None),
         ("stopped", "admin", "requested"),
         ("started", "admin", None),
         ("destroyed", "admin", None),
@@ -103,6 +105,14 @@ def test_stops_that_no_call_caused_appear_though_nobody_looks(admin, images, eng
     with refused("SANDBOX_NOT_FOUND"):
         made["killed"].refresh()
     assert story(admin, made["killed"].id)[2:] == [("destroyed", None, None)]
+
+
+def test_a_create_that_is_undone_leaves_no_event(admin, images):
+    with refused("NOT_READY"):
+        admin.create(
+            SandboxSpec(image=images.busybox, name="undone", entrypoint=["false"], ready="false")
+        )
+    assert story(admin, "undone") == []
 
 
 def test_commands_and_cells_have_their_text_exit_and_duration(box, news):

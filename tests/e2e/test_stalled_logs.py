@@ -88,7 +88,7 @@ def test_log_lines_are_dropped_and_counted_while_calls_go_on(start_stalled, tmp_
     assert controller.stop() == 0
     lines = stderr.until_its_end()
     dropped = sum(line.get("dropped_lines", 0) for line in lines)
-    written = sum(line["message"] == "policy not reloaded" for line in lines)
+    written = sum("policy not reloaded" in line["message"] for line in lines)
     assert 0 < written < 6 <= written + dropped
     assert (tmp_path / "audit").read_text().count("GetSandbox") == 20
 
@@ -125,7 +125,7 @@ def test_a_controller_that_must_leave_audit_lines_unwritten_exits_with_1(start_s
     assert controller.process.wait(STOP_SECONDS) == 1
 
 
-def test_lines_that_a_closed_stderr_loses_are_counted(start_stalled):
+def test_audit_lines_that_a_closed_stderr_loses_are_reported(start_stalled):
     controller, stderr = start_stalled('monitoring.listen = "127.0.0.1:0"')
     address = next(
         line for line in map(json.loads, stderr.reader) if line["message"] == "monitoring"
@@ -136,6 +136,8 @@ def test_lines_that_a_closed_stderr_loses_are_counted(start_stalled):
     def lost():
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         page = direct.open(f"http://{address['address']}/metrics").read().decode()
-        return int(re.search(r"^sandgate_lost_log_lines_total (\d+)", page, re.M)[1])
+        return int(re.search(r"^sandgate_lost_audit_lines_total (\d+)", page, re.M)[1])
 
-    eventually(lambda: lost() >= 10)
+    eventually(lambda: lost() == 10)
+    assert "audit log" in [check.name for check in caller_of(controller).call("CheckHost").checks]
+    assert controller.stop() == 1

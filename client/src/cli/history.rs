@@ -14,7 +14,7 @@ const HEADER: [&str; 5] = ["TIME", "SANDBOX", "BY", "EVENT", "DETAIL"];
 // An empty value is refused: it is most often an unset shell variable, and would match everything.
 #[derive(Args)]
 pub struct HistoryArgs {
-    /// It may be gone [default: all that you may see]
+    /// It may be gone, unless given as SANDBOX/SERVICE [default: all that you may see]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     sandbox: Option<String>,
     /// Only what this identity's calls did

@@ -3,48 +3,48 @@
 use std::{fs::OpenOptions, io, os::unix::fs::OpenOptionsExt, path::Path, time::SystemTime};
 
 use prost::Message;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior};
-use sandgate_proto::v1::HistoryEvent;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, TransactionBehavior};
+use sandgate_proto::v1::{HistoryEvent, HistoryKind};
 
 use super::{
     Settings,
-    entry::{Entry, is_running, merge, micros, timestamp},
+    entry::{Entry, is_running, merge, micros},
     limits::BUSY_TIMEOUT,
+    size_limit,
 };
 use crate::disk;
 
 const VERSION: i64 = 1;
 
-/// The size limit removes this fraction of the events at a time, so that it runs rarely.
-const REMOVED_AT_ONCE: i64 = 20;
-
 /// Temporary data stays in memory, since only the state directory may be writable. An event that
 /// is removed is overwritten, since it may hold a command's text.
 const SET_UP: &str = "PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON;";
 
-/// `event` is a HistoryEvent in protobuf. The other columns repeat what queries need of it. A gap
-/// has no owner.
+/// `event` is a HistoryEvent in protobuf, and the other columns repeat what queries need of it.
+/// `time` is in microseconds, raised until it is unique. It is the row's id, so each index ends
+/// with it. A gap has no sandbox, and no owner if it may concern any.
 const SCHEMA: &str = "
     PRAGMA auto_vacuum = FULL;
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS events (
-        id INTEGER PRIMARY KEY,
-        time INTEGER NOT NULL,
+        time INTEGER PRIMARY KEY,
         sandbox_id TEXT NOT NULL,
         sandbox_name TEXT NOT NULL,
         owner TEXT NOT NULL,
         identity TEXT NOT NULL,
+        class INTEGER NOT NULL,
         key TEXT,
         running INTEGER NOT NULL,
         event BLOB NOT NULL
     ) STRICT;
-    CREATE INDEX IF NOT EXISTS by_time ON events (time);
-    CREATE INDEX IF NOT EXISTS by_sandbox_id ON events (sandbox_id, time);
-    CREATE INDEX IF NOT EXISTS by_sandbox_name ON events (sandbox_name, time);
-    CREATE INDEX IF NOT EXISTS by_owner ON events (owner, time);
-    CREATE INDEX IF NOT EXISTS by_identity ON events (identity, time);
+    CREATE INDEX IF NOT EXISTS by_sandbox_id ON events (sandbox_id);
+    CREATE INDEX IF NOT EXISTS by_sandbox_name ON events (sandbox_name);
+    CREATE INDEX IF NOT EXISTS by_identity ON events (identity);
+    CREATE INDEX IF NOT EXISTS by_owner ON events (owner);
+    CREATE INDEX IF NOT EXISTS by_owner_sandbox_id ON events (owner, sandbox_id);
+    CREATE INDEX IF NOT EXISTS by_owner_sandbox_name ON events (owner, sandbox_name);
     CREATE INDEX IF NOT EXISTS by_key ON events (sandbox_id, key) WHERE key IS NOT NULL;
-    CREATE INDEX IF NOT EXISTS by_running ON events (running) WHERE running = 1;
+    CREATE INDEX IF NOT EXISTS by_running ON events (sandbox_id) WHERE running = 1;
     PRAGMA user_version = 1;
     COMMIT;";
 
@@ -95,7 +95,7 @@ pub fn write<'a>(
     let retention = i64::try_from(settings.retention.as_micros()).unwrap_or(i64::MAX);
     let oldest = micros(SystemTime::now().into()).saturating_sub(retention);
     transaction.execute("DELETE FROM events WHERE time < ?1", [oldest])?;
-    fit(&transaction, settings.max_size)?;
+    store(&transaction, &size_limit::apply(&transaction, settings.max_size)?)?;
     transaction.commit()
 }
 
@@ -104,71 +104,68 @@ fn store<'a>(
     entries: impl IntoIterator<Item = &'a Entry>,
 ) -> rusqlite::Result<()> {
     let mut find = database.prepare(
-        "SELECT id, event FROM events INDEXED BY by_key
-         WHERE sandbox_id = ?1 AND key = ?2 ORDER BY id DESC LIMIT 1",
+        "SELECT time, event FROM events INDEXED BY by_key
+         WHERE sandbox_id = ?1 AND key = ?2 ORDER BY time DESC LIMIT 1",
     )?;
     let mut update = database
-        .prepare("UPDATE events SET identity = ?2, running = ?3, event = ?4 WHERE id = ?1")?;
-    let mut insert =
-        database.prepare("INSERT INTO events VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)")?;
-    for Entry { key, event } in entries {
-        let HistoryEvent { sandbox_id, sandbox_name, owner, identity, .. } = event;
-        let row = find.query_row((sandbox_id, key), |row| <(i64, Vec<u8>)>::try_from(row));
-        if let Some((id, bytes)) = row.optional()?
+        .prepare("UPDATE events SET identity = ?2, running = ?3, event = ?4 WHERE time = ?1")?;
+    let mut update = |time: i64, event: &HistoryEvent| {
+        update.execute((time, &event.identity, is_running(event), event.encode_to_vec()))
+    };
+    let mut insert = database
+        .prepare("INSERT OR IGNORE INTO events VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)")?;
+    // The times that the last insert found taken. An upload's events all have one time.
+    let mut taken = 0..0;
+    for entry @ Entry { key, event } in entries {
+        let HistoryEvent { sandbox_id: id, sandbox_name: name, owner, identity, .. } = event;
+        let row = find.query_row((id, key), |row| <(i64, Vec<u8>)>::try_from(row));
+        if let Some((time, bytes)) = row.optional()?
             && let Ok(stored) = HistoryEvent::decode(&*bytes)
             && let Some(merged) = merge(&stored, event)
         {
             if merged != stored {
-                update.execute((
-                    id,
-                    &merged.identity,
-                    is_running(&merged),
-                    merged.encode_to_vec(),
-                ))?;
+                update(time, &merged)?;
             }
-        } else {
-            let time = micros(event.time.unwrap_or_default());
-            let (running, bytes) = (is_running(event), event.encode_to_vec());
-            insert.execute((
-                time,
-                sandbox_id,
-                sandbox_name,
-                owner,
-                identity,
-                key,
-                running,
-                bytes,
-            ))?;
+            continue;
+        }
+        let (class, running, bytes) =
+            (entry.class() as i64, is_running(event), event.encode_to_vec());
+        let wanted = micros(event.time.unwrap_or_default());
+        let mut time = if taken.contains(&wanted) { taken.end } else { wanted };
+        while insert.execute((time, id, name, owner, identity, class, key, running, &bytes))? == 0 {
+            time += 1;
+        }
+        taken = wanted..time + 1;
+
+        // In case the end of a command was among the events that were lost.
+        if matches!(event.kind(), HistoryKind::Stopped | HistoryKind::Destroyed) {
+            for (time, command) in
+                running_where(database, "sandbox_id = ?1 AND time < ?2", (id, time))?
+            {
+                update(time, &HistoryEvent { outcome_unknown: true, ..command.event })?;
+            }
         }
     }
     Ok(())
 }
 
-/// Removes the oldest events until the file fits. One gap takes their place.
-fn fit(database: &Connection, max_bytes: u64) -> rusqlite::Result<()> {
-    const USED_BYTES: &str = "SELECT (page_count - freelist_count) * page_size
-        FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-    const LAST_TO_REMOVE: &str =
-        "SELECT time FROM events ORDER BY time LIMIT 1 OFFSET (SELECT count(*) / ?1 FROM events)";
-    let mut removed_until = None;
-    while database.query_row(USED_BYTES, [], |row| row.get::<_, i64>(0))? > max_bytes as i64 {
-        let last = database.query_row(LAST_TO_REMOVE, [REMOVED_AT_ONCE], |row| row.get(0));
-        let Some(last) = last.optional()? else { break };
-        database.execute("DELETE FROM events WHERE time <= ?1", [last])?;
-        removed_until = Some(timestamp(last));
-    }
-    match removed_until {
-        Some(time) => store(database, [&Entry::gap("size_limit", 0, Some(time))]),
-        None => Ok(()),
-    }
+pub fn running_commands(database: &Connection) -> rusqlite::Result<Vec<Entry>> {
+    Ok(running_where(database, "TRUE", [])?.into_iter().map(|(_, entry)| entry).collect())
 }
 
-pub fn running_commands(database: &Connection) -> rusqlite::Result<Vec<Entry>> {
-    let mut select = database.prepare("SELECT key, event FROM events WHERE running = 1")?;
+fn running_where(
+    database: &Connection,
+    condition: &str,
+    values: impl Params,
+) -> rusqlite::Result<Vec<(i64, Entry)>> {
+    let mut select = database.prepare(&format!(
+        "SELECT time, key, event FROM events INDEXED BY by_running
+         WHERE running = 1 AND {condition}"
+    ))?;
     let mut entries = Vec::new();
-    for row in select.query_map([], |row| <(Option<String>, Vec<u8>)>::try_from(row))? {
-        let (key, bytes) = row?;
-        entries.extend(HistoryEvent::decode(&*bytes).map(|event| Entry { key, event }));
+    for row in select.query_map(values, |row| <(i64, Option<String>, Vec<u8>)>::try_from(row))? {
+        let (time, key, bytes) = row?;
+        entries.extend(HistoryEvent::decode(&*bytes).map(|event| (time, Entry { key, event })));
     }
     Ok(entries)
 }

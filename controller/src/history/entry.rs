@@ -19,29 +19,42 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Bounds all that came from a caller or a guest.
     pub(super) fn new(key: Option<String>, mut event: HistoryEvent) -> Self {
         event.time.get_or_insert_with(|| SystemTime::now().into());
-        Self { key, event: Self::bounded(event) }
-    }
-
-    /// Bounds all that came from a caller or a guest.
-    pub fn bounded(mut event: HistoryEvent) -> HistoryEvent {
         let HistoryEvent { user, process_id, command, path, target, .. } = &mut event;
         for text in [user, process_id, command, path, target] {
             if text.len() > MAX_TEXT_BYTES {
-                *text = text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned();
+                *text = Self::cut(text);
             }
         }
         if let Some(exit) = &mut event.exit {
             exit.duration =
                 duration_of(exit).and_then(|each| each.min(MAX_DURATION).try_into().ok());
         }
-        event
+        Self { key, event }
     }
 
-    pub(super) fn gap(reason: &str, count: u64, time: Option<Timestamp>) -> Self {
-        let (kind, reason) = (HistoryKind::Gap.into(), reason.to_owned());
-        Self::new(None, HistoryEvent { time, kind, reason, count, ..Default::default() })
+    /// As much of a text as the history keeps.
+    pub fn cut(text: &str) -> String {
+        text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned()
+    }
+
+    pub(super) fn gap(reason: &str, owner: &str, count: u64, time: Option<Timestamp>) -> Self {
+        let (kind, reason, owner) = (HistoryKind::Gap.into(), reason.to_owned(), owner.to_owned());
+        Self::new(None, HistoryEvent { time, kind, reason, owner, count, ..Default::default() })
+    }
+
+    pub(super) const CLASSES: usize = 3;
+
+    /// Files and hosts come in floods, so each has its own share of the queue and of the file.
+    pub(super) fn class(&self) -> usize {
+        use HistoryKind::*;
+        match self.event.kind() {
+            FileWritten | FileMoved | FileRemoved | DirectoryMade => 1,
+            HostReached | HostRefused | HostFailed => 2,
+            _ => 0,
+        }
     }
 }
 

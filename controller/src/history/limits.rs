@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 /// The events that wait for the writer. Past this, they are dropped and counted.
-pub const MAX_QUEUED_BYTES: usize = 8 << 20;
+pub const MAX_QUEUED_BYTES: usize = 16 << 20;
+/// Once the queue is half full, an owner's events of one class may take only this much of it.
+pub const FAIR_QUEUED_BYTES: usize = 512 << 10;
 /// Each text of an event, such as a command or a path, is cut to this length.
 pub const MAX_TEXT_BYTES: usize = 4 << 10;
 /// The smallest `max_size`.

@@ -10,6 +10,7 @@ mod query;
 mod queue;
 mod recorder;
 mod settings;
+mod size_limit;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -18,7 +19,11 @@ mod writer;
 use std::{
     io,
     path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
     thread,
 };
 
@@ -51,8 +56,7 @@ struct Shared {
     writer: Mutex<Writer>,
     /// Readers wait here, so that a stalled disk holds one blocking thread and not all of them.
     readers: Arc<tokio::sync::Mutex<()>>,
-    /// Why the last write failed, if it did.
-    problem: Mutex<Option<String>>,
+    last_write_failed: AtomicBool,
 }
 
 impl Shared {
@@ -62,21 +66,19 @@ impl Shared {
             queue: Queue::default(),
             writer: Mutex::new(Writer::new(settings, state_dir.join("history"))),
             readers: Arc::default(),
-            problem: Mutex::default(),
+            last_write_failed: AtomicBool::new(false),
         })
     }
 
     /// Writes what is queued, and keeps the writer locked for the caller.
     fn flush(&self) -> MutexGuard<'_, Writer> {
         let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
-        let problem = writer.write(self.queue.take()).err().map(|error| error.to_string());
-        let mut last = self.problem.lock().unwrap();
-        match (&*last, &problem) {
-            (None, Some(error)) => tracing::error!(error, "history not written"),
-            (Some(_), None) => tracing::info!("history written again"),
+        let written = writer.write(self.queue.take());
+        match (self.last_write_failed.swap(written.is_err(), Relaxed), written) {
+            (false, Err(error)) => tracing::error!(%error, "history not written"),
+            (true, Ok(())) => tracing::info!("history written again"),
             _ => {}
         }
-        *last = problem;
         writer
     }
 }
@@ -119,10 +121,15 @@ impl History {
         request: v1::ListHistoryRequest,
     ) -> Result<v1::ListHistoryResponse, Failure> {
         let query = Query::parse(scope, request)?;
+        let keeps_command_text = self.keeps_command_text();
         self.read(move |writer| {
             let mut page = writer.with_database(|database| query.run(database))??;
             query.add_newest(&mut page, writer.unwritten_gaps());
             for event in &mut page.events {
+                // It may have been stored before the operator turned the texts off.
+                if !keeps_command_text {
+                    event.command.clear();
+                }
                 event.summary = summary::of(event);
             }
             Ok(page)
@@ -161,12 +168,11 @@ impl History {
 
     /// A warning for CheckHost, while the history cannot be written.
     pub fn check(&self) -> Option<v1::HostCheck> {
-        let problem = self.0.as_ref()?.problem.lock().unwrap().clone()?;
-        Some(v1::HostCheck {
+        self.0.as_ref()?.last_write_failed.load(Relaxed).then(|| v1::HostCheck {
             name: "history".to_owned(),
             result: v1::HostCheckResult::Warning.into(),
-            detail: format!("events are lost: {problem}"),
-            remedy: "Check the disk and the permissions of the state directory".to_owned(),
+            detail: "it cannot be written, so events are lost".to_owned(),
+            remedy: "The controller's log says why".to_owned(),
         })
     }
 

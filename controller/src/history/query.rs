@@ -13,9 +13,6 @@ use super::{
 };
 use crate::model::{Identity, Name, Scope};
 
-/// An event's place in the order of all events: its time, and then its row.
-type Position = (i64, i64);
-
 /// A column, and the value that it must have. The first of a query chooses its index.
 type Filter = (&'static str, String);
 
@@ -24,8 +21,8 @@ pub struct Query {
     /// Whose sandboxes the caller may see. None for all.
     visible_owner: Option<String>,
     filters: Vec<Filter>,
-    /// Both ends are excluded.
-    range: (Position, Position),
+    /// The first and the last time to include.
+    range: (i64, i64),
     newest_first: bool,
     is_first_page: bool,
     page_size: usize,
@@ -48,14 +45,14 @@ impl Query {
             }
         }
 
-        let mut range = ((request.since.map_or(i64::MIN, micros), -1), (i64::MAX, i64::MAX));
+        let mut range = (request.since.map_or(i64::MIN, micros), i64::MAX);
         if !request.page_token.is_empty() {
-            let last = parse_token(&request.page_token).ok_or_else(|| {
+            let next: i64 = request.page_token.parse().map_err(|_| {
                 Failure::invalid("page_token", "give the `next_page_token` of the last page")
             })?;
             match request.newest_first {
-                true => range.1 = last,
-                false => range.0 = range.0.max(last),
+                true => range.1 = next,
+                false => range.0 = range.0.max(next),
             }
         }
         Ok(Self {
@@ -85,29 +82,36 @@ impl Query {
             };
             filters.insert(0, filter);
         }
-        let mut rows = self.select(database, &filters)?;
-        if !filters.is_empty() {
-            rows.extend(self.select(database, &[("owner", String::new())])?);
-            rows.sort_by(|a, b| if self.newest_first { b.0.cmp(&a.0) } else { a.0.cmp(&b.0) });
-        }
+        let source = match filters.first() {
+            Some((column, _)) => format!("INDEXED BY {}", self.index_on(column)),
+            None => "NOT INDEXED".to_owned(),
+        };
+        let equal = filters.iter().map(|(column, _)| format!(" AND {column} = ?"));
+        let events = format!("{source} WHERE sandbox_id <> ''{}", String::from_iter(equal));
+        let mut rows = self.select(database, &events, filters.iter().map(|(_, value)| value))?;
+        let of_owner = if self.owner().is_some() { " AND owner IN ('', ?)" } else { "" };
+        let gaps = format!("INDEXED BY by_sandbox_id WHERE sandbox_id = ''{of_owner}");
+        rows.extend(self.select(database, &gaps, self.owner())?);
+        rows.sort_by(|a, b| if self.newest_first { b.0.cmp(&a.0) } else { a.0.cmp(&b.0) });
 
-        let (mut page, mut bytes, found) = (ListHistoryResponse::default(), 0, rows.len());
-        for ((time, id), encoded) in rows {
-            let damaged = |_| Entry::gap("damaged", 1, Some(timestamp(time))).event;
-            page.events.push(HistoryEvent::decode(&*encoded).unwrap_or_else(damaged));
-            bytes += encoded.len();
+        let (mut page, mut bytes) = (ListHistoryResponse::default(), 0);
+        for (time, encoded) in rows {
             if page.events.len() == self.page_size || bytes > MAX_PAGE_BYTES {
-                if page.events.len() < found {
-                    page.next_page_token = format!("{time}.{id}");
-                }
+                page.next_page_token = time.to_string();
                 break;
             }
+            let damaged = |_| Entry::gap("damaged", "", 1, Some(timestamp(time))).event;
+            page.events.push(HistoryEvent::decode(&*encoded).unwrap_or_else(damaged));
+            bytes += encoded.len();
         }
         Ok(Ok(page))
     }
 
     /// Adds events that are newer than all stored ones, if this is the page for them.
-    pub fn add_newest(&self, page: &mut ListHistoryResponse, events: Vec<HistoryEvent>) {
+    pub fn add_newest(&self, page: &mut ListHistoryResponse, mut events: Vec<HistoryEvent>) {
+        events.retain(|gap| {
+            gap.owner.is_empty() || self.owner().is_none_or(|owner| *owner == gap.owner)
+        });
         if self.newest_first && self.is_first_page {
             page.events.splice(..0, events);
         } else if !self.newest_first && page.next_page_token.is_empty() {
@@ -118,9 +122,11 @@ impl Query {
     /// Tries an id, a name, and then the start of an id. None if several ids start that way.
     fn find_sandbox(&self, database: &Connection, text: &str) -> rusqlite::Result<Option<Filter>> {
         let first_between = |column: &str, low: &str, high: &str| {
+            let index = self.index_on(column);
+            let of_owner = if self.visible_owner.is_some() { "owner = ?3" } else { "?3 IS NULL" };
             let select = format!(
-                "SELECT {column} FROM events INDEXED BY by_{column}
-                 WHERE {column} BETWEEN ?1 AND ?2 AND (?3 IS NULL OR owner = ?3)
+                "SELECT {column} FROM events INDEXED BY {index}
+                 WHERE {column} BETWEEN ?1 AND ?2 AND {of_owner}
                  ORDER BY {column} LIMIT 1"
             );
             let values = (low, high, &self.visible_owner);
@@ -140,31 +146,33 @@ impl Query {
         Ok(second.is_none().then_some(("sandbox_id", id)))
     }
 
-    /// Up to one row more than a page, which shows that there is a next page.
-    fn select(
-        &self,
+    /// The one owner that the answer is about, if there is one.
+    fn owner(&self) -> Option<&String> {
+        self.filters.iter().find(|(column, _)| *column == "owner").map(|(_, owner)| owner)
+    }
+
+    /// An owner's query reads no other owner's events, so that it is quick however many there are.
+    fn index_on(&self, column: &str) -> String {
+        match self.visible_owner.is_some() && column != "owner" {
+            true => format!("by_owner_{column}"),
+            false => format!("by_{column}"),
+        }
+    }
+
+    /// Up to one row more than a page, which shows where the next page begins.
+    fn select<'a>(
+        &'a self,
         database: &Connection,
-        filters: &[Filter],
-    ) -> rusqlite::Result<Vec<(Position, Vec<u8>)>> {
-        let index = filters.first().map_or("time", |(column, _)| column);
-        let equal: String =
-            filters.iter().map(|(column, _)| format!(" AND {column} = ?")).collect();
+        clause: &str,
+        values: impl IntoIterator<Item = &'a String>,
+    ) -> rusqlite::Result<Vec<(i64, Vec<u8>)>> {
         let (order, limit) = (if self.newest_first { "DESC" } else { "ASC" }, self.page_size + 1);
         let mut select = database.prepare(&format!(
-            "SELECT time, id, event FROM events INDEXED BY by_{index}
-             WHERE time BETWEEN ?1 AND ?3 AND (time > ?1 OR id > ?2) AND (time < ?3 OR id < ?4)
-             {equal} ORDER BY time {order}, id {order} LIMIT {limit}"
+            "SELECT time, event FROM events {clause} AND time BETWEEN ? AND ?
+             ORDER BY time {order} LIMIT {limit}"
         ))?;
-        let (low, high) = &self.range;
-        let mut values: Vec<&dyn ToSql> = vec![&low.0, &low.1, &high.0, &high.1];
-        values.extend(filters.iter().map(|(_, value)| value as &dyn ToSql));
-        let rows =
-            select.query_map(&*values, |row| Ok(((row.get(0)?, row.get(1)?), row.get(2)?)))?;
-        rows.collect()
+        let mut values = Vec::from_iter(values.into_iter().map(|value| value as &dyn ToSql));
+        values.extend([&self.range.0 as &dyn ToSql, &self.range.1]);
+        select.query_map(&*values, |row| <(i64, Vec<u8>)>::try_from(row))?.collect()
     }
-}
-
-fn parse_token(token: &str) -> Option<Position> {
-    let (time, id) = token.split_once('.')?;
-    Some((time.parse().ok()?, id.parse().ok()?))
 }

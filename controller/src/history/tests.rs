@@ -114,30 +114,56 @@ async fn a_sandbox_is_found_by_id_name_or_prefix_among_the_callers_own() {
     assert_eq!(find(&ann, "a' OR 1").await, None);
 }
 
-#[tokio::test]
-async fn a_full_queue_leaves_a_gap_that_counts_its_losses() {
-    let dir = TempDir::new().unwrap();
-    let history = open(&dir, "");
-    (0..3000).for_each(|_| history.record(None, written("x".repeat(4000))));
-    let events = all(&history).await;
-    let (gap, kept) = events.split_last().unwrap();
-    assert_eq!((&*gap.reason, gap.count + kept.len() as u64), ("queue_full", 3000));
+/// A command of the owner who floods, and a file of another owner.
+fn record_bystanders(history: &History) {
+    history.record(None, command(Some(1)));
+    history.record(None, event(HistoryKind::FileWritten, "bob", "b1"));
+}
+
+async fn seen_by_bob(history: &History) -> Vec<HistoryKind> {
+    let bob = Scope::Owner(Identity::parse("bob").unwrap());
+    pages(history, bob, Default::default()).await.iter().map(HistoryEvent::kind).collect()
 }
 
 #[tokio::test]
-async fn the_size_limit_replaces_the_oldest_events_with_one_gap() {
+async fn a_flood_of_the_queue_loses_only_its_own_events_and_a_gap_counts_them() {
+    let dir = TempDir::new().unwrap();
+    let history = open(&dir, "");
+    (0..3000).for_each(|_| history.record(None, written("x".repeat(4000))));
+    (0..20).for_each(|_| record_bystanders(&history));
+    let events = all(&history).await;
+    let (gap, kept) = events.split_last().unwrap();
+    assert_eq!((&*gap.reason, gap.count + kept.len() as u64), ("queue_full", 3040));
+    assert_eq!(kept.iter().filter(|event| event.exit.is_some()).count(), 20);
+    assert_eq!(seen_by_bob(&history).await, [HistoryKind::FileWritten; 20]);
+}
+
+#[tokio::test]
+async fn the_size_limit_replaces_the_oldest_events_of_a_flood_with_one_gap() {
     let dir = TempDir::new().unwrap();
     let history = open(&dir, "max_size = '1M'");
+    record_bystanders(&history);
     for round in 0..4 {
         (0..500).for_each(|n| history.record(None, written(format!("{:1000}", round * 500 + n))));
         history.running_commands().await.unwrap();
     }
     let size = fs::metadata(dir.path().join("history/events.db")).unwrap().len();
-    assert!((800 << 10..=(1 << 20) + (32 << 10)).contains(&size), "{size}");
+    assert!((800 << 10..=1 << 20).contains(&size), "{size}");
     let events = all(&history).await;
-    assert_eq!(events[0].reason, "size_limit");
-    let numbers = Vec::from_iter(events[1..].iter().map(|each| each.path.trim().parse().unwrap()));
-    assert_eq!(numbers, Vec::<usize>::from_iter(2000 - numbers.len()..2000));
+    assert_eq!((events[0].kind(), &*events[2].reason), (HistoryKind::Command, "size_limit"));
+    let numbers =
+        Vec::from_iter(events[3..].iter().map(|each| each.path.trim().parse::<usize>().unwrap()));
+    assert_eq!(numbers, Vec::from_iter(2000 - numbers.len()..2000));
+    assert_eq!(seen_by_bob(&history).await, [HistoryKind::FileWritten]);
+}
+
+#[tokio::test]
+async fn a_stop_ends_a_command_whose_own_end_was_lost() {
+    let dir = TempDir::new().unwrap();
+    let history = open(&dir, "");
+    history.record(Some("key".into()), command(None));
+    history.record(None, event(HistoryKind::Stopped, "ann", "a1"));
+    assert_eq!(summaries(&history).await[0], "outcome unknown: process p");
 }
 
 #[tokio::test]
@@ -174,12 +200,15 @@ async fn a_stored_sample_of_version_1_opens() {
     fs::create_dir(dir.path().join("history")).unwrap();
     let database = rusqlite::Connection::open(dir.path().join("history/events.db")).unwrap();
     database.execute_batch(include_str!("sample_v1.sql")).unwrap();
-    let history = open(&dir, "retention = '1000years'");
+    let history = open(&dir, "retention = '1000years'\ncommand_text = true");
     history.record(Some("1 7 p".into()), command(Some(5)));
     let request = ListHistoryRequest { sandbox: "box".into(), ..Default::default() };
     let [event] = &pages(&history, Scope::All, request).await[..] else { panic!("not one event") };
     assert_eq!((&*event.identity, &*event.summary), ("ci", "exit 0 in 5ms: ls"));
     assert_eq!(event.time, Some(timestamp(1_000_000)));
+
+    let without_text = open(&dir, "retention = '1000years'");
+    assert_eq!(summaries(&without_text).await, ["exit 0 in 5ms: process p"]);
 }
 
 #[test]
@@ -205,12 +234,13 @@ proptest! {
         let history = open(&dir, "retention = '1000years'");
         let mut expected = Vec::new();
         for (count, (micros, owner)) in (0u64..).zip(events) {
-            let time = Some(timestamp(micros));
-            history.record(None, HistoryEvent { time, count, owner: owner.into(), ..written("") });
-            expected.extend((owner != "bob" && micros >= since).then_some((micros, count)));
+            let id = if owner.is_empty() || count % 3 == 0 { "" } else { owner };
+            let time = Some(timestamp(micros * 1000));
+            history.record(None, HistoryEvent { time, count, ..event(HistoryKind::Gap, owner, id) });
+            expected.extend((owner != "bob" && micros >= since).then_some((micros * 1000, count)));
         }
         expected.sort_by(|a, b| if newest_first { b.cmp(a) } else { a.cmp(b) });
-        let since = Some(timestamp(since));
+        let since = Some(timestamp(since * 1000));
         let request = ListHistoryRequest { since, page_size, newest_first, ..Default::default() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let ann = Scope::Owner(Identity::parse("ann").unwrap());

@@ -24,13 +24,15 @@ use super::{
 use crate::disk;
 
 const FILE: &str = "events.db";
+const DAMAGED_FILE: &str = "events.db.damaged";
 const LOCK_PREFIX: &str = "running-";
 
 pub struct Writer {
     settings: Settings,
     dir: PathBuf,
-    /// The gaps that have yet to be written: by reason, how many events are known to be lost.
-    gaps: BTreeMap<&'static str, u64>,
+    /// The gaps that have yet to be written: by reason and owner, how many events are known to be
+    /// lost. The owner is empty if they may be anyone's.
+    gaps: BTreeMap<(&'static str, String), u64>,
     /// Locked while this controller runs, and removed once all its events are written. So a file
     /// that nobody has locked shows that a controller died, perhaps with events in its queue.
     lock_file: Option<NamedTempFile>,
@@ -62,10 +64,11 @@ impl Writer {
         if self.is_closed {
             return Ok(());
         }
-        if batch.dropped > 0 {
-            tracing::warn!(events = batch.dropped, "the history's queue was full");
-            self.note_gap("queue_full", batch.dropped);
+        for (owner, share) in batch.owners.iter().filter(|(_, share)| share.dropped > 0) {
+            tracing::warn!(owner, events = share.dropped, "the history's queue was full");
+            self.note_gap("queue_full", owner, share.dropped);
         }
+        self.expire_damaged_file();
         let written = self.recovering(|writer| {
             let mut database = writer.open()?;
             writer.take_lock_file()?;
@@ -74,8 +77,8 @@ impl Writer {
             writer.gaps.clear();
             Ok(())
         });
-        if written.is_err() && !batch.entries.is_empty() {
-            self.note_gap("write_failed", batch.entries.len() as u64);
+        for entry in batch.entries.iter().filter(|_| written.is_err()) {
+            self.note_gap("write_failed", &entry.event.owner, 1);
         }
         written
     }
@@ -103,12 +106,20 @@ impl Writer {
         self.is_closed
     }
 
-    fn note_gap(&mut self, reason: &'static str, events: u64) {
-        *self.gaps.entry(reason).or_default() += events;
+    fn note_gap(&mut self, reason: &'static str, owner: &str, events: u64) {
+        *self.gaps.entry((reason, owner.to_owned())).or_default() += events;
     }
 
     fn gap_entries(&self) -> impl Iterator<Item = Entry> {
-        self.gaps.iter().map(|(reason, count)| Entry::gap(reason, *count, None))
+        self.gaps.iter().map(|((reason, owner), count)| Entry::gap(reason, owner, *count, None))
+    }
+
+    fn expire_damaged_file(&self) {
+        let path = self.dir.join(DAMAGED_FILE);
+        let modified = fs::metadata(&path).and_then(|metadata| metadata.modified());
+        if modified.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > self.settings.retention)) {
+            drop(fs::remove_file(path));
+        }
     }
 
     /// If the file is damaged, sets it aside and does the work again with a new one.
@@ -119,9 +130,9 @@ impl Writer {
         let path = self.dir.join(FILE);
         let result = match work(self) {
             Err(error) if error.is_damage() => {
-                let kept = path.with_extension("db.damaged");
+                let kept = self.dir.join(DAMAGED_FILE);
                 tracing::error!(%error, kept = %kept.display(), "history damaged; starting anew");
-                self.note_gap("damaged", 0);
+                self.note_gap("damaged", "", 0);
                 fs::rename(&path, kept).map_err(Error::from).and_then(|()| work(self))
             }
             result => result,
@@ -134,7 +145,7 @@ impl Writer {
         disk::create_dir(&self.dir, 0o700).map_err(io::Error::other)?;
         let (database, is_new) = database::open(&self.dir.join(FILE))?;
         if mem::replace(&mut self.has_opened, true) && is_new {
-            self.note_gap("damaged", 0);
+            self.note_gap("damaged", "", 0);
         }
         Ok(database)
     }
@@ -156,7 +167,7 @@ impl Writer {
                 && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok())
                 && fs::remove_file(entry.path()).is_ok()
             {
-                self.note_gap("unclean_exit", 0);
+                self.note_gap("unclean_exit", "", 0);
             }
         }
         Ok(())

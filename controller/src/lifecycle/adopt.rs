@@ -81,6 +81,7 @@ impl Adopter {
         if let Err(failure) = self.guests.link(&sandbox).await {
             if is_new {
                 self.adoptions.remove(&id).await?;
+                sandbox.history.rolled_back(false);
                 self.cache.evict(&id);
             }
             return Err(failure);

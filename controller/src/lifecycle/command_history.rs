@@ -61,13 +61,14 @@ impl CommandTracker {
         let recorder = sandbox.history.recorder(&container).filter(|each| each.history.is_on())?;
         let kind = if request.cell.is_some() { HistoryKind::Cell } else { HistoryKind::Command };
         let mut event = recorder.event(kind, Some(actor));
-        (event.process_id, event.user) = (request.process_id.clone(), request.user.clone());
+        (event.process_id, event.user) =
+            (Entry::cut(&request.process_id), Entry::cut(&request.user));
         if recorder.history.keeps_command_text() {
             event.command = text_of(request);
         }
         let (history, run) = (recorder.history, run_of(&container));
         Some(Self {
-            command: Some(Command { history, event: Entry::bounded(event), run, pid: None }),
+            command: Some(Command { history, event, run, pid: None }),
             guests: guests.clone(),
             sandbox: sandbox.clone(),
             is_resumed: request.output_offset > 0,
@@ -108,7 +109,13 @@ impl Drop for CommandTracker {
 /// Goes on waiting for the commands that an earlier controller left running.
 pub async fn resume(cache: Arc<Cache>, guests: Arc<Guests>) {
     let history = cache.history();
-    for entry in history.running_commands().await.unwrap_or_default() {
+    let entries = loop {
+        match history.running_commands().await {
+            Err(_) if history.is_on() => sleep(MAX_PAUSE).await,
+            entries => break entries.unwrap_or_default(),
+        }
+    };
+    for entry in entries {
         let Some(command) = Command::from_entry(history, entry) else { continue };
         let Ok(id) = SandboxId::parse(&command.event.sandbox_id) else { continue };
         loop {
@@ -150,7 +157,7 @@ impl Command {
 
     async fn finish(mut self, guests: Arc<Guests>, sandbox: Arc<CachedSandbox>) {
         // A long command's stream may be resumed many times. One task is enough.
-        let name = format!("{} {}", self.key(), self.pid.is_some());
+        let name = format!("{} {} {}", self.key(), self.pid.is_some(), self.event.identity);
         let has_room = {
             let awaited = &mut sandbox.history.state().awaited_commands;
             if !awaited.insert(name.clone()) {
@@ -183,7 +190,7 @@ impl Command {
             let process_id = self.event.process_id.clone();
             let request = GetProcessRequest { process_id, wait_for_exit: self.pid.is_some() };
             let answer = link.client().get_process(request).await;
-            let ProcessInfo { pid, exit, .. } = match answer {
+            let ProcessInfo { pid, exit, command, user, .. } = match answer {
                 Ok(answer) => answer.into_inner().process.unwrap_or_default(),
                 Err(status) => match link::validate_error(&status) {
                     GuestError::Answered(failure) if link.is_open() => {
@@ -195,7 +202,14 @@ impl Command {
                 },
             };
             match self.pid {
-                None => self.record_start(pid),
+                None => {
+                    // The guest may have refused this request, and run another with the same id.
+                    self.event.user = user;
+                    if self.history.keeps_command_text() {
+                        self.event.command = command;
+                    }
+                    self.record_start(pid);
+                }
                 Some(own) => return exit.filter(|_| pid == own).map_or(End::Unknown, End::Exited),
             }
         }
@@ -223,8 +237,8 @@ fn text_of(request: &ExecRequest) -> String {
         }
     };
     match &request.cell {
-        Some(cell) => cell.code.clone(),
-        None if request.argv.is_empty() => request.command.clone(),
-        None => Vec::from_iter(request.argv.iter().map(quote)).join(" "),
+        Some(cell) => Entry::cut(&cell.code),
+        None if request.argv.is_empty() => Entry::cut(&request.command),
+        None => Entry::cut(&Vec::from_iter(request.argv.iter().map(quote)).join(" ")),
     }
 }

@@ -4,7 +4,7 @@
 //! call. A call that is about to cause one leaves its actor with the sandbox.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard},
     time::{Duration, SystemTime},
 };
@@ -15,7 +15,10 @@ use sandgate_proto::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::cache::{Cache, not_found_as_none};
+use super::{
+    cache::{Cache, not_found_as_none},
+    sandbox::CachedSandbox,
+};
 use crate::{
     history::{Actor, History, Recorder},
     link::Link,
@@ -41,7 +44,10 @@ pub struct SandboxHistory {
 pub struct State {
     /// The run whose stop was recorded, until a later run is seen.
     stopped_run: Option<u128>,
-    expected: Option<(HistoryKind, Actor, Instant)>,
+    expected: HashMap<HistoryKind, (Actor, Instant)>,
+    is_created: bool,
+    /// The cache is dropping it, but it has not been destroyed.
+    is_forgotten: bool,
     /// The keys of the commands for whose exit a task waits.
     pub awaited_commands: HashSet<String>,
 }
@@ -65,13 +71,17 @@ impl SandboxHistory {
         })
     }
 
-    /// Names the actor of the next event of this kind.
+    /// Names the actor of the next event of this kind, or with None takes that back.
     pub fn expect(&self, kind: HistoryKind, actor: Option<Actor>) {
-        self.state().expected = actor.map(|actor| (kind, actor, Instant::now()));
+        let expected = &mut self.state().expected;
+        match actor {
+            Some(actor) => expected.insert(kind, (actor, Instant::now())),
+            None => expected.remove(&kind),
+        };
     }
 
     fn take_actor(&self, kind: HistoryKind) -> Option<Actor> {
-        let (_, actor, at) = self.state().expected.take_if(|expected| expected.0 == kind)?;
+        let (actor, at) = self.state().expected.remove(&kind)?;
         (at.elapsed() < MAX_EFFECT_DELAY).then_some(actor)
     }
 
@@ -91,6 +101,7 @@ impl SandboxHistory {
     }
 
     pub fn created(&self, container: &Container, actor: Option<Actor>) {
+        self.state().is_created = true;
         self.record(container, HistoryKind::Created, actor, None, |event| {
             let record = &container.record;
             // Before all that its entrypoint did.
@@ -133,9 +144,16 @@ impl SandboxHistory {
         }
     }
 
+    /// A create or an adoption is undone. That is a removal only if it had been recorded as done.
+    pub fn rolled_back(&self, is_gone: bool) {
+        let mut state = self.state();
+        state.is_forgotten = !(is_gone && state.is_created);
+    }
+
     /// Leaves out a container that never ran, and a service, which goes with its parent.
     pub fn removed(&self, container: &Container) {
-        if !container.is_new() && container.record.parent.is_none() {
+        let is_forgotten = self.state().is_forgotten;
+        if !is_forgotten && !container.is_new() && container.record.parent.is_none() {
             // A container that is adopted again has the same id again.
             let key = (!container.record.adopted).then(|| "destroyed".to_owned());
             let actor = self.take_actor(HistoryKind::Destroyed);
@@ -212,6 +230,15 @@ impl CallHistory {
             sandbox.history.expect(kind, Some(actor));
         }
         Ok(())
+    }
+
+    /// For a call that has ended, perhaps with no effect.
+    pub fn stop_expecting(&self, scope: &Scope, id: &SandboxId, kind: HistoryKind) {
+        let is_in_scope =
+            |sandbox: &Arc<CachedSandbox>| sandbox.container().qualified_name.is_in(scope);
+        if let Some(sandbox) = self.cache.peek(id).filter(is_in_scope) {
+            sandbox.history.expect(kind, None);
+        }
     }
 
     /// For a call that has succeeded, and so has cached the sandbox.

@@ -101,6 +101,9 @@ impl Rollback {
     }
 
     async fn finish(&self, id: &SandboxId, is_gone: Result<bool, Failure>) {
+        if let Some(sandbox) = self.cache.peek(id).filter(|_| is_gone != Ok(false)) {
+            sandbox.history.rolled_back(is_gone.is_ok());
+        }
         match is_gone {
             Ok(false) => return tracing::info!(sandbox = %id, "kept: another caller has it"),
             Ok(true) => self.cache.records().remove(id).await,

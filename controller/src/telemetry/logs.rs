@@ -7,9 +7,7 @@ use std::{
     io::{self, IsTerminal, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    process,
-    sync::atomic::{AtomicU64, Ordering},
-    thread,
+    process, thread,
     time::Duration,
 };
 
@@ -35,13 +33,6 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 const LAST_LINE_TIMEOUT: Duration = Duration::from_millis(500);
 /// How often to try a full stderr that does not block.
 const FULL_PIPE_PAUSE: Duration = Duration::from_millis(10);
-
-static LOST_LINES: AtomicU64 = AtomicU64::new(0);
-
-/// How many lines stderr has refused, as it does once its reader is gone.
-pub fn lost_lines() -> u64 {
-    LOST_LINES.load(Ordering::Relaxed)
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -135,6 +126,9 @@ impl Drop for Logs {
             process::exit(1);
         }
         self.stderr.flush(FLUSH_TIMEOUT);
+        if audit_backlog::lost_lines() > 0 {
+            process::exit(1);
+        }
     }
 }
 
@@ -161,17 +155,18 @@ impl<W: fmt::Write> fmt::Write for Escaping<W> {
 }
 
 fn to_stderr(mut lines: &[u8]) {
+    // Held for the batch, since the audit file's thread may write here too.
+    let mut stderr = io::stderr().lock();
     while !lines.is_empty() {
-        match io::stderr().write(lines).map_err(|error| error.kind()) {
+        match stderr.write(lines).map_err(|error| error.kind()) {
             Ok(written @ 1..) => lines = &lines[written..],
             // The program that made the pipe chose whether it blocks.
             Err(io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
                 thread::sleep(FULL_PIPE_PAUSE)
             }
             _ => {
-                let count = lines.iter().filter(|byte| **byte == b'\n').count();
-                LOST_LINES.fetch_add(count as u64, Ordering::Relaxed);
-                return;
+                let lost = String::from_utf8_lossy(lines).matches(r#""target":"audit""#).count();
+                return audit_backlog::add_lost_lines(lost);
             }
         }
     }

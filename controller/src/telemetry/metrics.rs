@@ -14,8 +14,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::logs::lost_lines;
-use crate::{access::FinishedCall, lifecycle::Counts};
+use crate::{access::FinishedCall, audit_backlog, lifecycle::Counts};
 
 const PREFIX: &str = "sandgate";
 
@@ -122,9 +121,9 @@ impl Gauges {
         let mut registry = Registry::with_prefix(PREFIX);
         registry.register("sandboxes", "The installation's sandboxes", sandboxes);
         registry.register(
-            "lost_log_lines",
-            "Log and audit lines that stderr refused",
-            ConstCounter::new(lost_lines()),
+            "lost_audit_lines",
+            "Audit lines that stderr refused",
+            ConstCounter::new(audit_backlog::lost_lines() as u64),
         );
         registry.register("pool_size", "The sandboxes that a pool should hold", size);
         registry.register("pool_ready", "The sandboxes that a pool holds", ready);

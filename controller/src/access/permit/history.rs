@@ -31,10 +31,18 @@ impl<V: Verb> Permit<V> {
     }
 
     /// For a start, a stop or a destroy, which is recorded when it takes effect.
-    pub(super) async fn expect(&self, id: &SandboxId, kind: HistoryKind) -> Result<(), Failure> {
-        self.lifecycle().call_history.expect(&self.scope(), id, kind, self.actor()).await?;
+    pub(super) async fn causing<T>(
+        &self,
+        id: &SandboxId,
+        kind: HistoryKind,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let (history, scope) = (&self.lifecycle().call_history, self.scope());
+        history.expect(&scope, id, kind, self.actor()).await?;
         self.audit_name(id);
-        Ok(())
+        let result = work.await;
+        history.stop_expecting(&scope, id, kind);
+        result
     }
 
     pub(super) fn record(

@@ -11,6 +11,7 @@ use sandgate_proto::{
 use super::{Permit, Verb, verb};
 use crate::{
     access::{call::Call, caller::token_denied, policy::over_quota},
+    audit_backlog,
     history::Actor,
     lifecycle::{CreateRequest, STANDBY_SECONDS, StartRights},
     model::{Identity, Name, SandboxId, Scope},
@@ -155,6 +156,7 @@ impl Permit<verb::Inspect> {
     pub async fn check_host(&self) -> Result<v1::CheckHostResponse, Failure> {
         let mut checks = self.lifecycle().check_host().await;
         checks.extend(self.call.authorizer.failed_reloads.checks(self.call.grant.administrator));
+        checks.extend(audit_backlog::check());
         Ok(v1::CheckHostResponse { checks })
     }
 }
@@ -166,8 +168,7 @@ impl Permit<verb::Control> {
         if !self.call.grant.administrator {
             self.call.check_policy(lifecycle.inspector.get(&scope, &id).await?).await?;
         }
-        self.expect(&id, HistoryKind::Started).await?;
-        lifecycle.control.start(&scope, &id).await
+        self.causing(&id, HistoryKind::Started, lifecycle.control.start(&scope, &id)).await
     }
 
     pub async fn extend(&self, request: v1::ExtendSandboxRequest) -> Result<v1::Sandbox, Failure> {
@@ -194,12 +195,15 @@ impl Permit<verb::Control> {
 
     pub async fn stop(&self, id: &str) -> Result<v1::Sandbox, Failure> {
         let id = self.sandbox(id)?;
-        self.expect(&id, HistoryKind::Stopped).await?;
-        self.lifecycle().control.stop(&self.scope(), &id).await
+        self.causing(&id, HistoryKind::Stopped, self.lifecycle().control.stop(&self.scope(), &id))
+            .await
     }
 
     pub async fn end_processes(&self, id: &str) -> Result<(), Failure> {
-        self.lifecycle().control.end_processes(&self.scope(), &self.sandbox(id)?).await
+        let id = self.sandbox(id)?;
+        self.lifecycle().control.end_processes(&self.scope(), &id).await?;
+        self.record(&id, HistoryKind::Updated, None, "all processes ended");
+        Ok(())
     }
 }
 
@@ -236,8 +240,7 @@ impl Permit<verb::Destroy> {
                 Failure::new(v1::ErrorReason::PolicyDenied, message).with("field", "sandbox_id")
             );
         }
-        self.expect(&id, HistoryKind::Destroyed).await?;
-        lifecycle.destroyer.destroy(&scope, &id).await
+        self.causing(&id, HistoryKind::Destroyed, lifecycle.destroyer.destroy(&scope, &id)).await
     }
 
     /// Reaches only the caller's own creates, even for an administrator.
