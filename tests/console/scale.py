@@ -40,15 +40,15 @@ def cpu_seconds(pid):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def measure(controller, browser, count):
+def measure(controller, page, count):
     began = time.monotonic()
-    with Console(controller.config) as console, new_page(browser) as page:
+    with Console(controller.config) as console:
         page.goto(console.url)
         expect(page.locator("#running-count")).to_have_text(str(count), timeout=10 * WAIT_MS)
         print(f"From `sandgate ui` to {count} rows: {time.monotonic() - began:.1f} s")
 
         devtools = page.context.new_cdp_session(page)
-        devtools.send("Performance.enable")
+        devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
 
         def used():
             metrics = devtools.send("Performance.getMetrics")["metrics"]
@@ -75,8 +75,8 @@ def main(count=500):
         client = controller.client()
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(client.create, [spec] * count))
-        with chromium() as browser:
-            measure(controller, browser, count)
+        with chromium() as browser, new_page(browser) as page:
+            measure(controller, page, count)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ const ACTIONS = {
   destroy: { capability: "destroy", consequence: "Its files are removed for good." },
 };
 
+const needs = (capability) => `This needs the capability ${capability}, on a sandbox of your own.`;
+
 // Returns a function to call when the fleet has changed.
 export function open(id, me, signal) {
   const view = document.getElementById("detail").content.firstElementChild.cloneNode(true);
@@ -28,6 +30,10 @@ export function open(id, me, signal) {
   const refreshHistory = historyTable(part, id, signal);
   let state = sandboxes.get(id)?.state;
   let [isGone, isActing] = [false, false];
+
+  // The controller decides. This only spares the user, and the audit log, its refusals.
+  const may = (capability) =>
+    (me.administrator || state.owner === me.identity) && me.capabilities.includes(capability);
 
   function update() {
     setLongText(title, state ? format.nameOf(state) : id);
@@ -46,12 +52,11 @@ export function open(id, me, signal) {
     showLimits(limits(state, current));
     showDetails(details(state));
 
-    const isOwn = me.administrator || state.owner === me.identity;
     for (const [name, { capability }] of Object.entries(ACTIONS)) {
-      const isAllowed = isOwn && me.capabilities.includes(capability);
+      const isAllowed = may(capability);
       const isPointless = isGone || (name === "stop" && state.status === "stopped");
       part(name).disabled = !isAllowed || isPointless || isActing;
-      part(name).title = isAllowed ? "" : `Needs the capability ${capability}, as the owner`;
+      part(name).title = isAllowed ? "" : needs(capability);
     }
   }
 
@@ -69,6 +74,7 @@ export function open(id, me, signal) {
 
   async function refreshProcesses() {
     if (isGone || state?.status !== "running") throw new Error("the sandbox is not running.");
+    if (!may("exec")) throw new Error(needs("exec"));
     showListing(await call("processes", { id }, signal));
   }
 

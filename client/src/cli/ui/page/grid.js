@@ -23,10 +23,13 @@ export function grid(node, open) {
       const row = createRow(sandbox);
       // A drag that selects text is no click.
       row.node.onclick = () => getSelection().isCollapsed && open((chosenId = sandbox.id));
+      let drawnFrom = null;
       function update({ sandbox, index }) {
         row.node.ariaRowIndex = index + 2;
         row.node.ariaSelected = sandbox.id === chosenId;
-        row.update(sandbox);
+        // Scrolling draws only the rows that it brings into view.
+        if (drawnFrom !== rows) row.update(sandbox);
+        drawnFrom = rows;
       }
       return { node: row.node, update };
     },
