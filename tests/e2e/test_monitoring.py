@@ -32,6 +32,15 @@ def test_what_a_finished_command_left_is_listed_with_its_memory(raw, box):
     assert abs(holder.started_at.seconds - starter.started_at.seconds) < 30
 
 
+def test_an_interpreter_belongs_to_the_cell_that_is_running(raw, box):
+    box.run_code("import time")
+    cell = {"code": "print(flush=True); time.sleep(600)"}
+    events = raw.stream("Exec", sandbox_id=box.id, process_id="second", cell=cell)
+    assert any(event.HasField("stdout") for event in events)
+    assert "second" in {each.process_id for each in os_processes(raw, box).values()}
+    box.reset_context("default")
+
+
 def test_stats_in_bulk_leave_out_what_is_absent_or_anothers(raw, controller, box):
     ids = [box.id, "absent", box.id]
     [(sandbox_id, stats)] = raw.call("BatchGetSandboxStats", sandbox_ids=ids).stats.items()

@@ -14,6 +14,7 @@ use super::{
     record::{Follower, Position, ProcessRecord},
     startup::Startup,
     supervisor::Supervisor,
+    tree::ProcessTree,
 };
 use crate::{request_log::RequestLog, workers};
 
@@ -59,7 +60,10 @@ impl Service {
     async fn os_processes(&self, records: &[Arc<ProcessRecord>], reach: &Reach) -> OsProcessList {
         let mut commands = CommandIds::default();
         for record in records {
-            commands.by_tag.insert(self.supervisor.tags.nth(record.number), record.id.clone());
+            // A running cell has the tag of its interpreter, which an earlier cell may have started.
+            let tag = record.state().tree.as_ref().map(ProcessTree::tag);
+            let tag = tag.unwrap_or_else(|| self.supervisor.tags.nth(record.number));
+            commands.by_tag.insert(tag, record.id.clone());
             if record.pid != 0 {
                 commands.by_session.insert(record.pid.cast_signed(), record.id.clone());
             }

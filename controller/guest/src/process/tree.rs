@@ -91,6 +91,10 @@ struct Job {
 static WAITING_JOBS: Mutex<Vec<Job>> = Mutex::new(Vec::new());
 
 impl ProcessTree {
+    pub fn tag(&self) -> u64 {
+        self.tags.start
+    }
+
     pub async fn signal(&self, signal: i32) {
         let is_kill = signal == libc::SIGKILL;
         let action = if is_kill { Action::StopAndSignal(signal) } else { Action::Signal(signal) };
