@@ -1,4 +1,7 @@
-"""Times the console on many real sandboxes: `./tests/run console -- scale [COUNT]`."""
+"""Times the console on many real sandboxes: `./tests/run console -- scale [COUNT]`.
+
+It takes over five minutes, since it waits until the charts are full.
+"""
 
 import os
 import statistics
@@ -17,6 +20,7 @@ from harness.host import current_host
 from sandgate import SandboxSpec
 
 SECONDS = 10
+CHART_SECONDS = 300
 # Scrolls a row in each frame, and gives the times between the frames.
 SCROLL = """async (seconds) => {
     const [grid, times] = [document.getElementById("grid"), []];
@@ -46,6 +50,12 @@ def measure(controller, page, count):
         page.goto(console.url)
         expect(page.locator("#running-count")).to_have_text(str(count), timeout=10 * WAIT_MS)
         print(f"From `sandgate ui` to {count} rows: {time.monotonic() - began:.1f} s")
+
+        page.wait_for_timeout(CHART_SECONDS * 1000)
+        began = time.monotonic()
+        page.reload()
+        expect(page.locator("#running-count")).to_have_text(str(count))
+        print(f"A reload with full charts: {time.monotonic() - began:.1f} s")
 
         devtools = page.context.new_cdp_session(page)
         devtools.send("Performance.enable", {"timeDomain": "threadTicks"})

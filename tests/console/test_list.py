@@ -68,6 +68,7 @@ def test_a_sandbox_is_found_stopped_and_destroyed_by_keyboard(page, console, cre
     for key in ("Tab", "Enter", "Enter", "Enter", "Escape"):
         press(key)
     expect(part(page, "stop")).to_be_focused()
+    expect(page.locator("#consequence")).to_contain_text("Its files stay.")
     assert box.refresh().status == "running"
     for key in ("Enter", "Tab", "Enter"):
         press(key)

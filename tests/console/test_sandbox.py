@@ -60,6 +60,8 @@ def test_all_that_others_chose_is_shown_as_text(page, console, controller, image
     command.cancel()
     part(page, "confirm").click()
     expect(part(page, "status")).to_have_text("Destroyed")
+    page.reload()
+    expect(part(page, "history").get_by_text("Destroyed", exact=True)).to_be_visible()
 
 
 def test_a_flood_of_output_leaves_only_its_end_in_the_page(page, console, create, images):

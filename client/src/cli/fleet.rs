@@ -7,10 +7,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::{sync::watch, time::sleep};
 
-use super::{error::CliResult, output::system_time, selection::Filter};
+use super::{error::CliResult, lifecycle::MAX_CONCURRENCY, output::system_time, selection::Filter};
 use crate::{
     Change, Client,
     v1::{self, GetSandboxStatsResponse as Stats, SandboxStatus},
@@ -19,8 +19,11 @@ use crate::{
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(2);
 /// Five minutes of them.
 const MAX_SAMPLES: usize = 150;
-/// A watch misses adopted containers and other replicas' extensions, so it starts again this often.
-const WATCH_DURATION: Duration = Duration::from_secs(60);
+/// A watch misses adopted containers and other replicas' extensions, so it starts again after
+/// this long. That makes the controller inspect each sandbox, so a long list waits a second for each.
+const MIN_WATCH_SECONDS: u64 = 60;
+/// No list or watch has services. They are looked for at the start, and then in every fifth round.
+const ROUNDS_PER_SERVICE_SEARCH: u64 = 5;
 /// Short, so that the viewer soon learns that the figures are stale.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(3);
 
@@ -54,6 +57,12 @@ pub struct Sample {
     pub stats: Stats,
 }
 
+impl Entry {
+    pub fn is_service(&self) -> bool {
+        !self.state.parent_id.is_empty()
+    }
+}
+
 impl Fleet {
     /// Why the view is stale.
     pub fn error(&self) -> Option<&str> {
@@ -75,6 +84,17 @@ impl Fleet {
             self.version += 1;
             (entry.state, entry.version) = (state, self.version);
         }
+    }
+
+    /// The services of the running sandboxes, each named `SANDBOX/SERVICE`, by id.
+    fn service_names(&self) -> BTreeMap<String, String> {
+        let mut names = BTreeMap::new();
+        for Entry { state, .. } in self.running() {
+            for (name, id) in &state.services {
+                names.insert(id.clone(), format!("{}/{name}", state.name));
+            }
+        }
+        names
     }
 
     fn add_samples(&mut self, readings: BTreeMap<String, Stats>) {
@@ -157,9 +177,10 @@ async fn watch_once(
             }
             Change::Changed(state) | Change::Removed(state) => _ = fleet.entries.remove(&state.id),
             Change::Synced => {
-                fleet.entries.retain(|id, _| listed.contains(id));
+                fleet.entries.retain(|id, entry| listed.contains(id) || entry.is_service());
                 (fleet.is_listed, fleet.watch_error) = (true, None);
-                ends_at = Some(tokio::time::Instant::now() + WATCH_DURATION);
+                let seconds = MIN_WATCH_SECONDS.max(listed.len() as u64);
+                ends_at = Some(tokio::time::Instant::now() + Duration::from_secs(seconds));
             }
         });
     }
@@ -171,6 +192,7 @@ async fn keep_sampling(client: &Client, fleet: &watch::Sender<Fleet>) -> CliResu
         let is_first = fleet.borrow().rounds == 0;
         // CPU use needs two samples, so the second comes early.
         let pause = sleep(if is_first { SAMPLE_INTERVAL / 2 } else { SAMPLE_INTERVAL });
+        update_services(client, fleet).await;
         let ids: Vec<_> = fleet.borrow().running().map(|entry| entry.state.id.clone()).collect();
         let (readings, error) = match client.stats(&ids).await {
             Ok(readings) => (readings, None),
@@ -182,6 +204,33 @@ async fn keep_sampling(client: &Client, fleet: &watch::Sender<Fleet>) -> CliResu
             fleet.stats_error = error;
         });
         pause.await;
+    }
+}
+
+/// A service has an entry while it runs.
+async fn update_services(client: &Client, fleet: &watch::Sender<Fleet>) {
+    let mut unsure = fleet.borrow().service_names();
+    fleet.send_modify(|fleet| {
+        fleet.entries.retain(|id, entry| !entry.is_service() || unsure.contains_key(id));
+        let is_due = fleet.rounds.is_multiple_of(ROUNDS_PER_SERVICE_SEARCH);
+        unsure.retain(|id, _| {
+            is_due && fleet.entries.get(id).and_then(|entry| fleet.current(entry)).is_none()
+        });
+    });
+    let mut answers = stream::iter(unsure)
+        .map(async |(id, name)| (client.get(&id).await, id, name))
+        .buffer_unordered(MAX_CONCURRENCY);
+    while let Some((answer, id, name)) = answers.next().await {
+        // After one failure of the connection, the rest would fail as slowly.
+        if answer.as_ref().is_err_and(|error| error.reason().is_none()) {
+            return;
+        }
+        fleet.send_modify(|fleet| match answer {
+            Ok(service) if service.state().status() == SandboxStatus::Running => {
+                fleet.set_state(v1::Sandbox { name, ..service.state().clone() });
+            }
+            _ => _ = fleet.entries.remove(&id),
+        });
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::{
     CLEANUP_TIMEOUT, Context,
     args::Targets,
-    error::{CliResult, ErrorReporter},
+    error::{CliError, CliResult, ErrorReporter},
     json, output,
     progress::ProgressDisplay,
     resolve,
@@ -19,7 +19,7 @@ use super::{
     spec_flags::SpecFlags,
 };
 use crate::{
-    Sandbox, SandboxSpec,
+    ErrorReason, Sandbox, SandboxSpec,
     v1::{self, SandboxStatus},
 };
 
@@ -217,7 +217,15 @@ async fn for_each_match(
     let ids: Vec<_> = sandboxes.iter().map(|found| found.id().to_owned()).collect();
     let by_id: HashMap<_, _> = sandboxes.iter().map(|found| (found.id(), found)).collect();
     for_each(context, &ids, async |id| match act(by_id[id].clone()).await {
-        Err(error) if error.is_sandbox_not_found() => Ok(None),
+        // To a caller with `view_all`, another owner's sandbox is listed and yet absent.
+        Err(error) if error.is_sandbox_not_found() => match context.client.get(id).await {
+            Ok(found) => Err(CliError::Message(format!(
+                "sandbox {id} belongs to {}; use that owner's or an administrator's client.toml",
+                found.state().owner
+            ))),
+            Err(error) if error.reason() == Some(ErrorReason::SandboxNotFound) => Ok(None),
+            Err(error) => Err(error.into()),
+        },
         outcome => outcome,
     })
     .await

@@ -116,7 +116,7 @@ fn screen(fleet: &Fleet, order: Order, height: usize) -> Vec<String> {
     let memory = rows.iter().filter_map(|row| row.stats.memory_bytes).fold(0, u64::saturating_add);
     let totals = format!(
         "{} running, {} CPU, {} of memory.  Sort: c, m, t.  Quit: q",
-        rows.len(),
+        fleet.running().filter(|entry| !entry.is_service()).count(),
         percent(cpus),
         format_size(memory)
     );

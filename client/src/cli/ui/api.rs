@@ -108,7 +108,7 @@ fn fleet_json(fleet: &Fleet, since: u64) -> Value {
         })
     };
     let sandboxes: Value = fleet.entries.values().map(entry_json).collect();
-    let mut answer = json!({ "version": fleet.version, "error": fleet.error() });
+    let mut answer = json!({ "version": fleet.version, "error": fleet.error(), "now": milliseconds(SystemTime::now()) });
     // Not inside `json!`, which would copy it.
     answer["sandboxes"] = sandboxes;
     answer
@@ -116,8 +116,11 @@ fn fleet_json(fleet: &Fleet, since: u64) -> Value {
 
 /// An array, since a first answer can hold 150 for each sandbox.
 fn sample_json(Sample { time, cpus, stats, .. }: &Sample) -> Value {
-    let milliseconds = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
-    json!([milliseconds as u64, cpus, stats.memory_bytes, stats.pids, stats.disk_bytes])
+    json!([milliseconds(*time), cpus, stats.memory_bytes, stats.pids, stats.disk_bytes])
+}
+
+fn milliseconds(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 fn history_json(event: &v1::HistoryEvent) -> Value {

@@ -150,7 +150,7 @@ impl Permit<verb::Inspect> {
         &self,
         ids: &[String],
     ) -> Result<v1::BatchGetSandboxStatsResponse, Failure> {
-        self.lifecycle().guests.batch_stats(&self.view_scope(), ids).await
+        self.lifecycle().stats.read_all(&self.view_scope(), ids).await
     }
 
     pub async fn check_host(&self) -> Result<v1::CheckHostResponse, Failure> {

@@ -104,7 +104,7 @@ impl Rules for CommandRules {
             (Some(Event::Gap(gap)), Some(_)) => {
                 self.advance(gap.offset, gap.length)?;
                 self.gaps += 1;
-                if self.gaps > MAX_GAPS && !self.is_passive {
+                if self.gaps > MAX_GAPS && !(self.is_passive && gap.length > 0) {
                     return Err("sent more gaps than a command can have");
                 }
             }

@@ -11,9 +11,24 @@ import { historyTable } from "./history.js";
 import { poll } from "./poll.js";
 import { processTable } from "./processes.js";
 
+const KEPT = {
+  all_files: "Its files stay.",
+  working_dir: "Only the files in its working directory stay.",
+  nothing: "Its files are lost.",
+};
+
 const ACTIONS = {
-  stop: { capability: "control", consequence: "All its processes end. Its files stay." },
-  destroy: { capability: "destroy", consequence: "Its files are removed for good." },
+  stop: {
+    capability: "control",
+    appliesTo: (state) => state.status !== "stopped" && !state.adopted,
+    consequence: (state) => `All its processes end. ${KEPT[state.kept_on_stop] ?? ""}`,
+  },
+  destroy: {
+    capability: "destroy",
+    appliesTo: (state) => !state.parent_id,
+    consequence: (state) =>
+      state.adopted ? "The container is only released." : "Its files are removed for good.",
+  },
 };
 
 const needs = (capability) => `This needs the capability ${capability}, on a sandbox of your own.`;
@@ -35,15 +50,17 @@ export function open(id, me, signal) {
   const may = (capability) =>
     (me.administrator || state.owner === me.identity) && me.capabilities.includes(capability);
 
+  // Only the fleet names a service after its sandbox.
+  const name = () => format.nameOf(sandboxes.get(id)?.state ?? state ?? { id });
+
   function update() {
-    setLongText(title, state ? format.nameOf(state) : id);
+    setLongText(title, name());
     document.title = `${title.textContent} · Sandgate`;
     view.classList.toggle("unknown", !state);
     if (!state) return;
     const status = isGone ? ["quiet", "Destroyed"] : format.sandboxStatus(state);
     setStatus(part("status"), ...status);
-    // No list has a service, so nothing samples one.
-    part("charts").hidden = isGone || Boolean(state.parent_id);
+    part("charts").hidden = isGone;
     const { samples = [], current } = sandboxes.get(id) ?? {};
     const { cpus, memory_bytes: bytes } = state.limits ?? {};
     const of = (limit, show) => (limit ? `of ${show(limit)}` : "with no limit");
@@ -52,15 +69,15 @@ export function open(id, me, signal) {
     showLimits(limits(state, current));
     showDetails(details(state));
 
-    for (const [name, { capability }] of Object.entries(ACTIONS)) {
+    for (const [action, { capability, appliesTo }] of Object.entries(ACTIONS)) {
       const isAllowed = may(capability);
-      const isPointless = isGone || (name === "stop" && state.status === "stopped");
-      part(name).disabled = !isAllowed || isPointless || isActing;
-      part(name).title = isAllowed ? "" : needs(capability);
+      part(action).disabled = !isAllowed || !appliesTo(state) || isGone || isActing;
+      part(action).title = isAllowed ? "" : needs(capability);
     }
   }
 
   async function refreshState() {
+    if (isGone) return;
     try {
       state = await call("sandbox", { id }, signal);
       setNote(part("problem"), null);
@@ -83,23 +100,22 @@ export function open(id, me, signal) {
     showProcesses(listing, problem);
   }
 
-  function ask(name) {
-    const verb = format.sentence(name);
-    const isRelease = name === "destroy" && state.adopted;
-    const consequence = isRelease ? "The container is only released." : ACTIONS[name].consequence;
-    setText(view.querySelector("#question"), `${verb} ${format.nameOf(state)}?`);
+  function ask(action) {
+    const verb = format.sentence(action);
+    const consequence = ACTIONS[action].consequence(state);
+    setText(view.querySelector("#question"), `${verb} ${name()}?`);
     setText(view.querySelector("#consequence"), `It belongs to ${state.owner}. ${consequence}`);
     setText(part("confirm"), verb);
-    part("confirm").onclick = () => act(name);
+    part("confirm").onclick = () => act(action);
     dialog.showModal();
   }
 
-  async function act(name) {
+  async function act(action) {
     dialog.close();
     title.focus();
     isActing = true;
     update();
-    const problem = await call(name, { id }).then(
+    const problem = await call(action, { id }).then(
       () => null,
       (error) => format.sentence(error.message),
     );
@@ -108,7 +124,7 @@ export function open(id, me, signal) {
     await refreshState();
   }
 
-  for (const name of Object.keys(ACTIONS)) part(name).onclick = () => ask(name);
+  for (const action of Object.keys(ACTIONS)) part(action).onclick = () => ask(action);
   part("cancel").onclick = () => dialog.close();
   const onKey = (event) => event.key === "Escape" && !dialog.open && (location.hash = "");
   addEventListener("keydown", onKey, { signal });
@@ -122,7 +138,7 @@ export function open(id, me, signal) {
   refreshState().then(() => {
     repeat(refreshState, reportError);
     repeat(refreshProcesses, (error) => showListing(null, format.sentence(error.message)));
-    repeat(async () => state && refreshHistory(state), reportError);
+    repeat(() => refreshHistory(state), reportError);
   });
   return update;
 }

@@ -13,6 +13,8 @@ let version = 0;
 // Fetches what is new. Returns why the figures are stale, if they are.
 export async function refresh() {
   const answer = await call("fleet", { since: version });
+  // Over SSH, the samples' times are another machine's.
+  const clockOffset = Date.now() - answer.now;
   const ids = new Set(answer.sandboxes.map(({ id }) => id));
   for (const id of sandboxes.keys()) if (!ids.has(id)) sandboxes.delete(id);
 
@@ -21,7 +23,7 @@ export async function refresh() {
     sandboxes.set(id, sandbox);
     if (state) Object.assign(sandbox, { state, searchText: searchText(state) });
     for (const [time, cpus, memory, pids, disk] of samples) {
-      sandbox.samples.push({ time, cpus, memory, pids, disk });
+      sandbox.samples.push({ time: time + clockOffset, cpus, memory, pids, disk });
     }
     while (sandbox.samples[0]?.time < Date.now() - KEPT_MS) sandbox.samples.shift();
     const isLive = is_current && sandbox.state.status === "running";

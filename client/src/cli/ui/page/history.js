@@ -31,7 +31,7 @@ export function historyTable(part, id, signal) {
   return async (state) => {
     // Asking again would only fill the audit log with refusals.
     if (isRefused) return;
-    const since = Math.floor(Date.parse(state.created_at) / 1000) - 1 || 0;
+    const since = Math.floor(Date.parse(state?.created_at) / 1000) - 1 || 0;
     try {
       const { events, has_more } = await call("history", { id, since_seconds: since }, signal);
       showRows(events.map((event, index) => ({ event, index })));

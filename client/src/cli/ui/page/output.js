@@ -10,6 +10,7 @@ import { terminalText } from "./text.js";
 const TAIL_BYTES = 64 * 1024;
 // Then the stream pauses and skips ahead, so that a flood of output cannot freeze the page.
 const MAX_BYTES_PER_STREAM = 1024 * 1024;
+const MAX_EVENTS_PER_STREAM = 2000;
 // Short lines cost the browser more than their bytes suggest.
 const MAX_LINES = 2000;
 const BLOCK_LENGTH = 4096;
@@ -31,6 +32,7 @@ export function followOutput(pane, target, latestEnd, viewSignal) {
     addEventListener("visibilitychange", () => hidden.abort(), { signal: hidden.signal });
     try {
       const either = AbortSignal.any([signal, hidden.signal]);
+      let count = 0;
       for await (const event of stream("output", { ...target, offset }, either)) {
         if (event.exit) {
           write("notice", format.exitStatus(event.exit)[1]);
@@ -42,7 +44,7 @@ export function followOutput(pane, target, latestEnd, viewSignal) {
           write(event.channel, decoders[event.channel].decode(bytes, { stream: true }));
         }
         offset = event.end;
-        if (offset - start > MAX_BYTES_PER_STREAM) return;
+        if (offset - start > MAX_BYTES_PER_STREAM || ++count === MAX_EVENTS_PER_STREAM) return;
       }
     } finally {
       hidden.abort();

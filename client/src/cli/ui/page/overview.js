@@ -50,7 +50,7 @@ function countBy(items, keyOf) {
 }
 
 function showSummary(shown) {
-  const running = shown.filter(({ state }) => state.status === "running");
+  const running = shown.filter(({ state }) => state.status === "running" && !state.parent_id);
   const others = countBy(shown, ({ state }) => state.status).filter(([key]) => key !== "running");
   setText(byId("running-count"), running.length);
   setText(
@@ -62,10 +62,10 @@ function showSummary(shown) {
 
   const samples = totals(shown);
   const sum = (key) => {
-    const known = running.map(({ current }) => current?.[key]).filter((value) => value != null);
+    const known = shown.map(({ current }) => current?.[key]).filter((value) => value != null);
     return known.length > 0 || running.length === 0 ? known.reduce((a, b) => a + b, 0) : null;
   };
-  showCpu({ samples, value: sum("cpus"), caption: "100% is one core" });
+  showCpu({ samples, value: sum("cpus"), caption: "of one core" });
   showMemory({ samples, value: sum("memory"), caption: "in use" });
 }
 
