@@ -50,10 +50,11 @@ def dev(create_dev):
     return sandbox
 
 
-def test_dev_adds_seven_capabilities_and_keeps_the_limits(dev):
+def test_dev_adds_seven_capabilities_and_keeps_the_limits(dev, host):
     assert dev.run("grep CapBnd /proc/self/status").split()[1] == "00000000000000fb"
     limits = dev.call("GetSandbox").sandbox.limits
-    assert (limits.profile, limits.network_mode, limits.pids) == ("dev", "none", 512)
+    pids = 0 if host.name == "kubernetes" else 512
+    assert (limits.profile, limits.network_mode, limits.pids) == ("dev", "none", pids)
     assert dev.run("echo {a,b}") == "a b\n"
     assert dev.run("echo {a,b}", prefer_bash=False) == "{a,b}\n"
 
@@ -80,6 +81,7 @@ def test_the_specs_user_is_the_default_and_may_have_sudo(create_dev):
     assert sandbox.run("id -u; stat -c %u f .; sudo -n id -u").split() == [*["1234"] * 3, "0"]
 
 
+@pytest.mark.not_on("kubernetes", reason="the working directory is a mount")
 def test_a_removed_working_directory_comes_back_for_its_user_and_through_no_link(create_dev):
     sandbox = create_dev(user="1234", working_dir="/srv/work/repo")
     sandbox.run("rmdir /srv/work/repo", "root")

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import docker
@@ -18,7 +19,7 @@ from harness import images
 from harness.paths import CACHE, ROOT
 
 TAG = "localhost/sandgate-test-agent:1"
-WHEELS = ("hatchling", "deepagents", "googleapis-common-protos", "grpcio", "protobuf")
+PACKAGES = ("deepagents", "googleapis-common-protos", "grpcio", "protobuf")
 
 
 def archive():
@@ -29,6 +30,11 @@ def archive():
     return CACHE / "images" / f"agent-{digest[:12]}.tar"
 
 
+def requirements():
+    """Only these are pinned, since the image's Python may be older than that of the tests."""
+    return ["hatchling", *(f"{name}=={version(name)}" for name in PACKAGES)]
+
+
 def add_wheels(root):
     with tarfile.open(images.recipes()[0].archive()) as image, root.open("wb") as output:
         shutil.copyfileobj(image.extractfile("layer.tar"), output)
@@ -36,16 +42,14 @@ def add_wheels(root):
         python = files.getmember("./usr/bin/python3").linkname.removeprefix("python")
         download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", wheels]
         download += ["--only-binary=:all:", f"--python-version={python}"]
-        pinned = ["--constraint", ROOT / "tests/requirements.txt"]
-        subprocess.run([*download, *pinned, *WHEELS], check=True)
+        subprocess.run([*download, *requirements()], check=True)
         files.add(wheels, "./wheels")
 
 
 def build():
     # Compiling every module would take longer than all the rest.
     offline = [images.SEARCH_PATH, "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels", "PIP_NO_COMPILE=0"]
-    pins = (ROOT / "tests/requirements.txt").read_text()
-    inputs = (images.recipes()[0].digest, pins, *WHEELS, *offline)
+    inputs = (images.recipes()[0].digest, *requirements(), *offline)
     base = images.Recipe("wheels", inputs, add_wheels, {"Env": offline})
     engine = docker.from_env(timeout=900)
     with base.archive().open("rb") as file:
