@@ -26,6 +26,9 @@ pub const STOP_TIMEOUT: Duration = Duration::from_secs(45);
 /// How long a guest with a shorter idle timeout than this waits for its first link.
 pub const FIRST_LINK_SECONDS: u32 = 60;
 
+/// How long a node that counts as lost is still tried. It may only be unwell, or have just returned.
+pub const LOST_NODE_WAIT: Duration = Duration::from_secs(2);
+
 /// How far `extend` can move a deadline past the end of the sandbox's lifetime.
 pub const DEFAULT_MAX_EXTENSION: Duration = Duration::from_secs(30 * 24 * 3600);
 

@@ -8,6 +8,7 @@ mod create;
 mod events;
 mod limits;
 mod lookup;
+mod lost_node;
 mod network;
 mod pod;
 mod pod_state;
@@ -28,7 +29,7 @@ mod transport;
 mod user;
 mod watch;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
@@ -189,9 +190,20 @@ impl Runtime for Kubernetes {
     ) -> Result<GuestStream, Failure> {
         let opened = bridge::open(&self.objects.pods.api, &container.container_id, socket_name);
         // These statuses mean that the pod is gone or has ended. The caller then reads its state.
-        let opened = call("reach the sandbox", ignore_status(&[400, 404], opened)).await?;
+        let opened = call("reach the sandbox", ignore_status(&[400, 404], opened));
+        let record = &container.record;
+        let id_of_pod = record.parent.as_ref().map_or(&record.id, |parent| &parent.id);
+        let opened = self.objects.pods.unless_node_lost(id_of_pod, opened).await?;
         opened.ok_or_else(|| {
             Failure::new(ErrorReason::GuestUnreachable, "the sandbox's pod does not run any more")
+        })
+    }
+
+    async fn read_env(&self, container: &Container) -> Result<BTreeMap<String, String>, Failure> {
+        let record = self.objects.records.read(&container.record.id).await?;
+        record.and_then(|record| pod::env(&record.stored.pod)).ok_or_else(|| {
+            let message = "a sandbox of an earlier release cannot be forked: create a new one";
+            Failure::new(ErrorReason::Unsupported, message)
         })
     }
 

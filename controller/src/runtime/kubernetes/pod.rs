@@ -17,7 +17,7 @@ use crate::{
     model::{Identity, Installation, Name},
     runtime::{
         CreatePlan, GUEST_DIR, GUEST_PATH, ID_LABEL, INSTALLATION_LABEL, RECORD_LABEL,
-        encode_guest_config, needs_registry, unsupported,
+        decode_guest_config, encode_guest_config, needs_registry, unsupported,
     },
     spec::{CREATED_BY_LABEL, NO_NETWORK, SNAPSHOT_SCHEME, Spec},
 };
@@ -104,6 +104,13 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
         record.limits.runtime.clone_from(&settings.template.runtime_class);
     }
     Ok(())
+}
+
+/// The spec's `env` with its values.
+pub fn env(pod: &Pod) -> Option<BTreeMap<String, String>> {
+    let sandbox = pod.spec.as_ref()?.containers.iter().find(|it| it.name == SANDBOX_CONTAINER)?;
+    let config = sandbox.env.iter().flatten().find(|variable| variable.name == CONFIG_VARIABLE)?;
+    Some(decode_guest_config(config.value.as_ref()?)?.env)
 }
 
 pub fn refuse(field: &str, problem: &str) -> Failure {

@@ -14,6 +14,7 @@ use sandgate_proto::{
 };
 
 use super::{
+    lost_node,
     network::NETWORK_LABEL,
     pod::{GUEST_CONTAINER, NAME_ANNOTATION, OWNER_ANNOTATION, SANDBOX_CONTAINER},
     pull, quantity,
@@ -47,6 +48,7 @@ pub struct PodState {
     pub destroyed: bool,
     /// Its deletion has begun.
     pub deleting: bool,
+    pub node_lost: bool,
     /// The pod no longer exists, and this is its last state.
     pub gone: bool,
 }
@@ -114,6 +116,7 @@ impl PodState {
             startup: startup(status, &container, run.unwrap_or(0)),
             run: run.unwrap_or(0),
             has_record: run.is_some(),
+            node_lost: lost_node::is_lost(status),
             deleting: pod.metadata.deletion_timestamp.is_some(),
             container,
             uid: pod.uid()?,
@@ -283,7 +286,7 @@ fn never_ran(ended: &ContainerStateTerminated) -> bool {
     time(&ended.started_at).is_none_or(|start| start == SystemTime::UNIX_EPOCH)
 }
 
-fn condition<'a>(status: &'a PodStatus, kind: &str, value: &str) -> Option<&'a PodCondition> {
+pub fn condition<'a>(status: &'a PodStatus, kind: &str, value: &str) -> Option<&'a PodCondition> {
     status.conditions.iter().flatten().find(|each| each.type_ == kind && each.status == value)
 }
 

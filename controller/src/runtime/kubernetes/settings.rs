@@ -95,9 +95,14 @@ impl Unenforced {
             Self::PidsLimit => "Ask for no process limit",
             Self::NetworkMode => "Ask for network_mode \"bridge\"",
         };
+        let in_chart = match self {
+            Self::PidsLimit => "{pids_limit}",
+            Self::NetworkMode => "{pids_limit,network_mode}",
+        };
         let message = format!(
             "{field} would not be enforced: {cause}. {remedy}, or have the operator add \
-             \"{field}\" to accept_unenforced in [sandboxes.kubernetes]"
+             \"{field}\" to accept_unenforced in [sandboxes.kubernetes]. With the Helm chart, that \
+             is --set 'sandboxes.acceptUnenforced={in_chart}'"
         );
         Failure::new(ErrorReason::NotEnforced, message).with("field", field)
     }

@@ -103,7 +103,7 @@ impl Kubernetes {
         while pod.as_ref().is_none_or(|pod| pod.run < run) {
             // That pod is never forced to go: on a lost node it may still write to the claim.
             if let Some(last) = &pod
-                && !self.objects.pods.wait_until_gone(last).await?
+                && !self.objects.pods.wait_for_node_to_end(last).await?
             {
                 return Err(start_failed("its node has not reported the end of its last pod"));
             }

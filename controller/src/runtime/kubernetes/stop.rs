@@ -40,7 +40,7 @@ impl Kubernetes {
         let run = observed.record.as_ref().map_or(0, |record| record.stored.run);
         let Some(pod) = observed.live_pod().filter(|pod| pod.run <= run) else { return Ok(()) };
         self.objects.pods.delete(pod, None).await?;
-        if self.objects.pods.wait_until_gone(pod).await? { Ok(()) } else { Err(not_stopped()) }
+        if self.objects.pods.wait_for_node_to_end(pod).await? { Ok(()) } else { Err(not_stopped()) }
     }
 
     /// A deadline in the past makes the kubelet end the pod and keep it.
@@ -51,7 +51,8 @@ impl Kubernetes {
         }
         let (pods, spec) = (&self.objects.pods, json!({"activeDeadlineSeconds": 1}));
         pods.mark_ending(pod, STOPPED, json!({"uid": pod.uid}), spec).await?;
-        match pods.wait((pod.id(), pod.run), Instant::now() + STOP_TIMEOUT, is_stopped).await? {
+        let stopped = pods.wait((pod.id(), pod.run), Instant::now() + STOP_TIMEOUT, is_stopped);
+        match pods.unless_node_lost(pod.id(), stopped).await? {
             Some(pod) if !is_stopped(&pod) => Err(not_stopped()),
             _ => Ok(()),
         }
@@ -68,7 +69,8 @@ impl Kubernetes {
             }
             // A lost node never confirms, so the second delete does not wait for the node. The
             // guest there still exits at the end of its lifetime.
-            if !self.delete_pod(pod, 1).await? && !self.delete_pod(pod, 0).await? {
+            let is_gone = !pod.node_lost && self.delete_pod(pod, 1).await?;
+            if !is_gone && !self.delete_pod(pod, 0).await? {
                 return Err(api_server::unavailable("delete the pod", "a finalizer holds it"));
             }
         }

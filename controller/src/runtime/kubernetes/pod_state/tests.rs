@@ -1,4 +1,4 @@
-//! The states that a one-node test cluster cannot be brought into.
+//! The states that the test cluster cannot be brought into.
 
 use serde_json::{Value, json};
 
@@ -41,6 +41,22 @@ fn a_node_that_ran_short_evicts_and_the_clean_exit_does_not_hide_it() {
 #[test]
 fn an_end_that_nobody_explains_is_not_called_requested() {
     assert_eq!(observe(ended("Failed", 143, "Error")).container.stop_reason, StopReason::Evicted);
+}
+
+#[test]
+fn only_a_pod_that_the_control_plane_made_unready_has_lost_its_node() {
+    for (ready, reason, containers_ready, is_lost) in [
+        ("False", None, "True", true),
+        ("True", None, "True", false),
+        ("False", Some("ContainersNotReady"), "False", false),
+        ("False", Some("ReadinessGatesNotReady"), "True", false),
+    ] {
+        let conditions = json!([
+            {"type": "Ready", "status": ready, "reason": reason},
+            {"type": "ContainersReady", "status": containers_ready},
+        ]);
+        assert_eq!(observe(json!({"conditions": conditions})).node_lost, is_lost, "{reason:?}");
+    }
 }
 
 #[test]
