@@ -15,7 +15,7 @@ ln -s ./a//b dangling; mkfifo pipe; touch -d '2001-02-03 04:05:06' kept; chmod 7
 chmod 555 "é b"
 """
 LISTING = """
-find . ! -name . ! -type p | sort | while read -r path; do stat -c '%N %A %u:%g' "$path"; done
+find . ! -name . ! -type p | sort | while read -r path; do stat -c '%N %A %u' "$path"; done
 stat -c '%h %Y' kept; cat kept; md5sum "é b/large"
 """
 

@@ -88,7 +88,12 @@ impl Links {
 
     async fn open_while_running(&self, sandbox: &CachedSandbox) -> Result<Link, Failure> {
         let container = self.cache.refresh_running(sandbox).await?;
-        let mut stopped = pin!(self.wait_until_stopped(sandbox));
+        let mut stopped = pin!(async {
+            tokio::select! {
+                failure = self.wait_until_stopped(sandbox) => failure,
+                failure = self.runtime.wait_until_lost(&container) => failure,
+            }
+        });
         let opened = tokio::select! {
             opened = self.open(sandbox, &container) => opened,
             failure = &mut stopped => return Err(failure),

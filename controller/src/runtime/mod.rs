@@ -92,6 +92,11 @@ pub trait Runtime: Send + Sync {
 
     async fn check(&self) -> Vec<v1::HostCheck>;
 
+    /// Returns only if the platform loses contact with the sandbox's machine.
+    async fn wait_until_lost(&self, _: &Container) -> Failure {
+        std::future::pending().await
+    }
+
     /// The spec's `env` with its values, which the record lacks. Forks need this.
     async fn read_env(&self, _: &Container) -> Result<BTreeMap<String, String>, Failure> {
         Err(unsupported("forks"))

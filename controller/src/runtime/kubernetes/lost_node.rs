@@ -40,19 +40,20 @@ impl Pods {
         id: &SandboxId,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let is_lost = || self.get(id).is_some_and(|pod| pod.node_lost && !pod.gone);
-        let lost = async {
-            loop {
-                let change = self.next_change(id);
-                if is_lost() {
-                    return sleep(LOST_NODE_WAIT).await;
-                }
-                change.await;
-            }
-        };
         tokio::select! {
-            result = work => result.map_err(|error| if is_lost() { failure() } else { error }),
-            () = lost => Err(failure()),
+            result = work => result,
+            failure = self.wait_until_node_lost(id) => Err(failure),
+        }
+    }
+
+    pub async fn wait_until_node_lost(&self, id: &SandboxId) -> Failure {
+        loop {
+            let change = self.next_change(id);
+            if self.get(id).is_some_and(|pod| pod.node_lost && !pod.gone) {
+                sleep(LOST_NODE_WAIT).await;
+                return failure();
+            }
+            change.await;
         }
     }
 }

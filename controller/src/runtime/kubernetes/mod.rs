@@ -190,13 +190,15 @@ impl Runtime for Kubernetes {
     ) -> Result<GuestStream, Failure> {
         let opened = bridge::open(&self.objects.pods.api, &container.container_id, socket_name);
         // These statuses mean that the pod is gone or has ended. The caller then reads its state.
-        let opened = call("reach the sandbox", ignore_status(&[400, 404], opened));
-        let record = &container.record;
-        let id_of_pod = record.parent.as_ref().map_or(&record.id, |parent| &parent.id);
-        let opened = self.objects.pods.unless_node_lost(id_of_pod, opened).await?;
+        let opened = call("reach the sandbox", ignore_status(&[400, 404], opened)).await?;
         opened.ok_or_else(|| {
             Failure::new(ErrorReason::GuestUnreachable, "the sandbox's pod does not run any more")
         })
+    }
+
+    async fn wait_until_lost(&self, Container { record, .. }: &Container) -> Failure {
+        let id_of_pod = record.parent.as_ref().map_or(&record.id, |parent| &parent.id);
+        self.objects.pods.wait_until_node_lost(id_of_pod).await
     }
 
     async fn read_env(&self, container: &Container) -> Result<BTreeMap<String, String>, Failure> {
