@@ -70,7 +70,6 @@ def test_a_snapshot_is_made_listed_used_and_removed(cli, create, images, unique)
     assert unique not in [each["name"] for each in parsed(cli("snapshot", "ls", "--json"))]
 
 
-@pytest.mark.not_on("kubernetes", reason="forks need Docker or Podman")
 def test_fork_prints_the_copies(cli, create, images):
     box = create(image=images.busybox)
     ids = succeeded(cli("fork", box.name, "--count", 2)).split()

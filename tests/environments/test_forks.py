@@ -12,7 +12,7 @@ from harness import eventually
 from harness.outcomes import output, refused
 from sandgate import AsyncSandbox, SandboxSpec, Service
 
-pytestmark = pytest.mark.not_on("kubernetes", reason="forks need Docker or Podman")
+NEEDS_AN_IMAGE = pytest.mark.not_on("kubernetes", reason="a fork there is no image of its parent")
 
 POLICY = """
 [identities.alice]
@@ -46,6 +46,7 @@ def destroy(*sandboxes):
         sandbox.destroy()
 
 
+@NEEDS_AN_IMAGE
 def test_ten_forks_are_independent_and_leave_nothing(controller, client, create, images):
     parent = create(image=images.busybox, name="prepared", env={"A": "é b"}, mem_limit="200m")
     output(parent, "echo prepared > state")
@@ -85,6 +86,7 @@ def test_files_that_change_meanwhile_do_not_harm_the_others(parent):
             assert printed == "whole\nwhole\n"
 
 
+@NEEDS_AN_IMAGE
 def test_a_fork_of_a_stopped_fork_keeps_its_volumes(controller, make_image, create):
     image = make_image({"/data/old": b""}, Volumes={"/data": {}})
     parent = create(image=image, read_only_root=True)
@@ -118,6 +120,7 @@ def test_a_fork_has_the_hosts_and_secrets_as_last_updated(start_controller, imag
         assert site.requests[-1].credential == value
 
 
+@NEEDS_AN_IMAGE
 def test_the_owners_quota_and_present_policy_hold(controller, client, images):
     alice, bob = (controller.client(controller.issue(name)) for name in ("alice", "bob"))
     with alice.managed(SandboxSpec(image=images.busybox)) as parent:
@@ -177,6 +180,7 @@ def test_a_repeated_request_gives_the_same_forks(controller, parent):
         caller.call("Destroy", sandbox_id=each)
 
 
+@NEEDS_AN_IMAGE
 def test_a_fork_runs_the_entrypoint_anew_and_services_are_refused(make_image, create, images):
     image = make_image(Entrypoint=["sh", "-c"], Cmd=["echo started >> /tmp/log"])
     parent = create(image=image, run_entrypoint=True, ready="test -s /tmp/log")

@@ -62,6 +62,13 @@ def test_under_dev_owners_are_kept_and_a_claim_is_shared(image, create, unique):
     assert output(parent, "ls mounts/data") == "lost+found\nnew\n"
 
 
+def test_the_entrypoint_of_a_fork_finds_the_copy(image, create):
+    command = ["sh", "-c", "echo started >> log; sleep 600"]
+    parent = create(image=image, command=command, working_dir="/workspace", ready="test -s log")
+    [fork] = parent.fork(1)
+    eventually(lambda: fork.read_file("log") == b"started\n" * 2)
+
+
 def test_what_cannot_be_copied_whole_makes_no_fork(image, start_controller):
     controller = start_controller(policy='[identities.app]\nmax_snapshot_size = "1m"')
     client = controller.client(controller.issue("app"))
