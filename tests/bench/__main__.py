@@ -14,12 +14,15 @@ from harness.host import current_host
 SECTIONS = {
     section.__name__: section
     for section in (
+        speed.pool,
         *(speed.calls, speed.transfers, speed.bridge, speed.search, speed.creates, speed.callers),
         *(footprint.memory, footprint.overshoot, footprint.crowd, speed.fleet, http_json.in_json),
         *(cells.cells, egress.secrets, forks.forks, builds.builds, evals.evals),
         history.history,
     )
 }
+# On an engine, `creates` times a pool.
+DEFAULT = [name for name in SECTIONS if name != "pool"]
 
 parser = argparse.ArgumentParser(
     prog="./tests/run bench --",
@@ -27,7 +30,7 @@ parser = argparse.ArgumentParser(
     epilog="\n".join(f"{name:10} {section.__doc__}" for name, section in SECTIONS.items()),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
-parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS, metavar="SECTION")
+parser.add_argument("--only", nargs="+", choices=SECTIONS, default=DEFAULT, metavar="SECTION")
 parser.add_argument("--chart", metavar="FILE", help="also draw the chart, as SVG or PNG")
 options = parser.parse_args()
 

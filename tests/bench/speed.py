@@ -12,6 +12,7 @@ from sandgate import SandboxSpec, Stdout
 from sandgate.deepagents import SandgateBackend
 
 OURS, ENGINE, REX, LOCAL = "Sandgate", "engine exec", "SWE-ReX", "local sh -c"
+COLD = "a cold create"
 TEXT = "\n".join(f"line {number} of a small file" for number in range(40))
 STREAM_BYTES = 256 * MIB
 STREAM = f"dd if=/dev/zero bs=1M count={STREAM_BYTES // MIB} status=none"
@@ -134,6 +135,33 @@ def fleet(stage):
         }
         yield race(f"Create and first command, beside {size} sandboxes", "hi\n", contenders)
         existing = len(client.list())
+
+
+def pool(stage):
+    """A create and first command from a warm pool, beside Sandgate's own cold one."""
+    size, count = 2, 20
+    config = f'[[sandboxes.pools]]\nsize = {size}\nspec.image = "{stage.image}"'
+    pooled = stage.start_controller(f'monitoring.listen = "127.0.0.1:0"\n{config}')
+    clients = {OURS: pooled.client(), COLD: stage.client}
+    times, made = {name: [] for name in clients}, []
+
+    def is_quiet():
+        states = [each["State"] for each in pooled.containers()]
+        is_full = pooled.gauges("pool_ready") == [size] * pooled.replicas
+        return is_full and states == ["running"] * size
+
+    def first_command(client):
+        made.append(client.create(stage.spec))
+        return echo(SandgateBackend(made[-1]))()
+
+    for _ in range(count + 1):
+        for name, client in clients.items():
+            eventually(is_quiet, interval=0.2)
+            times[name].append(timed(lambda client=client: first_command(client), "hi\n"))
+            made.pop().destroy()
+    goals = {COLD: 20} if stage.host.name == "kubernetes" else {}
+    times = {name: each[1:] for name, each in times.items()}
+    yield Row(f"Create and first command from a pool, on {stage.host.name}", times, goals)
 
 
 def bridge(stage):

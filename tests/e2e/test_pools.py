@@ -1,9 +1,7 @@
 """Warm pools: a matching create takes a ready sandbox, and nothing else changes."""
 
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection
 
 import pytest
 
@@ -12,7 +10,6 @@ from harness.outcomes import output, refused, stop_reason
 from harness.waiting import SLOWDOWN
 from sandgate import NameInUseError, SandboxSpec
 
-pytestmark = pytest.mark.usefixtures("engine")
 SIZE = 2
 
 
@@ -26,15 +23,9 @@ def pool(image, more=""):
 def waiting(controller):
     """The containers of the pool once it is full: those that run and that no caller sees."""
     client = controller.client()
-    address = eventually(lambda: re.findall(r"monitoring.*?(127[\d.:]+)", controller.log_text()))[
-        -1
-    ]
 
     def full():
-        connection = HTTPConnection(address)
-        connection.request("GET", "/metrics")
-        with connection.getresponse() as metrics:
-            ready = re.search(rb"pool_ready\S* %d\n" % SIZE, metrics.read())
+        ready = controller.gauges("pool_ready") == [SIZE] * controller.replicas
         running = {each["Id"] for each in controller.containers() if each["State"] == "running"}
         unclaimed = running - {sandbox.container_id for sandbox in client.list()}
         return ready and len(unclaimed) == SIZE and unclaimed
@@ -81,10 +72,10 @@ def test_a_burst_empties_the_pool_and_no_sandbox_is_given_twice(controller, spec
     assert [output(sandbox, "ls; touch used") for sandbox in made] == [""] * 6
 
 
-def test_a_member_that_died_is_not_handed_out(controller, engine, spec):
+def test_a_member_that_died_is_not_handed_out(controller, host, spec):
     members = waiting(controller)
     for member in members:
-        engine.api.kill(member)
+        host.kill(member)
     sandbox = controller.client().create(spec)
     assert sandbox.container_id not in members
     assert output(sandbox, "echo alive") == "alive\n"
@@ -102,7 +93,7 @@ def test_the_lifetime_starts_at_the_claim(start_controller, images):
     assert stop_reason(controller.start().client().get(sandbox.id)) == "expired"
 
 
-def test_a_claim_survives_kill_9_and_unclaimed_members_do_not_leak(start_controller, images):
+def test_a_claim_survives_kill_9_and_unclaimed_members_do_not_leak(start_controller, host, images):
     controller = start_controller(pool(images.busybox))
     members, config = waiting(controller), controller.issue("alice")
     named = SandboxSpec(image=images.busybox, name="mine")
@@ -116,11 +107,14 @@ def test_a_claim_survives_kill_9_and_unclaimed_members_do_not_leak(start_control
     assert (found.id, found.state.owner, found.read_file("file")) == (sandbox.id, "alice", b"kept")
     assert found.state.expires_at is not None
     assert controller.client(config).create(named, idempotency_key="once").id == sandbox.id
-    waiting(controller)
+    members = waiting(controller)
     controller.stop()
+    left = {each["Id"] for each in controller.containers()} - {sandbox.container_id}
+    if host.name == "kubernetes":
+        assert left == members
     # An emulated engine needs longer than a shutdown may take, and a later sweep removes the rest.
-    if SLOWDOWN == 1:
-        assert [each["Id"] for each in controller.containers()] == [sandbox.container_id]
+    elif SLOWDOWN == 1:
+        assert not left
 
 
 def test_policy_and_quota_apply_to_a_claim(start_controller, images, spec):

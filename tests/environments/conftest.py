@@ -12,7 +12,9 @@ def web(images):
     def make(port=8000, **fields):
         defaults = {
             "image": images.busybox,
-            "command": f"cd /tmp; echo {port} >index.html; echo serving; exec httpd -f -p {port}",
+            # On Kubernetes it is the only directory that a stop of the sandbox keeps.
+            "working_dir": "/tmp",
+            "command": f"echo {port} >index.html; echo serving; exec httpd -f -p {port}",
             "ready": f"wget -Y off -qO- localhost:{port}",
         }
         return Service(**{**defaults, **fields})

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.databases import USERS
 from sandgate import NotReadyError, PermissionDeniedError, SandboxSpec, Service
 
 PASSWORD = {"POSTGRES_PASSWORD": "hunter2"}
@@ -16,13 +17,16 @@ def postgres(image, **fields):
     return Service(image=image, env=PASSWORD, ready="pg_isready -h db", **fields)
 
 
-def test_both_serve_the_sandbox_and_keep_their_data_over_a_stop(create, databases_image):
+def test_both_serve_the_sandbox_and_keep_their_data_over_a_stop(create, host, databases_image):
+    # A pod keeps the working directory that a service names, and not its image's volumes.
+    kept = {"working_dir": "/data"} if host.name == "kubernetes" else {}
     migration = "create table if not exists t as select 42 as n"
     services = {
-        "db": postgres(databases_image, command="postgres -c 'fsync=off'"),
+        "db": postgres(databases_image, command="postgres -c 'fsync=off'", **kept),
         "cache": Service(
             image=databases_image,
-            command=["redis-server", "--dir", "/tmp"],
+            command=["redis-server", "--dir", "/data"],
+            **kept,
             ready=["redis-cli", "-h", "cache", "ping"],
         ),
         "migrate": Service(
@@ -51,6 +55,7 @@ def test_both_serve_the_sandbox_and_keep_their_data_over_a_stop(create, database
     assert box.exec("redis-cli -h cache get k").text == "v\n"
 
 
+@pytest.mark.not_on("kubernetes", reason="a build needs a registry")
 def test_a_task_built_from_a_dockerfile_runs_beside_postgresql(
     start_controller, databases_image, tmp_path
 ):
@@ -74,6 +79,7 @@ def test_a_task_built_from_a_dockerfile_runs_beside_postgresql(
         assert sql(task, "select sum(n) from t") == "6"
 
 
+@pytest.mark.not_on("kubernetes", reason="a snapshot needs a registry")
 def test_a_snapshot_of_a_seeded_database_is_a_service_with_its_data(
     start_controller, databases_image
 ):
@@ -98,7 +104,7 @@ def test_a_missing_password_fails_the_create_with_the_entrypoints_words(create, 
 
 
 def test_a_policy_without_dev_gives_the_remedy_and_the_remedy_works(
-    start_controller, databases_image
+    start_controller, host, databases_image
 ):
     controller = start_controller(policy="[identities.ci]\n")
     client = controller.client(controller.issue("ci"))
@@ -112,6 +118,6 @@ def test_a_policy_without_dev_gives_the_remedy_and_the_remedy_works(
     with pytest.raises(PermissionDeniedError, match=r'services.db.profile.*profiles = \["dev"\]'):
         create(profile="dev")
     assert controller.containers() == []
-    box = create(user="postgres")
+    box = create(user=str(USERS["postgres"]) if host.name == "kubernetes" else "postgres")
     assert box.service("db").state.profile == "hardened"
     assert sql(box, "select 1") == "1"

@@ -28,8 +28,8 @@ def test_it_runs_only_if_asked_and_by_dockers_rules(make_image, create):
 
 
 def test_a_fork_runs_the_entrypoint_again(make_image, create):
-    image = make_image(Cmd=["sh", "-c", "echo >>runs; wc -l <runs"], WorkingDir="/tmp")
-    box = create(image=image, run_entrypoint=True)
+    image = make_image(Cmd=["sh", "-c", "echo >>runs; wc -l <runs"])
+    box = create(image=image, run_entrypoint=True, working_dir="/tmp")
     assert final_logs(box).text == "1\n"
     (fork,) = box.fork(1)
     try:
@@ -62,8 +62,9 @@ def test_a_check_that_hangs_is_run_again(create, images):
 
 def test_a_stop_sends_the_images_signal_and_a_start_runs_it_again(make_image, create):
     script = "trap 'sleep 0.3; echo stopped >>log; exit' USR2; echo started >>log; sleep 999 & wait"
-    image = make_image(Cmd=["sh", "-c", script], StopSignal="SIGUSR2", WorkingDir="/tmp")
-    box = create(image=image, run_entrypoint=True, ready="tail -1 log | grep started")
+    image = make_image(Cmd=["sh", "-c", script], StopSignal="SIGUSR2")
+    ready = "tail -1 log | grep started"
+    box = create(image=image, run_entrypoint=True, working_dir="/tmp", ready=ready)
     assert box.stop().stop_reason == "requested"
     box.start()
     assert box.read_file("log") == b"started\nstopped\nstarted\n"

@@ -94,20 +94,24 @@ def kill_during(controller, call, has_begun):
             outcome.result()
 
 
-def test_nothing_is_left_of_a_create_whose_controller_is_killed(start_controller, images, web):
+def test_nothing_is_left_of_a_create_whose_controller_is_killed(start_controller, host, images, web):
     controller = start_controller(QUICK_SWEEP)
     client = controller.client(retry_timeout=0)
     whole = client.create(SandboxSpec(image=images.busybox, services={"web": web()}))
-    kept = {whole.container_id, whole.service("web").container_id}
+    kept = [whole.container_id, whole.service("web").container_id]
     services = {"never": web(ready="false"), "waits": web(8001, depends_on=["never"])}
     spec = SandboxSpec(image=images.busybox, name="named", services=services)
+    # A pod starts all its containers, and only the entrypoint waits.
+    waiting = "running" if host.name == "kubernetes" else "created"
     kill_during(
         controller,
         lambda: client.create(spec, idempotency_key="key"),
-        lambda: statuses(controller) == ["created", *["running"] * 4],
+        lambda: statuses(controller) == [waiting, *["running"] * 4],
     )
     controller.start()
-    eventually(lambda: {each["Id"] for each in controller.containers()} == kept, interval=0.5)
+    eventually(
+        lambda: sorted(each["Id"] for each in controller.containers()) == sorted(kept), interval=0.5
+    )
     assert controller.client().get(whole.id).exec(GET).text == "8000\n"
 
 

@@ -40,7 +40,7 @@ def group(create_shared, images, web):
         command="cd /tmp; wget -qO- a && wget -qO- b:81 && echo main >index.html && httpd -p 82",
         ready="wget -qO- localhost:82",
         services={
-            "a": web(80, env={"KEY": "hunter2"}, aliases=["a.internal"], mem_limit="64m"),
+            "a": web(80, env={"KEY": "hunter2"}, aliases=["a.internal", "my_a"], mem_limit="64m"),
             "b": web(
                 81, depends_on=["a"], entrypoint=["sh", "-c", 'wget -qO- a && exec "$@"', "-"]
             ),
@@ -48,20 +48,27 @@ def group(create_shared, images, web):
     )
 
 
-def test_every_member_reaches_every_other_by_name_with_no_network(group):
+def test_every_member_reaches_every_other_by_name_with_no_network(group, host):
     for member in (group, group.service("a"), group.service("b")):
-        urls = ["a", "A.internal", "b:81", "main:82", "sandbox:82"]
-        assert [get(member, url) for url in urls] == ["80", "80", "81", "main", "main"]
-        assert member.exec("ip -o addr | awk '{print $2}' | sort -u").text == "lo\n"
+        urls = ["a", "A.internal", "my_a", "b:81", "main:82", "sandbox:82"]
+        assert [get(member, url) for url in urls] == ["80", "80", "80", "81", "main", "main"]
+        # A pod has an interface, which a NetworkPolicy cuts off.
+        if host.name != "kubernetes":
+            assert member.exec("ip -o addr | awk '{print $2}' | sort -u").text == "lo\n"
 
 
-def test_a_service_has_its_own_files_variables_and_limits(group, engine):
+def test_a_services_container_has_its_own_limit(group, engine):
+    container = engine.api.inspect_container(group.service("a").container_id)
+    assert container["HostConfig"]["Memory"] == 64 << 20
+
+
+def test_a_service_has_its_own_files_variables_and_limits(group):
     a = group.service("a")
     a.write_file("/tmp/own", b"x")
     assert group.exec("ls /tmp/own").exit_code == 1
     assert (a.exec("echo $KEY").text, group.exec("echo $KEY").text) == ("hunter2\n", "\n")
     assert (a.state.parent_id, group.state.services["a"]) == (group.id, a.id)
-    assert engine.api.inspect_container(a.container_id)["HostConfig"]["Memory"] == 64 << 20
+    assert a.state.limits.memory_bytes == 64 << 20
     assert (a.state.profile, group.state.profile) == ("dev", "hardened")
     assert "NoNewPrivs:\t1" in a.exec("cat /proc/self/status").text
     with pytest.raises(InvalidArgumentError, match="no service 'c'; it has a, b"):
@@ -109,7 +116,7 @@ async def test_the_async_client_reaches_a_service(group, client):
     assert (await a.logs()).text == "serving\n"
 
 
-def test_a_service_can_die_be_restarted_and_be_saved(create, client, images, web, unique):
+def test_a_service_can_die_and_be_restarted(create, images, web):
     box = create(image=images.busybox, services={"web": web()})
     service = box.service("web")
     service.exec("echo kept >/tmp/kept; killall -KILL httpd")
@@ -122,9 +129,8 @@ def test_a_service_can_die_be_restarted_and_be_saved(create, client, images, web
         assert service.stop().stop_reason == "requested"
         assert "refused" in get(box, "web:8000")
         starter.start()
-        assert get(box, "web:8000") == "8000"
+        assert get(box, "web:8000/kept") == "kept"
 
-    saved = service.snapshot(unique)
     box.stop()
     assert service.refresh().status == "stopped"
     with pytest.raises(NotRunningError, match=box.name):
@@ -132,6 +138,12 @@ def test_a_service_can_die_be_restarted_and_be_saved(create, client, images, web
     box.destroy()
     with pytest.raises(SandboxNotFoundError):
         service.refresh()
+
+
+@pytest.mark.not_on("kubernetes", reason="a snapshot needs a registry")
+def test_a_service_can_be_saved(group, client, images, web, unique):
+    group.service("a").write_file("/tmp/kept", b"kept")
+    saved = group.service("a").snapshot(unique)
     with client.managed(
         SandboxSpec(image=images.busybox, services={"w": web(image=saved.image)})
     ) as new:
@@ -194,7 +206,7 @@ def test_a_bad_service_is_refused_by_its_field(client, images):
             client.create(SandboxSpec(image=images.busybox, services=services))
 
 
-def test_get_or_create_compares_the_services(make_image, client, images, web, unique):
+def test_get_or_create_compares_the_services(make_image, host, client, images, web, unique):
     tag = make_image()
 
     def get_or_create(value):
@@ -210,10 +222,13 @@ def test_get_or_create_compares_the_services(make_image, client, images, web, un
         assert get(box, "web:8000") == "8000"
         with pytest.raises(SpecMismatchError) as other:
             get_or_create("2")
-        make_image(tag=tag)
-        with pytest.raises(SpecMismatchError) as moved:
-            get_or_create("1")
-        assert (other.value.fields, moved.value.fields) == (("services",), ("services.web.image",))
+        assert other.value.fields == ("services",)
+        # Only a node knows what a tag names.
+        if host.name != "kubernetes":
+            make_image(tag=tag)
+            with pytest.raises(SpecMismatchError) as moved:
+                get_or_create("1")
+            assert moved.value.fields == ("services.web.image",)
     finally:
         box.destroy()
 

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 import select
 import subprocess
 import tempfile
 import tomllib
+from http.client import HTTPConnection
 from pathlib import Path
 
 import grpc
@@ -66,6 +68,16 @@ class Controller:
     def containers(self):
         """This installation's containers, as the engine's API lists them."""
         return self._host.containers(self.installation_id)
+
+    def gauges(self, name):
+        """A metric's values, if the configuration has `monitoring.listen`."""
+        log = self._log.read_text(errors="replace")
+        if not (addresses := re.findall(r"monitoring.*?(127[\d.:]+)", log)):
+            return []
+        with contextlib.closing(HTTPConnection(addresses[-1])) as connection:
+            connection.request("GET", "/metrics")
+            text = connection.getresponse().read().decode()
+        return [int(value) for value in re.findall(rf"^\w*{name}\S* (\d+)$", text, re.MULTILINE)]
 
     def saved_images(self):
         return self._host.saved_images(self.installation_id)

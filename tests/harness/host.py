@@ -35,6 +35,9 @@ class Host(Protocol):
     def containers(self, installation_id: str) -> list[dict]:
         """Each has at least the `Id`, `State` and `Labels` of Docker's listing."""
 
+    def kill(self, container_id: str) -> None:
+        """Ends a sandbox behind its controller's back."""
+
     def remove_installation(self, installation_id: str) -> None:
         """Removes all that has this installation's label, and nothing else."""
 
@@ -72,6 +75,9 @@ class EngineHost:
     def containers(self, installation_id):
         ours = {"label": f"sandgate.installation={installation_id}"}
         return self.engine.api.containers(all=True, filters=ours)
+
+    def kill(self, container_id):
+        self.engine.api.kill(container_id)
 
     def remove_installation(self, installation_id):
         api = self.engine.api

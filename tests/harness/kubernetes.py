@@ -154,6 +154,9 @@ class KubernetesHost:
                 found[record["id"]] = as_container(name, pods.get(name), record, has_ended)
         return list(found.values())
 
+    def kill(self, container_id):
+        kubectl("delete", "pod", "-n", NAMESPACE, container_id, "--wait=false")
+
     def remove_installation(self, installation_id):
         selector = f"sandgate.installation={installation_id}"
         kubectl("delete", "configmaps,pods", "--all-namespaces", "-l", selector, "--wait=false")

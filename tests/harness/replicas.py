@@ -70,6 +70,9 @@ class Replicas(Controller):
         super().send_signal(number)
         self.second.send_signal(number)
 
+    def gauges(self, name):
+        return super().gauges(name) + self.second.gauges(name)
+
     def log_text(self):
         return super().log_text() + (self.second.log_text() if self.second.process else "")
 

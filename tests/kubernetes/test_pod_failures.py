@@ -126,11 +126,6 @@ def test_the_doctor_finds_the_role_enough_and_names_the_gap(controller):
     assert passed == {"engine": True, "rights": True, "pids_limit": False, "network_mode": True}
 
 
-def test_a_controller_with_pools_does_not_start(start_controller):
-    with pytest.raises(StartError, match="pools: .*remove them"):
-        start_controller('[[sandboxes.pools]]\nsize = 1\nspec = { image = "any" }')
-
-
 def test_a_controller_without_rights_does_not_start(start_controller):
     with pytest.raises(StartError, match="cannot list resource.*Role"):
         start_controller('[sandboxes.kubernetes]\nnamespace = "default"')

@@ -49,8 +49,11 @@ impl Cache {
     /// The only way from a caller's id to a sandbox. Another owner's sandbox looks absent.
     pub async fn get(&self, scope: &Scope, id: &SandboxId) -> Result<Arc<CachedSandbox>, Failure> {
         let sandbox = match self.peek(id) {
-            Some(sandbox) => Some(sandbox),
-            None => self.load(id).await?,
+            // Another controller may have claimed a pool's sandbox since it was cached.
+            Some(sandbox) if sandbox.container().qualified_name.identity().is_some() => {
+                Some(sandbox)
+            }
+            _ => self.load(id).await?,
         };
         sandbox
             .filter(|sandbox| sandbox.container().qualified_name.is_in(scope))
@@ -62,7 +65,7 @@ impl Cache {
         self.sandboxes.read().unwrap().get(id).cloned()
     }
 
-    /// Skips a sandbox in another controller's pool, which may get an owner at any moment.
+    /// Skips a sandbox in a pool, which may get an owner at any moment.
     async fn load(&self, id: &SandboxId) -> Result<Option<Arc<CachedSandbox>>, Failure> {
         let container = match self.adoptions.get(id).await {
             Some(adopted) => Some(adopted),

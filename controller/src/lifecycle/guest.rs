@@ -138,6 +138,7 @@ impl Guests {
         link: &Link,
     ) -> Result<(), Failure> {
         hello(sandbox, link, Handover::Unspecified).await?;
+        sandbox.set_link(link.clone());
         self.background.ensure_running(sandbox);
         Ok(())
     }

@@ -84,6 +84,10 @@ impl Provisioner {
         })
     }
 
+    pub fn cache(&self) -> &Arc<Cache> {
+        &self.cache
+    }
+
     pub fn canonical(&self, spec: &Spec) -> CanonicalSpec {
         spec.canonical(&self.installation)
     }
@@ -163,7 +167,12 @@ impl Provisioner {
         let permits = cancellation.or_cancelled(self.queue.acquire(&plan.qualified_name)).await?;
 
         let (id, egress_in_store) = (plan.record.id.clone(), plan.record.egress_in_store);
-        let (service_ids, services) = (plan.record.services(), mem::take(&mut plan.services));
+        let service_ids = plan.record.services();
+        let services = if self.runtime.creates_services() {
+            Vec::new()
+        } else {
+            mem::take(&mut plan.services)
+        };
         let archive = plan.working_dir_archive.take();
         let remove_at = (plan.spec.has_startup() || archive.is_some()).then(leftovers::lease_end);
         let has_record = egress_in_store || remove_at.is_some();
@@ -224,6 +233,21 @@ impl Provisioner {
         result
     }
 
+    /// Creates a shared pool's member, which the platform starts. Succeeds if the name is taken.
+    /// Nothing is rolled back, since another controller may give the member to a caller.
+    pub async fn create_only(&self, plan: CreatePlan) -> Result<(), Failure> {
+        let (id, egress_in_store) = (plan.record.id.clone(), plan.record.egress_in_store);
+        if egress_in_store {
+            let (egress, created_at) = (Some(self.sealed_egress(&plan)?), Some(SystemTime::now()));
+            let record = MutableRecord { egress, created_at, ..Default::default() };
+            self.cache.records().insert(&id, &record).await?;
+        }
+        if self.runtime.create(plan).await?.is_none() && egress_in_store {
+            self.cache.records().remove(&id).await;
+        }
+        Ok(())
+    }
+
     async fn pull_for(&self, CreatePlan { spec, record, .. }: &CreatePlan) -> Result<(), Failure> {
         if record.fork.is_some() {
             return Ok(());
@@ -232,7 +256,7 @@ impl Provisioner {
             let progress = self.pull(&spec.image, spec.platform.as_deref()).await?;
             progress.try_for_each(|_| async { Ok(()) }).await
         };
-        pull.await.map_err(|failure| services::about(record, failure))
+        pull.await.map_err(|failure| record.about(failure))
     }
 
     /// Creates the services that another create of the sandbox has not, or not yet.

@@ -101,11 +101,14 @@ impl CachedSandbox {
         self.state().seen_at
     }
 
-    pub fn update(&self, mut container: Container) -> Arc<Container> {
+    pub fn update(&self, container: Container) -> Arc<Container> {
         let mut state = self.state();
-        // A sandbox never returns to a pool, so this report was read before the sandbox's claim.
-        if container.qualified_name.identity().is_none() {
-            container.qualified_name = state.container.qualified_name.clone();
+        match (state.container.qualified_name.identity(), container.qualified_name.identity()) {
+            // A sandbox never returns to a pool, so this report was read before the sandbox's claim.
+            (Some(_), None) => return state.container.clone(),
+            // Another controller may have claimed it, and died before it started the timers.
+            (None, Some(_)) => (state.link, state.guest_info) = (None, None),
+            _ => {}
         }
         let starts = state.container.started_at.zip(container.started_at);
         if starts.is_some_and(|(before, now)| before != now) {
@@ -129,6 +132,14 @@ impl CachedSandbox {
     pub fn set_link(&self, link: Link) {
         let mut state = self.state();
         (state.link, state.idle_timer_restarted_at) = (Some(link), None);
+    }
+
+    /// The link stays open for a claim that is using it.
+    pub fn forget_link_if_in_pool(&self) {
+        let mut state = self.state();
+        if state.container.qualified_name.identity().is_none() {
+            state.link = None;
+        }
     }
 
     /// Whether the sandbox resumes on use, and may stop for idleness before a call reaches it.

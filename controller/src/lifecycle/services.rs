@@ -19,7 +19,7 @@ use super::{
 use crate::{
     model::{Installation, Name, SandboxId, Scope},
     runtime::{CreatePlan, Parent, QualifiedName, Record, Runtime},
-    spec::{Spec, in_service},
+    spec::Spec,
 };
 
 /// With a dot and an id, this is the longest name of a sandbox.
@@ -70,7 +70,7 @@ pub fn attach(
 pub async fn create(runtime: &dyn Runtime, plans: Vec<CreatePlan>) -> Result<(), Failure> {
     let create = async |plan: CreatePlan| {
         let (record, began) = (plan.record.clone(), Instant::now());
-        let mut created = runtime.create(plan).await.map_err(|failure| about(&record, failure))?;
+        let mut created = runtime.create(plan).await.map_err(|failure| record.about(failure))?;
         while created.is_none() && began.elapsed() < APPEAR_TIMEOUT {
             sleep(POLL_INTERVAL).await;
             created = runtime.get(&record.id).await?;
@@ -115,14 +115,6 @@ pub fn refuse_for_service(record: &Record, verb: &str) -> Result<(), Failure> {
          follows"
     );
     Err(Failure::new(ErrorReason::Unsupported, message))
-}
-
-/// Names the service in a failure, if the sandbox is one.
-pub fn about(record: &Record, failure: Failure) -> Failure {
-    match &record.parent {
-        Some(parent) => in_service(&parent.service_name, failure),
-        None => failure,
-    }
 }
 
 /// A service's parent, or else the sandbox itself.

@@ -102,9 +102,6 @@ impl Settings {
                     docker::Options { installation, state_dir, guests, shared_socket, only_podman };
                 Ok(Arc::new(docker::Docker::connect(options).await?))
             }
-            RuntimeKind::Kubernetes if !self.pools.is_empty() => {
-                Err(Failure::invalid("pools", "need Docker or Podman: remove them"))
-            }
             RuntimeKind::Kubernetes => {
                 let settings = self.kubernetes.clone().unwrap_or_default();
                 Ok(Arc::new(kubernetes::Kubernetes::connect(settings, installation).await?))

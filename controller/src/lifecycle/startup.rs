@@ -21,12 +21,12 @@ use super::{
     guest::Guests,
     links::hello,
     sandbox::CachedSandbox,
-    services::{about, stop_all},
+    services::stop_all,
 };
 use crate::{
     link::{self, ANSWER_TIMEOUT, GuestError},
     model::Scope,
-    runtime::{Record, Runtime},
+    runtime::{Entrypoint, Record, Runtime},
     spec::{Profile, in_service, limits::DEFAULT_READY_TIMEOUT_SECONDS},
     store::MutableRecord,
 };
@@ -104,9 +104,9 @@ impl Starter {
         for service in &services {
             self.wait_until_ready(service)
                 .await
-                .map_err(|failure| about(&service.container().record, failure))?;
+                .map_err(|failure| service.container().record.about(failure))?;
         }
-        self.wait_until_ready(sandbox).await.map_err(|failure| about(record, failure))
+        self.wait_until_ready(sandbox).await.map_err(|failure| record.about(failure))
     }
 
     /// Starts each service that does not run, as soon as those that it depends on are ready.
@@ -185,9 +185,17 @@ impl Starter {
 
     async fn wait_until_ready(&self, sandbox: &Arc<CachedSandbox>) -> Result<(), Failure> {
         let container = sandbox.container();
-        let request = request_for(&container.record);
-        let seconds = request.timeout_seconds;
-        let mut client = self.guests.link(sandbox).await?.client();
+        let link = self.guests.link(sandbox).await?;
+        let mut entrypoint = container.record.entrypoint.clone();
+        // The look-up may be slow, and a guest that has been ready needs no entrypoint.
+        if entrypoint.is_none()
+            && container.record.runs_entrypoint()
+            && hello(sandbox, &link, Handover::Unspecified).await?.starting
+        {
+            entrypoint = self.runtime.entrypoint(&sandbox.container()).await?;
+        }
+        let request = request_for(&container.record, entrypoint);
+        let (seconds, mut client) = (request.timeout_seconds, link.client());
         let limit = Duration::from_secs(seconds.into()) + ANSWER_TIMEOUT;
         match timeout(limit, client.run_startup(request)).await.map_err(link::unreachable)? {
             Ok(answer) if answer.get_ref().ready => Ok(()),
@@ -204,10 +212,10 @@ impl Starter {
     }
 }
 
-fn request_for(record: &Record) -> RunStartupRequest {
+fn request_for(record: &Record, entrypoint: Option<Entrypoint>) -> RunStartupRequest {
     let spec = &record.requested_spec;
     let (entrypoint, stop_signal) =
-        record.entrypoint.clone().map(|own| (own.argv, own.stop_signal)).unwrap_or_default();
+        entrypoint.map(|own| (own.argv, own.stop_signal)).unwrap_or_default();
     let ready = spec.ready.clone().unwrap_or_default();
     let exit_rule = match &record.parent {
         None => ExitRule::Unspecified,

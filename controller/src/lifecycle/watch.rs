@@ -89,12 +89,6 @@ impl Watcher {
 
     /// A sandbox that does not match the filter is "not found".
     async fn read(&self, filter: &Filter, id: &SandboxId) -> Result<v1::Sandbox, Failure> {
-        // The event of a claim's rename can arrive before the claim has updated the cache.
-        if let Some(sandbox) = self.cache.peek(id)
-            && sandbox.container().qualified_name.identity().is_none()
-        {
-            self.cache.refresh(&sandbox).await?;
-        }
         let sandbox = self.cache.get(&filter.scope, id).await?;
         if !filter.matches(&sandbox.container()) {
             return Err(id.not_found());

@@ -113,6 +113,13 @@ pub fn description(sandbox: &Sandbox, has_bash: Option<bool>) -> String {
         sentences.push(format!(
             "A stop keeps only the files in {working_dir}, so install and save there what must last."
         ));
+        let services = spec.services.iter().filter(|(_, service)| !service.one_shot);
+        let emptied =
+            services.filter(|(_, each)| each.working_dir.is_empty() && each.volumes.is_empty());
+        let emptied: Vec<_> = emptied.map(|(name, _)| name.as_str()).collect();
+        if !emptied.is_empty() {
+            sentences.push(format!("A stop also discards the data of {}.", emptied.join(", ")));
+        }
     }
     sentences.join(" ")
 }

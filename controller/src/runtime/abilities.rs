@@ -53,6 +53,44 @@ pub trait Rename: Sync {
     async fn rename(&self, container: &Container, name: &QualifiedName) -> Result<bool, Failure>;
 }
 
+/// A sandbox of a shared pool that no controller has claimed. It may not run yet, or any more.
+pub struct PoolMember {
+    pub container: Container,
+    /// Why it is of no use, if the next member may well fail in the same way.
+    pub failure: Option<Failure>,
+}
+
+pub enum Claim {
+    Won(Box<Container>),
+    /// The name is taken, or the platform did not answer. The member stays in its pool.
+    Refused,
+    /// Another controller came first, or the member has changed.
+    Lost,
+}
+
+/// Warm pools that all controllers of an installation fill and take from. `pool` is any text.
+#[async_trait]
+pub trait SharedPools: Sync {
+    fn members(&self, pool: &str) -> Vec<PoolMember>;
+
+    /// Those of a pool's `size` names that are free. So racing creates never overfill the pool.
+    fn free_names(&self, pool: &str, size: usize) -> Vec<Name>;
+
+    /// After a failure the member is no other controller's, so the caller may remove it.
+    async fn claim(
+        &self,
+        member: &Container,
+        name: &QualifiedName,
+        key_digest: Option<String>,
+    ) -> Result<Claim, Failure>;
+
+    /// Frees the names of the members that any controller has claimed, or begun to and died.
+    async fn finish_claims(&self);
+
+    /// Does nothing if a controller has claimed the member meanwhile.
+    async fn remove_unclaimed(&self, member: &Container) -> Result<(), Failure>;
+}
+
 /// A container that Sandgate did not create.
 pub struct ForeignContainer {
     pub container_id: String,

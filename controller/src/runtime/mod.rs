@@ -18,8 +18,8 @@ mod streams;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use abilities::{
-    DiskUsage, ForeignContainer, ForeignContainers, ImageGuard, Images, NewSnapshot, Rename,
-    SnapshotStore, StoredSnapshot, needs_registry, unsupported,
+    Claim, DiskUsage, ForeignContainer, ForeignContainers, ImageGuard, Images, NewSnapshot,
+    PoolMember, Rename, SharedPools, SnapshotStore, StoredSnapshot, needs_registry, unsupported,
 };
 use async_trait::async_trait;
 pub use clock_offset::ClockOffset;
@@ -102,6 +102,16 @@ pub trait Runtime: Send + Sync {
         Err(unsupported("forks"))
     }
 
+    /// Whether [`Runtime::create`] makes a plan's services along with their sandbox.
+    fn creates_services(&self) -> bool {
+        false
+    }
+
+    /// What a running sandbox is to run. A runtime that cannot read an image finds out only now.
+    async fn entrypoint(&self, container: &Container) -> Result<Option<Entrypoint>, Failure> {
+        Ok(container.record.entrypoint.clone())
+    }
+
     /// How long a healthy start may take. The sweep spares a new sandbox for this long.
     fn longest_start(&self) -> Duration {
         Duration::ZERO
@@ -142,7 +152,11 @@ pub trait Runtime: Send + Sync {
         None
     }
 
-    /// Warm pools need this.
+    /// Warm pools need this, or [`Runtime::renaming`].
+    fn shared_pools(&self) -> Option<&dyn SharedPools> {
+        None
+    }
+
     fn renaming(&self) -> Option<&dyn Rename> {
         None
     }

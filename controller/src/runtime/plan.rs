@@ -24,7 +24,8 @@ pub struct CreatePlan {
     pub guest: GuestConfig,
     /// For a fork of a working directory: its tar archive, which is unpacked once the guest runs.
     pub working_dir_archive: Option<Arc<File>>,
-    /// Each is given to [`super::Runtime::create`] once this sandbox runs.
+    /// Each is given to [`super::Runtime::create`] once this sandbox runs, unless the runtime
+    /// [creates services](super::Runtime::creates_services) by itself.
     pub services: Vec<CreatePlan>,
 }
 

@@ -4,13 +4,13 @@ use std::time::SystemTime;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
-use sandgate_proto::v1::SandboxSpec;
+use sandgate_proto::{Failure, v1::SandboxSpec};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use sha2::{Digest, Sha256};
 
 use crate::{
     model::SandboxId,
-    spec::{CanonicalSpec, EffectiveLimits, SNAPSHOT_SCHEME},
+    spec::{CanonicalSpec, EffectiveLimits, SNAPSHOT_SCHEME, in_service},
 };
 
 pub const INSTALLATION_LABEL: &str = "sandgate.installation";
@@ -137,10 +137,26 @@ impl Record {
         names.map(|name| (name.clone(), self.service_id(name))).collect()
     }
 
+    /// Names the service in a failure, if the sandbox is one.
+    pub fn about(&self, failure: Failure) -> Failure {
+        match &self.parent {
+            Some(parent) => in_service(&parent.service_name, failure),
+            None => failure,
+        }
+    }
+
+    pub fn runs_entrypoint(&self) -> bool {
+        let spec = &self.requested_spec;
+        self.entrypoint.is_some()
+            || spec.run_entrypoint
+            || spec.entrypoint.is_some()
+            || spec.command.is_some()
+    }
+
     /// Whether a start has more to do than to boot the guest.
     pub fn has_startup(&self) -> bool {
         let spec = &self.requested_spec;
-        self.entrypoint.is_some() || spec.ready.is_some() || !spec.services.is_empty()
+        self.runs_entrypoint() || spec.ready.is_some() || !spec.services.is_empty()
     }
 
     /// Whether the spec's hosts and secrets hold for good. An update could not take one away, since

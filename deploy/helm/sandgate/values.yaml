@@ -56,6 +56,9 @@ sandboxes:
     # From `kubectl get storageclass`. With none, a stopped sandbox cannot start again.
     class: ""
     size: 10Gi
+  # Sandboxes that are kept running for creates with the same spec. All replicas share them.
+  # Each is such as {name: python, size: 8, spec: {image: "python:3.13-slim", mem_limit: 1g}}.
+  pools: []
   # [sandboxes.kubernetes.template] of docs/kubernetes.md: node_selector, tolerations, user, ...
   template:
     requests:

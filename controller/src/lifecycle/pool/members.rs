@@ -1,7 +1,7 @@
 //! One pool, and the sandboxes that are ready in it.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     sync::{Arc, Mutex},
 };
 
@@ -9,11 +9,14 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     lifecycle::{request::PreparedCreate, sandbox::CachedSandbox},
+    model::SandboxId,
     spec::{Bounds, CanonicalSpec, Spec},
 };
 
 pub struct Pool {
     pub name: String,
+    /// Equal on all controllers that have this pool with this spec.
+    pub key: String,
     pub size: usize,
     pub spec: Spec,
     pub needs_refill: Notify,
@@ -29,7 +32,9 @@ pub struct Member {
 
 impl Pool {
     pub fn new(name: String, size: usize, spec: Spec, canonical: CanonicalSpec) -> Self {
-        Self { name, size, spec, needs_refill: Notify::new(), canonical, ready: Mutex::default() }
+        let key = format!("{}/{name}", canonical.fingerprint());
+        let (needs_refill, ready) = Default::default();
+        Self { name, key, size, spec, needs_refill, canonical, ready }
     }
 
     /// An equal spec is not enough: a policy may lower its limits, or resolve its host paths.
@@ -44,8 +49,15 @@ impl Pool {
         self.ready.lock().unwrap().len()
     }
 
+    pub fn ready_ids(&self) -> HashSet<SandboxId> {
+        self.ready.lock().unwrap().iter().map(|member| member.sandbox.id().clone()).collect()
+    }
+
     pub fn add(&self, sandbox: Arc<CachedSandbox>) {
-        self.ready.lock().unwrap().push_back(Member { sandbox, ready_since: Instant::now() });
+        let mut ready = self.ready.lock().unwrap();
+        if ready.iter().all(|member| member.sandbox.id() != sandbox.id()) {
+            ready.push_back(Member { sandbox, ready_since: Instant::now() });
+        }
     }
 
     pub fn take(&self) -> Option<Member> {
@@ -53,7 +65,10 @@ impl Pool {
     }
 
     pub fn put_back(&self, member: Member) {
-        self.ready.lock().unwrap().push_front(member);
+        let mut ready = self.ready.lock().unwrap();
+        // A shared pool may have added it again meanwhile.
+        ready.retain(|other| other.sandbox.id() != member.sandbox.id());
+        ready.push_front(member);
     }
 
     pub fn take_where(&self, predicate: impl Fn(&Member) -> bool) -> VecDeque<Member> {

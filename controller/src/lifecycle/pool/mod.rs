@@ -1,9 +1,11 @@
-//! Warm pools: sandboxes that are running and linked before a caller asks. A claim renames the
-//! container to its new owner, so the claim survives the controller. It then starts the timers.
+//! Warm pools: sandboxes that are running and linked before a caller asks. A claim gives the sandbox
+//! to its owner on the platform, so the claim survives the controller. It then starts the timers.
+//! On an engine each controller has pools of its own. On Kubernetes they are `shared`.
 
 mod lock_file;
 mod members;
 mod settings;
+mod shared;
 
 use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
@@ -16,6 +18,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    cache::Cache,
     cancel::Cancellation,
     guest::Guests,
     idempotency::ClaimKeys,
@@ -27,8 +30,8 @@ use super::{
     tasks::Tasks,
 };
 use crate::{
-    model::SandboxId,
-    runtime::{Container, Owner, QualifiedName, Runtime, unsupported},
+    model::{Name, SandboxId},
+    runtime::{Container, CreatePlan, Owner, QualifiedName, Runtime, unsupported},
     spec::Bounds,
 };
 
@@ -47,11 +50,21 @@ pub struct PoolCounts {
     pub ready: usize,
 }
 
+#[derive(PartialEq)]
+enum Outcome {
+    Assigned,
+    /// The name is taken, or the host has lowered a limit that the spec sets explicitly.
+    Refused,
+    /// Another controller has taken the member, or it does not answer. The next one may do.
+    Unavailable,
+}
+
 pub struct Pools {
     pools: Vec<Arc<Pool>>,
     lock_file: PoolLockFile,
     claim_keys: ClaimKeys,
     runtime: Arc<dyn Runtime>,
+    cache: Arc<Cache>,
     provisioner: Arc<Provisioner>,
     guests: Arc<Guests>,
     rollback: Arc<Rollback>,
@@ -74,11 +87,13 @@ impl Pools {
         };
         let pools: Vec<_> = settings.into_iter().enumerate().map(pool).collect();
         let dir = state_dir.join("pools");
+        let has_own_pools = !pools.is_empty() && runtime.shared_pools().is_none();
         Ok(Arc::new(Self {
-            lock_file: PoolLockFile::open(&dir, !pools.is_empty()).await?,
+            lock_file: PoolLockFile::open(&dir, has_own_pools).await?,
             claim_keys: ClaimKeys::new(&dir),
             pools,
             runtime: runtime.clone(),
+            cache: provisioner.cache().clone(),
             provisioner: provisioner.clone(),
             guests: guests.clone(),
             rollback: rollback.clone(),
@@ -117,39 +132,59 @@ impl Pools {
         create: &PreparedCreate,
         cancellation: &Cancellation,
     ) -> Option<Arc<CachedSandbox>> {
-        let mut matching = self.pools.iter().filter(|pool| pool.matches(create));
-        let (pool, member) = matching.find_map(|pool| Some((pool, pool.take()?)))?;
-        let claimed = match self.assign(&member.sandbox, create).await {
-            Ok(true) => Some(member.sandbox),
-            Ok(false) => {
-                self.claim_keys.remove(member.sandbox.id()).await;
-                pool.put_back(member);
-                return None;
+        // Bounded, since a member that was passed over may come back meanwhile.
+        for _ in 0..self.pools.iter().map(|pool| pool.size).sum::<usize>() {
+            let mut matching = self.pools.iter().filter(|pool| pool.matches(create));
+            let (pool, member) = matching.find_map(|pool| Some((pool, pool.take()?)))?;
+            let outcome = self.assign(&member.sandbox, create).await;
+            pool.needs_refill.notify_one();
+            match outcome {
+                Ok(Outcome::Assigned) => return Some(member.sandbox),
+                Ok(Outcome::Unavailable) => continue,
+                Ok(Outcome::Refused) => {
+                    self.claim_keys.remove(member.sandbox.id()).await;
+                    pool.put_back(member);
+                }
+                Err(error) => {
+                    tracing::info!(pool = pool.name, %error, "pool's sandbox not used");
+                    self.rollback.undo_create(member.sandbox.id(), cancellation).await;
+                }
             }
-            Err(error) => {
-                tracing::info!(pool = pool.name, %error, "pool's sandbox not used");
-                self.rollback.undo_create(member.sandbox.id(), cancellation).await;
-                None
-            }
-        };
-        pool.needs_refill.notify_one();
-        claimed
+            break;
+        }
+        None
     }
 
-    /// Gives the sandbox to the create's owner. False if the name is taken, or if the host has
-    /// lowered a limit that the spec sets explicitly.
+    /// Gives the sandbox to the create's owner, and starts its timers.
     async fn assign(
         &self,
         sandbox: &Arc<CachedSandbox>,
         create: &PreparedCreate,
-    ) -> Result<bool, Failure> {
-        let (container, name) = (sandbox.container(), &create.qualified_name);
-        if !create.request.spec.unmet_limits(&container.record.limits).is_empty() {
-            return Ok(false);
+    ) -> Result<Outcome, Failure> {
+        if !create.request.spec.unmet_limits(&sandbox.container().record.limits).is_empty() {
+            return Ok(Outcome::Refused);
         }
-        let link = sandbox.link().ok_or_else(|| sandbox.id().not_found())?;
-        let renaming = self.runtime.renaming().ok_or_else(|| unsupported("warm pools"))?;
+        let (outcome, link) = match (self.runtime.shared_pools(), sandbox.link()) {
+            (Some(_), None) => return Ok(Outcome::Unavailable),
+            (None, None) => return Err(sandbox.id().not_found()),
+            (Some(platform), Some(link)) => {
+                (self.assign_shared(platform, sandbox, &link, create).await?, link)
+            }
+            (None, Some(link)) => (self.rename(sandbox, create).await?, link),
+        };
+        if outcome == Outcome::Assigned {
+            self.guests.activate(sandbox, &link).await?;
+        }
+        Ok(outcome)
+    }
 
+    async fn rename(
+        &self,
+        sandbox: &CachedSandbox,
+        create: &PreparedCreate,
+    ) -> Result<Outcome, Failure> {
+        let (container, name) = (sandbox.container(), &create.qualified_name);
+        let renaming = self.runtime.renaming().ok_or_else(|| unsupported("warm pools"))?;
         if let Some(key) = create.key.filter(|_| !name.name.is_generated()) {
             self.claim_keys.insert(sandbox.id(), key).await?;
         }
@@ -166,17 +201,29 @@ impl Pools {
             return Err(Failure::invalid("image", "its tag now names another image"));
         }
         if !renamed? {
-            return Ok(false);
+            return Ok(Outcome::Refused);
         }
         sandbox.update(Container { qualified_name: name.clone(), ..Container::clone(&container) });
-        self.guests.activate(sandbox, &link).await.map(|()| true)
+        Ok(Outcome::Assigned)
     }
 
-    /// Fills each pool until the controller shuts down, and then empties the pool.
+    /// Fills each pool until the controller shuts down, and then empties it unless it is shared.
     pub fn keep_filled(self: &Arc<Self>, tasks: &Tasks) {
         for pool in &self.pools {
-            tasks.spawn(self.clone().maintain(pool.clone(), tasks.closing().clone()));
+            let (this, pool, closing) = (self.clone(), pool.clone(), tasks.closing().clone());
+            match self.runtime.shared_pools() {
+                Some(_) => tasks.spawn(this.maintain_shared(pool, closing)),
+                None => tasks.spawn(this.maintain(pool, closing)),
+            }
         }
+    }
+
+    fn plan_member(&self, pool: &Pool, name: impl FnOnce(&SandboxId) -> Name) -> CreatePlan {
+        let id = SandboxId::random();
+        let name = QualifiedName { owner: Owner::Pool, name: name(&id) };
+        let mut plan = self.provisioner.plan(id, name, &pool.spec, &Bounds::default());
+        (plan.record.pooled, plan.guest.standby_seconds) = (true, STANDBY_SECONDS);
+        plan
     }
 
     async fn maintain(self: Arc<Self>, pool: Arc<Pool>, closing: CancellationToken) {
@@ -204,11 +251,8 @@ impl Pools {
 
     async fn fill(&self, pool: &Pool, cancellation: &Cancellation) -> Result<(), Failure> {
         while pool.ready_count() < pool.size {
-            let id = SandboxId::random();
-            let name = QualifiedName { owner: Owner::Pool, name: self.lock_file.member_name(&id) };
-            let _name_lock = self.name_locks.lock(&name).await;
-            let mut plan = self.provisioner.plan(id, name, &pool.spec, &Bounds::default());
-            (plan.record.pooled, plan.guest.standby_seconds) = (true, STANDBY_SECONDS);
+            let plan = self.plan_member(pool, |id| self.lock_file.member_name(id));
+            let _name_lock = self.name_locks.lock(&plan.qualified_name).await;
             let created =
                 self.provisioner.create_and_start(plan, cancellation, IfCallerLeaves::RollBack);
             if let Some(sandbox) = created.await? {

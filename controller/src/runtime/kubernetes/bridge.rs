@@ -21,17 +21,27 @@ use tokio::io::AsyncWrite;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_util::io::StreamReader;
 
-use super::{limits::MAX_FRAME_BYTES, pod::SANDBOX_CONTAINER};
-use crate::runtime::{GUEST_PATH, GuestStream};
+use super::{containers, limits::MAX_FRAME_BYTES};
+use crate::runtime::{Container, GUEST_PATH, GuestStream};
 
 const STDIN: u8 = 0;
 const STDOUT: u8 = 1;
 const STATUS: u8 = 3;
 
-pub async fn open(pods: &Api<Pod>, pod: &str, socket_name: &str) -> kube::Result<GuestStream> {
-    let streams = AttachParams::default().container(SANDBOX_CONTAINER).stdin(true).stderr(false);
+pub async fn open(pods: &Api<Pod>, to: &Container, socket_name: &str) -> kube::Result<GuestStream> {
+    run(pods, to, &["bridge", socket_name]).await
+}
+
+/// Runs the guest's program in a sandbox or a service. If that fails, so does reading its output.
+pub async fn run(
+    pods: &Api<Pod>,
+    within: &Container,
+    arguments: &[&str],
+) -> kube::Result<GuestStream> {
+    let container = containers::name(&within.record);
+    let streams = AttachParams::default().container(container).stdin(true).stderr(false);
     let request = Request::new(pods.resource_url())
-        .exec(pod, [GUEST_PATH, "bridge", socket_name], &streams)
+        .exec(&within.container_id, [&[GUEST_PATH], arguments].concat(), &streams)
         .map_err(kube::Error::BuildRequest)?;
     let socket = pods.clone().into_client().connect(request).await?.into_stream();
     let (sink, stream) = socket.split();

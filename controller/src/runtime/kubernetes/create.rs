@@ -32,9 +32,7 @@ impl Kubernetes {
         delay_short_timers(&mut plan.guest);
         let labels = pod::labels(&plan, &self.settings, &self.installation);
         self.isolate(&mut plan.record, &labels).await?;
-        let requested = resources::requested(&plan.record.limits, &self.settings.template.requests);
-        let build =
-            |plan: &CreatePlan| pod::build(plan, &requested, &self.settings, &self.installation);
+        let build = |plan: &CreatePlan| pod::build(plan, &self.settings, &self.installation);
 
         // The record has the limits in force, so a dry run must find those that the pod will get.
         // It also finds a pod of an earlier release that has the name.
@@ -46,7 +44,11 @@ impl Kubernetes {
         let mut stored = Stored::new(&plan.qualified_name, plan.record.clone(), build(&plan)?);
         stored.claim = storage::claim(&plan, &self.settings, &self.installation);
         stored.keeps_working_dir = storage::kept_dir(&plan.spec, &self.settings).is_some();
-        let name = stored.pod.name_any();
+        let services = plan.services.iter();
+        stored.services = services
+            .map(|each| (each.qualified_name.name.to_string(), each.record.clone()))
+            .collect();
+        let name = if stored.owner.is_some() { stored.pod.name_any() } else { stored.name.clone() };
         let metadata = self.record_kind.metadata(name.clone(), &plan.record.id);
         let Some(record) = self.objects.records.create(metadata, &stored).await? else {
             return self.free_if_released(&name).await.map(|()| None);
@@ -85,7 +87,7 @@ impl Kubernetes {
         // A claim that has held files is never made anew: an empty one would hide their loss.
         if let Some(mut claim) = record.stored.claim.clone().filter(|_| !record.stored.has_files())
         {
-            claim.metadata.owner_references = Some(vec![record.reference.clone()]);
+            claim.metadata.owner_references = Some(vec![self.volume_owner(record, &claim).await?]);
             let created = async {
                 match self.claims.create(&PostParams::default(), &claim).await {
                     Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),

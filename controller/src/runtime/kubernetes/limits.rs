@@ -47,3 +47,6 @@ pub const MAX_QUEUED_CHANGES: usize = 4096;
 
 /// One WebSocket message to the bridge.
 pub const MAX_FRAME_BYTES: usize = 64 * 1024;
+
+/// How many images' entrypoints a controller remembers.
+pub const MAX_PROBED_IMAGES: usize = 1024;

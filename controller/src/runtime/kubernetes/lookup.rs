@@ -21,11 +21,18 @@ impl Kubernetes {
         let mut ids = self.objects.records.ids();
         ids.extend(self.objects.pods.ids());
         let all = ids.iter().map(|id| self.objects.cached(id));
-        all.filter(|each| !each.is_released()).filter_map(|each| each.container()).collect()
+        let all = all.filter(|each| !each.is_released());
+        all.flat_map(|each| each.container().into_iter().chain(each.services())).collect()
     }
 
     pub(super) async fn get_sandbox(&self, id: &SandboxId) -> Result<Option<Container>, Failure> {
         let cached = self.objects.cached(id);
+        if cached.record.is_none()
+            && cached.pod.is_none()
+            && let Some(parent) = self.parent_of(id)
+        {
+            return self.get_service(&parent, id).await;
+        }
         let of_pod = cached.current_pod().map(|pod| &pod.container);
         // In any other state, another replica may already have told a caller of the next.
         let is_steady = match cached.record.as_ref().map(|record| &record.stored.phase) {
@@ -34,7 +41,10 @@ impl Kubernetes {
             Some(Phase::Ended(_)) => true,
             None => of_pod.is_some_and(|container| !container.is_new()),
         };
-        match cached.container().filter(|_| is_steady) {
+        match cached
+            .container()
+            .filter(|each| is_steady && each.qualified_name.identity().is_some())
+        {
             Some(container) => Ok(Some(container)),
             None => Ok(self.objects.reconcile(id).await?.container()),
         }

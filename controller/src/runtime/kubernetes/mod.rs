@@ -4,8 +4,10 @@ mod api_server;
 mod architecture;
 mod bridge;
 mod check;
+mod containers;
 mod create;
 mod events;
+mod image_probe;
 mod limits;
 mod lookup;
 mod lost_node;
@@ -13,6 +15,7 @@ mod network;
 mod pod;
 mod pod_state;
 mod pods;
+mod pools;
 mod pull;
 mod quantity;
 mod reconcile;
@@ -20,6 +23,7 @@ mod record;
 mod records;
 mod resources;
 mod revocations;
+mod services;
 mod settings;
 mod start;
 mod stop;
@@ -51,6 +55,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{
     api_server::{call, ignore_status},
     architecture::Architecture,
+    image_probe::ProbedImages,
     limits::MAX_QUEUED_CHANGES,
     pods::Pods,
     reconcile::Objects,
@@ -58,8 +63,8 @@ use self::{
     store::ConfigMapStore,
 };
 use super::{
-    Container, CreatePlan, DiskUsage, GuestStream, INSTALLATION_LABEL, NameLookup, QualifiedName,
-    Runtime, Updates,
+    Container, CreatePlan, DiskUsage, Entrypoint, GuestStream, INSTALLATION_LABEL, NameLookup,
+    QualifiedName, Runtime, SharedPools, Updates,
 };
 use crate::{
     model::{Installation, SandboxId},
@@ -81,6 +86,7 @@ pub struct Kubernetes {
     objects: Arc<Objects>,
     store: Arc<ConfigMapStore>,
     changes: broadcast::Sender<SandboxId>,
+    probed_images: ProbedImages,
     _reconciler: AbortOnDropHandle<()>,
 }
 
@@ -131,6 +137,7 @@ impl Kubernetes {
             objects,
             store: Arc::new(store),
             changes,
+            probed_images: ProbedImages::default(),
             _reconciler: AbortOnDropHandle::new(reconciler),
         })
     }
@@ -143,11 +150,17 @@ impl Runtime for Kubernetes {
     }
 
     async fn start(&self, container: &Container) -> Result<(), Failure> {
-        self.start_sandbox(container).await
+        match &container.record.parent {
+            Some(parent) => self.start_service(&parent.id, &container.record.id).await,
+            None => self.start_sandbox(container).await,
+        }
     }
 
     async fn stop(&self, container: &Container, reason: v1::StopReason) -> Result<(), Failure> {
-        self.stop_sandbox(&container.record.id, reason).await
+        match &container.record.parent {
+            Some(parent) => self.stop_service(&parent.id, &container.record.id).await,
+            None => self.stop_sandbox(&container.record.id, reason).await,
+        }
     }
 
     async fn cancel_start(&self, container: &Container) -> Result<(), Failure> {
@@ -155,7 +168,10 @@ impl Runtime for Kubernetes {
     }
 
     async fn remove(&self, container: &Container) -> Result<(), Failure> {
-        self.remove_sandbox(&container.record.id).await
+        match container.qualified_name.identity() {
+            Some(_) => self.remove_sandbox(&container.record.id).await,
+            None => self.remove_unclaimed(container).await,
+        }
     }
 
     async fn remove_if_not_running(&self, container: &Container) -> Result<bool, Failure> {
@@ -188,7 +204,7 @@ impl Runtime for Kubernetes {
         container: &Container,
         socket_name: &str,
     ) -> Result<GuestStream, Failure> {
-        let opened = bridge::open(&self.objects.pods.api, &container.container_id, socket_name);
+        let opened = bridge::open(&self.objects.pods.api, container, socket_name);
         // These statuses mean that the pod is gone or has ended. The caller then reads its state.
         let opened = call("reach the sandbox", ignore_status(&[400, 404], opened)).await?;
         opened.ok_or_else(|| {
@@ -209,12 +225,25 @@ impl Runtime for Kubernetes {
         })
     }
 
+    fn creates_services(&self) -> bool {
+        true
+    }
+
+    async fn entrypoint(&self, container: &Container) -> Result<Option<Entrypoint>, Failure> {
+        self.find_entrypoint(container).await.map(Some)
+    }
+
+    fn shared_pools(&self) -> Option<&dyn SharedPools> {
+        Some(self)
+    }
+
     fn longest_start(&self) -> Duration {
         self.settings.start_timeout
     }
 
     async fn sweep(&self) -> Result<(), Failure> {
         self.objects.reconcile_all().await;
+        self.finish_claims().await;
         Ok(())
     }
 

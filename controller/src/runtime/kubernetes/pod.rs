@@ -4,53 +4,37 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use sandgate_proto::{Failure, guest::CONFIG_VARIABLE, v1::ErrorReason};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     architecture::{self, ARCHITECTURE_LABEL},
+    containers::{self, Containers, SANDBOX_CONTAINER},
     network::NETWORK_LABEL,
     settings::{FsGroup, Settings, Unenforced, User},
-    storage::{Storage, guest_mount, own_claims_group},
+    storage::own_claims_group,
     user,
 };
 use crate::{
     model::{Identity, Installation, Name},
     runtime::{
-        CreatePlan, GUEST_DIR, GUEST_PATH, ID_LABEL, INSTALLATION_LABEL, RECORD_LABEL,
-        decode_guest_config, encode_guest_config, needs_registry, unsupported,
+        CreatePlan, ID_LABEL, INSTALLATION_LABEL, RECORD_LABEL, decode_guest_config, needs_registry,
     },
     spec::{CREATED_BY_LABEL, NO_NETWORK, SNAPSHOT_SCHEME, Spec},
 };
 
-pub const SANDBOX_CONTAINER: &str = "sandbox";
-/// Installs the guest, and probes the network before any of the image's code can run.
-pub const GUEST_CONTAINER: &str = "guest";
-/// Fills the working directory. A start that finds files there leaves it out.
-pub const WORKING_DIR_CONTAINER: &str = "working-dir";
-
 pub const OWNER_ANNOTATION: &str = "sandgate.owner";
 pub const NAME_ANNOTATION: &str = "sandgate.name";
 
-const GUEST_IN_IMAGE: &str = "/usr/local/bin/sandgate-guest";
-const GUEST_IMAGE_USER: User = User { uid: 65532, gid: Some(65532) };
-const SEED_DIR: &str = "/.sandgate/seed";
+/// The seconds that a pod has to end. An entrypoint gets four, and services stop after the sandbox.
+const GRACE_SECONDS: u32 = 2;
+const GRACE_SECONDS_WITH_STARTUP: u32 = 12;
+/// What reading an image's entrypoint may add to a start.
+const PROBE_SECONDS: u32 = 60;
 
 /// An autoscaler takes a sandbox's small requests for an idle node, and no one replaces its pod.
 const NO_DISRUPTION: [(&str, &str); 2] = [
     ("karpenter.sh/do-not-disrupt", "true"),
     ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
-];
-
-/// The kubelet sets these in every container that does not set them itself.
-const SERVICE_VARIABLES: [&str; 8] = [
-    "KUBERNETES_SERVICE_HOST",
-    "KUBERNETES_SERVICE_PORT",
-    "KUBERNETES_SERVICE_PORT_HTTPS",
-    "KUBERNETES_PORT",
-    "KUBERNETES_PORT_443_TCP",
-    "KUBERNETES_PORT_443_TCP_ADDR",
-    "KUBERNETES_PORT_443_TCP_PORT",
-    "KUBERNETES_PORT_443_TCP_PROTO",
 ];
 
 /// The same for every controller of an installation, so that the API server settles races.
@@ -63,20 +47,21 @@ pub fn name(installation: &Installation, owner: &Identity, name: &Name) -> Strin
 
 /// Refuses the fields that a pod cannot honour, and corrects the record to the real limits.
 pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
+    fit_one(plan, settings)?;
+    for service in &mut plan.services {
+        fit_one(service, settings).map_err(|failure| service.record.about(failure))?;
+    }
+    if plan.spec.has_startup() {
+        plan.guest.startup_wait_seconds += PROBE_SECONDS;
+    }
+    pod_architecture(plan, settings).map(drop)
+}
+
+fn fit_one(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
     user::set_default(plan, settings);
     let (spec, record) = (&plan.spec, &mut plan.record);
     if spec.image.starts_with(SNAPSHOT_SCHEME) {
         return Err(needs_registry("snapshots"));
-    }
-    for (field, is_set, remedy) in [
-        ("services", !spec.services.is_empty(), "start the servers with `spawn`"),
-        ("run_entrypoint", spec.startup.runs_entrypoint, "start the program with `spawn`"),
-        ("aliases", !spec.aliases.is_empty(), "use `localhost`"),
-    ] {
-        if is_set {
-            let problem = format!("needs a controller on Docker or Podman: use one, or {remedy}");
-            return Err(refuse(field, &problem));
-        }
     }
     if !matches!(spec.network_mode.as_str(), NO_NETWORK | "bridge" | "default") {
         let problem = "a pod has no network (\"none\") or the cluster's (\"bridge\"): choose one";
@@ -113,6 +98,23 @@ pub fn env(pod: &Pod) -> Option<BTreeMap<String, String>> {
     Some(decode_guest_config(config.value.as_ref()?)?.env)
 }
 
+/// None for any. A service's `platform` decides only if nothing else does.
+fn pod_architecture(
+    plan: &CreatePlan,
+    settings: &Settings,
+) -> Result<Option<&'static str>, Failure> {
+    let mut chosen = architecture::choose(plan.spec.platform.as_deref(), settings)?;
+    for service in plan.services.iter().filter(|service| service.spec.platform.is_some()) {
+        let own = architecture::choose(service.spec.platform.as_deref(), settings)?;
+        chosen = chosen.or(own);
+        if chosen != own {
+            let problem = "a sandbox and its services run on one node: give all the same platform";
+            return Err(service.record.about(refuse("platform", problem)));
+        }
+    }
+    Ok(chosen)
+}
+
 pub fn refuse(field: &str, problem: &str) -> Failure {
     Failure::new(ErrorReason::Unsupported, format!("{field}: {problem}")).with("field", field)
 }
@@ -128,6 +130,18 @@ fn fs_group(spec: &Spec, user: Option<User>, settings: &Settings) -> Option<u32>
         FsGroup::Off => None,
     };
     group.filter(|_| spec.volumes.iter().any(|volume| volume.writable))
+}
+
+/// Every container is in the group, so the first that any of them needs serves all.
+fn pod_fs_group(plan: &CreatePlan, settings: &Settings) -> Option<u32> {
+    let specs = || containers::plans(plan).rev().map(|each| &each.spec);
+    let for_claims =
+        specs().find_map(|spec| fs_group(spec, user::of_calls(spec, settings), settings));
+    let for_own_claim = specs().find_map(|spec| {
+        own_claims_group(spec, user::of_container(spec, settings).ok()?, settings)
+    });
+    let has_claims = specs().flat_map(|spec| &spec.volumes).any(|volume| volume.writable);
+    for_claims.or(for_own_claim.filter(|_| !has_claims))
 }
 
 /// A caller's own labels stay in the record: on the pod they could opt into a Service or a policy.
@@ -154,10 +168,11 @@ fn overlaid<'a>(
     base.clone().into_iter().chain(ours).collect()
 }
 
-/// The guest enforces the lifetime, so this is a fallback. It counts from before the pull, and can
-/// never be raised.
+/// The guest enforces the lifetime, so this is a fallback. It counts from before the pull and the
+/// wait in a pool, and can never be raised.
 fn active_deadline(plan: &CreatePlan, settings: &Settings) -> Option<i32> {
     let room = settings.start_timeout.saturating_add(settings.max_extension).as_secs();
+    let room = room.saturating_add(plan.guest.standby_seconds.into());
     let seconds = room.saturating_add(plan.record.limits.lifetime_seconds?.into());
     Some(seconds.try_into().unwrap_or(i32::MAX))
 }
@@ -165,102 +180,54 @@ fn active_deadline(plan: &CreatePlan, settings: &Settings) -> Option<i32> {
 /// `plan` has been through [`fit`].
 pub fn build(
     plan: &CreatePlan,
-    resources: &Value,
     settings: &Settings,
     installation: &Installation,
 ) -> Result<Pod, Failure> {
     let (spec, record, template) = (&plan.spec, &plan.record, &settings.template);
-    let owner = plan.qualified_name.identity().ok_or_else(|| unsupported("warm pools"))?;
-    let user = user::of_container(spec, settings)?;
-    let caller = user::of_calls(spec, settings);
     let isolated = spec.network_mode == NO_NETWORK;
-    let storage = Storage::of(plan, caller, settings);
-
-    let network_check = match (isolated, settings.accepts(Unenforced::NetworkMode)) {
-        (false, _) => "ignore",
-        (true, true) => "report",
-        (true, false) => "require",
+    let containers = Containers::of(plan, settings)?;
+    let (owner, own_name) = (plan.qualified_name.identity(), &plan.qualified_name.name);
+    // A pool's names are used again while the pods that had them still run.
+    let pod_name = match owner {
+        Some(owner) => name(installation, owner, own_name),
+        None => format!("pool-{}", record.id),
     };
-    let mut init_containers = vec![json!({
-        "name": GUEST_CONTAINER,
-        "image": settings.guest_image,
-        "command": [GUEST_IN_IMAGE, "pod-install", GUEST_DIR, network_check],
-        "resources": resources,
-        "securityContext": hardened(Some(GUEST_IMAGE_USER)),
-        "volumeMounts": [{"name": "guest", "mountPath": GUEST_DIR}],
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    })];
-    init_containers.extend(user::reporter(plan, "image-user", resources));
-    if let Some(working_dir) = storage.seeded_dir {
-        // Kubernetes expands `$(NAME)` in a command, and `$$` stands for `$`.
-        let source = working_dir.replace('$', "$$");
-        let mut seeder = json!({
-            "name": WORKING_DIR_CONTAINER,
-            "image": spec.image,
-            "imagePullPolicy": "IfNotPresent",
-            "command": [GUEST_PATH, "pod-seed", source, format!("{SEED_DIR}/dir")],
-            "workingDir": "/",
-            "resources": resources,
-            "securityContext": hardened(user),
-            "volumeMounts": [guest_mount(), {"name": "working-dir", "mountPath": SEED_DIR}],
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-        });
-        user::seed_for_default(plan, &mut seeder);
-        init_containers.push(seeder);
-    }
-
-    let mut security = hardened(user);
-    security["allowPrivilegeEscalation"] = json!(!spec.no_new_privileges);
-    security["readOnlyRootFilesystem"] = json!(spec.read_only_root);
-    let added = spec.cap_add.iter().map(String::as_str);
-    let added: Vec<_> = added.chain(spec.profile.capabilities().iter().copied()).collect();
-    security["capabilities"] = json!({"drop": spec.cap_drop_all.then_some(["ALL"]), "add": added});
-    let mut env = SERVICE_VARIABLES.map(|name| json!({"name": name, "value": ""})).to_vec();
-    env.push(json!({"name": CONFIG_VARIABLE, "value": encode_guest_config(&plan.guest)}));
-    let sandbox = json!({
-        "name": SANDBOX_CONTAINER,
-        "image": spec.image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": [GUEST_PATH],
-        "workingDir": spec.working_dir,
-        "env": env,
-        "resources": resources,
-        "securityContext": security,
-        "volumeMounts": storage.mounts,
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    });
 
     let encoded_record = record.encode();
     let ours = [
-        (OWNER_ANNOTATION, owner.as_str()),
-        (NAME_ANNOTATION, plan.qualified_name.name.as_str()),
+        (OWNER_ANNOTATION, owner.map_or("", Identity::as_str)),
+        (NAME_ANNOTATION, own_name.as_str()),
         (RECORD_LABEL, &encoded_record),
     ];
     let mut annotations = overlaid(&template.annotations, ours);
     for (key, value) in NO_DISRUPTION {
         annotations.entry(key.to_owned()).or_insert_with(|| value.to_owned());
     }
-    let fs_group = fs_group(spec, caller, settings).or(own_claims_group(spec, user, settings));
-    let architecture = architecture::choose(spec.platform.as_deref(), settings)?;
+    let fs_group = pod_fs_group(plan, settings);
+    // Servers' images expect ports such as 80 to need no capability, as under Docker.
+    let low_ports = json!([{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]);
+    let grace = if spec.has_startup() { GRACE_SECONDS_WITH_STARTUP } else { GRACE_SECONDS };
+    let architecture = pod_architecture(plan, settings)?;
     let architecture = architecture.map(|architecture| (ARCHITECTURE_LABEL, architecture));
     let node = [("kubernetes.io/os", "linux")].into_iter().chain(architecture);
     let pull_secrets = template.image_pull_secrets.iter().map(|name| json!({"name": name}));
     let pod = json!({
         "metadata": {
-            "name": name(installation, owner, &plan.qualified_name.name),
+            "name": pod_name,
             "labels": labels(plan, settings, installation),
             "annotations": annotations,
         },
         "spec": {
             "restartPolicy": "Never",
             "activeDeadlineSeconds": active_deadline(plan, settings),
-            "terminationGracePeriodSeconds": 2,
+            "terminationGracePeriodSeconds": grace,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "securityContext": {
                 "seccompProfile": {"type": "RuntimeDefault"},
                 "fsGroup": fs_group,
                 "fsGroupChangePolicy": fs_group.map(|_| "OnRootMismatch"),
+                "sysctls": spec.has_startup().then_some(low_ports),
             },
             "runtimeClassName": record.limits.runtime,
             "priorityClassName": template.priority_class,
@@ -271,23 +238,12 @@ pub fn build(
             // With no network, a look-up should fail at once and not wait on dropped packets.
             "dnsPolicy": isolated.then_some("None"),
             "dnsConfig": isolated.then(|| json!({"nameservers": ["127.0.0.1"]})),
-            "initContainers": init_containers,
-            "containers": [sandbox],
-            "volumes": storage.volumes,
+            "initContainers": containers.init,
+            "containers": containers.main,
+            "volumes": containers.volumes,
         },
     });
     Ok(serde_json::from_value(pod).expect("the document above is a pod"))
-}
-
-pub fn hardened(user: Option<User>) -> Value {
-    json!({
-        "runAsUser": user.map(|user| user.uid),
-        "runAsGroup": user.and_then(|user| user.gid),
-        "runAsNonRoot": user.map(|user| user.uid != 0),
-        "allowPrivilegeEscalation": false,
-        "readOnlyRootFilesystem": true,
-        "capabilities": {"drop": ["ALL"]},
-    })
 }
 
 #[cfg(test)]

@@ -1,6 +1,9 @@
 //! Reads a sandbox's state from its pod.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use k8s_openapi::{
     api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition, PodStatus},
@@ -14,18 +17,20 @@ use sandgate_proto::{
 };
 
 use super::{
+    containers::{self, GUEST_CONTAINER, SANDBOX_CONTAINER},
     lost_node,
     network::NETWORK_LABEL,
-    pod::{GUEST_CONTAINER, NAME_ANNOTATION, OWNER_ANNOTATION, SANDBOX_CONTAINER},
-    pull, quantity,
+    pod::{NAME_ANNOTATION, OWNER_ANNOTATION},
+    pull,
     resources::PodLimits,
+    services::{self, ServiceState},
     settings::Unenforced,
     storage::claim_name,
 };
 use crate::{
-    model::{Identity, Name},
-    runtime::{Container, QualifiedName, RECORD_LABEL, Record, stop_reason},
-    spec::NO_NETWORK,
+    model::{Identity, Name, SandboxId},
+    runtime::{Container, Owner, QualifiedName, RECORD_LABEL, Record, stop_reason},
+    spec::{NO_NETWORK, in_service},
 };
 
 /// The number of the pod's run in its record. A pod of an earlier release has neither.
@@ -40,6 +45,7 @@ pub const DESTROYED: &str = "destroyed";
 #[derive(Clone, Debug)]
 pub struct PodState {
     pub container: Container,
+    pub services: BTreeMap<SandboxId, ServiceState>,
     pub uid: String,
     pub resource_version: Option<String>,
     pub startup: Startup,
@@ -70,9 +76,13 @@ impl PodState {
     pub fn from_pod(pod: &Pod) -> Option<Self> {
         let annotation = |key: &str| pod.annotations().get(key).map(String::as_str);
         let record = Record::decode(annotation(RECORD_LABEL)?)?;
-        let owner = Identity::parse(annotation(OWNER_ANNOTATION)?).ok()?;
+        let owner = match annotation(OWNER_ANNOTATION)? {
+            "" => Owner::Pool,
+            owner => Owner::Identity(Identity::parse(owner).ok()?),
+        };
         let qualified_name =
-            QualifiedName::owned(&owner, Name::parse(annotation(NAME_ANNOTATION)?).ok()?);
+            QualifiedName { owner, name: Name::parse(annotation(NAME_ANNOTATION)?).ok()? };
+        let services = services::states(pod, &record);
         let created_at = time(&pod.metadata.creation_timestamp)?;
         let mut container = Container::summary(
             pod.name_any(),
@@ -92,10 +102,12 @@ impl PodState {
         let ended = sandbox.and_then(terminated);
         container.image_id = sandbox.map(|sandbox| digest(&sandbox.image_id)).unwrap_or_default();
         container.drifted = drifted(pod, &container.record);
-        if let Some(running) = running {
+        // It counts as started only once its services' guests have started too.
+        let is_whole = services.values().all(|service| service.has_started);
+        if let Some(running) = running.filter(|_| is_whole) {
             container.status = SandboxStatus::Running;
             container.started_at = time(&running.started_at);
-        } else if let Some(ended) = ended.filter(|ended| !never_ran(ended)) {
+        } else if let Some(ended) = ended.filter(|ended| is_whole && !never_ran(ended)) {
             container.status = SandboxStatus::Running;
             container.started_at = time(&ended.started_at);
         }
@@ -119,6 +131,7 @@ impl PodState {
             node_lost: lost_node::is_lost(status),
             deleting: pod.metadata.deletion_timestamp.is_some(),
             container,
+            services,
             uid: pod.uid()?,
             resource_version: pod.resource_version(),
             destroyed: annotation(ENDING_ANNOTATION) == Some(DESTROYED),
@@ -214,6 +227,20 @@ fn startup(status: &PodStatus, container: &Container, run: u32) -> Startup {
 }
 
 fn start_failure(status: &ContainerStatus, container: &Container) -> Option<Startup> {
+    let spec = &container.record.requested_spec;
+    let mut services = container.record.services().into_iter();
+    let Some((name, _)) = services.find(|(_, id)| status.name.ends_with(&containers::suffix(id)))
+    else {
+        return container_failure(status, &spec.image);
+    };
+    Some(match container_failure(status, &spec.services[&name].image)? {
+        Startup::Failed(failure) => Startup::Failed(in_service(&name, failure)),
+        Startup::RetryingPull(failure) => Startup::RetryingPull(in_service(&name, failure)),
+        other => other,
+    })
+}
+
+fn container_failure(status: &ContainerStatus, image: &str) -> Option<Startup> {
     let is_guest = status.name == GUEST_CONTAINER;
     if let Some(ended) = terminated(status).filter(|ended| ended.exit_code != 0) {
         let message = ended.message.as_deref().unwrap_or_default().trim();
@@ -239,8 +266,7 @@ fn start_failure(status: &ContainerStatus, container: &Container) -> Option<Star
     {
         return Some(Startup::Failed(start_failed(&format!("{reason}: {message}"))));
     }
-    let image = (!is_guest).then_some(container.record.requested_spec.image.as_str());
-    pull::startup(image, reason, message)
+    pull::startup((!is_guest).then_some(image), reason, message)
 }
 
 pub fn start_failed(cause: &str) -> Failure {
@@ -252,16 +278,11 @@ pub fn start_failed(cause: &str) -> Failure {
 
 /// What a resize or a relabelling has changed.
 fn drifted(pod: &Pod, record: &Record) -> Vec<&'static str> {
-    let (wanted, live) = (&record.limits, PodLimits::of(pod));
+    let mut drifted = PodLimits::of(pod, SANDBOX_CONTAINER).drifted(&record.limits);
     let isolated = pod.labels().get(NETWORK_LABEL).is_some_and(|value| value == NO_NETWORK);
-    // A LimitRange may add a limit where the spec has none.
-    let cpus = wanted.cpus.map(quantity::millicores);
-    let differences = [
-        ("cpus", cpus.is_some() && cpus != live.millicores),
-        ("mem_limit", wanted.memory_bytes.is_some() && wanted.memory_bytes != live.memory_bytes),
-        ("network_mode", isolated != (wanted.network_mode == NO_NETWORK)),
-    ];
-    differences.into_iter().filter_map(|(field, differs)| differs.then_some(field)).collect()
+    drifted
+        .extend((isolated != (record.limits.network_mode == NO_NETWORK)).then_some("network_mode"));
+    drifted
 }
 
 fn reached_network(status: &PodStatus) -> bool {
@@ -269,20 +290,20 @@ fn reached_network(status: &PodStatus) -> bool {
     report.is_some_and(|report| report.message.as_deref() == Some(NETWORK_REACHABLE))
 }
 
-fn statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+pub fn statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
     status.init_container_statuses.iter().chain(&status.container_statuses).flatten()
 }
 
-fn container_status<'a>(status: &'a PodStatus, name: &str) -> Option<&'a ContainerStatus> {
+pub fn container_status<'a>(status: &'a PodStatus, name: &str) -> Option<&'a ContainerStatus> {
     statuses(status).find(|container| container.name == name)
 }
 
-fn terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+pub fn terminated(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     status.state.as_ref()?.terminated.as_ref()
 }
 
 /// A container that the runtime could not start is given 1970 as its start.
-fn never_ran(ended: &ContainerStateTerminated) -> bool {
+pub fn never_ran(ended: &ContainerStateTerminated) -> bool {
     time(&ended.started_at).is_none_or(|start| start == SystemTime::UNIX_EPOCH)
 }
 
@@ -298,11 +319,11 @@ fn changed_at(condition: &PodCondition) -> Option<SystemTime> {
     time(&condition.last_transition_time)
 }
 
-fn time(time: &Option<Time>) -> Option<SystemTime> {
+pub fn time(time: &Option<Time>) -> Option<SystemTime> {
     time.as_ref().map(|time| time.0.into())
 }
 
-fn digest(image_id: &str) -> String {
+pub fn digest(image_id: &str) -> String {
     image_id.rsplit('@').next().unwrap_or_default().to_owned()
 }
 

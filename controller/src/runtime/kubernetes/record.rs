@@ -41,6 +41,12 @@ pub struct Stored {
     /// Counts the starts, from 0.
     pub run: u32,
     pub phase: Phase,
+    /// Each service's name as a sandbox, and its record.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<(String, Record)>,
+    /// In a pool: when a replica began to give the sandbox to a caller.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claimed_at: Option<SystemTime>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,6 +90,8 @@ impl Stored {
             keeps_working_dir: false,
             run: 0,
             phase: Phase::Starting { since: SystemTime::now(), last: None },
+            services: Vec::new(),
+            claimed_at: None,
         }
     }
 
@@ -189,7 +197,7 @@ impl RecordObject {
             let (pod_name, name) = (self.stored.pod.name_any(), self.qualified_name.clone());
             Container::summary(pod_name, name, record.clone(), status, self.created_at)
         };
-        let container = match (phase, pod.map(|pod| &pod.container)) {
+        let mut container = match (phase, pod.map(|pod| &pod.container)) {
             // It stays stopped while it starts again. The sweep would remove a new sandbox.
             (Phase::Ended(end) | Phase::Starting { last: Some(end), .. }, _) => Container {
                 stop_reason: StopReason::try_from(end.reason).unwrap_or(StopReason::Failed),
@@ -206,6 +214,8 @@ impl RecordObject {
                 Container { started_at: Some(*started_at), ..summary(SandboxStatus::Running) }
             }
         };
+        // A pool's pod was made before any create had a key.
+        container.record.key_digest.clone_from(&record.key_digest);
         Container {
             qualified_name: self.qualified_name.clone(),
             created_at: self.created_at,

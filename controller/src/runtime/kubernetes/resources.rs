@@ -7,9 +7,9 @@ use sandgate_proto::{Failure, v1::ErrorReason};
 use serde_json::{Value, json};
 
 use super::{
-    pod::SANDBOX_CONTAINER,
+    containers,
     quantity::{self, millicores},
-    settings::Requests,
+    settings::Settings,
 };
 use crate::{
     model::describe_size,
@@ -19,8 +19,9 @@ use crate::{
 
 const DISK: &str = "ephemeral-storage";
 
-/// The `resources` of each of a pod's containers.
-pub fn requested(effective: &EffectiveLimits, requests: &Requests) -> Value {
+/// The `resources` of the container of a sandbox or a service, and of those that prepare it.
+pub fn requested(plan: &CreatePlan, settings: &Settings) -> Value {
+    let (effective, requests) = (&plan.record.limits, &settings.template.requests);
     let cpu = |cpus| format!("{}m", millicores(cpus));
     let limits = [
         ("cpu", effective.cpus.map(cpu)),
@@ -43,20 +44,20 @@ pub fn requested(effective: &EffectiveLimits, requests: &Requests) -> Value {
     resources
 }
 
-/// The limits of a pod's sandbox container.
+/// The limits of one of a pod's containers.
+#[derive(Clone, Debug)]
 pub struct PodLimits {
-    pub millicores: Option<u64>,
-    pub memory_bytes: Option<u64>,
+    millicores: Option<u64>,
+    memory_bytes: Option<u64>,
     disk_bytes: Option<u64>,
 }
 
 impl PodLimits {
-    pub fn of(pod: &Pod) -> Self {
+    pub fn of(pod: &Pod, container: &str) -> Self {
         let limit = |name: &str| {
             let containers = &pod.spec.as_ref()?.containers;
-            let sandbox =
-                containers.iter().find(|container| container.name == SANDBOX_CONTAINER)?;
-            quantity::parse(&sandbox.resources.as_ref()?.limits.as_ref()?.get(name)?.0)
+            let found = containers.iter().find(|each| each.name == container)?;
+            quantity::parse(&found.resources.as_ref()?.limits.as_ref()?.get(name)?.0)
         };
         let bytes = |name| limit(name).map(|bytes| bytes.round() as u64);
         Self {
@@ -65,12 +66,26 @@ impl PodLimits {
             disk_bytes: bytes(DISK),
         }
     }
+
+    /// What a resize has changed. A LimitRange may add a limit where the spec has none.
+    pub fn drifted(&self, wanted: &EffectiveLimits) -> Vec<&'static str> {
+        let (cpus, memory) = (wanted.cpus.map(millicores), wanted.memory_bytes);
+        let differences = [
+            ("cpus", cpus.is_some() && cpus != self.millicores),
+            ("mem_limit", memory.is_some() && memory != self.memory_bytes),
+        ];
+        differences.into_iter().filter_map(|(field, differs)| differs.then_some(field)).collect()
+    }
 }
 
 /// Corrects the plan to the limits of the pod that admission made of it. The cluster may add a
 /// limit or lower a default. It may not loosen a limit, or change one that the spec states.
 pub fn fit_to_admitted(plan: &mut CreatePlan, admitted: &Pod) -> Result<(), Failure> {
-    let (spec, limits, given) = (&plan.spec, &mut plan.record.limits, PodLimits::of(admitted));
+    for service in &mut plan.services {
+        fit_to_admitted(service, admitted).map_err(|failure| service.record.about(failure))?;
+    }
+    let given = PodLimits::of(admitted, &containers::name(&plan.record));
+    let (spec, limits) = (&plan.spec, &mut plan.record.limits);
     let wanted_millicores = limits.cpus.map(millicores);
     let (cpus_stated, memory_stated) = (
         matches!(spec.cpus, RequestedLimit::Exactly(_)),

@@ -17,10 +17,10 @@ use tokio::time::Instant;
 use super::{
     Kubernetes,
     architecture::ARCHITECTURE_LABEL,
+    containers::{GUEST_CONTAINER, WORKING_DIR_CONTAINER},
     create::check_not_drifted,
     events,
     limits::PULL_RETRY_TIMEOUT,
-    pod::{GUEST_CONTAINER, WORKING_DIR_CONTAINER},
     pod_state::{PodState, Startup, start_failed},
     record::{End, Phase, RecordObject},
     settings::{Settings, Unenforced},
@@ -89,7 +89,7 @@ impl Kubernetes {
         if let Some(spec) = &mut stored.pod.spec {
             apply_settings(spec, &self.settings);
             if let Some(containers) = spec.init_containers.as_mut().filter(|_| has_files) {
-                containers.retain(|container| container.name != WORKING_DIR_CONTAINER);
+                containers.retain(|container| !container.name.starts_with(WORKING_DIR_CONTAINER));
             }
         }
         self.objects.records.replace(record, &stored).await

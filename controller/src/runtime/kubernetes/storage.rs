@@ -8,6 +8,7 @@ use sandgate_proto::{Failure, v1::ErrorReason};
 use serde_json::{Value, json};
 
 use super::{
+    containers::plans,
     limits::DEFAULT_CLAIM_BYTES,
     pod::refuse,
     records::Kind,
@@ -55,7 +56,7 @@ pub fn fit(plan: &mut CreatePlan, settings: &Settings) -> Result<(), Failure> {
         return Err(refuse("resume_on_use", &problem));
     }
     plan.record.own_volumes.extend(dir_on_own_claim(&plan.spec, settings).map(str::to_owned));
-    Ok(())
+    plan.services.iter_mut().try_for_each(|service| fit(service, settings))
 }
 
 /// The refusal to start a stopped sandbox.
@@ -71,14 +72,16 @@ pub fn not_kept(settings: &Settings) -> Failure {
     Failure::new(ErrorReason::Unsupported, message)
 }
 
-/// The claim of the working directory, without its owner.
+/// The claim of the working directories of a sandbox and its services, without its owner.
 pub fn claim(
     plan: &CreatePlan,
     settings: &Settings,
     installation: &Installation,
 ) -> Option<PersistentVolumeClaim> {
-    let storage = dir_on_own_claim(&plan.spec, settings).and(settings.storage.as_ref())?;
-    let bytes = storage.size.unwrap_or(DEFAULT_CLAIM_BYTES).max(plan.spec.disk_bytes.unwrap_or(0));
+    let users = plans(plan).filter(|each| dir_on_own_claim(&each.spec, settings).is_some());
+    let limits = users.map(|each| each.spec.disk_bytes.unwrap_or(0)).reduce(u64::saturating_add)?;
+    let storage = settings.storage.as_ref()?;
+    let bytes = storage.size.unwrap_or(DEFAULT_CLAIM_BYTES).max(limits);
     let kind = Kind { name: "working-dir", installation: installation.clone(), owner: None };
     let claim = json!({
         "metadata": kind.metadata(claim_name(&plan.record.id), &plan.record.id),
@@ -167,7 +170,8 @@ impl<'a> Storage<'a> {
         let claimed_dir = dir_on_own_claim(spec, settings);
         let seeded_dir = claimed_dir.or(spec.working_dir.as_deref().filter(needs_volume));
         if let Some(path) = seeded_dir {
-            let claim = json!({"claimName": claim_name(&plan.record.id)});
+            let sandbox = plan.record.parent.as_ref().map_or(&plan.record.id, |parent| &parent.id);
+            let claim = json!({"claimName": claim_name(sandbox)});
             volumes.push(match claimed_dir {
                 Some(_) => json!({"name": "working-dir", "persistentVolumeClaim": claim}),
                 None => json!({"name": "working-dir", "emptyDir": {}}),

@@ -9,7 +9,8 @@ use sandgate_proto::Failure;
 use serde_json::{Value, json};
 
 use super::{
-    pod::{hardened, refuse},
+    containers::hardened,
+    pod::refuse,
     settings::{Settings, User},
 };
 use crate::{

@@ -123,6 +123,13 @@ impl<T: Watched> Watch<T> {
         self.cache.lock().live_keys().map(|(id, _)| id.clone()).collect()
     }
 
+    /// Also both of two objects of one sandbox.
+    pub fn all(&self) -> Vec<Arc<T>> {
+        let state = self.cache.lock();
+        let live = state.entries.values().filter(|entry| !entry.is_deleted);
+        live.map(|entry| entry.item.clone()).collect()
+    }
+
     /// Takes an object from a response, so that this replica need not wait for the watch.
     pub fn offer(&self, object: &T::Object) {
         self.cache.put(object, Change::Written);

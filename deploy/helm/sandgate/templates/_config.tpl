@@ -36,6 +36,9 @@ sandboxes:
   runtime: kubernetes
   # A create mostly waits, and an autoscaler adds nodes only for the pods that it can see.
   max_concurrent_creates: 128
+  {{- with .Values.sandboxes.pools }}
+  pools: {{ toJson . }}
+  {{- end }}
   kubernetes:
     namespace: {{ include "sandgate.sandboxNamespace" . | quote }}
     guest_image: {{ include "sandgate.image" . | quote }}

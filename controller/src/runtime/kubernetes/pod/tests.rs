@@ -1,14 +1,18 @@
 //! The pod that a spec becomes, and what a cluster's admission may make of it.
 
 use sandgate_proto::v1::{SandboxSpec, Volume};
+use serde_json::Value;
 
 use super::{
-    super::{pod_state::PodState, resources},
+    super::{
+        pod_state::{PodState, Startup},
+        resources,
+    },
     *,
 };
 use crate::{
     model::SandboxId,
-    runtime::{QualifiedName, Record},
+    runtime::{Parent, QualifiedName, Record},
     spec::Bounds,
 };
 
@@ -32,8 +36,7 @@ fn plan(spec: SandboxSpec) -> CreatePlan {
 
 fn pod(plan: &CreatePlan, settings: &str) -> Value {
     let settings: Settings = toml::from_str(settings).unwrap();
-    let resources = resources::requested(&plan.record.limits, &settings.template.requests);
-    json!(build(plan, &resources, &settings, &Installation::new([0; 32])).unwrap())
+    json!(build(plan, &settings, &Installation::new([0; 32])).unwrap())
 }
 
 /// The plan's pod as an API server returns it, with these limits.
@@ -169,18 +172,51 @@ fn a_pod_of_the_first_release_has_not_drifted() {
     assert_eq!(PodState::from_pod(&pod).unwrap().container.drifted, [""; 0]);
 }
 
+fn with_service(parent: SandboxSpec, service: SandboxSpec) -> CreatePlan {
+    let listed = sandgate_proto::v1::Service { image: "b:1".into(), ..Default::default() };
+    let mut parent = plan(SandboxSpec { services: [("db".into(), listed)].into(), ..parent });
+    let mut service = plan(SandboxSpec { image: "b:1".into(), ..service });
+    parent.record.requested_spec = parent.spec.stored();
+    service.record.id = parent.record.service_id("db");
+    let id = parent.record.id.clone();
+    service.record.parent = Some(Parent { id, service_name: "db".into(), one_shot: false });
+    parent.services.push(service);
+    parent
+}
+
 #[test]
-fn services_and_entrypoints_are_refused_with_a_remedy() {
-    let service = sandgate_proto::v1::Service { image: "b:1".into(), ..Default::default() };
-    for (field, spec) in [
-        (
-            "services",
-            SandboxSpec { services: [("db".into(), service)].into(), ..Default::default() },
-        ),
-        ("run_entrypoint", SandboxSpec { run_entrypoint: true, ..Default::default() }),
-    ] {
-        let refusal = fit(&mut plan(spec), &toml::from_str("").unwrap()).unwrap_err();
-        assert_eq!(refusal.metadata["field"], field);
-        assert!(refusal.message.ends_with("with `spawn`"), "{refusal}");
+fn a_claim_that_a_service_mounts_too_is_one_volume() {
+    let mounting = |writable| {
+        let volume = Volume { source: "shared".into(), target: "/data".into(), writable };
+        SandboxSpec { volumes: vec![volume], ..Default::default() }
+    };
+    let plan = with_service(mounting(true), mounting(false));
+    let spec = &pod(&plan, "storage.class = 'a'")["spec"];
+    let volumes = spec["volumes"].as_array().unwrap();
+    assert_eq!(volumes.len(), 3, "the guest, that claim, and the working directories'");
+    assert_eq!(volumes[1]["persistentVolumeClaim"]["readOnly"], false);
+    let [service, sandbox] = [0, 1].map(|index| &spec["containers"][index]["volumeMounts"]);
+    for index in 0..3 {
+        assert_eq!(
+            [&service[index]["name"], &sandbox[index]["name"]],
+            [&volumes[index]["name"]; 2]
+        );
     }
+    assert_eq!([&service[1]["readOnly"], &sandbox[1]["readOnly"]], [true, false]);
+    assert_ne!(service[2]["subPath"], sandbox[2]["subPath"]);
+}
+
+#[test]
+fn a_sandbox_whose_service_cannot_start_has_not_started() {
+    let plan = with_service(SandboxSpec::default(), SandboxSpec::default());
+    let mut pod = json!(admitted(&plan, &json!({})));
+    let waiting = json!({"waiting": {"reason": "InvalidImageName"}});
+    pod["status"]["containerStatuses"] = json!([
+        {"name": containers::name(&plan.services[0].record), "state": waiting},
+        {"name": "sandbox", "state": {"running": {"startedAt": "2026-01-01T00:00:01Z"}}},
+    ]);
+    let state = PodState::from_pod(&serde_json::from_value(pod).unwrap()).unwrap();
+    let Startup::Failed(failure) = state.startup else { panic!("{:?}", state.startup) };
+    assert!(failure.message.starts_with("service db: could not pull image b:1"), "{failure}");
+    assert!(state.container.is_new());
 }

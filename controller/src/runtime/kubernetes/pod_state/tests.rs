@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::SandboxId;
 
 const AT: &str = "2026-01-01T00:00:00Z";
 
