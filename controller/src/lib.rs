@@ -2,8 +2,7 @@
 //!
 //! A module imports only those after it: `cli`, `server`, `config`, `telemetry`, `connect`, `api`,
 //! `access`, `lifecycle`, `build`, `notes`, `egress`, `history`, `secrets`, `link`, `runtime`,
-//! `store`, `spec`, `pki`, `state_dir`, `disk`, `model`, `audit_backlog`.
-#![forbid(unsafe_code)]
+//! `store`, `spec`, `pki`, `state_dir`, `disk`, `memory`, `model`, `audit_backlog`.
 
 mod access;
 mod api;
@@ -17,6 +16,7 @@ mod egress;
 mod history;
 mod lifecycle;
 mod link;
+mod memory;
 mod model;
 mod notes;
 mod pki;

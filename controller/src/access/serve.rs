@@ -15,12 +15,12 @@ use super::{
     bodies::{self, RequestBody, ResponseBody},
     call::Call,
     caller::{Caller, Peer},
-    limits::{AUDIT_RETRY_DELAY, MAX_REFUSED_REQUEST_BYTES, REFUSED_REQUEST_TIMEOUT},
+    limits::{AUDIT_RETRY_DELAY, BUSY_RETRY_DELAY, MAX_REFUSED_REQUEST_BYTES, REFUSED_REQUEST_TIMEOUT},
     protocol::Protocol,
     rpc::Rpc,
     trace::TraceParent,
 };
-use crate::audit_backlog;
+use crate::{audit_backlog, memory};
 
 /// Passes the request to `handlers` only if its caller has the RPC's capability.
 pub async fn serve<S>(
@@ -64,6 +64,10 @@ where
     let Some(rpc) = line.rpc else { return fail(line, no_such_rpc(request.uri().path())) };
     if let Err(failure) = authorizer.check_not_draining() {
         return fail(line, failure);
+    }
+    if memory::is_full() && !rpc.class.ends_work() {
+        let failure = Failure::new(ErrorReason::Overloaded, memory::FULL_MESSAGE);
+        return fail(line, failure.with("limit", "memory").retry_after(BUSY_RETRY_DELAY));
     }
 
     let header = request.headers().get(AUTHORIZATION).filter(|_| !rpc.standard);
@@ -109,6 +113,7 @@ where
     tracing::debug!("call admitted");
     let (mut head, mut body) = request.into_parts();
     head.extensions.insert(call.clone());
+    body = memory::counted(body);
     if rpc.streams_requests {
         body = Body::new(RequestBody::new(body, call.clone()));
     }

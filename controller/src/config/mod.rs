@@ -13,8 +13,8 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 
 use crate::{
     access::CallLimits,
-    disk, history, lifecycle,
-    model::{Identity, resolve_path, toml_problem},
+    disk, history, lifecycle, memory,
+    model::{Identity, deserialize_size, resolve_path, toml_problem},
     pki::{Address, Host, Readers, Validity},
     telemetry::LogSettings,
 };
@@ -119,6 +119,8 @@ pub struct Limits {
     calls_per_identity: NonZeroU32,
     streams_per_identity: NonZeroU32,
     calls_per_second_per_identity: NonZeroU32,
+    #[serde(deserialize_with = "memory_limit")]
+    pub memory: u64,
 }
 
 impl Limits {
@@ -139,8 +141,13 @@ impl Default for Limits {
             calls_per_identity: calls.calls_per_identity,
             streams_per_identity: calls.streams_per_identity,
             calls_per_second_per_identity: calls.calls_per_second_per_identity,
+            memory: memory::default_limit(),
         }
     }
+}
+
+fn memory_limit<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    deserialize_size(input, "memory", memory::MIN_LIMIT_BYTES)
 }
 
 #[derive(Default, Deserialize)]

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{address::AddressClass, limits::MAX_CONNECTIONS_PER_SANDBOX};
-use crate::audit_backlog;
+use crate::{audit_backlog, memory};
 
 /// A message shows at most this many entries of `allow_hosts`.
 const SHOWN_PATTERNS: usize = 20;
@@ -20,6 +20,7 @@ pub enum ConnectError {
     SandboxFull,
     OwnerFull,
     AuditBacklogFull,
+    MemoryFull,
     Unreachable(io::Error),
 }
 
@@ -30,7 +31,7 @@ impl ConnectError {
             Self::OwnerRevoked => "REVOKED",
             Self::RecordLost => "RECORD_LOST",
             Self::Address(_) => "ADDRESS_NOT_ALLOWED",
-            Self::SandboxFull | Self::OwnerFull | Self::AuditBacklogFull => "OVERLOADED",
+            Self::SandboxFull | Self::OwnerFull | Self::AuditBacklogFull | Self::MemoryFull => "OVERLOADED",
             Self::Unreachable(_) => "UNREACHABLE",
         }
     }
@@ -81,6 +82,7 @@ impl ConnectError {
                 "this owner's sandboxes have too many connections open; close some".to_owned()
             }
             Self::AuditBacklogFull => audit_backlog::FULL_MESSAGE.to_owned(),
+            Self::MemoryFull => memory::FULL_MESSAGE.to_owned(),
             Self::Unreachable(cause) => {
                 return format!("Sandgate allows {target} but could not reach it: {cause}");
             }

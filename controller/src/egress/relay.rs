@@ -19,6 +19,7 @@ use tonic::Streaming;
 use tower::BoxError;
 
 use super::{dial::HostStream, limits::REFUSAL_TIMEOUT};
+use crate::memory;
 
 pub type GuestClient = guest_client::GuestClient<crate::link::Channel>;
 
@@ -123,6 +124,7 @@ async fn copy_to_guest(mut host: impl AsyncRead + Unpin, guest: ToGuest, was_res
     loop {
         buffer.reserve(READ_BYTES);
         let Ok(length) = host.read_buf(&mut buffer).await else { return };
+        memory::count(length);
         if length == 0 && was_reset.load(Relaxed) {
             return;
         }

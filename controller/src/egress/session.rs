@@ -30,6 +30,7 @@ use super::{
 use crate::{
     audit_backlog,
     history::Recorder,
+    memory,
     model::{Identity, SandboxId},
 };
 
@@ -157,8 +158,8 @@ impl Session {
             }
         };
         tokio::select! {
-            relayed = relay => {
-                if let Err(error) = relayed {
+            relayed = memory::tracked(self.owner.clone(), relay) => {
+                if let Some(Err(error)) = relayed {
                     tracing::debug!(sandbox = %self.sandbox, %error, "an egress connection broke");
                 }
             }
@@ -196,6 +197,9 @@ impl Session {
     ) -> Result<HostConnection<'_>, ConnectError> {
         if audit_backlog::is_full() {
             return Err(ConnectError::AuditBacklogFull);
+        }
+        if memory::is_full() {
+            return Err(ConnectError::MemoryFull);
         }
         let mut line = self.audit("Egress", target);
         let connected = time::timeout(CONNECT_TIMEOUT, self.connect(host, port))

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de::Error};
-use toml::Value;
 
 use super::limits::MIN_SIZE_BYTES;
-use crate::model::{deserialize_duration, parse_size};
+use crate::model::{deserialize_duration, deserialize_size};
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -34,10 +33,5 @@ fn retention<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> 
 }
 
 fn max_size<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
-    let value = Value::deserialize(input)?;
-    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    match parse_size(&text).map_err(Error::custom)? {
-        bytes @ MIN_SIZE_BYTES.. => Ok(bytes),
-        _ => Err(Error::custom(format!("`max_size` is {value}; write at least \"1m\""))),
-    }
+    deserialize_size(input, "max_size", MIN_SIZE_BYTES)
 }

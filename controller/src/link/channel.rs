@@ -3,12 +3,15 @@
 use std::task::{Context, Poll};
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, Request, Response, Uri, uri::Scheme};
 use http_body_util::BodyExt;
 use hyper::client::conn::http2::SendRequest;
 use sandgate_proto::guest::USERS_HEADER;
 use tonic::{Status, body::Body};
+
+use crate::memory;
 
 #[derive(Clone)]
 pub struct Channel {
@@ -54,6 +57,7 @@ impl tower::Service<Request<Body>> for Channel {
             drop_bad_details(response.headers_mut());
             Ok(response.map(|body| {
                 Body::new(body.map_frame(|mut frame| {
+                    memory::count(frame.data_ref().map_or(0, Bytes::len));
                     frame.trailers_mut().map(drop_bad_details);
                     frame
                 }))

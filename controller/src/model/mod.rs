@@ -13,7 +13,7 @@ pub use host_pattern::HostPattern;
 pub use ids::{Identity, Name, SandboxId, Scope};
 pub use installation::Installation;
 pub use secret_value::SecretValue;
-pub use setting::{deserialize_any_case, resolve_path, toml_problem};
+pub use setting::{deserialize_any_case, deserialize_size, resolve_path, toml_problem};
 pub use size::{describe_size, format_size, parse_size};
 
 /// Seeded unless `PROPTEST_RNG_SEED` says otherwise, so that a failure repeats.

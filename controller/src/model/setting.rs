@@ -5,7 +5,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Deserializer, de::IntoDeserializer};
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, IntoDeserializer},
+};
+
+use super::{format_size, parse_size};
 
 /// For an enum whose names are in lower case.
 pub fn deserialize_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
@@ -13,6 +18,22 @@ pub fn deserialize_any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 ) -> Result<T, D::Error> {
     let name = String::deserialize(deserializer)?.trim().to_lowercase();
     T::deserialize(name.into_deserializer())
+}
+
+/// A size such as `"2g"`, or a number of bytes.
+pub fn deserialize_size<'de, D: Deserializer<'de>>(
+    input: D,
+    key: &str,
+    min: u64,
+) -> Result<u64, D::Error> {
+    let value = toml::Value::deserialize(input)?;
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let bytes = parse_size(&text).map_err(Error::custom)?;
+    if bytes < min {
+        let min = format_size(min);
+        return Err(Error::custom(format!("`{key}` is {value}; write at least {min:?}")));
+    }
+    Ok(bytes)
 }
 
 /// What is wrong with a TOML file. The parser's message does not name a character that was pasted

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     access::{Grpc, Peer, Revocations},
-    api, connect,
+    api, connect, memory,
     pki::{Rejection, Trust, VerifiedClient, VerifiedStream},
 };
 
@@ -43,6 +43,7 @@ impl ApiConnection {
         stream.get_mut().1.set_buffer_limit(Some(STREAM_WINDOW_BYTES as usize / 2));
 
         let peer = Arc::new(Peer::new(client.clone(), address));
+        let identity = peer.identity().clone();
         let handler = move |request: http::Request<Body>| {
             if connect::is_grpc(&request) {
                 service.call(peer.clone(), request, Grpc)
@@ -61,10 +62,11 @@ impl ApiConnection {
             // Boxed, so that a connection holds the state of only its own version.
             if is_http2 {
                 let max_calls = service.max_calls_per_identity();
-                http2::serve(stream, handler, closing, max_calls).boxed().await?;
+                http2::serve(stream, handler, closing, identity, max_calls).boxed().await?;
             } else {
                 http1::detect_dead_peer(stream.get_ref().0.get_ref())?;
-                http1::serve(stream, handler, closing).boxed().await?;
+                let served = http1::serve(stream, handler, closing).boxed();
+                memory::tracked(identity, served).await.transpose()?;
             }
             Ok::<_, Box<dyn Error + Send + Sync>>(())
         };

@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 
 use super::limits::{MAX_HEADER_BYTES, PING_INTERVAL, SPARE_STREAMS};
+use crate::{memory, model::Identity};
 
 /// How long a graceful shutdown waits for the client to disconnect: after its last call has ended,
 /// or if it had no calls. An idle client may not be reading its socket at all.
@@ -26,6 +27,7 @@ pub async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     handler: impl Fn(Request<Body>) -> F,
     closing: impl Future<Output = ()>,
+    identity: Identity,
     max_calls: u32,
 ) -> hyper::Result<()> {
     // At HTTP/2's stream limit a client's library queues new calls, even a cancel. So the limit
@@ -34,7 +36,7 @@ pub async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
     let service = service_fn(|request: Request<Incoming>| {
         handler(request.map(Body::new)).map(Ok::<_, Infallible>)
     });
-    let calls = CallExecutor(TaskTracker::new());
+    let calls = CallExecutor { identity, tasks: TaskTracker::new() };
     let mut connection = pin!(
         http2::Builder::new(calls.clone())
             .timer(TokioTimer::new())
@@ -65,17 +67,20 @@ pub async fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
 
 /// Spawns and tracks the tasks of one connection's calls.
 #[derive(Clone)]
-struct CallExecutor(TaskTracker);
+struct CallExecutor {
+    identity: Identity,
+    tasks: TaskTracker,
+}
 
 impl CallExecutor {
     /// Resolves once no call is left, and the client has had time to disconnect.
     async fn wait_until_idle(&self) {
-        self.0.close();
-        if self.0.is_empty() {
+        self.tasks.close();
+        if self.tasks.is_empty() {
             sleep(CLOSE_DELAY_WHEN_IDLE).await;
         }
-        while !self.0.is_empty() {
-            self.0.wait().await;
+        while !self.tasks.is_empty() {
+            self.tasks.wait().await;
             sleep(CLOSE_DELAY_AFTER_CALLS).await;
         }
     }
@@ -83,6 +88,6 @@ impl CallExecutor {
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for CallExecutor {
     fn execute(&self, call: F) {
-        self.0.spawn(call);
+        self.tasks.spawn(memory::tracked(self.identity.clone(), call));
     }
 }

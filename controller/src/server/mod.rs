@@ -50,6 +50,7 @@ use crate::{
     config::{Config, Shutdown},
     history::History,
     lifecycle::Lifecycle,
+    memory,
     pki::Address,
     state_dir::StateDir,
     store::SqliteStore,
@@ -71,6 +72,7 @@ pub struct Options {
 /// Serves until asked to stop, then drains.
 pub async fn serve(options: Options) -> Result<(), Box<dyn Error>> {
     process::raise_open_files_limit();
+    memory::enforce(options.config.limits.memory)?;
     let mut stop = StopRequests::listen(options.exit_with_stdin)?;
     let server = tokio::select! {
         started = Server::start(options) => started?,
