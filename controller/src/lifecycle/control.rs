@@ -7,14 +7,14 @@ use sandgate_proto::{
     guest::EndAllRequest,
     v1::{self, ErrorReason, SandboxStatus, StopReason},
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{
     cache::Cache, guest::Guests, leftovers, locks::NameLocks, provision::Provisioner,
     sandbox::CachedSandbox, services, tasks::Tasks,
 };
 use crate::{
-    link::{self, ANSWER_TIMEOUT, GuestError},
+    link::ANSWER_TIMEOUT,
     model::{SandboxId, Scope},
     runtime::{Container, Parent, Runtime},
     spec::in_service,
@@ -124,13 +124,7 @@ impl Control {
                            start the sandbox instead";
             return Err(Failure::new(ErrorReason::Unsupported, message));
         }
-        let mut client = link.client();
-        let answer = timeout(ANSWER_TIMEOUT, client.end_all(EndAllRequest {})).await;
-        let Err(status) = answer.map_err(link::unreachable)? else { return Ok(()) };
-        Err(match link::validate_error(&status) {
-            GuestError::Answered(failure) => failure,
-            _ => link::unreachable("the link broke"),
-        })
+        link.answer(ANSWER_TIMEOUT, link.client().end_all(EndAllRequest {})).await.map(drop)
     }
 
     /// The sandbox may have stopped for idleness first, and a call may be starting it right now.

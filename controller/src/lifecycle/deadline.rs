@@ -8,13 +8,12 @@ use std::time::{Duration, SystemTime};
 use sandgate_proto::{
     Failure,
     guest::SetLifetimeRequest,
-    v1::{ErrorReason, SandboxStatus},
+    v1::SandboxStatus,
 };
-use tokio::time::timeout;
 
 use super::{records::Records, sandbox::CachedSandbox};
 use crate::{
-    link::{self, ANSWER_TIMEOUT, GuestError, Link},
+    link::{ANSWER_TIMEOUT, Link},
     runtime::Container,
     store::{Deadline, MutableRecord, ResumeNote},
 };
@@ -70,11 +69,6 @@ pub async fn send_recorded(
 
 pub async fn send(link: &Link, at: SystemTime) -> Result<(), Failure> {
     let left = at.duration_since(SystemTime::now()).unwrap_or_default().try_into().ok();
-    let mut client = link.client();
-    let answer = timeout(ANSWER_TIMEOUT, client.set_lifetime(SetLifetimeRequest { left })).await;
-    let Err(status) = answer.map_err(link::unreachable)? else { return Ok(()) };
-    Err(match link::validate_error(&status) {
-        GuestError::Answered(failure) if failure.reason == ErrorReason::Unsupported => failure,
-        _ => link::unreachable("it did not take its deadline"),
-    })
+    let request = SetLifetimeRequest { left };
+    link.answer(ANSWER_TIMEOUT, link.client().set_lifetime(request)).await.map(drop)
 }

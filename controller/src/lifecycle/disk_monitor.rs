@@ -67,7 +67,8 @@ impl DiskMonitor {
                 };
                 used = layer.saturating_add(outside_layer);
                 sandbox.set_disk_bytes(used);
-                if used > limit {
+                // One measurement can count a file twice, if it is moved or removed meanwhile.
+                if used.min(used_before) > limit {
                     tracing::info!(sandbox = %sandbox.id(), used, limit, "stopping at the disk limit");
                     let container = self.cache.refresh_running(sandbox).await?;
                     self.runtime.stop(&container, StopReason::DiskLimit).await?;
@@ -75,6 +76,7 @@ impl DiskMonitor {
                 Ok::<_, Failure>(())
             };
             pause = match checked.await {
+                Ok(()) if used > limit && used_before <= limit => Duration::ZERO,
                 Ok(()) => min_pause(limit.saturating_sub(used), began.elapsed()),
                 Err(failure) if is_stopped_or_gone(&failure) => return,
                 Err(error) => {

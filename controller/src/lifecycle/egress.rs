@@ -16,13 +16,13 @@ use sandgate_proto::{
 };
 use tokio::{
     sync::Mutex,
-    time::{Instant, timeout},
+    time::Instant,
 };
 
 use super::{cache::Cache, records::Records, sandbox::CachedSandbox};
 use crate::{
     egress::RecordSource,
-    link::{self, ANSWER_TIMEOUT, GuestError, Link},
+    link::{ANSWER_TIMEOUT, Link},
     model::HostPattern,
     runtime::Record,
     secrets::Secrets,
@@ -170,11 +170,5 @@ async fn proxy_settings(
 }
 
 async fn send(link: &Link, request: SetProxyRequest) -> Result<(), Failure> {
-    let mut client = link.client();
-    let answer = timeout(ANSWER_TIMEOUT, client.set_proxy(request)).await;
-    let Err(status) = answer.map_err(link::unreachable)? else { return Ok(()) };
-    Err(match link::validate_error(&status) {
-        GuestError::Answered(failure) if link.is_open() => failure,
-        _ => link::unreachable("it did not take its proxy's settings"),
-    })
+    link.answer(ANSWER_TIMEOUT, link.client().set_proxy(request)).await.map(drop)
 }

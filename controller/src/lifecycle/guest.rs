@@ -78,7 +78,7 @@ impl Guests {
         let (mut client, sent_at) = (ProcessesClient::new(link.channel()), Instant::now());
         let call = client.list_processes(v1::ListProcessesRequest::default());
         // Even an error shows that the guest has taken the call, unless the link broke.
-        if let Err(status) = timeout(ANSWER_TIMEOUT, call).await.map_err(link::unreachable)?
+        if let Err(status) = self.answer(sandbox, call).await?
             && (matches!(link::validate_error(&status), GuestError::Broken) || !link.is_open())
         {
             return Err(link::unreachable("the link broke"));
@@ -94,8 +94,7 @@ impl Guests {
     ) -> Result<v1::GetSandboxStatsResponse, Failure> {
         let guest = self.connect(self.cache.get(scope, id).await?).await?;
         let mut client = guest.link.client();
-        let answer = timeout(ANSWER_TIMEOUT, client.usage(UsageRequest::default())).await;
-        let usage = match answer.map_err(link::unreachable)? {
+        let usage = match self.answer(&guest.sandbox, client.usage(UsageRequest::default())).await? {
             Ok(usage) => usage.into_inner(),
             Err(status) => return Err(guest.explain(status).await),
         };
@@ -106,6 +105,37 @@ impl Guests {
             disk_bytes: guest.sandbox.disk_bytes(),
             measured_at: Some(SystemTime::now().into()),
         })
+    }
+
+    /// Waits for the answer to a call that changes nothing.
+    async fn answer<T>(
+        &self,
+        sandbox: &CachedSandbox,
+        call: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        tokio::select! {
+            biased;
+            answer = timeout(ANSWER_TIMEOUT, call) => answer.map_err(link::unreachable),
+            failure = self.paused(sandbox) => Err(failure),
+        }
+    }
+
+    /// Returns only if the sandbox turns out to be paused. Its link stays open then, and an engine
+    /// does not tell the controller, so it is asked when a call has had no answer for a moment.
+    async fn paused(&self, sandbox: &CachedSandbox) -> Failure {
+        let called_at = Instant::now();
+        sleep(PAUSE_CHECK_DELAY).await;
+        // Calls that wait together share one read.
+        let lock = sandbox.lock_opening_link().await;
+        if sandbox.seen_at() <= called_at {
+            let _ = Box::pin(self.cache.refresh(sandbox)).await;
+        }
+        drop(lock);
+        let container = sandbox.container();
+        if container.status != SandboxStatus::Paused {
+            return pending().await;
+        }
+        container.not_running()
     }
 
     pub(super) fn is_linked(&self, id: &SandboxId) -> bool {
@@ -189,22 +219,9 @@ impl Guest {
         self.guests.cache.records().update(&self.sandbox, change).await.unwrap_or(true)
     }
 
-    /// Returns only if the sandbox turns out to be paused. Its link stays open then, and an engine
-    /// does not tell the controller, so it is asked when a call has had no answer for a moment.
+    /// See [`Guests::paused`].
     pub async fn paused(&self) -> Failure {
-        let called_at = Instant::now();
-        sleep(PAUSE_CHECK_DELAY).await;
-        // Calls that wait together share one read.
-        let lock = self.sandbox.lock_opening_link().await;
-        if self.sandbox.seen_at() <= called_at {
-            let _ = Box::pin(self.guests.cache.refresh(&self.sandbox)).await;
-        }
-        drop(lock);
-        let container = self.sandbox.container();
-        if container.status != SandboxStatus::Paused {
-            return pending().await;
-        }
-        let mut failure = container.not_running();
+        let mut failure = self.guests.paused(&self.sandbox).await;
         failure.message += ". This call was sent already, and may take effect then";
         failure
     }

@@ -13,7 +13,6 @@ use sandgate_proto::{
     guest::{ExitRule, Handover, RunStartupRequest, RunStartupResponse},
     v1::{ErrorReason, SandboxStatus, StopReason},
 };
-use tokio::time::timeout;
 
 use super::{
     cache::{Cache, not_found_as_none},
@@ -24,7 +23,7 @@ use super::{
     services::stop_all,
 };
 use crate::{
-    link::{self, ANSWER_TIMEOUT, GuestError},
+    link::ANSWER_TIMEOUT,
     model::Scope,
     runtime::{Entrypoint, Record, Runtime},
     spec::{Profile, in_service, limits::DEFAULT_READY_TIMEOUT_SECONDS},
@@ -197,17 +196,11 @@ impl Starter {
         let request = request_for(&container.record, entrypoint);
         let (seconds, mut client) = (request.timeout_seconds, link.client());
         let limit = Duration::from_secs(seconds.into()) + ANSWER_TIMEOUT;
-        match timeout(limit, client.run_startup(request)).await.map_err(link::unreachable)? {
-            Ok(answer) if answer.get_ref().ready => Ok(()),
-            Ok(answer) => Err(not_ready(&container.record, seconds, answer.get_ref())),
-            Err(status) => {
-                // If the sandbox has stopped, a new link fails with that better reason.
-                self.guests.link(sandbox).await?;
-                Err(match link::validate_error(&status) {
-                    GuestError::Answered(failure) => failure,
-                    _ => link::unreachable("the link broke"),
-                })
-            }
+        match link.answer(limit, client.run_startup(request)).await {
+            Ok(answer) if answer.ready => Ok(()),
+            Ok(answer) => Err(not_ready(&container.record, seconds, &answer)),
+            // If the sandbox has stopped, a new link fails with that better reason.
+            Err(failure) => self.guests.link(sandbox).await.and(Err(failure)),
         }
     }
 }

@@ -130,6 +130,19 @@ impl Link {
         Ok(hello)
     }
 
+    /// The answer to a call of the controller's own on this link, or the guest's error.
+    pub async fn answer<T>(
+        &self,
+        timeout: Duration,
+        call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+    ) -> Result<T, Failure> {
+        let answer = tokio::time::timeout(timeout, call).await.map_err(unreachable)?;
+        answer.map(tonic::Response::into_inner).map_err(|status| match validate_error(&status) {
+            GuestError::Answered(failure) if self.is_open() => failure,
+            _ => unreachable("the link broke"),
+        })
+    }
+
     /// Waits for room for a call that may stay open. Short calls, such as a signal, need none.
     pub async fn long_call_permit(&self) -> OwnedSemaphorePermit {
         self.long_calls.clone().acquire_owned().await.expect("the semaphore is never closed")

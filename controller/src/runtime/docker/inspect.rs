@@ -117,6 +117,11 @@ impl Docker {
                 created_at,
             )
         };
+        if container.status == SandboxStatus::Paused
+            && self.paused_for_commit.contains(&container.container_id)
+        {
+            container.status = SandboxStatus::Running;
+        }
         if container.status == SandboxStatus::Stopped {
             let code = state.exit_code.unwrap_or_default() as i32;
             container.stop_reason = stop_reason(code, state.oom_killed == Some(true));

@@ -74,7 +74,10 @@ pub struct Docker {
     builds: builds::Builds,
     pulls: pull::Pulls,
     triggers: image_builder::TriggerCache,
-    images_in_use: snapshot::ImagesInUse,
+    /// Those that a call needs, although no container uses them yet.
+    images_in_use: snapshot::InUse,
+    /// These containers count as running, so that their calls wait for the end of the pause.
+    paused_for_commit: snapshot::InUse,
     /// Bounds the disk that layers of volumes take in the state directory.
     volume_layers: tokio::sync::Semaphore,
     clock_offset: Mutex<ClockOffset>,
@@ -126,6 +129,7 @@ impl Docker {
             pulls: pull::Pulls::default(),
             triggers: Default::default(),
             images_in_use: Default::default(),
+            paused_for_commit: Default::default(),
             volume_layers: tokio::sync::Semaphore::new(snapshot::MAX_VOLUME_LAYERS),
         })
     }

@@ -119,6 +119,7 @@ impl Docker {
         let api = self.api.clone().with_timeout(SAVE_TIMEOUT);
         let committed = match api.commit_container(options.clone(), config.clone()).await {
             Err(error) if status_of(&error) == Some(500) && !is_disk_full(&error) => {
+                let _paused = self.paused_for_commit.hold(&source.container.container_id);
                 api.commit_container(CommitContainerOptions { pause: true, ..options }, config)
                     .await
             }

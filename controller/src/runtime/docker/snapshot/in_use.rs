@@ -1,13 +1,13 @@
-//! The images that a running call needs, although no container uses them yet.
+//! The names of images or containers that running calls hold.
 
 use std::sync::{Arc, Mutex, Weak};
 
 use crate::runtime::ImageGuard;
 
 #[derive(Default)]
-pub struct ImagesInUse(Mutex<Vec<Weak<str>>>);
+pub struct InUse(Mutex<Vec<Weak<str>>>);
 
-impl ImagesInUse {
+impl InUse {
     pub fn hold(&self, reference: &str) -> ImageGuard {
         let (guard, mut held) = (ImageGuard::from(reference), self.0.lock().unwrap());
         held.retain(|other| other.strong_count() > 0);

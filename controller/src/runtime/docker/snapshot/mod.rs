@@ -25,7 +25,7 @@ use sandgate_proto::{
 };
 use sha2::{Digest, Sha256};
 
-pub use self::in_use::ImagesInUse;
+pub use self::in_use::InUse;
 use self::manifest::{LABEL, Manifest, label};
 use super::{
     Docker, builds,
