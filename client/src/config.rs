@@ -104,7 +104,8 @@ impl Config {
 
 fn expand_home(path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), env::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
+        // The first release made a folder named `~`, which the controller still uses.
+        (Ok(rest), Some(home)) if !path.exists() => home.join(rest),
         _ => path.to_owned(),
     }
 }

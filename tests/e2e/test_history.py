@@ -9,7 +9,7 @@ from raw_calls import Requests, audit_lines, caller_of, request
 
 from harness import eventually
 from harness.outcomes import refused
-from sandgate import FileError, SandboxSpec
+from sandgate import FileError, SandboxSpec, Service
 
 CONFIG = '[history]\ncommand_text = true\n[sandboxes.egress]\nupstream_proxy = ""'
 POLICY = """
@@ -189,6 +189,23 @@ def test_file_changes_are_recorded_unless_they_failed(box, news):
         ("file_moved", "/tmp/d/a to /tmp/d/b"),
         ("file_removed", "/tmp/d"),
     ]
+
+
+def test_different_edits_with_one_request_id_are_two_events(gate, box, news):
+    box.write_file("/tmp/twice", b"a")
+    ids = {"sandbox_id": box.id, "request_id": "same", "boot_id": box.refresh().boot_id}
+    for old, new in ("ab", "ab", "bc"):
+        caller_of(gate).call("EditFile", path="/tmp/twice", old_text=old, new_text=new, **ids)
+    assert [event.summary for event in news()] == ["/tmp/twice"] * 3
+
+
+def test_a_services_commands_are_found_after_its_sandbox_is_gone(admin, images):
+    services = {"db": Service(image=images.busybox, entrypoint="sleep 600")}
+    with admin.managed(SandboxSpec(image=images.busybox, name="pair", services=services)) as pair:
+        pair.service("db").exec("exit 7")
+        pair.exec("exit 8")
+    assert [event.exit.code for event in admin.history("pair/db") if event.exit] == [7]
+    assert list(admin.history("pair/absent")) == list(admin.history("absent/db")) == []
 
 
 def test_an_upload_lists_its_first_entries_and_counts_the_rest(gate, box, news):

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use clap::{Args, builder::NonEmptyStringValueParser};
 use serde_json::{Value, json};
 
-use super::{Context, error::CliResult, json, output, resolve, values};
+use super::{Context, error::{CliError, CliResult}, json, output, values};
 use crate::v1::{HistoryEvent, ListHistoryRequest};
 
 const PAGE_SIZE: u32 = 1000;
@@ -14,7 +14,7 @@ const HEADER: [&str; 5] = ["TIME", "SANDBOX", "BY", "EVENT", "DETAIL"];
 // An empty value is refused: it is most often an unset shell variable, and would match everything.
 #[derive(Args)]
 pub struct HistoryArgs {
-    /// It may be gone, unless given as SANDBOX/SERVICE [default: all that you may see]
+    /// SANDBOX or SANDBOX/SERVICE, which may be gone [default: all that you may see]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     sandbox: Option<String>,
     /// Only what this identity's calls did
@@ -32,14 +32,15 @@ pub struct HistoryArgs {
 }
 
 pub async fn run(context: &Context, args: HistoryArgs) -> CliResult {
-    let sandbox = match args.sandbox.unwrap_or_default() {
-        service if service.contains('/') => {
-            resolve::sandbox(&context.client, &service).await?.id().to_owned()
+    if let Some(owner) = &args.owner {
+        let me = context.client.who_am_i().await?;
+        if !me.administrator && me.identity != *owner {
+            let problem = format!("only an administrator may see the history of {owner}");
+            return Err(CliError::Message(problem));
         }
-        name_or_id => name_or_id,
-    };
+    }
     let mut request = ListHistoryRequest {
-        sandbox,
+        sandbox: args.sandbox.unwrap_or_default(),
         identity: args.identity.unwrap_or_default(),
         owner: args.owner.unwrap_or_default(),
         since: args.since.map(Into::into),

@@ -34,8 +34,10 @@ async fn find(client: &Client, text: &str) -> CliResult<Sandbox> {
     if text.len() == ID_DIGITS && is_hex(text) {
         match client.get(text).await {
             Err(error) if error.reason() == Some(ErrorReason::SandboxNotFound) => {}
-            // A caller without the `inspect` capability can still act on a whole id.
-            Err(error) if error.reason() == Some(ErrorReason::CapabilityMissing) => {
+            // A caller without the `inspect` capability can still act on a whole id, and an
+            // overloaded controller still stops and destroys.
+            Err(error)
+                if matches!(error.reason(), Some(ErrorReason::CapabilityMissing | ErrorReason::Overloaded)) => {
                 return Ok(client.sandbox(text));
             }
             found => return Ok(found?),

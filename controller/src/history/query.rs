@@ -11,13 +11,15 @@ use super::{
     entry::{Entry, micros, timestamp},
     limits::{DEFAULT_PAGE_SIZE, MAX_PAGE_BYTES, MAX_PAGE_SIZE},
 };
-use crate::model::{Identity, Name, Scope};
+use crate::model::{Identity, Name, SandboxId, Scope};
 
 /// A column, and the value that it must have. The first of a query chooses its index.
 type Filter = (&'static str, String);
 
 pub struct Query {
     sandbox: Option<Name>,
+    /// The events are those of this service of `sandbox`.
+    service: Option<String>,
     /// Whose sandboxes the caller may see. None for all.
     visible_owner: Option<String>,
     filters: Vec<Filter>,
@@ -30,7 +32,11 @@ pub struct Query {
 
 impl Query {
     pub fn parse(scope: Scope, request: ListHistoryRequest) -> Result<Self, Failure> {
-        let sandbox = Name::parse_optional(&request.sandbox).map_err(|_| {
+        let (sandbox, service) = match request.sandbox.split_once('/') {
+            Some((parent, service)) if !parent.is_empty() => (parent, Some(service.to_owned())),
+            _ => (&*request.sandbox, None),
+        };
+        let sandbox = Name::parse_optional(sandbox).map_err(|_| {
             Failure::invalid("sandbox", "is not a sandbox's name, its id, or the start of its id")
         })?;
         let visible_owner = match scope {
@@ -57,6 +63,7 @@ impl Query {
         }
         Ok(Self {
             sandbox,
+            service,
             visible_owner,
             filters,
             range,
@@ -74,13 +81,20 @@ impl Query {
         &self,
         database: &Connection,
     ) -> rusqlite::Result<Result<ListHistoryResponse, Failure>> {
-        let mut filters = self.filters.clone();
+        let (mut filters, mut gaps_owner) = (self.filters.clone(), self.owner().cloned());
         if let Some(text) = &self.sandbox {
             let Some(filter) = self.find_sandbox(database, text.as_str())? else {
                 let problem = format!("several ids start with {text}; give more of it");
                 return Ok(Err(Failure::invalid("sandbox", problem)));
             };
             filters.insert(0, filter);
+            let (parent, owner) = self.newest_sandbox(database, &filters[0])?.unzip();
+            gaps_owner = gaps_owner.or(owner);
+            if let Some(service) = &self.service {
+                let id = parent.and_then(|id| SandboxId::parse(&id).ok());
+                let Some(id) = id else { return Ok(Ok(ListHistoryResponse::default())) };
+                filters[0] = ("sandbox_id", id.of_service(service).to_string());
+            }
         }
         let source = match filters.first() {
             Some((column, _)) => format!("INDEXED BY {}", self.index_on(column)),
@@ -89,9 +103,9 @@ impl Query {
         let equal = filters.iter().map(|(column, _)| format!(" AND {column} = ?"));
         let events = format!("{source} WHERE sandbox_id <> ''{}", String::from_iter(equal));
         let mut rows = self.select(database, &events, filters.iter().map(|(_, value)| value))?;
-        let of_owner = if self.owner().is_some() { " AND owner IN ('', ?)" } else { "" };
+        let of_owner = if gaps_owner.is_some() { " AND owner IN ('', ?)" } else { "" };
         let gaps = format!("INDEXED BY by_sandbox_id WHERE sandbox_id = ''{of_owner}");
-        rows.extend(self.select(database, &gaps, self.owner())?);
+        rows.extend(self.select(database, &gaps, &gaps_owner)?);
         rows.sort_by(|a, b| if self.newest_first { b.0.cmp(&a.0) } else { a.0.cmp(&b.0) });
 
         let (mut page, mut bytes) = (ListHistoryResponse::default(), 0);
@@ -144,6 +158,21 @@ impl Query {
         };
         let second = first_between("sandbox_id", &format!("{id}!"), &end)?;
         Ok(second.is_none().then_some(("sandbox_id", id)))
+    }
+
+    /// The id and the owner of the last sandbox that matches. A name may have been used before.
+    fn newest_sandbox(
+        &self,
+        database: &Connection,
+        (column, value): &Filter,
+    ) -> rusqlite::Result<Option<(String, String)>> {
+        let of_owner = if self.owner().is_some() { "owner = ?2" } else { "?2 IS NULL" };
+        let select = format!(
+            "SELECT sandbox_id, owner FROM events INDEXED BY {}
+             WHERE {column} = ?1 AND {of_owner} ORDER BY time DESC LIMIT 1",
+            self.index_on(column)
+        );
+        database.query_row(&select, (value, self.owner()), |row| row.try_into()).optional()
     }
 
     /// The one owner that the answer is about, if there is one.

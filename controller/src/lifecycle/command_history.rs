@@ -205,7 +205,8 @@ impl Command {
                 None => {
                     // The guest may have refused this request, and run another with the same id.
                     self.event.user = user;
-                    if self.history.keeps_command_text() {
+                    // The guest keeps only the start of the text.
+                    if self.history.keeps_command_text() && !self.event.command.starts_with(&command) {
                         self.event.command = command;
                     }
                     self.record_start(pid);

@@ -150,7 +150,7 @@ impl Reuse {
             && self.provisioner.is_unfinished(&self.cache.insert(container.clone())).await;
         for (name, service) in &spec.services {
             let prefix = format!("services.{name}.");
-            let mismatch = match self.runtime.get(&container.record.service_id(name)).await? {
+            let mismatch = match self.runtime.get(&container.record.id.of_service(name)).await? {
                 Some(found) => {
                     self.container_mismatch(create, &prefix, &service.spec, &found).await?
                 }

@@ -52,11 +52,20 @@ impl Rollback {
     pub async fn remove(&self, id: &SandboxId) {
         let removed = async {
             match self.runtime.get(id).await? {
-                Some(container) => self.runtime.remove(&container).await,
+                Some(container) => self.remove_container(&container).await,
                 None => Ok(()),
             }
         };
         self.finish(id, removed.await.map(|()| true)).await;
+    }
+
+    async fn remove_container(&self, container: &Container) -> Result<(), Failure> {
+        // The history may see the sandbox stop and go before the platform has answered.
+        if let Some(sandbox) = self.cache.peek(&container.record.id) {
+            sandbox.set_deleting(true);
+            sandbox.history.rolled_back(true);
+        }
+        self.runtime.remove(container).await
     }
 
     /// Returns whether the sandbox is gone.
@@ -67,7 +76,7 @@ impl Rollback {
                 if self.is_reused(&container).await? {
                     return Ok(false);
                 }
-                return self.runtime.remove(&container).await.map(|()| true);
+                return self.remove_container(&container).await.map(|()| true);
             }
             if self.runtime.remove_if_not_running(&container).await? {
                 return Ok(true);

@@ -38,7 +38,7 @@ pub fn longest_start_seconds(spec: &Spec) -> u32 {
 
 /// The id and the name of the sandbox that is `parent`'s service.
 pub fn identify(parent: &CreatePlan, service: &str) -> (SandboxId, QualifiedName) {
-    let id = parent.record.service_id(service);
+    let id = parent.record.id.of_service(service);
     let prefix = &service[..service.len().min(MAX_NAME_PREFIX_BYTES)];
     let name = Name::parse(&format!("{prefix}.{id}")).expect("a service's name is a plain name");
     (id, QualifiedName { owner: parent.qualified_name.owner.clone(), name })

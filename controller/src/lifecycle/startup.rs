@@ -144,7 +144,7 @@ impl Starter {
     ) -> Result<Arc<CachedSandbox>, Failure> {
         let run = parent.container();
         let found = async {
-            let service = self.cache.get(&Scope::All, &run.record.service_id(name)).await?;
+            let service = self.cache.get(&Scope::All, &run.record.id.of_service(name)).await?;
             Ok((self.cache.refresh_before_start(&service).await?, service))
         };
         let (container, service) = not_found_as_none(found.await)?.ok_or_else(|| {

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use sandgate_proto::{Failure, v1::ErrorReason};
+use sha2::{Digest, Sha256};
 
 const MAX_IDENTITY_BYTES: usize = 255;
 const MAX_NAME_BYTES: usize = 63;
@@ -61,6 +62,11 @@ impl SandboxId {
 
     pub fn from_digest(digest: &[u8; 32]) -> Self {
         Self(hex::encode(&digest[..ID_BYTES]).into())
+    }
+
+    /// Derived, so that all controllers agree on it. Stored sandboxes depend on this form.
+    pub fn of_service(&self, name: &str) -> Self {
+        Self::from_digest(&Sha256::digest(format!("{self}/{name}")).into())
     }
 
     /// Checks only the form. An unknown id then fails as "not found", like a destroyed sandbox's.

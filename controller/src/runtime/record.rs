@@ -6,7 +6,6 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 use sandgate_proto::{Failure, v1::SandboxSpec};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-use sha2::{Digest, Sha256};
 
 use crate::{
     model::SandboxId,
@@ -126,15 +125,10 @@ impl Record {
         }
     }
 
-    /// Derived, so that all controllers agree on it. Stored sandboxes depend on this form.
-    pub fn service_id(&self, name: &str) -> SandboxId {
-        SandboxId::from_digest(&Sha256::digest(format!("{}/{name}", self.id)).into())
-    }
-
     /// Each service's name and id.
     pub fn services(&self) -> Vec<(String, SandboxId)> {
         let names = self.requested_spec.services.keys();
-        names.map(|name| (name.clone(), self.service_id(name))).collect()
+        names.map(|name| (name.clone(), self.id.of_service(name))).collect()
     }
 
     /// Names the service in a failure, if the sandbox is one.
@@ -224,7 +218,7 @@ mod tests {
         let service = r#""entrypoint":{"argv":["a"],"stop_signal":2},
             "parent":{"id":"p","service_name":"db","one_shot":true},"pooled""#;
         let record = Record::decode(&VERSION_1.replace(r#""pooled""#, service)).unwrap();
-        assert_eq!(record.service_id("db").as_str(), "e9bd77c60846a90f49c6367d");
+        assert_eq!(record.id.of_service("db").as_str(), "e9bd77c60846a90f49c6367d");
         assert_eq!(record.entrypoint, Some(Entrypoint { argv: vec!["a".into()], stop_signal: 2 }));
         assert!(record.parent.is_some_and(|parent| parent.one_shot && parent.id.as_str() == "p"));
     }

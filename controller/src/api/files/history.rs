@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures_util::{Stream, StreamExt};
+use prost::Message;
 use sandgate_proto::v1::{
     EntryHeader, FileKind, HistoryEvent, HistoryKind, PutFilesRequest, PutFilesResponse,
 };
@@ -57,13 +58,9 @@ impl Change {
     }
 
     /// With both ids, the guest acts once on a repeated request. So the repeats are one event.
-    pub fn once(mut self, request_id: &str, boot_id: &str) -> Self {
-        if let Some(HistoryEvent { kind, path, target, .. }) = &self.event
-            && !request_id.is_empty()
-            && !boot_id.is_empty()
-        {
-            let request = [request_id, boot_id, &kind.to_string(), path, target].join("\0");
-            self.key = Some(hex::encode(&Sha256::digest(request)[..16]));
+    pub fn once(mut self, request_id: &str, boot_id: &str, request: &impl Message) -> Self {
+        if self.event.is_some() && !request_id.is_empty() && !boot_id.is_empty() {
+            self.key = Some(hex::encode(&Sha256::digest(request.encode_to_vec())[..16]));
         }
         self
     }

@@ -138,7 +138,7 @@ impl Files for Handlers {
         relay.admit(&request.request_id, &request.boot_id)?;
         let change =
             Change::new(&permit, &relay, HistoryKind::FileWritten, &request.path, &request.user)
-                .once(&request.request_id, &request.boot_id);
+                .once(&request.request_id, &request.boot_id, &request);
         let answer = relay.call(FILE_CALL_TIMEOUT, relay.files().edit_file(request)).await;
         Ok(Response::new(change.finish(answer)?))
     }
@@ -161,7 +161,7 @@ impl Files for Handlers {
         let change =
             Change::new(&permit, &relay, HistoryKind::FileMoved, &request.source, &request.user)
                 .with_target(&request.target)
-                .once(&request.request_id, &request.boot_id);
+                .once(&request.request_id, &request.boot_id, &request);
         let answer = relay.call(FILE_CALL_TIMEOUT, relay.files().move_path(request)).await;
         Ok(Response::new(change.finish(answer)?))
     }
@@ -172,7 +172,7 @@ impl Files for Handlers {
         relay.admit(&request.request_id, &request.boot_id)?;
         let change =
             Change::new(&permit, &relay, HistoryKind::FileRemoved, &request.path, &request.user)
-                .once(&request.request_id, &request.boot_id);
+                .once(&request.request_id, &request.boot_id, &request);
         let answer = relay.call(FILE_CALL_TIMEOUT, relay.files().remove_path(request)).await;
         Ok(Response::new(change.finish(answer)?))
     }

@@ -138,7 +138,9 @@ export function open(id, me, signal) {
   refreshState().then(() => {
     repeat(refreshState, reportError);
     repeat(refreshProcesses, (error) => showListing(null, format.sentence(error.message)));
-    repeat(() => refreshHistory(state), reportError);
+    // Another owner's history would look empty.
+    if (state && !may("history")) setNote(part("history-note"), needs("history"));
+    else repeat(() => refreshHistory(state), reportError);
   });
   return update;
 }

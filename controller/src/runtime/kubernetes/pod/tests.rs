@@ -177,7 +177,7 @@ fn with_service(parent: SandboxSpec, service: SandboxSpec) -> CreatePlan {
     let mut parent = plan(SandboxSpec { services: [("db".into(), listed)].into(), ..parent });
     let mut service = plan(SandboxSpec { image: "b:1".into(), ..service });
     parent.record.requested_spec = parent.spec.stored();
-    service.record.id = parent.record.service_id("db");
+    service.record.id = parent.record.id.of_service("db");
     let id = parent.record.id.clone();
     service.record.parent = Some(Parent { id, service_name: "db".into(), one_shot: false });
     parent.services.push(service);
