@@ -77,7 +77,6 @@ def test_a_sandbox_that_is_only_monitored_stops_for_idleness(raw, create, images
     assert eventually(has_stopped, interval=0.3) == sandboxes_pb2.STOP_REASON_IDLE
 
 
-@pytest.mark.not_on("kubernetes", reason="only the replica that extended tells its watches")
 def test_a_watch_tells_of_an_extension(raw, box):
     watch = raw.stream("WatchSandboxes")
     assert any(event.synced for event in watch)

@@ -9,7 +9,7 @@ from private_site import Site, curl, new_value
 from raw_calls import audit_lines, caller_of, reload
 
 from harness import eventually
-from harness.outcomes import output, refused
+from harness.outcomes import output, refused, stop_reason
 from sandgate import AsyncSandbox, SandboxSpec, Service
 
 NEEDS_AN_IMAGE = pytest.mark.not_on("kubernetes", reason="a fork there is no image of its parent")
@@ -143,7 +143,7 @@ def test_the_owners_quota_and_present_policy_hold(controller, client, images):
         destroy(*forks)
 
 
-def test_who_may_not_fork(controller, parent, client, images, foreign_container):
+def test_who_may_not_fork(controller, parent, images):
     request = {"id": parent.id, "count": 1}
     assert (
         caller_of(controller, "bob").refusal("ForkSandbox", **request).code == "SANDBOX_NOT_FOUND"
@@ -156,11 +156,23 @@ def test_who_may_not_fork(controller, parent, client, images, foreign_container)
         refused("CAPABILITY_MISSING", capability="snapshot"),
     ):
         own.fork(1)
-    with refused("UNSUPPORTED", match="adopted"):
-        client.adopt(foreign_container().name).fork(1)
     for count in (0, 101, -1, 1.5, "2"):
         with refused("INVALID_ARGUMENT", field="count"):
             parent.fork(count)
+
+
+def test_an_adopted_container_cannot_be_forked(client, foreign_container):
+    with refused("UNSUPPORTED", match="adopted"):
+        client.adopt(foreign_container().name).fork(1)
+
+
+def test_an_idle_sandbox_that_resumes_on_use_can_be_forked(create, images):
+    parent = create(image=images.busybox, idle_timeout_seconds=3, resume_on_use=True)
+    parent.write_file("note", b"kept")
+    assert stop_reason(parent) == "idle"
+    [fork] = parent.fork(1)
+    assert fork.read_file("note") == b"kept"
+    fork.destroy()
 
 
 def test_a_repeated_request_gives_the_same_forks(controller, parent):

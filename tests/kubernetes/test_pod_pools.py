@@ -75,6 +75,10 @@ def test_a_claimed_member_keeps_its_deadline_and_files_and_leaves_nothing(contro
     assert (sandbox.container_id in before, warm_deadline - cold_deadline) == (True, 3600)
     cold.destroy()
     full(controller, without=[sandbox.container_id])
+    sandbox.extend(7200)
+    [fork] = sandbox.fork(1)
+    assert fork.read_file("file") == b"kept"
+    fork.destroy()
     sandbox.stop()
     sandbox.start()
     assert sandbox.read_file("file") == b"kept"

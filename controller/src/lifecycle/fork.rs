@@ -24,6 +24,7 @@ use super::{
     leftovers,
     locks::KeyedLocks,
     request::{CreateRequest, Fork},
+    resume::Resumer,
     rollback::Rollback,
     sandbox::CachedSandbox,
     snapshot::check_request_id,
@@ -71,6 +72,7 @@ pub struct Forker {
     pub(super) cache: Arc<Cache>,
     pub(super) guests: Arc<Guests>,
     pub(super) creator: Arc<Creator>,
+    pub(super) resumer: Arc<Resumer>,
     pub(super) rollback: Arc<Rollback>,
     pub(super) secrets: Arc<Secrets>,
     pub(super) installation: Installation,
@@ -112,6 +114,9 @@ impl Forker {
         let container = self.cache.refresh(&parent).await?;
         let owner = container.qualified_name.identity().ok_or_else(|| parent.id().not_found())?;
         let (mut create, max_bytes) = rights.allow(owner, self.spec(&parent, count).await?).await?;
+        if origin.working_dir_only {
+            self.resumer.resume_if_idle(&parent, create.start_rights.clone()).await?;
+        }
 
         let stop = CancellationToken::new();
         let _stop_on_drop = stop.clone().drop_guard();
@@ -225,8 +230,8 @@ impl Forker {
         }
         if !container.record.requested_spec.services.is_empty() || container.record.parent.is_some()
         {
-            let message = "a sandbox that has services, or is one, cannot be forked: take a \
-                           snapshot of each, and create new sandboxes from those";
+            let message = "a sandbox that has services, or is one, cannot be forked: create new \
+                           sandboxes, from a snapshot of each where the runtime has snapshots";
             return Err(Failure::new(ErrorReason::Unsupported, message).with("field", "services"));
         }
         self.cache.records().try_refresh(parent).await?;

@@ -173,9 +173,9 @@ pub fn watch_for_stop(cache: &Arc<Cache>, id: &SandboxId, link: &Link) {
     if !cache.history().is_on() {
         return;
     }
-    let (cache, id, link) = (cache.clone(), id.clone(), link.clone());
+    let (cache, id, closed) = (cache.clone(), id.clone(), link.closed());
     tokio::spawn(async move {
-        link.closed().await;
+        closed.await;
         for pause in STOP_POLL_MILLIS {
             sleep(Duration::from_millis(pause)).await;
             let Some(sandbox) = cache.peek(&id) else { return };

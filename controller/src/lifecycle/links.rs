@@ -57,10 +57,18 @@ impl Links {
         }
         // Boxed, so that the path above does not pay for the size of this future.
         let opening = Box::pin(async {
-            let _opening = sandbox.lock_opening_link().await;
-            match sandbox.link() {
-                Some(link) => Ok(link),
-                None => self.open_while_running(sandbox).await,
+            let opened = async {
+                let _opening = sandbox.lock_opening_link().await;
+                match sandbox.link() {
+                    Some(link) => Ok(link),
+                    None => self.open_while_running(sandbox).await,
+                }
+            };
+            // Outside the lock, so that calls do not each wait for a lost node in turn.
+            let container = sandbox.container();
+            tokio::select! {
+                opened = opened => opened,
+                failure = self.runtime.wait_until_lost(&container) => Err(failure),
             }
         });
         let link = timeout(OPEN_TIMEOUT, opening).await;
@@ -88,12 +96,7 @@ impl Links {
 
     async fn open_while_running(&self, sandbox: &CachedSandbox) -> Result<Link, Failure> {
         let container = self.cache.refresh_running(sandbox).await?;
-        let mut stopped = pin!(async {
-            tokio::select! {
-                failure = self.wait_until_stopped(sandbox) => failure,
-                failure = self.runtime.wait_until_lost(&container) => failure,
-            }
-        });
+        let mut stopped = pin!(self.wait_until_stopped(sandbox));
         let opened = tokio::select! {
             opened = self.open(sandbox, &container) => opened,
             failure = &mut stopped => return Err(failure),

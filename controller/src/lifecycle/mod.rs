@@ -234,6 +234,7 @@ impl Lifecycle {
             cache: cache.clone(),
             guests: guests.clone(),
             creator: creator.clone(),
+            resumer: resumer.clone(),
             rollback: rollback.clone(),
             secrets: secrets.clone(),
             installation: installation.clone(),

@@ -242,10 +242,14 @@ impl Provisioner {
             let record = MutableRecord { egress, created_at, ..Default::default() };
             self.cache.records().insert(&id, &record).await?;
         }
-        if self.runtime.create(plan).await?.is_none() && egress_in_store {
+        let created = self.runtime.create(plan).await;
+        if egress_in_store
+            && !matches!(created, Ok(Some(_)))
+            && matches!(self.runtime.get(&id).await, Ok(None))
+        {
             self.cache.records().remove(&id).await;
         }
-        Ok(())
+        created.map(drop)
     }
 
     async fn pull_for(&self, CreatePlan { spec, record, .. }: &CreatePlan) -> Result<(), Failure> {

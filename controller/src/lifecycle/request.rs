@@ -1,6 +1,6 @@
 //! A request to create a sandbox.
 
-use std::{fs::File, sync::Arc};
+use std::sync::Arc;
 
 use sandgate_proto::Failure;
 
@@ -31,7 +31,7 @@ pub struct CreateRequest {
 pub struct Fork {
     pub origin: ForkOrigin,
     /// Set if the origin has no image.
-    pub working_dir_archive: Option<Arc<File>>,
+    pub working_dir_archive: Option<Arc<super::working_dir::Archive>>,
 }
 
 /// A checked request, with the values derived from it.

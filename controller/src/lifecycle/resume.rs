@@ -137,6 +137,18 @@ impl Resumer {
         self.guests.for_call(sandbox).await
     }
 
+    /// As [`Self::guest`] does, for a sandbox that is no service.
+    pub(super) async fn resume_if_idle(
+        self: &Arc<Self>,
+        sandbox: &Arc<CachedSandbox>,
+        rights: Arc<dyn StartRights>,
+    ) -> Result<(), Failure> {
+        match sandbox.may_need_resume() {
+            true => Box::pin(self.keep_running(sandbox, rights, Trigger::Call)).await,
+            false => Ok(()),
+        }
+    }
+
     /// Counts as activity, and starts the sandbox if it is stopped and the caller may start it.
     pub(super) async fn for_get_or_create(
         self: &Arc<Self>,

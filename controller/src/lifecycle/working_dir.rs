@@ -21,7 +21,7 @@ use sandgate_proto::{
     v1::ErrorReason,
 };
 use tokio::{
-    sync::Notify,
+    sync::{Notify, Semaphore, SemaphorePermit},
     task::spawn_blocking,
     time::{sleep, timeout},
 };
@@ -31,33 +31,50 @@ use crate::{disk, link, model::describe_size};
 
 /// The archive waits on the controller's disk.
 const MAX_ARCHIVE_BYTES: u64 = 10 << 30;
+const MAX_BYTES_OF_ALL_ARCHIVES: u64 = 16 << 30;
 const MAX_SILENCE: Duration = Duration::from_secs(5 * 60);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Returns a tar archive, in a file of `spool_dir` that has no name.
+/// A permit is a byte.
+static ROOM: Semaphore = Semaphore::const_new(MAX_BYTES_OF_ALL_ARCHIVES as usize);
+
+/// A tar archive, in a file that has no name.
+pub struct Archive {
+    file: Arc<File>,
+    /// As many permits as the file has bytes.
+    room: SemaphorePermit<'static>,
+}
+
 pub async fn save(
     parent: &Guest,
     spool_dir: &Path,
     max_bytes: Option<u64>,
-) -> Result<Arc<File>, Failure> {
+) -> Result<Arc<Archive>, Failure> {
     disk::create_dir(spool_dir, 0o700).map_err(|error| spool_failed(io::Error::other(error)))?;
     let file = Arc::new(tempfile::tempfile_in(spool_dir).map_err(spool_failed)?);
     let request = ReadWorkingDirRequest { shared_paths: shared_paths(parent) };
     let mut client = parent.link().client();
     let mut chunks = answer(parent, client.read_working_dir(request)).await?.into_inner();
-    let mut size = 0;
+    let mut room = take_room(0)?;
     while let Some(chunk) = answer(parent, chunks.message()).await? {
-        size += chunk.data.len() as u64;
-        check_size(size, max_bytes)?;
+        room.merge(take_room(chunk.data.len())?);
+        check_size(room.num_permits() as u64, max_bytes)?;
         let file = file.clone();
         let written = spawn_blocking(move || (&*file).write_all(&chunk.data));
         written.await.map_err(task_failed)?.map_err(spool_failed)?;
     }
-    Ok(file)
+    Ok(Arc::new(Archive { file, room }))
 }
 
-pub async fn restore(fork: &Guest, archive: Arc<File>) -> Result<(), Failure> {
-    let size = archive.metadata().map_err(spool_failed)?.len();
+fn take_room(bytes: usize) -> Result<SemaphorePermit<'static>, Failure> {
+    ROOM.try_acquire_many(bytes as u32).map_err(|_| {
+        let message = "the controller holds the files of too many other forks: try again shortly";
+        Failure::new(ErrorReason::Overloaded, message).retry_after(Duration::from_secs(5))
+    })
+}
+
+pub async fn restore(fork: &Guest, archive: Arc<Archive>) -> Result<(), Failure> {
+    let size = archive.room.num_permits() as u64;
     let (progress, mut shared_paths) = (Arc::new(Notify::new()), shared_paths(fork));
     let (failed, mut failures) = tokio::sync::mpsc::unbounded_channel();
     let sent = progress.clone();
@@ -101,9 +118,9 @@ pub async fn wait_until_copied(
     Ok(true)
 }
 
-async fn read_chunk(archive: Arc<File>, offset: u64, size: u64) -> Result<Bytes, Failure> {
+async fn read_chunk(archive: Arc<Archive>, offset: u64, size: u64) -> Result<Bytes, Failure> {
     let mut data = vec![0; (size - offset).min(CHUNK_BYTES as u64) as usize];
-    let read = spawn_blocking(move || archive.read_exact_at(&mut data, offset).map(|()| data));
+    let read = spawn_blocking(move || archive.file.read_exact_at(&mut data, offset).map(|()| data));
     read.await.map_err(task_failed)?.map(Bytes::from).map_err(spool_failed)
 }
 

@@ -190,8 +190,9 @@ impl Link {
         self.closed.cancel();
     }
 
-    pub async fn closed(&self) {
-        self.closed.cancelled().await;
+    /// Waiting for this does not keep the link open.
+    pub fn closed(&self) -> impl Future<Output = ()> + use<> {
+        self.closed.clone().cancelled_owned()
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
 
 use futures_util::{StreamExt, stream};
 use sandgate_proto::{Failure, guest::HelloRequest, v1::SandboxStatus};
+use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -155,13 +156,19 @@ fn split_off_unwanted(
         let PoolMember { container, failure } = member;
         failure.is_none()
             && container.status != SandboxStatus::Stopped
-            && now < container.controller_time(container.created_at) + REPLACE_AFTER
+            && now < container.controller_time(container.created_at) + max_age(container)
     });
     kept.sort_by_key(|PoolMember { container, .. }| {
         (!container.is_running(), container.created_at, container.record.id.clone())
     });
     unwanted.extend(kept.split_off(size.min(kept.len())));
     (kept.into_iter().map(|member| member.container).collect(), unwanted)
+}
+
+/// Differs by up to eight minutes, so that members that were made together do not go together.
+fn max_age(member: &Container) -> Duration {
+    let [byte, ..] = <[u8; 32]>::from(Sha256::digest(member.record.id.as_str()));
+    REPLACE_AFTER - Duration::from_secs(2 * u64::from(byte))
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use sandgate_proto::{
 };
 
 use super::{
-    containers::{self, GUEST_CONTAINER, SANDBOX_CONTAINER},
+    containers::{self, GUEST_CONTAINER, SANDBOX_CONTAINER, WORKING_DIR_CONTAINER},
     lost_node,
     network::NETWORK_LABEL,
     pod::{NAME_ANNOTATION, OWNER_ANNOTATION},
@@ -250,6 +250,11 @@ fn container_failure(status: &ContainerStatus, image: &str) -> Option<Startup> {
             Unenforced::NetworkMode.refusal(cause)
         } else if is_guest && message.to_ascii_lowercase().contains("exec format error") {
             pull::guest_lacks_architecture(message)
+        } else if status.name.starts_with(WORKING_DIR_CONTAINER) && message.contains("Permission denied") {
+            start_failed(&format!(
+                "{message}. Its user may not write the working directory's volume, unless the \
+                 operator sets `template.fs_group`"
+            ))
         } else {
             let (name, code) = (&status.name, ended.exit_code);
             let reason = ended.reason.as_deref().unwrap_or_default();

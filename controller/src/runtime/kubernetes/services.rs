@@ -157,9 +157,12 @@ impl Kubernetes {
             return Err(sandbox.not_running());
         };
         if let Some((reason, detail)) = pod.services.get(id).and_then(|state| state.end.as_ref()) {
+            let remedy = match sandbox.kept_on_stop {
+                KeptOnStop::Nothing => "copy out what you need, and create a new sandbox",
+                _ => "stop the sandbox and start it again, which keeps only working directories",
+            };
             let message = format!(
-                "its container has ended ({}), and a pod starts none twice: stop the sandbox and \
-                 start it again. {detail}",
+                "its container has ended ({}), and a pod starts none twice: {remedy}. {detail}",
                 reason.name()
             );
             return Err(Failure::new(ErrorReason::StartFailed, message.trim_end()));
@@ -182,7 +185,7 @@ impl Kubernetes {
         };
         // Marked first, so that no replica opens a link to the guest that has started over.
         self.annotate(pod, id, &[(STOPPED_ANNOTATION, Some(SystemTime::now()))]).await?;
-        let restarted = self.restart_guest(&service).await;
+        let restarted = self.objects.pods.unless_node_lost(parent, self.restart_guest(&service)).await;
         if restarted.is_err() {
             self.annotate(pod, id, &[(STOPPED_ANNOTATION, None)]).await?;
         }

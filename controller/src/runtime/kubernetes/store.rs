@@ -58,8 +58,8 @@ impl Watched for Entry {
 }
 
 impl ConfigMapStore {
-    pub async fn open(api: Api<ConfigMap>, kind: Kind) -> Result<Self, Failure> {
-        let watch = Watch::start(api, kind.selector(), broadcast::Sender::new(1)).await?;
+    pub async fn open(api: Api<ConfigMap>, kind: Kind, changes: broadcast::Sender<SandboxId>) -> Result<Self, Failure> {
+        let watch = Watch::start(api, kind.selector(), changes).await?;
         Ok(Self { kind, watch })
     }
 }
