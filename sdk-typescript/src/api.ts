@@ -757,7 +757,10 @@ export type HistoryKind =
   | "host_failed";
 
 export interface ListHistoryRequest {
-  /** An id, else a name, else the start of an id. A name matches each sandbox that has had it. */
+  /**
+   * An id, else a name, else the start of an id. A name matches each sandbox that has had it.
+   * With `/SERVICE` after it, that service of the last sandbox that matches.
+   */
   sandbox: string;
   /** Only what this identity's calls did. */
   identity: string;
@@ -1801,7 +1804,8 @@ export interface Methods {
   "Files/RemovePath": { request: RemovePathRequest; response: RemovePathResponse };
   /**
    * Lists the events that match every filter, by time. An administrator gets those of all
-   * sandboxes, and any other caller those of its own. Gaps match every filter but `since`.
+   * sandboxes, and any other caller those of its own. A gap is listed if it may be in this
+   * owner's events, whatever the sandbox and the identity.
    * UNSUPPORTED if the operator has turned the history off.
    */
   "History/ListHistory": { request: ListHistoryRequest; response: ListHistoryResponse };

@@ -5,7 +5,11 @@ use std::time::{Duration, SystemTime};
 use clap::{Args, builder::NonEmptyStringValueParser};
 use serde_json::{Value, json};
 
-use super::{Context, error::{CliError, CliResult}, json, output, values};
+use super::{
+    Context,
+    error::{CliError, CliResult},
+    json, output, values,
+};
 use crate::v1::{HistoryEvent, ListHistoryRequest};
 
 const PAGE_SIZE: u32 = 1000;

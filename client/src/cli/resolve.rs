@@ -37,7 +37,11 @@ async fn find(client: &Client, text: &str) -> CliResult<Sandbox> {
             // A caller without the `inspect` capability can still act on a whole id, and an
             // overloaded controller still stops and destroys.
             Err(error)
-                if matches!(error.reason(), Some(ErrorReason::CapabilityMissing | ErrorReason::Overloaded)) => {
+                if matches!(
+                    error.reason(),
+                    Some(ErrorReason::CapabilityMissing | ErrorReason::Overloaded)
+                ) =>
+            {
                 return Ok(client.sandbox(text));
             }
             found => return Ok(found?),

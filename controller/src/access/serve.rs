@@ -15,7 +15,9 @@ use super::{
     bodies::{self, RequestBody, ResponseBody},
     call::Call,
     caller::{Caller, Peer},
-    limits::{AUDIT_RETRY_DELAY, BUSY_RETRY_DELAY, MAX_REFUSED_REQUEST_BYTES, REFUSED_REQUEST_TIMEOUT},
+    limits::{
+        AUDIT_RETRY_DELAY, BUSY_RETRY_DELAY, MAX_REFUSED_REQUEST_BYTES, REFUSED_REQUEST_TIMEOUT,
+    },
     protocol::Protocol,
     rpc::Rpc,
     trace::TraceParent,

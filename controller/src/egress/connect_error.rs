@@ -31,7 +31,9 @@ impl ConnectError {
             Self::OwnerRevoked => "REVOKED",
             Self::RecordLost => "RECORD_LOST",
             Self::Address(_) => "ADDRESS_NOT_ALLOWED",
-            Self::SandboxFull | Self::OwnerFull | Self::AuditBacklogFull | Self::MemoryFull => "OVERLOADED",
+            Self::SandboxFull | Self::OwnerFull | Self::AuditBacklogFull | Self::MemoryFull => {
+                "OVERLOADED"
+            }
             Self::Unreachable(_) => "UNREACHABLE",
         }
     }

@@ -206,7 +206,9 @@ impl Command {
                     // The guest may have refused this request, and run another with the same id.
                     self.event.user = user;
                     // The guest keeps only the start of the text.
-                    if self.history.keeps_command_text() && !self.event.command.starts_with(&command) {
+                    if self.history.keeps_command_text()
+                        && !self.event.command.starts_with(&command)
+                    {
                         self.event.command = command;
                     }
                     self.record_start(pid);

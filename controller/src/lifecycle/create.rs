@@ -204,16 +204,15 @@ impl Creator {
         {
             return Ok(Some(claimed));
         }
-        if let Some(fork) = create.request.fork.clone() {
-            plan.record.fork = Some(fork.origin);
-            plan.working_dir_archive = fork.working_dir_archive;
-        }
+        let fork = create.request.fork.as_ref();
+        plan.record.fork = fork.map(|fork| fork.origin.clone());
+        let archive = fork.and_then(|fork| fork.working_dir_archive.clone());
         plan.record.key_digest = create.key.map(KeyDigest::to_hex);
         let if_caller_leaves = if create.request.get_or_create {
             IfCallerLeaves::Finish
         } else {
             IfCallerLeaves::RollBack
         };
-        provisioner.create_and_start(plan, cancellation, if_caller_leaves).await
+        provisioner.create_and_start(plan, archive, cancellation, if_caller_leaves).await
     }
 }

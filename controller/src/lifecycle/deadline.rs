@@ -5,11 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use sandgate_proto::{
-    Failure,
-    guest::SetLifetimeRequest,
-    v1::SandboxStatus,
-};
+use sandgate_proto::{Failure, guest::SetLifetimeRequest, v1::SandboxStatus};
 
 use super::{records::Records, sandbox::CachedSandbox};
 use crate::{

@@ -14,10 +14,7 @@ use sandgate_proto::{
     guest::{LoopbackHost, SetProxyRequest},
     v1::ErrorReason,
 };
-use tokio::{
-    sync::Mutex,
-    time::Instant,
-};
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{cache::Cache, records::Records, sandbox::CachedSandbox};
 use crate::{

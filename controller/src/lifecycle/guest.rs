@@ -94,7 +94,8 @@ impl Guests {
     ) -> Result<v1::GetSandboxStatsResponse, Failure> {
         let guest = self.connect(self.cache.get(scope, id).await?).await?;
         let mut client = guest.link.client();
-        let usage = match self.answer(&guest.sandbox, client.usage(UsageRequest::default())).await? {
+        let usage = match self.answer(&guest.sandbox, client.usage(UsageRequest::default())).await?
+        {
             Ok(usage) => usage.into_inner(),
             Err(status) => return Err(guest.explain(status).await),
         };

@@ -122,15 +122,8 @@ impl Provisioner {
         };
         let host_paths = bounds.host_paths.clone();
         let (qualified_name, services) = (name, Vec::new());
-        let mut plan = CreatePlan {
-            qualified_name,
-            spec: spec.clone(),
-            record,
-            host_paths,
-            guest,
-            working_dir_archive: None,
-            services,
-        };
+        let mut plan =
+            CreatePlan { qualified_name, spec: spec.clone(), record, host_paths, guest, services };
         for (name, service) in &spec.services {
             let (id, qualified_name) = services::identify(&plan, name);
             let spec = service.spec_under(!bounds.forbids_dev);
@@ -157,6 +150,7 @@ impl Provisioner {
     pub async fn create_and_start(
         &self,
         mut plan: CreatePlan,
+        archive: Option<Arc<working_dir::Archive>>,
         cancellation: &Cancellation,
         if_caller_leaves: IfCallerLeaves,
     ) -> Result<Option<Arc<CachedSandbox>>, Failure> {
@@ -173,7 +167,6 @@ impl Provisioner {
         } else {
             mem::take(&mut plan.services)
         };
-        let archive = plan.working_dir_archive.take();
         let remove_at = (plan.spec.has_startup() || archive.is_some()).then(leftovers::lease_end);
         let has_record = egress_in_store || remove_at.is_some();
         let result = async {

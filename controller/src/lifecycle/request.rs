@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sandgate_proto::Failure;
 
-use super::{idempotency::KeyDigest, resume::StartRights};
+use super::{idempotency::KeyDigest, resume::StartRights, working_dir::Archive};
 use crate::{
     model::{Identity, Installation, Name},
     runtime::{ForkOrigin, QualifiedName},
@@ -31,7 +31,7 @@ pub struct CreateRequest {
 pub struct Fork {
     pub origin: ForkOrigin,
     /// Set if the origin has no image.
-    pub working_dir_archive: Option<Arc<super::working_dir::Archive>>,
+    pub working_dir_archive: Option<Arc<Archive>>,
 }
 
 /// A checked request, with the values derived from it.

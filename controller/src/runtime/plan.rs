@@ -1,6 +1,6 @@
 //! What a runtime is given to create a sandbox.
 
-use std::{collections::BTreeMap, fs::File, sync::Arc};
+use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
@@ -22,8 +22,6 @@ pub struct CreatePlan {
     /// Maps each host path of the spec to the resolved path that the policy checked.
     pub host_paths: BTreeMap<String, String>,
     pub guest: GuestConfig,
-    /// For a fork of a working directory: its tar archive, which is unpacked once the guest runs.
-    pub working_dir_archive: Option<Arc<File>>,
     /// Each is given to [`super::Runtime::create`] once this sandbox runs, unless the runtime
     /// [creates services](super::Runtime::creates_services) by itself.
     pub services: Vec<CreatePlan>,

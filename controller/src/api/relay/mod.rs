@@ -234,7 +234,8 @@ pub fn may_have_acted(status: &Status) -> bool {
     use ErrorReason::*;
     Failure::from_status(status).is_none_or(|failure| {
         // After a broken link, the error is that of the attempt to open another.
-        let of_new_link = [SandboxNotRunning, SandboxNotFound, EngineUnavailable, EngineError, NodeLost];
+        let of_new_link =
+            [SandboxNotRunning, SandboxNotFound, EngineUnavailable, EngineError, NodeLost];
         matches!(failure.reason, GuestUnreachable | GuestProtocol | OutcomeUnknown)
             || of_new_link.contains(&failure.reason)
     })

@@ -253,8 +253,12 @@ impl Pools {
         while pool.ready_count() < pool.size {
             let plan = self.plan_member(pool, |id| self.lock_file.member_name(id));
             let _name_lock = self.name_locks.lock(&plan.qualified_name).await;
-            let created =
-                self.provisioner.create_and_start(plan, cancellation, IfCallerLeaves::RollBack);
+            let created = self.provisioner.create_and_start(
+                plan,
+                None,
+                cancellation,
+                IfCallerLeaves::RollBack,
+            );
             if let Some(sandbox) = created.await? {
                 pool.add(sandbox);
             }

@@ -121,7 +121,11 @@ impl Kubernetes {
                 changes.clone()
             ),
             Records::start(config_maps.clone(), record_kind.selector(), changes.clone()),
-            ConfigMapStore::open(config_maps, Kind { name: "mutable", ..record_kind.clone() }, changes.clone()),
+            ConfigMapStore::open(
+                config_maps,
+                Kind { name: "mutable", ..record_kind.clone() },
+                changes.clone()
+            ),
         )?;
         let objects = Arc::new(Objects { records, pods, start_timeout: settings.start_timeout });
         let reconciler = tokio::spawn(objects.clone().follow(changes.subscribe()));

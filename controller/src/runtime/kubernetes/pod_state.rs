@@ -250,7 +250,9 @@ fn container_failure(status: &ContainerStatus, image: &str) -> Option<Startup> {
             Unenforced::NetworkMode.refusal(cause)
         } else if is_guest && message.to_ascii_lowercase().contains("exec format error") {
             pull::guest_lacks_architecture(message)
-        } else if status.name.starts_with(WORKING_DIR_CONTAINER) && message.contains("Permission denied") {
+        } else if status.name.starts_with(WORKING_DIR_CONTAINER)
+            && message.contains("Permission denied")
+        {
             start_failed(&format!(
                 "{message}. Its user may not write the working directory's volume, unless the \
                  operator sets `template.fs_group`"

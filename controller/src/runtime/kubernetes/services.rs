@@ -185,7 +185,8 @@ impl Kubernetes {
         };
         // Marked first, so that no replica opens a link to the guest that has started over.
         self.annotate(pod, id, &[(STOPPED_ANNOTATION, Some(SystemTime::now()))]).await?;
-        let restarted = self.objects.pods.unless_node_lost(parent, self.restart_guest(&service)).await;
+        let restarted =
+            self.objects.pods.unless_node_lost(parent, self.restart_guest(&service)).await;
         if restarted.is_err() {
             self.annotate(pod, id, &[(STOPPED_ANNOTATION, None)]).await?;
         }

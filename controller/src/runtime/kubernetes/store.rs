@@ -58,7 +58,11 @@ impl Watched for Entry {
 }
 
 impl ConfigMapStore {
-    pub async fn open(api: Api<ConfigMap>, kind: Kind, changes: broadcast::Sender<SandboxId>) -> Result<Self, Failure> {
+    pub async fn open(
+        api: Api<ConfigMap>,
+        kind: Kind,
+        changes: broadcast::Sender<SandboxId>,
+    ) -> Result<Self, Failure> {
         let watch = Watch::start(api, kind.selector(), changes).await?;
         Ok(Self { kind, watch })
     }

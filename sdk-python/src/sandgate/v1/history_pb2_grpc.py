@@ -48,7 +48,8 @@ class HistoryServicer(object):
 
     def ListHistory(self, request, context):
         """Lists the events that match every filter, by time. An administrator gets those of all
-        sandboxes, and any other caller those of its own. Gaps match every filter but `since`.
+        sandboxes, and any other caller those of its own. A gap is listed if it may be in this
+        owner's events, whatever the sandbox and the identity.
         UNSUPPORTED if the operator has turned the history off.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

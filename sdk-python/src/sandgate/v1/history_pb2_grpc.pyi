@@ -26,7 +26,8 @@ class HistoryStub:
         sandgate.v1.history_pb2.ListHistoryResponse,
     ]
     """Lists the events that match every filter, by time. An administrator gets those of all
-    sandboxes, and any other caller those of its own. Gaps match every filter but `since`.
+    sandboxes, and any other caller those of its own. A gap is listed if it may be in this
+    owner's events, whatever the sandbox and the identity.
     UNSUPPORTED if the operator has turned the history off.
     """
 
@@ -38,7 +39,8 @@ class HistoryAsyncStub:
         sandgate.v1.history_pb2.ListHistoryResponse,
     ]
     """Lists the events that match every filter, by time. An administrator gets those of all
-    sandboxes, and any other caller those of its own. Gaps match every filter but `since`.
+    sandboxes, and any other caller those of its own. A gap is listed if it may be in this
+    owner's events, whatever the sandbox and the identity.
     UNSUPPORTED if the operator has turned the history off.
     """
 
@@ -52,7 +54,8 @@ class HistoryServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[sandgate.v1.history_pb2.ListHistoryResponse, collections.abc.Awaitable[sandgate.v1.history_pb2.ListHistoryResponse]]:
         """Lists the events that match every filter, by time. An administrator gets those of all
-        sandboxes, and any other caller those of its own. Gaps match every filter but `since`.
+        sandboxes, and any other caller those of its own. A gap is listed if it may be in this
+        owner's events, whatever the sandbox and the identity.
         UNSUPPORTED if the operator has turned the history off.
         """
 

@@ -23,15 +23,7 @@ fn plan(spec: SandboxSpec) -> CreatePlan {
     let qualified_name =
         QualifiedName::owned(&Identity::parse("me").unwrap(), Name::parse("box").unwrap());
     let (host_paths, guest) = Default::default();
-    CreatePlan {
-        qualified_name,
-        spec,
-        record,
-        host_paths,
-        guest,
-        working_dir_archive: None,
-        services: Vec::new(),
-    }
+    CreatePlan { qualified_name, spec, record, host_paths, guest, services: Vec::new() }
 }
 
 fn pod(plan: &CreatePlan, settings: &str) -> Value {
