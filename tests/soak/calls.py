@@ -1,98 +1,88 @@
-"""The mixed calls. Each checks its own result."""
+"""The mix of calls on the fleet. Each checks its own result."""
 
-import hashlib
+import itertools
+import time
 
-from sandgate import FileError
-from soak.fleet import run
+from soak import command_calls as commands
+from soak import file_calls as files
+from soak.fleet import LIFETIME_SECONDS, Level
+
+
+def inspect(caller):
+    assert caller.sandbox.refresh().name == caller.sandbox.name
+
+
+def stats(caller):
+    assert 0 < caller.sandbox.stats().memory_bytes <= caller.sandbox.state.limits.memory_bytes
+
+
+def extend(caller):
+    # All callers ask for the same time, so another's call cannot bring the deadline nearer.
+    earliest = time.time() + 2 * LIFETIME_SECONDS - 60
+    state = caller.sandbox.extend(2 * LIFETIME_SECONDS)
+    assert state.expires_at.timestamp() > earliest, state
+
+
+# The weights, by the level that a call needs. Cheap calls are the most frequent.
+WEIGHTS = {
+    Level.RELEASED_CONTROLLER: {
+        commands.command: 100,
+        commands.pipe: 30,
+        commands.long_output: 6,
+        files.streamed_write: 20,
+        files.streamed_read: 20,
+        files.grep: 40,
+        inspect: 10,
+    },
+    Level.RELEASED_GUEST: {
+        commands.unary_command: 50,
+        commands.json_command: 50,
+        commands.history: 3,
+        files.write: 120,
+        files.json_write: 70,
+        files.read: 170,
+        files.json_read: 120,
+        files.read_range: 50,
+        files.stat: 60,
+        files.edit: 50,
+        files.archive: 3,
+        files.with_token: 8,
+        stats: 5,
+    },
+    Level.CURRENT: {files.move: 10, extend: 5},
+    Level.DEV_WITH_PYTHON: {commands.cell: 100, commands.as_user: 20},
+}
+CALLS = {
+    level: [call for needed in Level if needed <= level for call in WEIGHTS[needed]]
+    for level in Level
+}
+CUMULATIVE_WEIGHTS = list(
+    itertools.accumulate(weight for level in Level for weight in WEIGHTS[level].values())
+)
 
 
 class Caller:
-    """Has files of its own in every sandbox, and remembers what each of them may hold."""
+    """Has files and variables of its own in every sandbox, and remembers what each may hold."""
 
-    def __init__(self, number, chance):
-        self._number = number
-        self._chance = chance
+    def __init__(self, number, chance, client, json, has_faults):
+        self.number = number
+        self.chance = chance
+        self.client = client
+        self.json = json
+        self.has_faults = has_faults
         self._count = 0
         self._may_hold = {}
 
-    def call(self, slot):
+    def choose(self, level):
+        calls = CALLS[level]
+        return self.chance.choices(calls, cum_weights=CUMULATIVE_WEIGHTS[: len(calls)])[0]
+
+    def make(self, call, sandbox, ledger):
         self._count += 1
-        self._mark = f"{self._number}-{self._count}"
-        self._sandbox = slot.sandbox
-        self._ledger = slot.ledgers[self._sandbox.id]
-        weights = {
-            self._leave_mark: 25,
-            self._pipe: 15,
-            self._stream: 3,
-            self._write: 20,
-            self._read: 20,
-            self._edit: 7,
-            self._grep: 7,
-            self._inspect: 3,
-        }
-        self._chance.choices(list(weights), list(weights.values()))[0]()
+        self.mark = f"{self.number}-{self._count}"
+        self.sandbox, self.ledger = sandbox, ledger
+        call(self)
 
-    def _leave_mark(self):
-        self._ledger.doubtful.add(self._mark)
-        code = self._chance.randrange(4)
-        command = f"{self._ledger.command(self._mark)}; printf {self._mark} >&2; exit {code}"
-        done = run(self._sandbox, command)
-        assert (done.exit_code, done.stdout, done.stderr) == (code, b"", self._mark.encode()), done
-        self._ledger.confirmed.add(self._mark)
-
-    def _pipe(self):
-        data = self._chance.randbytes(self._chance.choice((0, 1, 5000, 70_000, 300_000)))
-        done = run(self._sandbox, ["cat"], stdin=data)
-        assert (done.exit_code, done.stdout) == (0, data), len(done.stdout)
-
-    def _stream(self):
-        last = self._chance.randrange(50_000)
-        done = run(self._sandbox, f"seq 0 {last}; sleep 0.05; seq 0 {last}")
-        expected = "".join(f"{number}\n" for number in range(last + 1)).encode() * 2
-        assert done.stdout == expected, (len(done.stdout), len(expected))
-
-    def _inspect(self):
-        assert self._sandbox.refresh().name == self._sandbox.name
-
-    def _file(self):
-        path = f"{self._chance.choice(('/workspace', '/tmp'))}/{self._number}.txt"
-        return path, self._may_hold.setdefault((self._sandbox.id, path), {None})
-
-    def _content(self):
-        return f"mark {self._mark}\n{hashlib.sha256(self._mark.encode()).hexdigest()}\n"
-
-    def _write(self):
-        path, possible = self._file()
-        possible.add(content := self._content())
-        self._sandbox.write_file(path, content)
-        possible.intersection_update({content})
-
-    def _read(self):
-        path, possible = self._file()
-        found = _unless_absent(lambda: self._sandbox.read_file(path).decode())
-        assert found in possible, (path, found, possible)
-
-    def _edit(self):
-        path, possible = self._file()
-        if len(possible) > 1 or None in possible:
-            self._write()
-            return
-        (old,), new = possible, self._content()
-        possible.add(new)
-        assert self._sandbox.edit_file(path, old, new) == 1
-        possible.remove(old)
-
-    def _grep(self):
-        path, possible = self._file()
-        found = _unless_absent(lambda: self._sandbox.grep("mark ", path).matches[0].text)
-        first_lines = {content and content.split("\n")[0] for content in possible}
-        assert found in first_lines, (path, found, possible)
-
-
-def _unless_absent(call):
-    try:
-        return call()
-    except FileError as error:
-        if error.code != "FILE_NOT_FOUND":
-            raise
-        return None
+    def may_hold(self, name):
+        """The possible values of a file or a variable in this call's sandbox. None is absent."""
+        return self._may_hold.setdefault((self.sandbox.id, name), {None})

@@ -5,31 +5,54 @@ import time
 
 from harness.host import remove_container
 from sandgate import SandboxError
+from soak.fleet import for_each
 
-KILL_BRIDGES = """kill -9 $(ps -o pid,args | awk '$3 == "bridge" { print $1 }')"""
+KILL_BRIDGES = """kill -9 $(ps -A -o pid,args | awk '$3 == "bridge" { print $1 }')"""
+WAITING_COMMAND = 'echo before; read -r line; echo "after $line"'
 
 
 class Faults:
-    def __init__(self, chance, controller, proxy, engine, slots):
+    def __init__(self, chance, controller, proxy, engine, fleet):
         self._chance = chance
         self._controller = controller
         self._proxy = proxy
         self._engine = engine
-        self._slots = slots
+        self._fleet = fleet
 
     def plan(self, count):
-        """Every kind at least once, and the engine's slow restart seldom."""
+        """The upgrade, then each other kind at least once, and the engine's slow restart seldom."""
         weights = {
             self.controller_killed: 25,
-            self.link_cut: 20,
+            self.link_cut: 21,
             self.bridge_killed: 10,
             self.link_stalled: 15,
             self.container_removed: 15,
             self.disk_filled: 13,
-            self.engine_restarted: 2,
+            self.engine_restarted: 1,
         }
-        rest = self._chance.choices(list(weights), list(weights.values()), k=count - len(weights))
-        return self._chance.sample([*weights, *rest], count)
+        more = count - 1 - len(weights)
+        rest = [*weights, *self._chance.choices(list(weights), list(weights.values()), k=more)]
+        return [self.controller_upgraded, *self._chance.sample(rest, len(rest))]
+
+    def controller_upgraded(self):
+        """The current controller takes over from the release's, and no command may notice."""
+        waiting = []
+        for number, slot in enumerate(self._fleet.slots):
+            with slot.ledgers[slot.sandbox.id].marking("upgrade") as leave_mark:
+                command = f"{leave_mark}; {WAITING_COMMAND}"
+                waiting.append(slot.sandbox.spawn(command, detach=number % 2 == 1))
+        assert self._controller.stop() == 0
+        self._controller.bin_dir = None
+        self._controller.start()
+
+        def finish(process):
+            with process:
+                process.write("the upgrade\n")
+                assert (done := process.wait()).text == "before\nafter the upgrade\n", done
+
+        for_each(finish, waiting)
+        for_each(lambda slot: slot.ledgers[slot.sandbox.id].check(slot.sandbox), self._fleet.slots)
+        self._fleet.create_on_current()
 
     def controller_killed(self):
         self._controller.kill()
@@ -45,10 +68,10 @@ class Faults:
 
     def bridge_killed(self):
         with contextlib.suppress(SandboxError):
-            self._chance.choice(self._slots).sandbox.exec(KILL_BRIDGES)
+            self._chance.choice(self._fleet.slots).sandbox.exec(KILL_BRIDGES)
 
     def container_removed(self):
-        slot = self._chance.choice(self._slots)
+        slot = self._chance.choice(self._fleet.slots)
         sandbox = slot.sandbox
         with contextlib.suppress(SandboxError):
             slot.ledgers[sandbox.id].check(sandbox)

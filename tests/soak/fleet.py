@@ -2,17 +2,24 @@
 
 import collections
 import contextlib
+import enum
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from sandgate import NotRunningError, SandboxError, SandboxSpec
+from soak.checks import run
+
+LIFETIME_SECONDS = 24 * 3600
 
 
-def run(sandbox, command, **options):
-    done = sandbox.exec(command, **options)
-    if done.signal:
-        raise SandboxError("its sandbox was stopped under it", "ENDED_BY_SIGNAL")
-    return done
+class Level(enum.IntEnum):
+    """Which calls a sandbox can take. Each level has those of the levels before it."""
+
+    RELEASED_CONTROLLER = 0
+    RELEASED_GUEST = 1
+    CURRENT = 2
+    DEV_WITH_PYTHON = 3
 
 
 class Ledger:
@@ -23,9 +30,12 @@ class Ledger:
         self.confirmed = set()
         self.doubtful = set()
 
-    @staticmethod
-    def command(mark):
-        return f": >mark.{mark}.$$"
+    @contextlib.contextmanager
+    def marking(self, mark):
+        """Gives the shell command that leaves the mark, which the block must run."""
+        self.doubtful.add(mark)
+        yield f": >mark.{mark}.$$"
+        self.confirmed.add(mark)
 
     def check(self, sandbox):
         confirmed = self.confirmed.copy()
@@ -39,10 +49,13 @@ class Ledger:
 class Slot:
     """A named sandbox, started or created again when a fault has taken it."""
 
-    def __init__(self, client, image, number):
+    def __init__(self, client, number, level, **spec):
         self._client = client
-        self._spec = SandboxSpec(image=image, name=f"soak-{number}", mem_limit="256m")
+        self._spec = SandboxSpec(
+            name=f"soak-{number}", mem_limit="256m", max_lifetime_seconds=LIFETIME_SECONDS, **spec
+        )
         self._mending = threading.Lock()
+        self.level = level
         self.sandbox = None
         self.ledgers = collections.defaultdict(Ledger)
 
@@ -59,3 +72,39 @@ class Slot:
     def mend(self):
         with self._mending, contextlib.suppress(SandboxError):
             self.obtain()
+
+
+class Fleet:
+    """Every third slot has Python and the profile `dev`. The release can create only the others."""
+
+    def __init__(self, client, images, count):
+        self._plain, self._dev = [], []
+        for number in range(count):
+            if number % 3 == 2:
+                spec = {"image": images.debian, "profile": "dev"}
+                self._dev.append(Slot(client, number, Level.DEV_WITH_PYTHON, **spec))
+            else:
+                self._plain.append(Slot(client, number, Level.CURRENT, image=images.busybox))
+        self._released_ids = set()
+        self.slots = []
+        self.is_current = threading.Event()
+
+    def create_on_release(self):
+        self.slots = self._plain
+        self._released_ids = {sandbox.id for sandbox in for_each(Slot.obtain, self.slots)}
+
+    def create_on_current(self):
+        slots = self._plain + self._dev
+        for_each(Slot.obtain, slots)
+        self.slots = slots
+        self.is_current.set()
+
+    def level(self, slot, sandbox):
+        if sandbox.id not in self._released_ids:
+            return slot.level
+        return Level.RELEASED_GUEST if self.is_current.is_set() else Level.RELEASED_CONTROLLER
+
+
+def for_each(work, items):
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(work, items))
