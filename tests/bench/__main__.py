@@ -16,7 +16,14 @@ SECTIONS = {
     for section in (
         speed.pool,
         *(speed.calls, speed.transfers, speed.bridge, speed.search, speed.creates, speed.callers),
-        *(footprint.memory, footprint.overshoot, footprint.crowd, speed.fleet, http_json.in_json),
+        *(
+            footprint.memory,
+            footprint.unread,
+            footprint.overshoot,
+            footprint.crowd,
+            speed.fleet,
+            http_json.in_json,
+        ),
         *(cells.cells, egress.secrets, forks.forks, builds.builds, evals.evals),
         history.history,
     )

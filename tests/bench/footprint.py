@@ -60,6 +60,23 @@ def memory(stage):
     sandbox.destroy()
 
 
+def unread(stage):
+    """Streams of `yes` that nobody reads, under the memory limit of the sidecar's controller."""
+    controller = stage.start_controller('limits.memory = "192m"')
+    client = controller.client()
+    sandboxes = [client.create(stage.spec) for _ in range(5)]
+    before = resident_mib(controller.pid)
+    with growth({"controller": controller.pid}) as rise:
+        processes = [sandbox.spawn("yes") for sandbox in sandboxes for _ in range(100)]
+        time.sleep(5)
+    peak = before + rise["controller"]
+    yield Figure("Controller with 500 unread streams, and a limit of 192 MiB", peak, "MiB", 256)
+    for process in processes:
+        process.close()
+    time.sleep(10)
+    yield Figure("The same once they are closed", resident_mib(controller.pid), "MiB", 64)
+
+
 def overshoot(stage):
     """How far a sandbox that writes as fast as it can gets past a watched `disk_limit`."""
     sandbox = stage.client.create(dataclasses.replace(stage.spec, disk_limit="64m"))

@@ -1,7 +1,9 @@
 """The sections that time Sandgate beside its rivals. Each yields rows and figures."""
 
+import asyncio
 import random
 import shutil
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,6 +28,10 @@ def streamed(sandbox):
     return lambda: sum(len(e.data) for e in sandbox.stream(STREAM) if isinstance(e, Stdout))
 
 
+def streamed_by_engine(stage):
+    return lambda: sum(map(len, stage.engine_exec.stream(STREAM)))
+
+
 def both(stage, call, our_count, engine_count):
     return {
         OURS: (lambda: call(stage.backend), our_count),
@@ -39,7 +45,7 @@ def calls(stage):
     contenders = both(stage, lambda backend: echo(backend)(), 1000, 50)
     contenders[REX] = (lambda: rex.execute("echo hi"), 300)
     contenders[LOCAL] = (lambda: local_shell("echo hi"), 1000)
-    yield race('`execute("echo hi")`', "hi\n", contenders, {ENGINE: 20, REX: 2})
+    yield race('`execute("echo hi")`', "hi\n", contenders, {ENGINE: 20, REX: 2.5, LOCAL: 0.71})
 
     contenders = {
         OURS: (echo(SandgateBackend(stage.sandbox)), 1000),
@@ -49,7 +55,7 @@ def calls(stage):
 
     contenders = both(stage, lambda backend: backend.write(path, TEXT).error, 1000, 25)
     contenders[REX] = (lambda: rex.write(path, TEXT), 300)
-    yield race("`write`, 1 KiB", None, contenders, {ENGINE: 50, REX: 3})
+    yield race("`write`, 1 KiB", None, contenders, {ENGINE: 50, REX: 3.5})
 
     contenders = both(stage, lambda backend: backend.read(path).file_data["content"], 1000, 25)
     contenders[REX] = (lambda: rex.read(path), 300)
@@ -71,7 +77,7 @@ def transfers(stage):
     many = [(f"{WORKSPACE}/many/{number}", data(1024)) for number in range(100)]
     large = [(f"{WORKSPACE}/large", data(64 * MIB))]
     for name, files, count, up_goal, down_goal in (
-        ("100 files of 1 KiB", many, 50, 100, 100),
+        ("100 files of 1 KiB", many, 50, 500, 100),
         ("64 MiB", large, 10, 1.2, 2),
     ):
 
@@ -87,11 +93,8 @@ def transfers(stage):
             f"{name}, down", files, both(stage, down, count, engine_count), {ENGINE: down_goal}
         )
 
-    contenders = {
-        OURS: (streamed(stage.sandbox), 10),
-        ENGINE: (lambda: sum(map(len, stage.engine_exec.stream(STREAM))), 10),
-    }
-    yield race("256 MiB of stdout", STREAM_BYTES, contenders, {ENGINE: 2})
+    contenders = {OURS: (streamed(stage.sandbox), 10), ENGINE: (streamed_by_engine(stage), 10)}
+    yield race("256 MiB of stdout", STREAM_BYTES, contenders, {ENGINE: 3})
 
 
 def creates(stage):
@@ -175,7 +178,11 @@ def bridge(stage):
         LOCAL: (lambda: local_shell("echo hi"), 1000),
     }
     yield race(f'`execute("echo hi")` {where}', "hi\n", contenders)
-    yield race(f"256 MiB of stdout {where}", STREAM_BYTES, {OURS: (streamed(sandbox), 5)})
+    contenders = {OURS: (streamed(sandbox), 5)}
+    if not on_pods:
+        contenders[ENGINE] = (streamed_by_engine(stage), 5)
+    goals = {} if on_pods else {ENGINE: 1}
+    yield race(f"256 MiB of stdout {where}", STREAM_BYTES, contenders, goals)
 
 
 def search(stage):
@@ -202,12 +209,13 @@ def search(stage):
                 OURS: (lambda ours=ours: len(ours().matches), 5),
                 "ripgrep": (lambda line=ripgrep: sandbox.exec(line).text.count("\n"), 5),
             }
-            yield race(f"`{work}` in {count:,} files", count // 1000, contenders)
+            goals = {"ripgrep": 1} if work == "grep" else {}
+            yield race(f"`{work}` in {count:,} files", count // 1000, contenders, goals)
     sandbox.destroy()
 
 
 def callers(stage):
-    """64 threads of one Python process, over 8 sandboxes."""
+    """64 threads of one Python process over 8 sandboxes, and then bursts of async calls."""
     backends = [SandgateBackend(stage.client.create(stage.spec)) for _ in range(8)]
     threads, each = 64, 100
 
@@ -220,3 +228,17 @@ def callers(stage):
         list(pool.map(work, range(threads)))
     rate = threads * each / (time.perf_counter() - began)
     yield Figure('`execute("echo hi")` from 64 callers', rate, "a second")
+
+    async def burst(count):
+        began = time.perf_counter()
+        calls = (backends[number % len(backends)].aexecute("echo hi") for number in range(count))
+        outputs = {result.output for result in await asyncio.gather(*calls)}
+        if outputs != {"hi\n"}:
+            raise AssertionError(f"wrong results: {outputs!r:.400}")
+        return time.perf_counter() - began
+
+    async def ratio():
+        await burst(500)
+        return statistics.median([await burst(2000) / await burst(500) for _ in range(3)])
+
+    yield Figure("2,000 async calls at once, over the time of 500", asyncio.run(ratio()), "x", 4.5)

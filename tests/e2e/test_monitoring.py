@@ -3,7 +3,6 @@
 import contextlib
 
 import grpc
-import pytest
 from raw_calls import caller_of
 from workloads import BRIEF_SECONDS
 

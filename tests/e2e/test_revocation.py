@@ -11,6 +11,7 @@ import shutil
 import socketserver
 import time
 
+import grpc
 import pytest
 from cli_runs import parsed, succeeded
 from cryptography import x509
@@ -20,9 +21,12 @@ from raw_calls import Caller, audit_lines, caller_of, error_of
 
 from harness import eventually
 from harness.controller import StartError
+from harness.host import current_host
 from harness.outcomes import refused
 from sandgate import SandboxSpec
+from sandgate._status import translate
 
+IN_STATE_DIRECTORY = pytest.mark.not_on("kubernetes", reason="there the store is in ConfigMaps")
 CONFIG = '[sandboxes.egress]\nupstream_proxy = ""'
 POLICY = """
 [default]
@@ -64,12 +68,27 @@ def revoke(cli, gate):
     return lambda *args, **options: cli("--config", gate.config, "revoke", *args, **options)
 
 
+def is_answered(caller, expected):
+    """At once, except on a cluster, where the calls alternate between two replicas."""
+
+    def answer():
+        try:
+            return caller.call("WhoAmI").identity and "served"
+        except grpc.RpcError as error:
+            return translate(error, "the controller").metadata.get("cause")
+
+    def check():
+        return [answer(), answer()] == [expected] * 2
+
+    return eventually(check, timeout=5) if current_host().name == "kubernetes" else check()
+
+
 def works(caller):
-    return bool(caller.call("WhoAmI").identity)
+    return is_answered(caller, "served")
 
 
 def is_revoked(caller):
-    return caller.refusal("WhoAmI").metadata.get("cause") == "revoked"
+    return is_answered(caller, "revoked")
 
 
 def test_a_token_ends_with_its_descendants_and_their_streams_on_every_replica(
@@ -266,6 +285,7 @@ def test_a_bad_request_is_refused_by_its_field(gate, admin):
         assert (error.code, error.metadata["field"]) == ("INVALID_ARGUMENT", field), fields
 
 
+@IN_STATE_DIRECTORY
 def test_a_revocation_outlasts_a_restart_and_its_loss_stops_all_calls(start_controller):
     gate = start_controller('monitoring.listen = "127.0.0.1:0"')
     config = gate.issue("ci")
@@ -289,6 +309,7 @@ def test_a_revocation_outlasts_a_restart_and_its_loss_stops_all_calls(start_cont
     assert works(caller_of(gate.start()))
 
 
+@IN_STATE_DIRECTORY
 def test_a_replica_that_shares_only_the_key_refuses(gate, owner, box, start_controller):
     alone = start_controller(f'installation_key_file = "{gate.state_dir}/installation-key"')
     token = owner.delegate(box, ["exec"])

@@ -13,7 +13,7 @@ from loopback_servers import Server
 from private_site import BEARER, Handler, Site, curl, new_value, run, server_context
 from raw_calls import audit_lines, caller_of
 
-from harness import eventually
+from harness import eventually, kubernetes
 from sandgate import InvalidArgumentError, SandboxSpec, Secret
 
 VALUE, VALUE_MADE_AT = new_value(), int(time.time())
@@ -249,7 +249,7 @@ def test_a_bad_secret_is_refused_without_quoting_it(gate, site, images):
         assert raised.value.metadata["field"] == "secrets" and not holds(repr(raised.value))
 
 
-def test_the_value_is_in_no_reply_log_or_file_of_the_controller(gate, box, site, placeholder):
+def test_the_value_is_in_no_reply_log_or_file_of_the_controller(gate, host, box, site, placeholder):
     """It comes last, so that the log has all the refusals above."""
     raw, secrets = caller_of(gate), {"NEW": {"value": VALUE, "hosts": [site.host]}}
     watch = raw.stream("WatchSandboxes")
@@ -265,5 +265,10 @@ def test_the_value_is_in_no_reply_log_or_file_of_the_controller(gate, box, site,
     for reply in (reply.SerializeToString() for reply in replies):
         assert b"TOKEN" in reply and not holds(reply)
     files = [path.read_bytes() for path in gate.directory.rglob("*") if path.is_file()]
+    if host.name == "kubernetes":
+        objects = kubernetes.get(
+            kubernetes.NAMESPACE, "configmaps,pods", "-l", f"sandgate.id={box.id}"
+        )
+        files.append(str(objects).encode())
     assert any(b'"sealed"' in file for file in files) and any(b'"Secret"' in file for file in files)
     assert not any(map(holds, files))

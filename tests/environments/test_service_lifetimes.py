@@ -94,7 +94,9 @@ def kill_during(controller, call, has_begun):
             outcome.result()
 
 
-def test_nothing_is_left_of_a_create_whose_controller_is_killed(start_controller, host, images, web):
+def test_nothing_is_left_of_a_create_whose_controller_is_killed(
+    start_controller, host, images, web
+):
     controller = start_controller(QUICK_SWEEP)
     client = controller.client(retry_timeout=0)
     whole = client.create(SandboxSpec(image=images.busybox, services={"web": web()}))

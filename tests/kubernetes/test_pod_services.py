@@ -25,7 +25,9 @@ def test_an_image_alone_runs_as_its_entrypoint_user_and_directory_say(make_image
     assert own["resources"]["limits"]["memory"] != main["resources"]["limits"]["memory"]
     assert "sleep 999" not in output(box, "ps")
     owners = [pod["metadata"].get("ownerReferences", ()) for pod in kubernetes.pods(NAMESPACE, "")]
-    assert box.container_id not in [each["name"] for of_pod in owners for each in of_pod if each["kind"] == "Pod"]
+    assert box.container_id not in [
+        each["name"] for of_pod in owners for each in of_pod if each["kind"] == "Pod"
+    ]
 
 
 def test_an_entrypoint_that_cannot_be_read_gives_a_remedy_that_works(make_image, create, images):

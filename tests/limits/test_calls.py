@@ -26,8 +26,8 @@ def request_of(size, rpc, field, start, **fields):
     ("rpc", "field", "start", "fields"),
     [
         ("WriteFile", "data", b"ran", {"path": "out"}),
-        ("Run", "command", "printf ran >out", COMPLETE),
-        ("Run", "stdin", b"ran", {"command": "cat >out", **COMPLETE}),
+        ("Run", "command", "printf ran >out", {}),
+        ("Run", "stdin", b"ran", {"command": "cat >out"}),
     ],
     ids=["file", "command", "stdin"],
 )

@@ -76,7 +76,12 @@ def test_a_head_for_the_proxy(box, plain_host, head, limit):
 
 @pytest.mark.parametrize(
     ("head", "size", "expected"),
-    [(with_size, 128 * KIB, 200), (with_headers, 100, 200), (with_headers, 101, 431)],
+    [
+        (with_size, 128 * KIB, 200),
+        (with_size, 128 * KIB + 1, 431),
+        (with_headers, 100, 200),
+        (with_headers, 101, 431),
+    ],
 )
 def test_a_head_for_a_secrets_host(box, site, head, size, expected):
     assert status(box, head(f"GET / HTTP/1.1\r\nHost: {site.host}", size), site.host) == expected

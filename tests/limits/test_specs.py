@@ -126,3 +126,12 @@ def test_services_with_as_much_env_as_fits_a_request(small, images):
         small(services=services(17, {}))
     with refused("LIMIT_EXCEEDED", limit_bytes=str(MIB)):
         small(services=services(16, env_of(64 * KIB)))
+
+
+def test_a_shell_that_does_not_fit_beside_env(create):
+    def shell(count):
+        return ["env", *(f"{name}=".ljust(4000, "x") for name in names(count)), "sh", "-c"]
+
+    assert output(create(env=env_of(64 * KIB), shell=shell(5)), "echo ran") == "ran\n"
+    with refused("INVALID_ARGUMENT", field="shell"):
+        create(env=env_of(64 * KIB), shell=shell(6))

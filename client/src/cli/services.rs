@@ -136,6 +136,8 @@ pub async fn logs(context: &Context, target: &str) -> CliResult {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, sample::select};
+
     use clap::Parser;
 
     use super::*;
@@ -206,6 +208,26 @@ mod tests {
         ] {
             let error = spec_of(&format!("create {flags}")).unwrap_err();
             assert!(!format!("{error:?}").contains("hunter2"), "{flags}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded::config())]
+
+        #[test]
+        fn prop_a_value_in_env_arrives_whole(value in "[ -~é]{0,8}") {
+            let service = set(Service::new("image"), "env", Some(&format!("A={value}"))).unwrap();
+            prop_assert_eq!(&service.0.env["A"], &value);
+        }
+
+        #[test]
+        fn prop_each_listed_field_takes_or_refuses_any_value(
+            field in select(Vec::from_iter(FIELDS.split(", "))),
+            value in proptest::option::of("[-0-9.:=,/ smgé]{0,8}|true"),
+        ) {
+            if let Err(problem) = set(Service::new("image"), field, value.as_deref()) {
+                prop_assert!(!problem.contains("no such field"));
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper. No other module of Sandgate uses `unsafe`.
+//! The system calls that have no safe wrapper. No other module of the guest uses `unsafe`.
 #![allow(unsafe_code)]
 
 use std::{

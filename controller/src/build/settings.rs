@@ -95,3 +95,24 @@ fn check_args(args: &Values) -> Result<(), String> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_an_accepted_platform_is_one_word_that_parses_to_itself(
+            text in "(linux/|windows/)?(amd64|arm64|aarch64|x86_64|é)?(/[v8 &/é]{0,3})?",
+        ) {
+            if let Ok(found) = platform(&text) {
+                prop_assert!(!found.contains([' ', '&']) && found.matches('/').count() <= 2);
+                prop_assert_eq!(platform(&found), Ok(found.clone()));
+            }
+        }
+    }
+}

@@ -81,6 +81,8 @@ impl Serve {
             std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(workers)
+            // Unoptimised, a create on Kubernetes needs more than the default 2 MiB.
+            .thread_stack_size(8 << 20)
             .enable_all()
             .build()?;
         let served = runtime.block_on(server::serve(options));

@@ -160,3 +160,47 @@ fn timeout(headers: &HeaderMap) -> Result<Option<Duration>, Failure> {
         )),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn parse(name: &str, value: &str) -> Result<Head, Refusal> {
+        let request = Request::post("/sandgate.v1.Access/WhoAmI");
+        let mut request = request.header(CONTENT_TYPE, "application/json").body(()).unwrap();
+        let name = http::HeaderName::try_from(name).unwrap();
+        request.headers_mut().insert(name, value.parse().unwrap());
+        Head::parse(&request)
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_a_timeout_is_taken_exactly_if_it_is_a_number_in_range(
+            text in "[0-9]{0,11}|[-. 0-9a-z]{0,4}",
+        ) {
+            let is_valid = text.parse::<u64>().is_ok_and(|ms| (1..=MAX_TIMEOUT_MS).contains(&ms));
+            let deadline = parse("connect-timeout-ms", &text).map(|head| head.deadline.is_some());
+            let expected = if is_valid { Ok(true) } else { Err(ErrorReason::InvalidArgument) };
+            prop_assert_eq!(deadline.map_err(|refusal| refusal.failure.reason), expected);
+        }
+
+        #[test]
+        fn prop_only_the_media_type_decides_the_format(
+            kind in "[aA]pplication/(json|JSON|proto|connect\\+json|grpc|jso|jsonl)|[a-z/]{0,8}",
+            parameters in "( ?;[ -~]{0,12})?",
+        ) {
+            let expected = match kind.to_ascii_lowercase().as_str() {
+                "application/json" => Ok(true),
+                "application/proto" => Ok(false),
+                _ => Err(ErrorReason::Unsupported),
+            };
+            let head = parse("content-type", &[kind, parameters].concat());
+            let is_json = head.map(|head| head.format.is_json);
+            prop_assert_eq!(is_json.map_err(|refusal| refusal.failure.reason), expected);
+        }
+    }
+}

@@ -92,6 +92,7 @@ pub async fn serve(
         .preserve_header_case(true)
         .auto_date_header(false)
         .max_buf_size(MAX_HTTP_BUFFER_BYTES)
+        .max_header_size(MAX_HTTP_BUFFER_BYTES)
         .serve_connection(workload, service);
     let mut connection = pin!(connection.with_upgrades());
     let host_closed = async {

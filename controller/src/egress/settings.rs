@@ -103,6 +103,8 @@ impl NoProxy {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -119,6 +121,22 @@ mod tests {
         }
         for host in ["a.test.", "10.1.1.1", "::1"] {
             assert!(NoProxy::parse("*").contains(host) && !NoProxy::parse("").contains(host));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_an_entry_covers_its_domain_and_no_name_that_only_ends_alike(
+            domain in "[a-z]{1,5}\\.test",
+            before in "([0-9./: é]{0,6},)? ?(\\*?\\.)?",
+            after in "\\.? ?",
+        ) {
+            let list = NoProxy::parse(&[before, domain.clone(), after].concat());
+            let [below, alike] = ["a.", "a"].map(|start| [start, domain.as_str()].concat());
+            prop_assert!(list.contains(&domain) && list.contains(&below));
+            prop_assert!(!list.contains(&alike));
         }
     }
 }

@@ -205,3 +205,37 @@ impl Query {
         select.query_map(&*values, |row| <(i64, Vec<u8>)>::try_from(row))?.collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_no_request_lifts_the_owners_filter_or_the_pages_limit(
+            sandbox in "[a-c0/ ]{0,5}",
+            owner in "(ann|bob|[ -~]{0,3})?",
+            page_token in "(-?[0-9]{1,20}|[a-z])?",
+            page_size in any::<u32>(),
+            newest_first in any::<bool>(),
+        ) {
+            let request = ListHistoryRequest {
+                sandbox, owner, page_token, page_size, newest_first, ..Default::default()
+            };
+            match Query::parse(Scope::Owner(Identity::parse("ann").unwrap()), request) {
+                Ok(query) => {
+                    prop_assert_eq!(&query.filters[0], &("owner", "ann".to_owned()));
+                    prop_assert!((1..=MAX_PAGE_SIZE).contains(&query.page_size));
+                }
+                Err(failure) => {
+                    let field = failure.metadata["field"].as_str();
+                    prop_assert!(["sandbox", "owner", "page_token"].contains(&field));
+                }
+            }
+        }
+    }
+}

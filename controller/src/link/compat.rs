@@ -90,6 +90,8 @@ fn now() -> Duration {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     const HOUR: Duration = Duration::from_secs(3600);
@@ -120,5 +122,19 @@ mod tests {
         }
         assert!(guest.admit_request("a", &boot_id).is_err());
         assert!(guest.state().seen.is_empty());
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        /// These times are all long ago, or far ahead.
+        #[test]
+        fn prop_a_made_up_boot_id_admits_nothing(
+            boot_id in "[0-9a-f]{1,16}(\\.(-?[0-9]{0,14}|9[0-9]{17,22}|.))?",
+        ) {
+            let guest = OldGuest::default();
+            prop_assert!(guest.admit_command(&boot_id, Duration::from_secs(600)).is_err());
+            prop_assert!(guest.admit_request("a", &boot_id).is_err());
+        }
     }
 }

@@ -72,6 +72,8 @@ fn expand(path: &Path, home: Option<PathBuf>) -> Result<PathBuf, String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -90,6 +92,21 @@ mod tests {
         for (path, home) in [("~me/ci", "/a"), ("$HOME/ci", "/a"), ("${HOME}", "/a"), ("~/ci", "")]
         {
             assert_eq!(expand(path, home), None, "{path}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_a_path_is_kept_or_below_the_home_and_never_left_for_a_shell(text in "[~$/a]{0,6}") {
+            let found = expand(Path::new(&text), Some("/home/ann".into()));
+            if text == "~" || text.starts_with("~/") {
+                prop_assert!(found.unwrap().starts_with("/home/ann"));
+            } else {
+                let expected = (!text.starts_with(['~', '$'])).then(|| PathBuf::from(&text));
+                prop_assert_eq!(found.ok(), expected);
+            }
         }
     }
 }

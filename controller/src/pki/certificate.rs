@@ -109,3 +109,25 @@ fn identity(certificate: &X509Certificate<'_>) -> Result<Identity, String> {
 fn system_time(time: ASN1Time) -> SystemTime {
     UNIX_EPOCH + Duration::from_secs(time.timestamp().try_into().unwrap_or(0))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_only_a_key_id_or_a_whole_hash_names_a_key(
+            bytes in vec(any::<u8>(), 0..34),
+            separator in ":?",
+        ) {
+            let text = Vec::from_iter(bytes.iter().map(|byte| format!("{byte:02X}")));
+            let is_whole = [KEY_ID_BYTES, 32].contains(&bytes.len());
+            let expected = is_whole.then(|| hex::encode(&bytes[..KEY_ID_BYTES]));
+            prop_assert_eq!(parse_key_id(&text.join(separator.as_str())), expected);
+        }
+    }
+}

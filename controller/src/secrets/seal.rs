@@ -110,4 +110,25 @@ mod tests {
             assert!(secrets(key).unseal(&sandbox, variable, &record).is_none(), "{record:?}");
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_a_changed_or_shortened_value_does_not_open(
+            at in proptest::prelude::any::<proptest::sample::Index>(),
+            change in 1..=255u8,
+        ) {
+            let StoredValue::Sealed(text) = sealed().value else { panic!("it is not sealed") };
+            let mut bytes = BASE64_STANDARD.decode(text).unwrap();
+            let at = at.index(bytes.len());
+            let shortened = bytes[..at].to_vec();
+            bytes[at] ^= change;
+            for damaged in [bytes, shortened] {
+                let value = StoredValue::Sealed(BASE64_STANDARD.encode(damaged));
+                let record = SecretRecord { value, ..sealed() };
+                proptest::prop_assert!(secrets(7).unseal(&sandbox(), "TOKEN", &record).is_none());
+            }
+        }
+    }
 }

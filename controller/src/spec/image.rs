@@ -74,3 +74,33 @@ pub fn check_image(image: &str) -> Result<(), Failure> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{option, prelude::*};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_a_reference_gives_back_its_parts(
+            host in option::of("localhost|[a-c]{1,3}(\\.test|:5000)|Host"),
+            path in "[a-c]{1,3}(/[a-c]{1,3}){1,2}",
+            tag in option::of("[a-c0-9.]{1,4}"),
+            digest in option::of("sha256:[0-9a-f]{8}"),
+        ) {
+            let name = host.as_ref().map_or(path.clone(), |host| format!("{host}/{path}"));
+            let tagged = tag.as_ref().map_or(name.clone(), |tag| format!("{name}:{tag}"));
+            let text = digest.as_ref().map_or(tagged.clone(), |digest| format!("{tagged}@{digest}"));
+            let expected = ImageReference {
+                name: &name,
+                registry: host.as_deref().unwrap_or(DOCKER_HUB),
+                path: &path,
+                version: digest.as_deref().or(tag.as_deref()),
+            };
+            prop_assert_eq!(ImageReference::parse(&text), expected);
+        }
+    }
+}

@@ -38,5 +38,7 @@ pub const MAX_SECRET_NAME_BYTES: usize = 128;
 pub const MAX_TEXT_BYTES: usize = 4096;
 /// All of `env` travels in one variable, which the kernel limits to 128 KiB.
 pub const MAX_ENV_BYTES: usize = 64 << 10;
+/// `shell` is in that variable too, which is in base64.
+pub const MAX_ENV_AND_SHELL_BYTES: usize = 86 << 10;
 /// The rest of a spec is stored in a label, and sent with each listed sandbox.
 pub const MAX_STORED_BYTES: usize = 64 << 10;

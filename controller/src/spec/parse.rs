@@ -52,7 +52,7 @@ impl Spec {
         let profile = field("profile", Profile::parse(&requested.profile))?;
         let mut cap_add = field("cap_add", capabilities(&requested.cap_add))?;
         cap_add.retain(|name| !profile.capabilities().contains(&name.as_str()));
-        let shell = field("shell", shell(&requested.shell))?;
+        let shell = field("shell", shell(&requested.shell, env_bytes(&env)))?;
         let startup = Startup::parse(&requested, &shell)?;
         let spec = Self {
             profile,
@@ -274,8 +274,7 @@ fn labels(labels: &BTreeMap<String, String>) -> Checked<BTreeMap<String, String>
 
 /// The errors never quote a value, nor an invalid name, which could be `NAME=secret`.
 fn env(env: BTreeMap<String, String>) -> Checked<BTreeMap<String, String>> {
-    const FRAMING_BYTES: usize = 8;
-    let bytes: usize = env.iter().map(|(key, value)| key.len() + value.len() + FRAMING_BYTES).sum();
+    let bytes = env_bytes(&env);
     if bytes > MAX_ENV_BYTES {
         let max = describe_size(MAX_ENV_BYTES as u64);
         return Err(format!("has {bytes} bytes, and the maximum is {max}: upload a file instead"));
@@ -291,8 +290,17 @@ fn env(env: BTreeMap<String, String>) -> Checked<BTreeMap<String, String>> {
     Ok(env)
 }
 
-fn shell(words: &[String]) -> Checked<Vec<String>> {
+fn env_bytes(env: &BTreeMap<String, String>) -> usize {
+    const FRAMING_BYTES: usize = 8;
+    env.iter().map(|(key, value)| key.len() + value.len() + FRAMING_BYTES).sum()
+}
+
+fn shell(words: &[String], env_bytes: usize) -> Checked<Vec<String>> {
     at_most(words.len(), MAX_ITEMS)?;
+    if words.iter().map(String::len).sum::<usize>() + env_bytes > MAX_ENV_AND_SHELL_BYTES {
+        let max = describe_size(MAX_ENV_AND_SHELL_BYTES as u64);
+        return Err(format!("and `env` may have {max} together: upload a script instead"));
+    }
     match words.first().map(String::as_str) {
         None => Ok(DEFAULT_SHELL.map(String::from).into()),
         Some("") => Err("must begin with a program, as in [\"bash\", \"-c\"]".to_owned()),

@@ -70,6 +70,8 @@ impl MutableRecord {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{option, prelude::*, sample::Index};
+
     use std::time::Duration;
 
     use super::*;
@@ -108,5 +110,29 @@ mod tests {
         let later = VERSION_1.replace(r#""version":1"#, r#""version":2"#);
         assert_eq!(MutableRecord::decode(&later), None);
         assert!((0..VERSION_1.len()).all(|end| MutableRecord::decode(&VERSION_1[..end]).is_none()));
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_a_record_reads_back_whole_or_not_at_all(
+            nanos in option::of(any::<u64>()),
+            given_to in option::of("[ -~]{0,8}"),
+            destroyed in any::<bool>(),
+            cut in any::<Index>(),
+        ) {
+            let at = nanos.map(|nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos));
+            let record = MutableRecord {
+                deadline: Some(Deadline { at, only_for_start: at }),
+                resume_note: given_to.map(ResumeNote::GivenTo),
+                remove_at: at,
+                destroyed,
+                ..Default::default()
+            };
+            let text = record.encode();
+            prop_assert_eq!(MutableRecord::decode(&text), Some(record));
+            prop_assert_eq!(MutableRecord::decode(&text[..cut.index(text.len())]), None);
+        }
     }
 }

@@ -18,6 +18,9 @@ use tonic::{Status, body::Body, codegen::Service};
 
 use crate::{activity::Activity, control, files, network, process};
 
+/// The controller may add a few fields to a request.
+const MAX_MESSAGE_BYTES: usize = MAX_REQUEST_BYTES + (4 << 10);
+
 pub struct Router {
     control: GuestServer<control::Service>,
     processes: ProcessesServer<process::Service>,
@@ -35,10 +38,10 @@ impl Router {
     ) -> Self {
         Self {
             control: GuestServer::new(control),
-            processes: ProcessesServer::new(processes).max_decoding_message_size(MAX_REQUEST_BYTES),
-            files: FilesServer::new(files).max_decoding_message_size(MAX_REQUEST_BYTES),
+            processes: ProcessesServer::new(processes).max_decoding_message_size(MAX_MESSAGE_BYTES),
+            files: FilesServer::new(files).max_decoding_message_size(MAX_MESSAGE_BYTES),
             network: NetworkServer::new(network::Service)
-                .max_decoding_message_size(MAX_REQUEST_BYTES),
+                .max_decoding_message_size(MAX_MESSAGE_BYTES),
             activity,
         }
     }

@@ -44,6 +44,8 @@ fn signal_number(text: &str) -> Option<i32> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -55,6 +57,22 @@ mod tests {
         }
         for text in ["SIG", "0", "65", "SIGRTMAX+1", "SIGNAL", "ééé"] {
             assert_eq!(signal_number(text), None, "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_any_text_is_a_signal_in_range_or_is_refused(
+            name in "(RTMIN|RTMAX|TERM|USR1|é)?[-+]?[0-9]{0,3}.?",
+        ) {
+            let found = signal_number(&name);
+            prop_assert!(found.is_none_or(|number| (1..=SIGRTMAX).contains(&number)));
+            prop_assert_eq!(signal_number(&name.to_ascii_lowercase()), found);
+            if let Some(number) = found {
+                prop_assert_eq!(signal_number(&number.to_string()), found);
+            }
         }
     }
 }

@@ -166,7 +166,9 @@ impl Kubernetes {
         deadline: Instant,
     ) -> Result<Option<Arc<PodState>>, Failure> {
         let pods = &self.objects.pods;
-        let has_news = |pod: &PodState| !matches!(pod.startup, Startup::Starting(_));
+        // The watch may be behind the read that showed the pod as scheduled.
+        let has_news =
+            |pod: &PodState| !matches!(pod.startup, Startup::Starting(_) | Startup::Unscheduled(_));
         let pod = pods.wait(run, deadline, has_news).await?;
         if !matches!(pod.as_deref(), Some(PodState { startup: Startup::RetryingPull(_), .. })) {
             return Ok(pod);

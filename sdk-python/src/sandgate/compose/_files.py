@@ -32,7 +32,8 @@ def read_yaml(path: Path) -> Value:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         cause = ", ".join(filter(None, (error.context, error.problem)))
         raise compose_error(path, line + cause) from None
-    except yaml.YAMLError as error:
+    # The last two come from an escape that is no character.
+    except (yaml.YAMLError, OverflowError, ValueError) as error:
         raise compose_error(path, f"not YAML: {str(error).splitlines()[0]}") from None
     except RecursionError:
         raise compose_error(path, f"values are nested more than {MAX_DEPTH} deep") from None

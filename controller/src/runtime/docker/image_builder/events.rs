@@ -91,6 +91,8 @@ pub fn failure(cause: &str) -> BuildEvent {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::vec, prelude::*};
+
     use super::{BuildEvent::*, *};
 
     #[test]
@@ -110,6 +112,40 @@ mod tests {
             let mut reader = Reader::new(["FROM", "RUN", "LABEL"].map(String::from).into());
             let events: Vec<_> = log.split('|').filter_map(|text| reader.read(text)).collect();
             assert_eq!(events, [Step(0), Step(1), Cached, Output("--> out\n".into()), Step(2)]);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_steps_begin_in_order_and_no_heading_is_output(
+            log in vec("(Step 1/3 |STEP 2/3): (FROM|RUN|COPY) hunter2\n?|\n|--> .{0,12}|.{0,6}", 0..12),
+        ) {
+            let mut reader = Reader::new(["FROM", "RUN", "RUN"].map(String::from).into());
+            let mut begun = 0;
+            for message in &log {
+                match reader.read(message) {
+                    Some(BuildEvent::Step(index)) => {
+                        prop_assert_eq!(index, begun);
+                        begun += 1;
+                    }
+                    Some(BuildEvent::Output(text)) => prop_assert!(!text.contains("hunter2")),
+                    _ => {}
+                }
+            }
+            prop_assert_eq!(reader.has_ended(), begun == 3);
+        }
+
+        #[test]
+        fn prop_a_failure_has_the_last_code_and_a_short_cause(
+            command in "(.{0,40}|exit status 7){0,8}",
+            code in any::<u32>(),
+        ) {
+            let event = failure(&format!("'{command}' returned a non-zero code: {code}\n"));
+            let BuildEvent::Failed { cause, exit_code } = event else { panic!("it is no failure") };
+            prop_assert_eq!(exit_code, Some(code));
+            prop_assert!(cause.len() <= MAX_CAUSE_BYTES);
         }
     }
 }

@@ -113,6 +113,8 @@ impl<'de> Visitor<'de> for Triggers {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{collection::vec, prelude::*};
+
     use super::*;
 
     #[test]
@@ -123,6 +125,24 @@ mod tests {
             r#"{"config":{"OnBuild":["RUN a"]},"config":{}}"#,
         ] {
             assert_eq!(serde_json::from_str::<Triggers>(config).unwrap().0, ["RUN a"], "{config}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::model::proptest_config())]
+
+        #[test]
+        fn prop_no_case_or_repetition_of_a_key_hides_a_trigger(
+            parts in vec(("[cC]onfi[gG]", "[oO]n[bB]uil[dD]", vec(".{0,6}", 0..3)), 0..4),
+        ) {
+            let mut text = String::from(r#"{"other":{"OnBuild":["not in the config"]}"#);
+            for (config, key, triggers) in &parts {
+                let list = serde_json::to_string(triggers).unwrap();
+                text.push_str(&format!(r#","{config}":{{"{key}":null,"{key}":{list}}}"#));
+            }
+            text.push('}');
+            let Triggers(found) = serde_json::from_str(&text).unwrap();
+            prop_assert_eq!(found, Vec::from_iter(parts.into_iter().flat_map(|part| part.2)));
         }
     }
 }
