@@ -93,6 +93,13 @@ def transfers(stage):
             f"{name}, down", files, both(stage, down, count, engine_count), {ENGINE: down_goal}
         )
 
+    def up_anew(backend):
+        directory = f"{WORKSPACE}/{time.time_ns()}"
+        files = [(f"{directory}/{number}", content) for number, (_, content) in enumerate(many)]
+        return {response.error for response in backend.upload_files(files)}
+
+    yield race("100 new files of 1 KiB, up", {None}, both(stage, up_anew, 50, 5), {ENGINE: 500})
+
     contenders = {OURS: (streamed(stage.sandbox), 10), ENGINE: (streamed_by_engine(stage), 10)}
     yield race("256 MiB of stdout", STREAM_BYTES, contenders, {ENGINE: 3})
 

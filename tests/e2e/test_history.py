@@ -193,9 +193,10 @@ def test_file_changes_are_recorded_unless_they_failed(box, news):
 
 def test_different_edits_with_one_request_id_are_two_events(gate, box, news):
     box.write_file("/tmp/twice", b"a")
-    ids = {"sandbox_id": box.id, "request_id": "same", "boot_id": box.refresh().boot_id}
+    raw, ids = caller_of(gate), {"sandbox_id": box.id, "request_id": "same"}
+    ids["boot_id"] = raw.call("GetSandbox", sandbox_id=box.id).sandbox.boot_id
     for old, new in ("ab", "ab", "bc"):
-        caller_of(gate).call("EditFile", path="/tmp/twice", old_text=old, new_text=new, **ids)
+        raw.call("EditFile", path="/tmp/twice", old_text=old, new_text=new, **ids)
     assert [event.summary for event in news()] == ["/tmp/twice"] * 3
 
 
@@ -204,7 +205,7 @@ def test_a_services_commands_are_found_after_its_sandbox_is_gone(admin, images):
     with admin.managed(SandboxSpec(image=images.busybox, name="pair", services=services)) as pair:
         pair.service("db").exec("exit 7")
         pair.exec("exit 8")
-    assert [event.exit.code for event in admin.history("pair/db") if event.exit] == [7]
+    assert [event.exit.exit_code for event in admin.history("pair/db") if event.exit] == [7]
     assert list(admin.history("pair/absent")) == list(admin.history("absent/db")) == []
 
 

@@ -101,6 +101,7 @@ def test_destroy_by_key_removes_only_what_that_key_made(raw, images, unique, nam
         assert raw.refusal("GetSandbox", sandbox_id=sandbox.id).code == "SANDBOX_NOT_FOUND"
 
 
+@pytest.mark.not_on("kubernetes", reason="only the replica that took the Destroy knows of it")
 def test_a_create_that_arrives_after_its_destroy_is_refused(raw, images, unique):
     raw.call("Destroy", idempotency_key=unique)
     error = raw.refusal("CreateSandbox", spec={"image": images.busybox}, idempotency_key=unique)

@@ -211,7 +211,8 @@ def test_get_or_create_is_activity_only_with_the_field(create_box, raw, images, 
     specs = [{**spec, "name": unique}, {**spec, "name": f"{unique}-plain"}]
     specs[1]["resume_on_use"] = False
     used = create_box(**specs[0])
-    boot_id, plain = used.state().boot_id, create_box(**specs[1])
+    plain = create_box(**specs[1])
+    boot_id = get_or_create(raw, image=images.busybox, **specs[0]).sandbox.boot_id
 
     def plain_has_stopped():
         assert get_or_create(raw, image=images.busybox, **specs[0]).sandbox.boot_id == boot_id
@@ -221,7 +222,7 @@ def test_get_or_create_is_activity_only_with_the_field(create_box, raw, images, 
             return plain.stop_reason()
 
     assert eventually(plain_has_stopped, interval=0.5) == "idle"
-    assert used.run("true") == ""
+    assert used.state().boot_id == boot_id
 
 
 def test_a_background_job_is_activity_while_it_uses_cpu(create_box):

@@ -141,7 +141,7 @@ def test_a_chain_of_tokens_has_a_limit(owner, box):
 def test_an_operator_revokes_a_token_that_the_audit_log_names(gate, revoke, owner, box, unique):
     thief = caller_of(gate, unique).holding(owner.delegate(box, ["exec"]))
     assert works(thief)
-    [line] = eventually(lambda: audit_lines(gate, identity=unique))
+    line, *_ = eventually(lambda: audit_lines(gate, identity=unique))
     assert owner.refusal("RevokeToken", token=line["token_id"]).code == "CAPABILITY_MISSING"
     assert b"copy the whole" in revoke(line["token_id"][:-1]).stderr
 

@@ -102,6 +102,7 @@ def test_it_keeps_the_images_settings_and_nothing_of_the_containers(
         made.destroy()
 
 
+@NEEDS_AN_ENGINE
 def test_an_entrypoint_runs_as_the_base_image_says(make_image, create):
     command = {"Entrypoint": ["sh", "-c"], "Cmd": ["echo $(id -u) $PWD > /tmp/ran"]}
     original = create(image=make_image(**command, User="1234", WorkingDir="/bin"), user="4321")

@@ -1,8 +1,10 @@
 """A task is built from its Dockerfile, and runs beside PostgreSQL."""
 
+from harness.dockerfiles import NEEDS_AN_ENGINE
 from sandgate import SandboxSpec, Service
 
 
+@NEEDS_AN_ENGINE
 def test_a_built_task_runs_beside_a_built_database(client, databases_image, tmp_path):
     (tmp_path / "query.sql").write_text("select 6 * 7")
     (tmp_path / "Dockerfile").write_text(f"""

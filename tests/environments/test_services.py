@@ -7,6 +7,7 @@ import json
 import pytest
 
 from harness import eventually
+from harness.outcomes import refused
 from sandgate import (
     AsyncClient,
     InvalidArgumentError,
@@ -167,6 +168,14 @@ def test_a_service_that_is_not_ready_fails_the_create_and_leaves_nothing(
     with pytest.raises(NotReadyError, match=f"(?s)service bad: .*{expected}"):
         create(image=images.busybox, labels={unique: ""}, services=services)
     assert containers(controller, unique) == []
+
+
+def test_an_entrypoint_that_fails_is_not_run_again(create, images, web):
+    fails_once = '[ -e /tmp/ran ] && exec "$@"; touch /tmp/ran; exit 9'
+    with refused("NOT_READY", exit_code="9"):
+        create(
+            image=images.busybox, services={"web": web(entrypoint=["sh", "-c", fails_once, "-"])}
+        )
 
 
 def test_a_start_that_fails_leaves_the_sandbox_stopped_with_its_files(create, images, web):

@@ -62,6 +62,13 @@ def test_prop_a_damaged_file_is_read_or_refused_by_its_name(cases, tmp_path):
     assert refusals
 
 
+@pytest.mark.parametrize("escape", [r"\UFFFFFFFF", r"\U00110000"])
+def test_an_escape_that_is_no_character_is_refused(tmp_path, escape):
+    (path := tmp_path / "compose.yaml").write_text(f'a: "{escape}"')
+    with pytest.raises(ComposeError, match="not YAML"):
+        _files.read_yaml(path)
+
+
 def test_prop_a_dotenv_value_is_expanded_unless_it_is_in_single_quotes(cases, tmp_path):
     path = tmp_path / ".env"
     for rng in cases:

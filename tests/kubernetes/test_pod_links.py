@@ -17,7 +17,9 @@ def test_the_bridge_and_the_watch_come_back_after_a_cut(controller, start_contro
     cluster = config["clusters"][0]["cluster"]
     endpoint = cluster["server"].removeprefix("https://")
     # The proxy also writes a client.toml, for which it borrows another controller's.
-    server = SimpleNamespace(**vars(controller) | {"endpoint": endpoint})
+    server = SimpleNamespace(
+        **vars(controller) | {"endpoint": endpoint, "config": controller.config}
+    )
     with LinkProxy(server) as proxy:
         cluster |= {"server": f"https://{proxy.endpoint}", "tls-server-name": "kubernetes"}
         kubeconfig = proxy.config.with_name("kubeconfig")

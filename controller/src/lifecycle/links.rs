@@ -28,7 +28,7 @@ use crate::{
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(30);
 /// When a sandbox stops, its link breaks up to this long before the platform reports the stop.
-const STOP_REPORT_DELAY: Duration = Duration::from_secs(2);
+const STOP_REPORT_DELAY: Duration = Duration::from_secs(5);
 const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(500);
 

@@ -11,7 +11,9 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use sandgate_proto::{
     Failure,
     guest::{ExitRule, Handover, RunStartupRequest, RunStartupResponse},
-    v1::{ErrorReason, SandboxStatus, StopReason},
+    v1::{
+        ErrorReason, ReadLogsRequest, SandboxStatus, StopReason, processes_client::ProcessesClient,
+    },
 };
 
 use super::{
@@ -154,8 +156,12 @@ impl Starter {
         // One that is older than its parent's run is still stopping, in the last run's network.
         let mut must_stop = !container.is_new() && container.started_at < run.started_at;
         if container.is_running() && !must_stop {
+            // In a pod its guest runs from the start, so its entrypoint may not have run yet.
+            let has_run = self.has_run_entrypoint(&service).await?;
             match self.wait_until_ready(&service).await {
-                Err(failure) if failure.metadata.contains_key("exit_code") => must_stop = true,
+                Err(failure) if has_run && failure.metadata.contains_key("exit_code") => {
+                    must_stop = true
+                }
                 outcome => return outcome.map(|()| service),
             }
         }
@@ -165,6 +171,15 @@ impl Starter {
         }
         self.boot_beside(parent, &service).await?;
         self.wait_until_ready(&service).await.map(|()| service)
+    }
+
+    async fn has_run_entrypoint(&self, service: &Arc<CachedSandbox>) -> Result<bool, Failure> {
+        let link = self.guests.link(service).await?;
+        let mut client = ProcessesClient::new(link.channel());
+        match link.answer(ANSWER_TIMEOUT, client.read_logs(ReadLogsRequest::default())).await {
+            Err(failure) if failure.reason == ErrorReason::ProcessNotFound => Ok(false),
+            logs => logs.map(|_| true),
+        }
     }
 
     /// Podman starts a stopped parent along with its service, which would undo a stop.

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from dotenv.parser import parse_stream
 
-from sandgate.compose._values import Table, Value, compose_error
+from sandgate.compose._values import ComposeError, Table, Value, compose_error
 from sandgate.compose._variables import interpolate
 
 MAX_FILE_LENGTH = 1 << 20
@@ -32,6 +32,8 @@ def read_yaml(path: Path) -> Value:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         cause = ", ".join(filter(None, (error.context, error.problem)))
         raise compose_error(path, line + cause) from None
+    except ComposeError:
+        raise
     # The last two come from an escape that is no character.
     except (yaml.YAMLError, OverflowError, ValueError) as error:
         raise compose_error(path, f"not YAML: {str(error).splitlines()[0]}") from None
