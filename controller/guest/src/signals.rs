@@ -33,11 +33,10 @@ pub async fn wait_for_stop(reaper: &Reaper, stops: StopSignals) -> io::Result<i3
         let from_outside = signal.ssi_pid == 0 && signal.ssi_code == libc::SI_USER;
         match signal.ssi_signo.cast_signed() {
             libc::SIGCHLD => reaper.reap(),
-            number if stops == StopSignals::PodService => {
-                if number == RESTART_SIGNAL.as_raw() {
-                    return Ok(RESTART);
-                }
+            number if stops == StopSignals::PodService && number == RESTART_SIGNAL.as_raw() => {
+                return Ok(RESTART);
             }
+            _ if stops == StopSignals::PodService => {}
             _ if from_outside && stops == StopSignals::PodSandbox => {
                 return Ok(exit_code::TERMINATED);
             }

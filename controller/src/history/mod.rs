@@ -139,7 +139,7 @@ impl History {
 
     /// The commands whose end has not been recorded.
     pub async fn running_commands(&self) -> Result<Vec<Entry>, Failure> {
-        self.read(|writer| Ok(writer.with_database(|open| database::running_commands(open))?)).await
+        self.read(|writer| Ok(writer.with_database(database::running_commands)?)).await
     }
 
     async fn read<T: Send + 'static>(
