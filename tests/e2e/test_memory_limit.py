@@ -4,6 +4,7 @@ import hashlib
 import sys
 
 import pytest
+from raw_calls import caller_of
 
 from harness import eventually
 from harness.controller import StartError
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limit is on
 
 # Unread, they would fill about 100 MiB.
 STREAMS, LINES = 50, 800_000
+QUIET = "seq 100000; echo read; until [ -e go ]; do sleep 0.1; done"
 
 
 def test_unread_streams_are_reset_and_resume_without_loss(start_controller, images):
@@ -21,15 +23,16 @@ def test_unread_streams_are_reset_and_resume_without_loss(start_controller, imag
     spec = SandboxSpec(image=images.busybox)
     greedy = controller.client(controller.issue("greedy")).create(spec)
     other = controller.client(controller.issue("other")).create(spec)
-    quiet = other.spawn("cat")
+    # With no grace, a reset would end it.
+    quiet = caller_of(controller, "greedy").stream("Exec", sandbox_id=greedy.id, command=QUIET)
+    assert any(event.stdout.data.endswith(b"read\n") for event in quiet)
     output(greedy, f"seq {LINES} >lines")
 
     unread = [greedy.spawn("cat lines") for _ in range(STREAMS)]
     eventually(lambda: "streams reset at the memory limit" in controller.log_text())
     assert output(other, "echo served") == "served\n"
-    quiet.write(b"still open")
-    quiet.close_stdin()
-    assert quiet.wait().stdout == b"still open"
+    greedy.write_file("go", b"")
+    assert list(quiet)[-1].exit.code == 0
 
     expected = hashlib.sha256(greedy.read_file("lines")).digest()
     for process in unread:

@@ -131,7 +131,7 @@ def test_health_and_reflection_cover_the_api(controller):
     over = controller.channel()
     services = ProtoReflectionDescriptorDatabase(over).get_services()
     ours = [name for name in services if name.startswith("sandgate.")]
-    names = ["Access", "Builds", "Files", "Network", "Processes", "Sandboxes"]
+    names = ["Access", "Builds", "Files", "History", "Network", "Processes", "Sandboxes"]
     assert sorted(ours) == [f"sandgate.v1.{name}" for name in names]
     for name in ["", *ours]:
         request = health_pb2.HealthCheckRequest(service=name)

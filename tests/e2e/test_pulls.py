@@ -15,6 +15,7 @@ import pytest
 from loopback_servers import Server
 
 from harness import eventually
+from harness.dockerfiles import list_images
 from harness.images import ARCHITECTURE
 from harness.outcomes import output, refused
 from harness.registry import PASSWORD, USER, Registry
@@ -46,7 +47,7 @@ def push_builds(registry, engine, unique):
     """Publishes one tag with a build for each architecture. Ask for it before `start_with`."""
     yield lambda *architectures: registry.push_builds(f"team/{unique}", architectures)
     # A build that has lost its tag to another keeps its digest.
-    for each in engine.api.images():
+    for each in list_images(engine):
         if unique in str([each["RepoTags"], each["RepoDigests"]]):
             engine.api.remove_image(each["Id"], force=True)
 

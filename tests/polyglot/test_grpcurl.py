@@ -34,7 +34,7 @@ def messages(done):
 
 def test_reflection_lists_the_public_services_only(grpcurl):
     ours = {name for name in grpcurl("list").stdout.split() if name.startswith("sandgate.")}
-    services = ("Access", "Builds", "Files", "Network", "Processes", "Sandboxes")
+    services = ("Access", "Builds", "Files", "History", "Network", "Processes", "Sandboxes")
     assert ours == {f"sandgate.v1.{name}" for name in services}
 
 

@@ -40,13 +40,15 @@ class Faults:
         for number, slot in enumerate(self._fleet.slots):
             with slot.ledgers[slot.sandbox.id].marking("upgrade") as leave_mark:
                 command = f"{leave_mark}; {WAITING_COMMAND}"
-                waiting.append(slot.sandbox.spawn(command, detach=number % 2 == 1))
+                waiting.append((slot.sandbox, slot.sandbox.spawn(command, detach=number % 2 == 1)))
         assert self._controller.stop() == 0
         self._controller.bin_dir = None
         self._controller.start()
 
-        def finish(process):
-            with process:
+        def finish(started):
+            sandbox, first = started
+            # The release ends a stream with no RetryInfo, so the current client does not resume it.
+            with first, sandbox.attach(first.id) as process:
                 process.write("the upgrade\n")
                 assert (done := process.wait()).text == "before\nafter the upgrade\n", done
 

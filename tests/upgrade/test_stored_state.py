@@ -7,6 +7,7 @@ release's. So it may use only what the release's package has.
 import json
 import os
 import re
+import subprocess
 from datetime import datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +17,7 @@ import pytest
 from loopback_servers import file_server
 
 import sandgate
-from harness import eventually
+from harness import eventually, program
 from harness.host import remove_container
 from harness.outcomes import output, refused
 from sandgate import SandboxSpec
@@ -288,7 +289,9 @@ def test_a_token_can_be_revoked_with_those_delegated_from_it(upgraded):
     config = upgraded.setup.configs["bob"]
     holder = upgraded.controller.client(config, token=upgraded.token)
     child = holder.get(upgraded.ids["running"]).delegate(["exec"], ttl=60)
-    upgraded.alice.revoke(upgraded.token)
+    # The release's clients cannot revoke, so this is always the current command line.
+    revoke = [program("sandgate"), "--config", upgraded.setup.configs["alice"], "revoke", "-"]
+    subprocess.run(revoke, input=upgraded.token.encode(), check=True, capture_output=True)
     for token in (upgraded.token, child):
         with refused("INVALID_TOKEN", cause="revoked"):
             upgraded.controller.client(config, token=token).who_am_i()

@@ -16,6 +16,7 @@ use tonic::{Code, Status, body::Body};
 use tracing::Span;
 
 use super::{audit::AuditLine, call::Call, limiter::CallPermit};
+use crate::memory;
 
 type Revocation = BoxFuture<'static, Failure>;
 /// What a call holds of its caller's limits, and of its connection's.
@@ -91,10 +92,16 @@ impl http_body::Body for ResponseBody {
         let status = match revocation {
             // tonic puts only whole messages in a frame, so ending here never splits a message.
             Poll::Ready(failure) => failure.into(),
-            Poll::Pending => match ready!(Pin::new(&mut open.body).poll_frame(context)) {
-                Some(Ok(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
-                Some(Err(status)) => status,
-                end => end
+            Poll::Pending => match Pin::new(&mut open.body).poll_frame(context) {
+                Poll::Pending => {
+                    memory::drained();
+                    return Poll::Pending;
+                }
+                Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
+                    return Poll::Ready(Some(Ok(frame)));
+                }
+                Poll::Ready(Some(Err(status))) => status,
+                Poll::Ready(end) => end
                     .and_then(|frame| Status::from_header_map(frame.ok()?.trailers_ref()?))
                     .unwrap_or_else(|| Status::internal("the response ended without a status")),
             },

@@ -131,6 +131,7 @@ async fn copy_to_guest(mut host: impl AsyncRead + Unpin, guest: ToGuest, was_res
         if guest.send(buffer.split().freeze()).await.is_err() || length == 0 {
             return;
         }
+        memory::drained();
     }
 }
 
@@ -143,6 +144,7 @@ async fn copy_to_host(
         if let Err(error) = host.write_all(&response.data).await {
             return Ok(Err(error));
         }
+        memory::drained();
         if response.eof {
             // This fails only if the host is gone, which the other direction reports.
             let _ = host.shutdown().await;

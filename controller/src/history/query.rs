@@ -89,7 +89,10 @@ impl Query {
             };
             filters.insert(0, filter);
             let (parent, owner) = self.newest_sandbox(database, &filters[0])?.unzip();
-            gaps_owner = gaps_owner.or(owner);
+            // Several owners may have a sandbox of one name.
+            if filters[0].0 == "sandbox_id" || self.service.is_some() {
+                gaps_owner = gaps_owner.or(owner);
+            }
             if let Some(service) = &self.service {
                 let id = parent.and_then(|id| SandboxId::parse(&id).ok());
                 let Some(id) = id else { return Ok(Ok(ListHistoryResponse::default())) };

@@ -5,11 +5,15 @@
 
 use std::time::{Duration, SystemTime};
 
-use sandgate_proto::{Failure, guest::SetLifetimeRequest, v1::SandboxStatus};
+use sandgate_proto::{
+    Failure,
+    guest::SetLifetimeRequest,
+    v1::{ErrorReason, SandboxStatus},
+};
 
 use super::{records::Records, sandbox::CachedSandbox};
 use crate::{
-    link::{ANSWER_TIMEOUT, Link},
+    link::{self, ANSWER_TIMEOUT, Link},
     runtime::Container,
     store::{Deadline, MutableRecord, ResumeNote},
 };
@@ -66,5 +70,10 @@ pub async fn send_recorded(
 pub async fn send(link: &Link, at: SystemTime) -> Result<(), Failure> {
     let left = at.duration_since(SystemTime::now()).unwrap_or_default().try_into().ok();
     let request = SetLifetimeRequest { left };
-    link.answer(ANSWER_TIMEOUT, link.client().set_lifetime(request)).await.map(drop)
+    match link.answer(ANSWER_TIMEOUT, link.client().set_lifetime(request)).await {
+        Err(failure) if failure.reason != ErrorReason::Unsupported => {
+            Err(link::unreachable("it did not take its deadline"))
+        }
+        answer => answer.map(drop),
+    }
 }

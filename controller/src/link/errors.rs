@@ -34,10 +34,6 @@ pub fn validate_error(status: &Status) -> GuestError {
             ErrorReason::Unsupported,
             "this sandbox's guest is of an older release, without this call: create a new sandbox",
         )),
-        None if status.code() == Code::OutOfRange => GuestError::Answered(Failure::new(
-            ErrorReason::LimitExceeded,
-            "the request or its answer is too large for this sandbox's guest: shorten it",
-        )),
         _ => GuestError::Answered(protocol_error(&format!(
             "broke the protocol ({:?})",
             status.code()

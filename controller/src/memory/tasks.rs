@@ -1,7 +1,7 @@
 //! The tasks that carry streams, and which of them to cancel when memory is short.
 //!
 //! HTTP/2's buffers cannot be seen from outside. So a task is taken to hold as much as it has
-//! received, up to what its buffers can take.
+//! received, up to what its buffers can take, unless it has passed all of that on.
 
 use std::{
     collections::HashMap,
@@ -35,13 +35,26 @@ struct Task {
 
 #[derive(Clone, Copy)]
 struct Usage {
-    held_bytes: u64,
+    received_bytes: u64,
     received_at: Instant,
+    is_drained: bool,
+}
+
+impl Usage {
+    fn held_bytes(&self) -> u64 {
+        let bytes = if self.is_drained { 0 } else { self.received_bytes };
+        bytes.clamp(MIN_HELD_BYTES, MAX_HELD_BYTES)
+    }
+
+    fn is_small(&self) -> bool {
+        self.held_bytes() == MIN_HELD_BYTES
+    }
 }
 
 /// Runs `work` for this identity. None if it was dropped to free memory.
 pub async fn tracked<F: Future>(identity: Identity, work: F) -> Option<F::Output> {
-    let usage = Mutex::new(Usage { held_bytes: MIN_HELD_BYTES, received_at: Instant::now() });
+    let usage =
+        Mutex::new(Usage { received_bytes: 0, received_at: Instant::now(), is_drained: false });
     let task = Arc::new(Task { identity, usage, cancel: CancellationToken::new() });
     register(&task);
     // Boxed, since each wrapper would otherwise hold room for a copy of it.
@@ -51,6 +64,11 @@ pub async fn tracked<F: Future>(identity: Identity, work: F) -> Option<F::Output
 /// Notes that the current task has received these bytes.
 pub fn count(bytes: usize) {
     let _ = CURRENT.try_with(|task| task.count(bytes));
+}
+
+/// Notes that the current task has passed on all that it has received.
+pub fn drained() {
+    let _ = CURRENT.try_with(|task| lock(&task.usage).is_drained = true);
 }
 
 /// Counts the body for the current task, whichever task reads it.
@@ -63,28 +81,26 @@ pub fn counted(body: Body) -> Body {
 }
 
 /// Cancels tasks of one identity. Returns that identity, and their number.
-pub fn cancel_to_free(bytes: u64) -> Option<(Identity, usize)> {
+pub fn cancel_to_free(bytes: u64, includes_small: bool) -> Option<(Identity, usize)> {
     let mut tasks = Vec::from_iter(lock(&TASKS).iter().filter_map(Weak::upgrade));
     tasks.retain(|task| !task.cancel.is_cancelled());
-    let chosen = choose(&tasks, bytes);
+    let chosen = choose(&tasks, bytes, includes_small);
     chosen.iter().for_each(|task| task.cancel.cancel());
     Some((chosen.first()?.identity.clone(), chosen.len()))
 }
 
-/// Of the identity that holds most, the tasks that have stood still longest. Those that have
-/// received little, such as quiet commands, are chosen only if it has no other.
-fn choose(tasks: &[Arc<Task>], bytes: u64) -> Vec<&Task> {
+/// Of the identity that holds most, the tasks that have stood still longest.
+fn choose(tasks: &[Arc<Task>], bytes: u64, includes_small: bool) -> Vec<&Task> {
     let mut by_identity = HashMap::<_, Vec<_>>::new();
     for task in tasks {
-        by_identity.entry(&task.identity).or_default().push((*lock(&task.usage), &**task));
+        let usage = *lock(&task.usage);
+        if includes_small || !usage.is_small() {
+            by_identity.entry(&task.identity).or_default().push((usage, &**task));
+        }
     }
-    let total = |own: &Vec<(Usage, _)>| own.iter().map(|(usage, _)| usage.held_bytes).sum::<u64>();
+    let total = |own: &Vec<(Usage, _)>| own.iter().map(|(each, _)| each.held_bytes()).sum::<u64>();
     let mut chosen = by_identity.into_values().max_by_key(total).unwrap_or_default();
-    let is_large = |(usage, _): &(Usage, _)| usage.held_bytes > 2 * MIN_HELD_BYTES;
-    if chosen.iter().any(is_large) {
-        chosen.retain(is_large);
-    }
-    chosen.sort_by_key(|(usage, _)| usage.received_at);
+    chosen.sort_by_key(|(usage, _)| (usage.is_small(), usage.received_at));
     let count = bytes.div_ceil(MAX_HELD_BYTES) as usize;
     chosen.into_iter().take(count).map(|(_, task)| task).collect()
 }
@@ -103,8 +119,8 @@ fn register(task: &Arc<Task>) {
 impl Task {
     fn count(&self, bytes: usize) {
         let mut usage = lock(&self.usage);
-        usage.held_bytes = MAX_HELD_BYTES.min(usage.held_bytes + bytes as u64);
-        usage.received_at = Instant::now();
+        usage.received_bytes += bytes as u64;
+        (usage.received_at, usage.is_drained) = (Instant::now(), false);
     }
 }
 
@@ -121,25 +137,26 @@ mod tests {
     #[test]
     fn the_largest_holder_loses_its_stalled_streams_and_keeps_its_quiet_ones() {
         let began = Instant::now();
-        let task = |(identity, held_bytes, second)| {
-            let usage = Usage { held_bytes, received_at: began + Duration::from_secs(second) };
+        let task = |(identity, received_bytes, is_drained, second)| {
+            let received_at = began + Duration::from_secs(second);
+            let usage = Usage { received_bytes, received_at, is_drained };
             let identity = Identity::parse(identity).unwrap();
             Arc::new(Task { identity, usage: usage.into(), cancel: CancellationToken::new() })
         };
         let tasks = [
-            ("other", MAX_HELD_BYTES, 0),
-            ("greedy", MIN_HELD_BYTES, 1),
-            ("greedy", MAX_HELD_BYTES, 4),
-            ("greedy", MAX_HELD_BYTES, 2),
-            ("greedy", MAX_HELD_BYTES, 3),
+            ("other", 1 << 30, false, 0),
+            ("greedy", 100, false, 1),
+            ("greedy", 1 << 30, true, 2),
+            ("greedy", 1 << 30, false, 4),
+            ("greedy", 1 << 20, false, 3),
         ]
         .map(task);
-        let seconds = |tasks: &[_], bytes| {
+        let seconds = |bytes, includes_small| {
             let second = |task: &Task| (lock(&task.usage).received_at - began).as_secs();
-            Vec::from_iter(choose(tasks, bytes).into_iter().map(second))
+            Vec::from_iter(choose(&tasks, bytes, includes_small).into_iter().map(second))
         };
-        assert_eq!(seconds(&tasks, 1), [2]);
-        assert_eq!(seconds(&tasks, 1 << 30), [2, 3, 4]);
-        assert_eq!(seconds(&tasks[1..2], 1), [1]);
+        assert_eq!(seconds(1, false), [3]);
+        assert_eq!(seconds(1 << 30, false), [3, 4]);
+        assert_eq!(seconds(1 << 30, true), [3, 4, 1, 2]);
     }
 }

@@ -81,9 +81,19 @@ impl Docker {
             summary.names?.iter().find_map(|name| self.recognise(name, &labels))?;
         let created_at =
             SystemTime::UNIX_EPOCH + Duration::from_secs(summary.created?.unsigned_abs());
-        let status = status(summary.state?.as_ref());
-        let summary = Container::summary(summary.id?, qualified_name, record, status, created_at);
+        let id = summary.id?;
+        let status = self.without_own_pause(&id, status(summary.state?.as_ref()));
+        let summary = Container::summary(id, qualified_name, record, status, created_at);
         Some(Container { clock_offset: self.clock_offset(), ..summary })
+    }
+
+    fn without_own_pause(&self, container_id: &str, status: SandboxStatus) -> SandboxStatus {
+        match status {
+            SandboxStatus::Paused if self.paused_for_commit.contains(container_id) => {
+                SandboxStatus::Running
+            }
+            other => other,
+        }
     }
 
     pub(super) async fn read_sandbox(&self, id: &str) -> Result<Option<Container>, Failure> {
@@ -117,11 +127,7 @@ impl Docker {
                 created_at,
             )
         };
-        if container.status == SandboxStatus::Paused
-            && self.paused_for_commit.contains(&container.container_id)
-        {
-            container.status = SandboxStatus::Running;
-        }
+        container.status = self.without_own_pause(&container.container_id, container.status);
         if container.status == SandboxStatus::Stopped {
             let code = state.exit_code.unwrap_or_default() as i32;
             container.stop_reason = stop_reason(code, state.oom_killed == Some(true));

@@ -73,9 +73,12 @@ fn is_remark(text: &str) -> bool {
         || (last.len() >= 11 && last.chars().all(|char| char.is_ascii_hexdigit()))
 }
 
-/// A busy Podman 4.3 now and then loses the process that runs a step, through no fault of the step.
-pub fn runtime_was_killed(cause: &str) -> bool {
-    cause.trim_end().ends_with("while running runtime: signal: killed")
+/// A busy Podman 4.3 now and then fails a step through no fault of the step. It loses the process
+/// that runs it, or looks for a cached step in an image that is being removed.
+pub fn is_podmans_fault(cause: &str) -> bool {
+    let cause = cause.trim_end();
+    cause.ends_with("while running runtime: signal: killed")
+        || (cause.contains("checking if cached image exists") && cause.ends_with(" not known"))
 }
 
 /// The engine quotes the whole command before its exit code.
@@ -96,10 +99,11 @@ mod tests {
     use super::{BuildEvent::*, *};
 
     #[test]
-    fn a_killed_runtime_is_told_from_a_killed_step() {
+    fn podmans_own_failure_is_told_from_a_steps() {
+        assert!(is_podmans_fault("checking if cached image exists: top layer: layer not known\n"));
         let cause = |end| format!("building at STEP \"RUN a\": while running runtime: {end}\n");
-        assert!(runtime_was_killed(&cause("signal: killed")));
-        assert!(!runtime_was_killed(&cause("exit status 137")));
+        assert!(is_podmans_fault(&cause("signal: killed")));
+        assert!(!is_podmans_fault(&cause("exit status 137")));
     }
 
     #[test]

@@ -134,8 +134,8 @@ impl ImageBuilder for Docker {
             let mut image_id = None;
             while let Some(message) = messages.next().await {
                 let message = match message {
-                    Err(error) if events::runtime_was_killed(&cause(&error)) => {
-                        let message = "Podman's process for a step was killed: try again";
+                    Err(error) if events::is_podmans_fault(&cause(&error)) => {
+                        let message = "Podman failed in a step, through no fault of the step: try again";
                         Err(Failure::new(ErrorReason::EngineUnavailable, message))?
                     }
                     Err(error) if reader.has_begun() && !is_unreachable(&error) && !is_disk_full(&error) => {

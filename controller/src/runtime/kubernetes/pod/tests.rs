@@ -185,7 +185,7 @@ fn a_claim_that_a_service_mounts_too_is_one_volume() {
     let plan = with_service(mounting(true), mounting(false));
     let spec = &pod(&plan, "storage.class = 'a'")["spec"];
     let volumes = spec["volumes"].as_array().unwrap();
-    assert_eq!(volumes.len(), 3, "the guest, that claim, and the working directories'");
+    assert_eq!(volumes.len(), 5, "the guest, that claim, the working directories', each /dev/shm");
     assert_eq!(volumes[1]["persistentVolumeClaim"]["readOnly"], false);
     let [service, sandbox] = [0, 1].map(|index| &spec["containers"][index]["volumeMounts"]);
     for index in 0..3 {
