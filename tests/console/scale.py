@@ -3,16 +3,15 @@
 It takes over five minutes, since it waits until the charts are full.
 """
 
-import os
 import statistics
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from playwright.sync_api import expect
 
+from bench.measure import cpu_seconds
 from console.driver import WAIT_MS, Console, chromium, new_page
 from harness import images
 from harness.controller import Controllers
@@ -37,11 +36,6 @@ SAMPLED = """async () => {
     const { sandboxes } = await import("/fleet.js");
     return [...sandboxes.values()].filter((sandbox) => sandbox.current).length;
 }"""
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(controller, page, count):

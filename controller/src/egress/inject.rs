@@ -96,7 +96,7 @@ fn check<'a>(
         let mut secrets = rules.record.iter().flat_map(|record| &record.secrets);
         let (variable, secret) = secrets
             .find(|(variable, _)| {
-                session.egress.secrets.placeholder(&session.sandbox, variable) == *placeholder
+                session.egress.secrets.placeholder(&session.recorder.id, variable) == *placeholder
             })
             .ok_or_else(|| {
                 deny(&format!(
@@ -122,9 +122,10 @@ async fn open<'a>(
     for &Use { placeholder, variable, secret } in uses {
         let value = match rules.named(secret) {
             Some(named) => named.read().await.map_err(|failure| failure.message),
-            None => (session.egress.secrets.unseal(&session.sandbox, variable, secret)).ok_or_else(
-                || format!("the record of the secret {variable} is damaged: have it set again"),
-            ),
+            None => (session.egress.secrets.unseal(&session.recorder.id, variable, secret))
+                .ok_or_else(|| {
+                    format!("the record of the secret {variable} is damaged: have it set again")
+                }),
         };
         let value = value.map_err(|why| Denial { variable: Some(variable), why })?;
         values.insert(placeholder.to_owned(), value);

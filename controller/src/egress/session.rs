@@ -27,19 +27,12 @@ use super::{
     rules::{EgressGrant, RecordSource, Rules},
     throttle::Throttle,
 };
-use crate::{
-    audit_backlog,
-    history::Recorder,
-    memory,
-    model::{Identity, SandboxId},
-};
+use crate::{audit_backlog, history::Recorder, memory};
 
 pub struct Session {
     pub egress: Arc<Egress>,
-    pub sandbox: SandboxId,
     pub secret_requests: Throttle,
-    owner: Identity,
-    recorder: Recorder,
+    pub recorder: Recorder,
     record: Arc<dyn RecordSource>,
     limiter: SandboxLimiter,
     /// The rules as last read for the open connections, each of which has a receiver.
@@ -61,14 +54,11 @@ impl Session {
         recorder: Recorder,
         record: Arc<dyn RecordSource>,
     ) -> Arc<Self> {
-        let (sandbox, owner) = (recorder.id.clone(), recorder.owner.clone());
         Arc::new(Self {
-            limiter: egress.limiter.for_sandbox_of(&owner),
+            limiter: egress.limiter.for_sandbox_of(&recorder.owner),
             secret_requests: Throttle::new(SECRET_REQUEST_INTERVAL),
             rechecks: watch::Sender::default(),
             egress,
-            sandbox,
-            owner,
             recorder,
             record,
         })
@@ -84,7 +74,7 @@ impl Session {
 
     /// Nothing is cached, so that an update through any controller, or a reload, applies at once.
     pub async fn rules(&self) -> Rules {
-        let grant = || (self.egress.grants)(&self.owner, self.record.created_at());
+        let grant = || (self.egress.grants)(&self.recorder.owner, self.record.created_at());
         // A revocation must not wait for a slow store.
         let revoked = async {
             while !grant().is_revoked {
@@ -158,9 +148,9 @@ impl Session {
             }
         };
         tokio::select! {
-            relayed = memory::tracked(self.owner.clone(), relay) => {
+            relayed = memory::tracked(self.recorder.owner.clone(), relay) => {
                 if let Some(Err(error)) = relayed {
-                    tracing::debug!(sandbox = %self.sandbox, %error, "an egress connection broke");
+                    tracing::debug!(sandbox = %self.recorder.id, %error, "an egress connection broke");
                 }
             }
             () = self.wait_until_revoked(rechecks, &host, port, address) => {
