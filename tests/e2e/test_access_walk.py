@@ -177,6 +177,9 @@ def test_every_rpc_is_refused_with_a_revoked_token(called, target, revoked_token
 def test_every_rpc_is_refused_to_a_revoked_certificate(called, target, revoked_identities):
     for identity, rpc in itertools.product(revoked_identities, RPCS):
         error = called(identity).refusal(rpc, **aimed_at(rpc, target))
+        # The controller closes such a connection after a few seconds, and a call may meet that.
+        if error.code == "UNAVAILABLE":
+            error = called(identity).refusal(rpc, **aimed_at(rpc, target))
         assert (error.code, error.metadata["cause"]) == ("UNAUTHENTICATED", "revoked"), rpc
 
 
