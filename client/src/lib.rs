@@ -18,6 +18,7 @@ mod build;
 pub mod cli;
 mod client;
 mod config;
+mod container_setters;
 mod error;
 mod files;
 mod forward;

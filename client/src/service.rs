@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use sandgate_proto::v1;
 
-use crate::{Failure, Result, Sandbox, spec::whole_seconds, transport::call};
+use crate::{Failure, Result, Sandbox, container_setters::container_setters, transport::call};
 
 /// An entrypoint, a command or a check: shell text from a string, or an argv from a list.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,30 +44,7 @@ impl Service {
         Self(v1::Service { image: image.into(), ..Default::default() })
     }
 
-    pub fn entrypoint(mut self, line: impl Into<CommandLine>) -> Self {
-        self.0.entrypoint = Some(line.into().0);
-        self
-    }
-
-    pub fn command(mut self, line: impl Into<CommandLine>) -> Self {
-        self.0.command = Some(line.into().0);
-        self
-    }
-
-    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.0.env.insert(name.into(), value.into());
-        self
-    }
-
-    pub fn ready(mut self, check: impl Into<CommandLine>) -> Self {
-        self.0.ready = Some(check.into().0);
-        self
-    }
-
-    pub fn ready_timeout(mut self, timeout: Duration) -> Self {
-        self.0.ready_timeout_seconds = Some(whole_seconds(timeout));
-        self
-    }
+    container_setters!();
 
     /// Adds a service that must be ready before this one starts.
     pub fn depends_on(mut self, service: impl Into<String>) -> Self {
@@ -78,16 +55,6 @@ impl Service {
     /// It is ready once its entrypoint has exited with 0, as a migration does.
     pub fn one_shot(mut self, on: bool) -> Self {
         self.0.one_shot = on;
-        self
-    }
-
-    pub fn alias(mut self, host: impl Into<String>) -> Self {
-        self.0.aliases.push(host.into());
-        self
-    }
-
-    pub fn user(mut self, user: impl Into<String>) -> Self {
-        self.0.user = user.into();
         self
     }
 
@@ -103,11 +70,6 @@ impl Service {
         self
     }
 
-    pub fn mem_limit(mut self, size: impl ToString) -> Self {
-        self.0.mem_limit = size.to_string();
-        self
-    }
-
     pub fn cpus(mut self, cpus: f64) -> Self {
         self.0.cpus = Some(cpus);
         self
@@ -115,44 +77,6 @@ impl Service {
 
     pub fn pids_limit(mut self, count: u32) -> Self {
         self.0.pids_limit = Some(count);
-        self
-    }
-
-    pub fn disk_limit(mut self, size: impl ToString) -> Self {
-        self.0.disk_limit = size.to_string();
-        self
-    }
-
-    pub fn shm_size(mut self, size: impl ToString) -> Self {
-        self.0.shm_size = size.to_string();
-        self
-    }
-
-    pub fn cap_add(mut self, capability: impl Into<String>) -> Self {
-        self.0.cap_add.push(capability.into());
-        self
-    }
-
-    pub fn volume(self, source: impl Into<String>, target: impl Into<String>) -> Self {
-        self.mount(v1::Volume { source: source.into(), target: target.into(), writable: false })
-    }
-
-    pub fn writable_volume(self, source: impl Into<String>, target: impl Into<String>) -> Self {
-        self.mount(v1::Volume { source: source.into(), target: target.into(), writable: true })
-    }
-
-    fn mount(mut self, volume: v1::Volume) -> Self {
-        self.0.volumes.push(volume);
-        self
-    }
-
-    pub fn read_only_root(mut self, on: bool) -> Self {
-        self.0.read_only_root = on;
-        self
-    }
-
-    pub fn platform(mut self, platform: impl Into<String>) -> Self {
-        self.0.platform = platform.into();
         self
     }
 }

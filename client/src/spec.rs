@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use sandgate_proto::v1;
 
-use crate::{CommandLine, Secret, Service};
+use crate::{Secret, Service, container_setters::container_setters};
 
 /// The settings of a new sandbox. A field that is not set is not sent, and takes the controller's
 /// hardened default. The controller checks the values.
@@ -15,6 +15,8 @@ impl SandboxSpec {
     pub fn new(image: impl Into<String>) -> Self {
         Self(v1::SandboxSpec { image: image.into(), ..Default::default() })
     }
+
+    container_setters!();
 
     /// Unique per owner. `find` and `get_or_create` look a sandbox up by its name.
     pub fn name(mut self, name: impl Into<String>) -> Self {
@@ -58,12 +60,6 @@ impl SandboxSpec {
         self
     }
 
-    /// A size such as `"512m"`, or a number of bytes.
-    pub fn mem_limit(mut self, size: impl ToString) -> Self {
-        self.0.mem_limit = size.to_string();
-        self
-    }
-
     pub fn unlimited_memory(self) -> Self {
         self.mem_limit("unlimited")
     }
@@ -86,18 +82,6 @@ impl SandboxSpec {
 
     pub fn unlimited_pids(mut self) -> Self {
         (self.0.pids_limit, self.0.unlimited_pids) = (None, true);
-        self
-    }
-
-    /// How much the sandbox may write, as a size such as `"2g"`.
-    pub fn disk_limit(mut self, size: impl ToString) -> Self {
-        self.0.disk_limit = size.to_string();
-        self
-    }
-
-    /// The size of `/dev/shm`.
-    pub fn shm_size(mut self, size: impl ToString) -> Self {
-        self.0.shm_size = size.to_string();
         self
     }
 
@@ -129,56 +113,14 @@ impl SandboxSpec {
         self
     }
 
-    /// Adds back a Linux capability, such as `CHOWN`.
-    pub fn cap_add(mut self, capability: impl Into<String>) -> Self {
-        self.0.cap_add.push(capability.into());
-        self
-    }
-
-    /// Mounts a host path or a named volume, read-only.
-    pub fn volume(self, source: impl Into<String>, target: impl Into<String>) -> Self {
-        self.mount(v1::Volume { source: source.into(), target: target.into(), writable: false })
-    }
-
-    pub fn writable_volume(self, source: impl Into<String>, target: impl Into<String>) -> Self {
-        self.mount(v1::Volume { source: source.into(), target: target.into(), writable: true })
-    }
-
-    fn mount(mut self, volume: v1::Volume) -> Self {
-        self.0.volumes.push(volume);
-        self
-    }
-
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.0.labels.insert(key.into(), value.into());
-        self
-    }
-
-    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.0.env.insert(name.into(), value.into());
-        self
-    }
-
-    /// `user`, `uid`, `user:group` or `uid:gid`.
-    pub fn user(mut self, user: impl Into<String>) -> Self {
-        self.0.user = user.into();
         self
     }
 
     /// What runs a command that is given as a string, such as `["bash", "-c"]`.
     pub fn shell(mut self, argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.shell = argv.into_iter().map(Into::into).collect();
-        self
-    }
-
-    /// Such as `linux/arm64`.
-    pub fn platform(mut self, platform: impl Into<String>) -> Self {
-        self.0.platform = platform.into();
-        self
-    }
-
-    pub fn read_only_root(mut self, on: bool) -> Self {
-        self.0.read_only_root = on;
         self
     }
 
@@ -194,39 +136,9 @@ impl SandboxSpec {
         self
     }
 
-    /// Runs this in place of the image's ENTRYPOINT and CMD.
-    pub fn entrypoint(mut self, line: impl Into<CommandLine>) -> Self {
-        self.0.entrypoint = Some(line.into().0);
-        self
-    }
-
-    /// Runs the entrypoint with this in place of the image's CMD.
-    pub fn command(mut self, line: impl Into<CommandLine>) -> Self {
-        self.0.command = Some(line.into().0);
-        self
-    }
-
-    /// A create or a start returns once this has succeeded.
-    pub fn ready(mut self, check: impl Into<CommandLine>) -> Self {
-        self.0.ready = Some(check.into().0);
-        self
-    }
-
-    /// Rounded up to whole seconds.
-    pub fn ready_timeout(mut self, timeout: Duration) -> Self {
-        self.0.ready_timeout_seconds = Some(whole_seconds(timeout));
-        self
-    }
-
     /// Adds a container beside the sandbox, which reaches it by the host name `name`.
     pub fn service(mut self, name: impl Into<String>, service: Service) -> Self {
         self.0.services.insert(name.into(), service.0);
-        self
-    }
-
-    /// Adds a host name by which its services reach it.
-    pub fn alias(mut self, host: impl Into<String>) -> Self {
-        self.0.aliases.push(host.into());
         self
     }
 }
