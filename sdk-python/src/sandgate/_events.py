@@ -68,6 +68,12 @@ class Exit:
     restarted: bool = field(default=False, repr=False)
     """The interpreter had ended since the context's last cell, so this cell got a new one."""
 
+    @property
+    def limits_hit(self) -> list[str]:
+        """Which of `out_of_memory`, `hit_process_limit` and `disk_full` are true."""
+        flags = ("out_of_memory", "hit_process_limit", "disk_full")
+        return [flag for flag in flags if getattr(self, flag)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExecResult(Exit):

@@ -15,8 +15,6 @@ ROOT = 0
 # Harbor holds a command's output in memory, and an agent can write without end.
 MAX_OUTPUT_BYTES = 256 << 20
 
-_LIMIT_FLAGS = ("out_of_memory", "hit_process_limit", "disk_full")
-
 
 async def run(
     sandbox: AsyncSandbox,
@@ -42,7 +40,7 @@ async def run(
         stdout=await stdout.finish(), stderr=await stderr.finish(), return_code=ended.exit_code
     )
     # The task may not have asked for that limit, so it may explain a different reward.
-    if hit := [flag for flag in _LIMIT_FLAGS if getattr(ended, flag)]:
+    if hit := ended.limits_hit:
         logger.warning("A command in %s hit a limit: %s", sandbox.id, ", ".join(hit))
     if ended.timed_out:
         # What Harbor's Docker environment raises. Harbor takes TimeoutError for a phase's timeout.

@@ -38,7 +38,6 @@ _ERRNOS = {
     "NO_SPACE": errno.ENOSPC,
 }
 _CANNOT_EXECUTE = 126
-_LIMIT_FLAGS = ("out_of_memory", "hit_process_limit", "disk_full")
 
 
 @sandboxenv(name="sandgate")
@@ -177,7 +176,7 @@ class SandgateEnvironment(SandboxEnvironment):
                         ended = event
         stdout, stderr = (stream.decode(errors="replace") for stream in output.values())
         # Docker has no limits by default, so one that is hit may explain a different score.
-        if hit := [flag for flag in _LIMIT_FLAGS if getattr(ended, flag)]:
+        if hit := ended.limits_hit:
             logger.warning("a command in %s hit a limit: %s", self.sandbox.id, ", ".join(hit))
         if ended.timed_out:
             message = f"Command timed out after {timeout} seconds"
