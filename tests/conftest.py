@@ -164,6 +164,20 @@ def link_proxy(controller):
 
 
 @pytest.fixture
+def through_proxy(controller, link_proxy):
+    """Gives a sandbox's handle that calls through `link_proxy`, and outlasts a slow restart."""
+    client = controller.client(link_proxy.config, retry_timeout=120 * SLOWDOWN)
+
+    def get(sandbox):
+        # A replica names the boot id only once it has a link. Without the id, a first command is
+        # refused and sent again, which a test that loses answers would not let happen.
+        client.get(sandbox.id).stat(".")
+        return client.get(sandbox.id)
+
+    return get
+
+
+@pytest.fixture
 def engine_proxy(engine):
     with EngineProxy() as proxy:
         yield proxy

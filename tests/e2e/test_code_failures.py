@@ -185,9 +185,9 @@ def test_running_out_of_memory_is_named(create):
 
 
 @pytest.mark.parametrize("lost", ["requests", "answers"])
-def test_a_cell_that_is_sent_again_runs_once(py, link_proxy, controller, lost):
+def test_a_cell_that_is_sent_again_runs_once(py, link_proxy, through_proxy, lost):
     py.value("runs = 0")
-    far = controller.client(link_proxy.config).get(py.sandbox.id)
+    far = through_proxy(py.sandbox)
     link_proxy.lose(lost)
     with ThreadPoolExecutor() as pool:
         result = pool.submit(far.run_code, f"runs += 1; print('a'); runs #{'x' * 5000}", py.name)
@@ -200,8 +200,8 @@ def test_a_cell_that_is_sent_again_runs_once(py, link_proxy, controller, lost):
     assert py.value("runs") == "1"
 
 
-def test_results_arrive_once_through_a_cut_in_their_middle(py, link_proxy, controller):
-    far = controller.client(link_proxy.config).get(py.sandbox.id)
+def test_results_arrive_once_through_a_cut_in_their_middle(py, link_proxy, through_proxy):
+    far = through_proxy(py.sandbox)
     link_proxy.hold("answers", after=1 << 20)
     with ThreadPoolExecutor() as pool:
         code = "for n in range(60): print(n); display(str(n) * 50_000)"

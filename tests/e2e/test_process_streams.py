@@ -78,8 +78,8 @@ def test_attach_resumes_at_any_offset_and_two_readers_get_the_same(box, unique):
     assert box.attach(process.id, offset=7).wait().stderr == b"h"
 
 
-def test_a_stream_arrives_whole_through_cut_links(box, controller, link_proxy, unique):
-    far = controller.client(link_proxy.config).get(box.id)
+def test_a_stream_arrives_whole_through_cut_links(box, through_proxy, link_proxy, unique):
+    far = through_proxy(box)
     with far.spawn(noise(48, unique)) as process:
 
         def cut_with_all_windows_full():
@@ -92,8 +92,8 @@ def test_a_stream_arrives_whole_through_cut_links(box, controller, link_proxy, u
 
 
 @pytest.mark.parametrize("lost", ["requests", "answers"])
-def test_a_command_whose_start_is_lost_runs_once(box, controller, link_proxy, unique, lost):
-    far = controller.client(link_proxy.config).get(box.id)
+def test_a_command_whose_start_is_lost_runs_once(box, through_proxy, link_proxy, unique, lost):
+    far = through_proxy(box)
     command = f"echo ran >>{unique}; echo done #{'x' * 5000}"
     link_proxy.lose(lost)
     with ThreadPoolExecutor() as pool:
@@ -104,23 +104,26 @@ def test_a_command_whose_start_is_lost_runs_once(box, controller, link_proxy, un
 
 
 def test_a_restarted_sandbox_is_not_sent_a_command_that_may_have_run(
-    client, controller, link_proxy, images
+    client, through_proxy, link_proxy, images
 ):
     with client.managed(SandboxSpec(image=images.busybox)) as sandbox, ThreadPoolExecutor() as pool:
-        far = controller.client(link_proxy.config).get(sandbox.id)
+        far = through_proxy(sandbox)
         link_proxy.lose("answers")
         result = pool.submit(far.exec, "true")
         eventually(sandbox.processes)
+        # The client may give up the silent connection, and must not get a new one too early.
+        link_proxy.stall()
         sandbox.stop()
         sandbox.start()
         link_proxy.cut()
+        link_proxy.resume()
         with refused("PROCESS_NOT_FOUND", "may have run"):
             result.result()
         assert sandbox.processes() == []
 
 
-def test_input_arrives_whole_through_cut_links(box, controller, link_proxy):
-    far = controller.client(link_proxy.config).get(box.id)
+def test_input_arrives_whole_through_cut_links(box, through_proxy, link_proxy):
+    far = through_proxy(box)
     chunks = [bytes([n]) * 300_000 for n in range(40)]
     events = far.stream("cat", stdin=chunks)
     digest = digest_of(events, [MIB, 4 * MIB, 8 * MIB], link_proxy.cut)

@@ -15,7 +15,7 @@ import pytest
 from loopback_servers import Server
 
 from harness import eventually
-from harness.dockerfiles import list_images
+from harness.host import list_images
 from harness.images import ARCHITECTURE
 from harness.outcomes import output, refused
 from harness.registry import PASSWORD, USER, Registry

@@ -13,7 +13,8 @@ from loopback_servers import file_server
 
 from harness import eventually, mirror
 from harness import images as test_images
-from harness.dockerfiles import NEEDS_AN_ENGINE, STAMP, list_images, printed, unnamed_images, write
+from harness.dockerfiles import NEEDS_AN_ENGINE, STAMP, printed, unnamed_images, write
+from harness.host import list_images
 from harness.outcomes import output, refused
 from sandgate import AsyncClient, BuildError, SandboxSpec
 

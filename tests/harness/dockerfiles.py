@@ -1,12 +1,10 @@
 """What the tests of builds share."""
 
-import contextlib
 import textwrap
 
-import docker
 import pytest
 
-from harness import eventually
+from harness.host import list_images
 from harness.outcomes import output
 from sandgate import SandboxSpec
 
@@ -26,15 +24,6 @@ def printed(client, built, command):
     """What a command prints in a sandbox of this image."""
     with client.managed(SandboxSpec(image=built.image)) as sandbox:
         return output(sandbox, command)
-
-
-def list_images(engine, **options):
-    def listing():
-        # Podman's listing fails if any image is removed meanwhile.
-        with contextlib.suppress(docker.errors.APIError):
-            return [engine.api.images(**options)]
-
-    return eventually(listing)[0]
 
 
 def unnamed_images(engine, controller):

@@ -96,13 +96,7 @@ class EngineHost:
 
     def saved_images(self, installation_id):
         """The tags of an installation's snapshots, and of the images of its forks."""
-
-        def listing():
-            # Podman's listing fails if any image is removed meanwhile.
-            with contextlib.suppress(docker.errors.APIError):
-                return [self.engine.api.images(filters={"label": "sandgate.snapshot"})]
-
-        [images] = eventually(listing)
+        images = list_images(self.engine, filters={"label": "sandgate.snapshot"})
         prefix = f"localhost/sandgate-snapshots/{installation_id}/"
         return [tag for each in images for tag in each["RepoTags"] or () if tag.startswith(prefix)]
 
@@ -115,6 +109,15 @@ class EngineHost:
 
 def is_service(container):
     return '"service_name":' in container["Labels"].get("sandgate.record", "")
+
+
+def list_images(engine, **options):
+    def listing():
+        # Podman's listing fails if any image is removed meanwhile.
+        with contextlib.suppress(docker.errors.APIError):
+            return [engine.api.images(**options)]
+
+    return eventually(listing)[0]
 
 
 def remove_container(engine, container_id):
