@@ -1,6 +1,7 @@
 //! Grep.
 
 use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     os::fd::{AsFd, BorrowedFd},
     path::Path,
     time::Instant,
@@ -40,20 +41,16 @@ pub fn check_text(text: &str) -> std::result::Result<(), Failure> {
     Err(Failure::new(ErrorReason::InvalidPattern, format!("{problem}; search for a part of it")))
 }
 
+/// Searches one of the two shards of the files, 0 or 1, so that two workers can share a search.
+/// Each walks the whole tree, which costs far less than opening its files.
 pub async fn grep(
     top: &Path,
     request: &GrepRequest,
     glob: Option<Pattern>,
+    shard: u64,
 ) -> Result<GrepResponse> {
     let mut window = Window::new(WINDOW_BYTES);
-    let mut found = Found {
-        finder: Finder::new(&request.pattern),
-        top: &request.path,
-        max_count: request.max_count.unwrap_or(u64::MAX),
-        matches: Vec::new(),
-        result_bytes: 0,
-        overflowed: false,
-    };
+    let mut found = Found::new(request);
     let mut truncation = Truncation::Unspecified;
     if kind_of(&fs::stat(top)?) == FileType::Directory {
         let git = (!request.include_git).then_some(".git");
@@ -62,10 +59,10 @@ pub async fn grep(
         while !found.overflowed
             && let Some(kind) = search.next().await
         {
-            if kind != FileType::RegularFile {
+            let walk = &search.walk;
+            if kind != FileType::RegularFile || shard_of(walk.path()) != shard {
                 continue;
             }
-            let walk = &search.walk;
             let outcome = match open_entry(walk.dir(), walk.name()) {
                 Ok(file) => {
                     found.scan(file.as_fd(), walk.path(), &mut window, search.deadline).await
@@ -77,19 +74,30 @@ pub async fn grep(
             }
         }
         truncation = search.truncation;
-    } else {
+    } else if shard == 0 {
         let (file, _) = open_regular(top)?;
         let name = top.file_name().unwrap_or_default().to_string_lossy();
         if glob.is_none_or(|glob| glob.matches(&glob.at_top(), &name)) {
             found.scan(file.as_fd(), b"", &mut window, Instant::now() + GREP_TIME).await?;
         }
     }
-    if found.overflowed {
-        truncation = truncation.max(Truncation::Budget);
-    }
-    let mut matches = found.matches;
+    Ok(found.into_response(truncation))
+}
+
+/// The sorted matches of both shards, within the limits of one response.
+pub fn merge(request: &GrepRequest, first: GrepResponse, second: GrepResponse) -> GrepResponse {
+    let truncation = first.truncation().max(second.truncation());
+    let mut matches = first.matches;
+    matches.extend(second.matches);
     matches.sort_unstable_by(|a, b| (&a.path, a.line).cmp(&(&b.path, b.line)));
-    Ok(GrepResponse { matches, truncation: truncation.into() })
+    let mut found = Found::new(request);
+    matches.into_iter().for_each(|each| found.add(each));
+    found.into_response(truncation)
+}
+
+/// By the path and not the position in the walk, which differs if the tree changes meanwhile.
+fn shard_of(path: &[u8]) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(path) % 2
 }
 
 struct Found<'a> {
@@ -102,7 +110,25 @@ struct Found<'a> {
     overflowed: bool,
 }
 
-impl Found<'_> {
+impl<'a> Found<'a> {
+    fn new(request: &'a GrepRequest) -> Self {
+        Self {
+            finder: Finder::new(&request.pattern),
+            top: &request.path,
+            max_count: request.max_count.unwrap_or(u64::MAX),
+            matches: Vec::new(),
+            result_bytes: 0,
+            overflowed: false,
+        }
+    }
+
+    fn into_response(self, mut truncation: Truncation) -> GrepResponse {
+        if self.overflowed {
+            truncation = truncation.max(Truncation::Budget);
+        }
+        GrepResponse { matches: self.matches, truncation: truncation.into() }
+    }
+
     async fn scan(
         &mut self,
         file: BorrowedFd<'_>,

@@ -159,10 +159,14 @@ impl Files for Service {
         request.path = or_working_dir(request.path);
         grep::check_text(&request.pattern)?;
         let glob = (!request.glob.is_empty()).then(|| Pattern::parse(&request.glob)).transpose()?;
-        let (user, path) = (request.user.clone(), request.path.clone());
-        let found = self
-            .at_path(&user, &path, |path| async move { grep::grep(&path, &request, glob).await });
-        Ok(Response::new(found.await?))
+        let search = |shard| {
+            let (copy, glob) = (request.clone(), glob.clone());
+            self.at_path(&request.user, &request.path, move |path| async move {
+                grep::grep(&path, &copy, glob, shard).await
+            })
+        };
+        let (first, second) = tokio::try_join!(search(0), search(1))?;
+        Ok(Response::new(grep::merge(&request, first, second)))
     }
 
     async fn edit_file(&self, request: Request<EditFileRequest>) -> Reply<EditFileResponse> {

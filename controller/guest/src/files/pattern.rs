@@ -6,6 +6,7 @@ use sandgate_proto::{Failure, v1::ErrorReason};
 use super::limits::{MAX_GLOB_BYTES, MAX_GLOB_EXPANSIONS};
 
 /// The segments of every alternative, one after another.
+#[derive(Clone)]
 pub struct Pattern {
     segments: Vec<Segment>,
     starts: Vec<usize>,
@@ -14,6 +15,7 @@ pub struct Pattern {
 /// Indices of the segments that the next name may match, ascending.
 pub struct Positions(Vec<usize>);
 
+#[derive(Clone)]
 enum Segment {
     /// Any number of directories.
     Directories {
@@ -24,9 +26,10 @@ enum Segment {
     File(Name),
 }
 
+#[derive(Clone)]
 struct Name(Vec<Token>);
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 enum Token {
     Literal(char),
     AnyOne,
