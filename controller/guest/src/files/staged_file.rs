@@ -74,7 +74,12 @@ impl StagedFile {
     /// Never pauses, so a cancelled call cannot leave half a file.
     pub fn publish(mut self, mode: Option<u32>, _lock: &WriteLock) -> Result<Published> {
         let Some(old) = replaced_file(&self.entry)? else {
-            self.rename_over(mode.unwrap_or(NEW_FILE_MODE), None)?;
+            let mode = mode.unwrap_or(NEW_FILE_MODE);
+            fs::fchmod(&self.file, Mode::from_raw_mode(mode))?;
+            // A link saves the rename, but needs a file with no name, and a name that is free.
+            if self.temporary_name.is_some() || self.link_as(&self.entry.name).is_err() {
+                self.rename_over(mode, None)?;
+            }
             return Ok(Published::Atomically);
         };
         let old_mode = old.st_mode & PERMISSION_BITS;
@@ -104,9 +109,13 @@ impl StagedFile {
         Ok(())
     }
 
+    fn link_as(&self, name: &[u8]) -> rustix::io::Result<()> {
+        fs::linkat(CWD, proc_path(&self.file), &self.entry.dir, name, AtFlags::SYMLINK_FOLLOW)
+    }
+
     fn give_name(&mut self) -> Result<String> {
         let (name, dir) = (temporary_name()?, &self.entry.dir);
-        if fs::linkat(CWD, proc_path(&self.file), dir, &name, AtFlags::SYMLINK_FOLLOW).is_ok() {
+        if self.link_as(name.as_bytes()).is_ok() {
             self.temporary_name = Some(name.clone());
             return Ok(name);
         }
