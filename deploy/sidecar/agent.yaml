@@ -60,6 +60,10 @@ data:
     [monitoring]
     listen = "0.0.0.0:7465"
 
+    # Half of the container's limit, which leaves room to decode the largest request.
+    [limits]
+    memory = "192m"
+
     # The state volume is in memory, and counts against the controller's limit.
     [history]
     max_size = "16m"
@@ -126,7 +130,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 50m, memory: 32Mi}
-            limits: {memory: 256Mi}
+            limits: {memory: 384Mi}
           securityContext:
             runAsUser: 65532
             allowPrivilegeEscalation: false
