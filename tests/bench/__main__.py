@@ -5,7 +5,19 @@ import contextlib
 import sys
 import tempfile
 
-from bench import builds, cells, egress, evals, footprint, forks, history, http_json, report, speed
+from bench import (
+    builds,
+    cells,
+    cpu,
+    egress,
+    evals,
+    footprint,
+    forks,
+    history,
+    http_json,
+    report,
+    speed,
+)
 from bench.measure import Row
 from bench.stage import Stage
 from harness.controller import Controllers
@@ -26,6 +38,7 @@ SECTIONS = {
         ),
         *(cells.cells, egress.secrets, forks.forks, builds.builds, evals.evals),
         history.history,
+        cpu.cpu,
     )
 }
 # On an engine, `creates` times a pool.
