@@ -42,7 +42,8 @@ pub fn check_text(text: &str) -> std::result::Result<(), Failure> {
 }
 
 /// Searches one of the two shards of the files, 0 or 1, so that two workers can share a search.
-/// Each walks the whole tree, which costs far less than opening its files.
+/// Each walks the whole tree, which costs far less than opening its files. Neither stops the other
+/// at a limit, so that a result that is cut is the same each time.
 pub async fn grep(
     top: &Path,
     request: &GrepRequest,

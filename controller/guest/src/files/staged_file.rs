@@ -75,9 +75,11 @@ impl StagedFile {
     pub fn publish(mut self, mode: Option<u32>, _lock: &WriteLock) -> Result<Published> {
         let Some(old) = replaced_file(&self.entry)? else {
             let mode = mode.unwrap_or(NEW_FILE_MODE);
-            fs::fchmod(&self.file, Mode::from_raw_mode(mode))?;
             // A link saves the rename, but needs a file with no name, and a name that is free.
-            if self.temporary_name.is_some() || self.link_as(&self.entry.name).is_err() {
+            let is_linked = self.temporary_name.is_none()
+                && fs::fchmod(&self.file, Mode::from_raw_mode(mode)).is_ok()
+                && self.link_as(&self.entry.name).is_ok();
+            if !is_linked {
                 self.rename_over(mode, None)?;
             }
             return Ok(Published::Atomically);
