@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import time
 
 import pytest
 from raw_calls import Caller, caller_of, error_of, request
@@ -172,6 +173,28 @@ def test_run_sent_again_after_a_lost_answer_runs_once(old, unique, fault):
     assert error_of(lambda: next(pending)).code == "UNAVAILABLE"
     assert old.call("Run", **fields).stdout == b"done\n"
     assert old.output(f"cat {unique}") == "ran\n"
+
+
+def test_the_history_has_a_command_once_whose_first_attempt_was_cut_off(old, engine, unique):
+    fields, caller = repeatable(old, unique, "exit 3"), caller_of(old.controller)
+    container_id = old.call("GetSandbox").sandbox.container_id
+
+    def recorded():
+        events = caller.call("ListHistory", sandbox=old.id).events
+        return [event for event in events if event.process_id == unique]
+
+    def cut_off_before_the_guest_answers():
+        engine.api.pause(container_id)
+        pending = caller.stream("Run", sandbox_id=old.id, **fields)
+        time.sleep(0.5)
+        pending.cancel()
+        engine.api.unpause(container_id)
+        time.sleep(0.5)
+        return recorded()
+
+    assert eventually(cut_off_before_the_guest_answers)[0].outcome_unknown
+    old.call("Run", **fields)
+    assert [(event.exit.code, event.outcome_unknown) for event in recorded()] == [(3, False)]
 
 
 @pytest.mark.parametrize("rpc", ["Exec", "Run"])

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     history::{Actor, Entry, History},
-    link::{self, GuestError},
+    link::{self, GuestError, Link},
     model::{SandboxId, Scope},
 };
 
@@ -40,6 +40,7 @@ pub struct CommandTracker {
     sandbox: Arc<CachedSandbox>,
     /// The request resumes a stream, and so starts nothing.
     is_resumed: bool,
+    is_old_guest: bool,
 }
 
 struct Command {
@@ -54,6 +55,7 @@ impl CommandTracker {
     pub(super) fn new(
         guests: &Arc<Guests>,
         sandbox: &Arc<CachedSandbox>,
+        link: &Link,
         actor: &Actor,
         request: &ExecRequest,
     ) -> Option<Self> {
@@ -72,6 +74,7 @@ impl CommandTracker {
             guests: guests.clone(),
             sandbox: sandbox.clone(),
             is_resumed: request.output_offset > 0,
+            is_old_guest: link.old_guest().is_some(),
         })
     }
 
@@ -80,7 +83,9 @@ impl CommandTracker {
         if command.event.process_id.is_empty() {
             command.event.process_id = started.process_id.chars().take(64).collect();
         }
-        command.record_start(started.pid);
+        // An old guest cannot be asked for the pid of an attempt that was cut off. That attempt
+        // is recorded without one, and its repeat must have the same key.
+        command.record_start(if self.is_old_guest { 0 } else { started.pid });
     }
 
     pub fn exited(&mut self, exit: Exit) {

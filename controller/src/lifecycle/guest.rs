@@ -199,7 +199,7 @@ impl Guest {
 
     /// None if the history is off.
     pub fn track(&self, actor: &Actor, request: &v1::ExecRequest) -> Option<CommandTracker> {
-        CommandTracker::new(&self.guests, &self.sandbox, actor, request)
+        CommandTracker::new(&self.guests, &self.sandbox, &self.link, actor, request)
     }
 
     /// Whether this command may be the one to tell of a resume. It reads only the cache.

@@ -95,7 +95,7 @@ fn grep_is_cut_only_if_a_further_match_exists() {
 fn grep_finds_each_of_many_files_once_and_counts_them_together() {
     let files = Fixture::new();
     let names = Vec::from_iter((10..50).map(|number| format!("./d/{number}")));
-    names.iter().for_each(|name| _ = files.write(name, "needle"));
+    names.iter().for_each(|name| files.write(name, "needle"));
     let whole = files.grep("needle", "", Some(40));
     assert_eq!(places(&whole), Vec::from_iter(names.iter().map(|name| (&name[..], 1))));
     assert_eq!(whole.truncation(), Truncation::Unspecified);
