@@ -60,11 +60,13 @@ def endure(stage, fault_count):
     with private(SmallDiskDocker if fault_count else PrivateDocker) as (engine, host, start):
         load = Load(size, options.seed, fault_count, engine, start, images.load(host))
         load.run()
-    print(f"{stage}: {'; '.join(load.notes)}; nothing lost, doubled or leaked")
+    print(f"{stage}: {'; '.join(load.notes)}; no command lost or run twice, nothing leaked")
     load.calls.report("calls")
     load.cycles.report("cycles")
     for fault, count in load.faults.most_common():
         print(f"  {count:9,} fault: {fault}")
+    if wrong := load.calls.wrong + load.cycles.wrong:
+        sys.exit(f"{stage}: {wrong} results were wrong, see above")
 
 
 def send_bad_json():

@@ -3,6 +3,7 @@
 import collections
 import threading
 import time
+import traceback
 
 from sandgate import SandboxError
 
@@ -13,12 +14,15 @@ NEVER = {
     *("CAPABILITY_MISSING", "POLICY_DENIED", "USER_NOT_ALLOWED", "FILE_PERMISSION_DENIED"),
     *("FILE_NOT_FOUND", "TEXT_NOT_FOUND", "TEXT_AMBIGUOUS"),
 }
+# A long run goes on after a wrong result, so that it also shows the others.
+MAX_WRONG = 20
 
 
 class Tally:
     def __init__(self, has_faults):
         self.has_faults = has_faults
         self.total = 0
+        self.wrong = 0
         self.outcomes = collections.Counter()
         self._lock = threading.Lock()
         self._open_since = {}
@@ -29,15 +33,19 @@ class Tally:
         try:
             call()
             outcome = "right"
-        except SandboxError as error:
-            if not self.has_faults or error.code in NEVER:
-                raise
-            outcome = error.code
+        except (AssertionError, SandboxError) as error:
+            if isinstance(error, SandboxError) and self.has_faults and error.code not in NEVER:
+                outcome = error.code
+            else:
+                traceback.print_exc()
+                outcome = "WRONG"
         finally:
             del self._open_since[threading.get_ident()]
         with self._lock:
             self.total += 1
+            self.wrong += outcome == "WRONG"
             self.outcomes[kind, outcome] += 1
+        assert self.wrong < MAX_WRONG, "too many wrong results"
         return outcome == "right"
 
     def longest_open(self):
