@@ -61,7 +61,7 @@ def stop_and_start(cycle):
 
 
 def resume_on_use(cycle):
-    sandbox = cycle.create_with_file(resume_on_use=True, idle_timeout_seconds=1)
+    sandbox = cycle.create_with_file(resume_on_use=True, idle_timeout_seconds=4)
     eventually(lambda: sandbox.refresh().status == "stopped", interval=0.25, message="it is idle")
     done = run(sandbox, ": >run.$$; ls run.* | wc -l; cat name")
     assert done.text == f"1\n{cycle.name}", done
