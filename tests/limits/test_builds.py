@@ -1,9 +1,11 @@
 """A build at each limit gives an image."""
 
 import contextlib
+import subprocess
 
 import pytest
 
+from harness import program
 from harness.dockerfiles import NEEDS_AN_ENGINE, printed, write
 from harness.outcomes import refused
 from limits.edges import KIB, MIB, padded
@@ -59,3 +61,44 @@ def test_the_output_of_the_steps(build):
     assert not build(f"RUN yes {'x' * 999} | head -c {64 * MIB - 4 * KIB}").cached
     with refused("BUILD_FAILED", "64 MiB"):
         build(f"RUN yes {'x' * 999} | head -c {64 * MIB + 1}")
+
+
+def test_steps(build):
+    # An early step fails, which spares the engine an image for each of the others.
+    def steps(count):
+        return "RUN exit 3\n" + "LABEL a=b\n" * (count - len(["FROM", "exit", "mark"]))
+
+    with refused("BUILD_FAILED", "exit 3"):
+        build(steps(2000))
+    with refused("INVALID_ARGUMENT", "2000 steps"):
+        build(steps(2001))
+
+
+def test_running_builds(start_controller, images, tmp_path_factory):
+    owners = ["first", "second", "third"]
+    policy = "".join(f"[identities.{owner}]\nadministrator = true\n" for owner in owners)
+    controller = start_controller(policy=policy)
+    first, second, third = map(controller.issue, owners)
+
+    def news(build):
+        lines = (line.split()[0] for line in build.stderr if line.startswith(("Runs", "Waiting")))
+        return next(lines)
+
+    with contextlib.ExitStack() as running:
+
+        def start(config):
+            folder = tmp_path_factory.mktemp("build")
+            write(folder, f"FROM {images.busybox}\nRUN echo Runs {folder.name}; sleep 600")
+            command = [program("sandgate"), "build", "--config", config, folder]
+            build = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+            running.enter_context(build)
+            running.callback(build.terminate)
+            return build
+
+        assert [news(start(first)) for _ in range(5)] == ["Runs"] * 4 + ["Waiting"]
+        builds = [start(second) for _ in range(4)]
+        assert [news(build) for build in builds] == ["Runs"] * 4
+        ninth = start(third)
+        assert news(ninth) == "Waiting"
+        builds[0].terminate()
+        assert news(ninth) == "Runs"

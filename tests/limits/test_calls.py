@@ -2,7 +2,7 @@
 
 import pytest
 from curl_calls import JSON, CurlCaller
-from raw_calls import error_of, request
+from raw_calls import caller_of, error_of, request
 
 from harness.controller import StartError
 from harness.outcomes import output, refused
@@ -92,6 +92,42 @@ def test_a_token_with_everything_at_its_limit(start_controller, images):
         box.delegate(capabilities, 1, users=users)
     with pytest.raises(AssertionError, match="255 bytes"):
         controller.issue(identity + "x")
+
+
+def test_the_size_of_a_token(raw, box):
+    # No token that the controller gives is this long, so only the refusal's cause differs.
+    token = raw.delegate(box.id, ["exec"])
+    errors = [raw.holding(token.ljust(size, "A")).refusal("WhoAmI") for size in (4096, 4097)]
+    assert [error.code for error in errors] == ["INVALID_TOKEN"] * 2
+    assert ["longer than 4096" in str(error) for error in errors] == [False, True]
+
+
+@pytest.mark.timeout(900)
+def test_revocations(start_controller, images):
+    owner = caller_of(start_controller())
+    box = owner.create(images.busybox).id
+
+    def holder():
+        return owner.holding(owner.delegate(box, ["exec", "delegate"], 3600))
+
+    def revoke_tokens(caller, count):
+        for _ in range(count):
+            caller.call("RevokeToken", token=caller.delegate(box, ["exec"]))
+
+    def is_full(caller, words):
+        error = error_of(lambda: revoke_tokens(caller, 1))
+        return error.code == "QUOTA_EXCEEDED" and words in str(error)
+
+    for each in [holder() for _ in range(10)]:
+        revoke_tokens(each, 100)
+        assert is_full(each, "100 revocations by this token")
+    assert is_full(holder(), "1000 revocations by the holders")
+    revoke_tokens(owner, 500)
+    assert is_full(owner, "1500 revocations of tokens")
+    *keys, last = [{"identity": "former", "key_id": f"{number:032x}"} for number in range(501)]
+    for key in keys:
+        owner.call("RevokeCertificates", **key)
+    assert owner.refusal("RevokeCertificates", **last).code == "QUOTA_EXCEEDED"
 
 
 def test_the_policy_file(start_controller):

@@ -1,5 +1,7 @@
 """The limits of a cell's results."""
 
+import struct
+
 import pytest
 
 from limits.edges import KIB, MIB
@@ -49,3 +51,20 @@ def test_images_for_a_model(box, count, told):
     code = f"{SHOWN}for _ in range({count}): display(Shown(1, 1))"
     text, *images = SandgateBackend(box).code_tool().invoke({"code": code})
     assert (len(images), "Only the first 10" in text["text"]) == (10, told)
+
+
+def test_a_figures_longer_side(create, analysis_image):
+    box = create(image=analysis_image)
+
+    def width(pixels):
+        code = f"""
+import matplotlib.pyplot as plt
+plt.figure(figsize=({pixels} / 100, 1), dpi=100).add_axes((0, 0, 1, 1)).axis("off")
+plt.show()
+"""
+        [result] = box.run_code(code).results
+        return struct.unpack_from(">I", result["image/png"], 16)[0]
+
+    # The figure gets a small margin.
+    widths = [width(pixels) for pixels in (1900, 2000, 4000)]
+    assert widths == pytest.approx([1900, 2000, 2000], abs=30)

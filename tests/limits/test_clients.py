@@ -1,8 +1,9 @@
-"""The limits of the files that clients read."""
+"""The limits of the files that clients read, and of what they hold in memory."""
 
 import pytest
 
-from limits.edges import MIB, padded
+from harness.outcomes import output, refused
+from limits.edges import GIB, MIB, padded
 from sandgate import ConfigError
 
 
@@ -26,3 +27,19 @@ def test_an_env_file(cli, box, tmp_path):
 
     assert run(MIB).stdout == b"read\n"
     assert str(MIB).encode() in run(MIB + 1).stderr
+
+
+def test_a_file_in_memory(sandbox):
+    output(sandbox, f"truncate -s {GIB} f")
+    assert len(sandbox.read_file("f")) == GIB
+    output(sandbox, "echo >>f")
+    with refused("FILE_TOO_LARGE"):
+        sandbox.read_file("f")
+
+
+def test_output_in_memory(box):
+    # Each piece of output also has a small cost of its own.
+    size = GIB - 16 * MIB
+    assert len(box.exec(f"dd if=/dev/zero bs=1M count={size // MIB} status=none").stdout) == size
+    with refused("LIMIT_EXCEEDED", "max_output_bytes"):
+        box.exec("dd if=/dev/zero bs=1M count=1024 status=none; echo")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import eventually
 from harness.outcomes import output, refused
 from limits.edges import KIB, MIB
 
@@ -78,3 +79,72 @@ def test_a_captures_inline_output(raw, box):
     events = raw.stream("Exec", **fields(8 * MIB))
     assert sum(len(event.stdout.data) for event in events) == 8 * MIB
     assert raw.refusal("Exec", **fields(8 * MIB + 1)).code == "INVALID_ARGUMENT"
+
+
+def write_unread(raw, box, process_id, size, then="sleep 600"):
+    """Runs a command that writes `size` bytes while no stream is attached."""
+    at = {"sandbox_id": box.id, "process_id": process_id}
+    command = f"read _; head -c {size} /dev/zero; {then}"
+    events = raw.stream("Exec", **at, command=command, detach=True, keep_stdin_open=True)
+    next(events)
+    events.cancel()
+    raw.call("WriteStdin", **at, close=True)
+    eventually(lambda: listed(raw, box)[process_id].output_bytes == size)
+
+
+def listed(raw, box):
+    processes = raw.call("ListProcesses", sandbox_id=box.id).processes
+    return {each.process_id: each for each in processes}
+
+
+def kept_bytes(raw, box, process_id):
+    size = listed(raw, box)[process_id].output_bytes
+    events = raw.stream("Attach", sandbox_id=box.id, process_id=process_id, passive=True)
+    dropped = next(event for event in events if not event.HasField("started")).gap.length
+    events.cancel()
+    return size - dropped
+
+
+def about(size):
+    """Output is kept and dropped in pieces, and each piece has a small cost of its own."""
+    return pytest.approx(size - 256 * KIB, abs=256 * KIB)
+
+
+def test_the_output_kept_for_one_command(raw, roomy):
+    write_unread(raw, roomy, "long", 11 * MIB)
+    assert kept_bytes(raw, roomy, "long") == about(10 * MIB)
+
+
+@pytest.mark.parametrize(("memory", "total", "count"), [("2g", 128, 16), ("64m", 16, 4)])
+def test_the_share_of_a_command_that_writes_last(raw, create, images, memory, total, count):
+    box = create(image=images.busybox, mem_limit=memory)
+    for number in range(count):
+        write_unread(raw, box, f"p{number}", 11 * MIB)
+    assert kept_bytes(raw, box, f"p{count - 1}") == about(total * MIB // count)
+
+
+@pytest.mark.parametrize(("memory", "total"), [("2g", 12 * MIB), ("64m", 8 * MIB)])
+def test_the_output_kept_for_finished_commands(raw, create, images, memory, total):
+    box, size = create(image=images.busybox, mem_limit=memory), total // 2 - 256 * KIB
+
+    def finish(process_id, size):
+        write_unread(raw, box, process_id, size, then="exit 3")
+        eventually(lambda: listed(raw, box)[process_id].HasField("exit"))
+
+    finish("old", size)
+    finish("new", size)
+    assert [kept_bytes(raw, box, each) for each in ("old", "new")] == [size, size]
+    finish("more", 512 * KIB + 1)
+    assert [kept_bytes(raw, box, each) for each in ("old", "new")] == [0, size]
+    assert raw.call("Attach", sandbox_id=box.id, process_id="old").exit.code == 3
+
+
+def test_finished_commands(raw, roomy):
+    oldest = {"sandbox_id": roomy.id, "process_id": "oldest"}
+    raw.call("Run", **oldest, command="exit 3")
+    for _ in range(1023):
+        raw.call("Run", sandbox_id=roomy.id, argv=["true"])
+    assert raw.call("Attach", **oldest).exit.code == 3
+    raw.call("Run", sandbox_id=roomy.id, argv=["true"])
+    assert raw.refusal("Attach", **oldest).code == "PROCESS_NOT_FOUND"
+    assert raw.call("Run", **oldest, command="exit 4").exit.code == 4

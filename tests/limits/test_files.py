@@ -4,7 +4,7 @@ import pytest
 from raw_calls import request
 
 from harness.outcomes import output, refused
-from limits.edges import KIB, MIB, path_of
+from limits.edges import KIB, MIB, path_of, times_out_after
 from sandgate.v1 import errors_pb2, files_pb2
 
 
@@ -98,3 +98,34 @@ def test_the_matches_of_a_glob(box, unique):
         output(box, command, cwd=directory)
         found = box.glob("*", directory)
         assert (len(found.matches), found.truncation) == (10_000, truncation)
+
+
+def test_the_bytes_of_a_glob_or_a_grep(box, unique):
+    # A match costs its path, its line and 64 bytes. These cost 1 KiB each.
+    directory = f"/dev/shm/{unique}" + ("/" + "d" * 200) * 4
+    digits = KIB - 64 - len(f"{directory}/")
+    box.make_dir(directory)
+    for count, truncation in [(3072, None), (3073, "budget")]:
+        output(box, f"seq -f %0{digits}g {count} | xargs touch", cwd=directory)
+        found = box.glob("*", directory)
+        assert (len(found.matches), found.truncation) == (3072, truncation)
+
+    path = f"/dev/shm/{unique}/lines"
+    line = "x" * (KIB - 64 - len(path)) + "\n"
+    for count, cut in [(3072, False), (3073, True)]:
+        box.write_file(path, line * count)
+        found = box.grep("x", path)
+        assert (len(found.matches), bool(found.truncation)) == (3072, cut)
+
+
+def test_the_time_of_a_glob_or_a_grep(create, images, tmp_path):
+    # Hard links make 300 GiB of text, which a twentieth of a CPU cannot search in time.
+    (tmp_path / "text").write_bytes(b"some text\n" * MIB)
+    for number in range(30_000):
+        (tmp_path / str(number).rjust(250, "a")).hardlink_to(tmp_path / "text")
+    tmp_path.chmod(0o755)
+    box = create(image=images.busybox, cpus=0.05, volumes={tmp_path: {"bind": "/mnt"}})
+    with times_out_after(5):
+        assert box.glob("*a*" + "{b,c,d,e,f,g,h,i,j,k}" * 3 + "*", "/mnt").truncation == "budget"
+    with times_out_after(25):
+        assert box.grep("absent", "/mnt").truncation == "budget"

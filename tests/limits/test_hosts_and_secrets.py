@@ -1,13 +1,15 @@
 """The limits of a request through a sandbox's proxy. The host is a server on loopback."""
 
+import socket
 import socketserver
+import time
 
 import pytest
 from loopback_servers import Server
 from private_site import Site
 
 from harness.outcomes import output
-from limits.edges import KIB, MIB
+from limits.edges import KIB, MIB, times_out_after
 from sandgate import SandboxSpec, Secret
 
 # Sends its input to the proxy, or with an argument through TLS to that host. Prints the status.
@@ -21,6 +23,15 @@ for host in sys.argv[1:]:
     peer = ssl.create_default_context().wrap_socket(peer, server_hostname=host.split(":")[0])
 peer.sendall(sys.stdin.buffer.read())
 print(peer.recv(1000).split()[1].decode())
+"""
+# Sends its input to the proxy many times, each time on a new connection. Prints the statuses.
+REPEAT = """
+import os, socket, sys, urllib.parse
+proxy, head = urllib.parse.urlsplit(os.environ["https_proxy"]), sys.stdin.buffer.read()
+for _ in range(int(sys.argv[1])):
+    with socket.create_connection((proxy.hostname, proxy.port)) as peer:
+        peer.sendall(head)
+        print(peer.recv(1000).split()[1].decode())
 """
 VALUES = {f"S{number}": f"{number}:".ljust(8 * KIB, "v") for number in range(16)}
 
@@ -101,3 +112,51 @@ def test_an_images_root_certificates(make_image, create, size, trusted):
     image = make_image({"/etc/ssl/cert.pem": roots})
     box = create(image=image, secrets={"TOKEN": Secret(value="v", hosts=["api.localhost"])})
     assert (roots in box.exec('cat "$SSL_CERT_FILE"').stdout) == trusted
+
+
+def test_the_rate_of_new_connections(box, plain_host):
+    head = f"GET http://{plain_host}/ HTTP/1.1\r\nHost: {plain_host}\r\n\r\n"
+    count, began = 256 + 1000, time.monotonic()
+    assert output(box, ["python3", "-c", REPEAT, str(count)], stdin=head) == "200\n" * count
+    assert time.monotonic() - began > 9.9
+
+
+def test_the_rate_of_placeholders(box, site):
+    # Each request makes 16 uses, so that the rate of connections does not slow them.
+    count = (256 + 4000) // 16
+    script = f"""
+import os, ssl, urllib.request
+tls, headers = ssl.create_default_context(), dict(Authorization=" ".join([os.environ["S0"]] * 16))
+for _ in range({count}):
+    request = urllib.request.Request("{site.url}", headers=headers)
+    print(urllib.request.urlopen(request, context=tls).status)
+"""
+    began = time.monotonic()
+    assert output(box, ["python3", "-c", script]) == "200\n" * count
+    assert time.monotonic() - began > 7.9
+
+
+def test_the_time_to_connect(start_controller, site, images):
+    # Once its backlog is full, a listener answers no further attempt.
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as full,
+        socket.create_connection(full.getsockname()),
+    ):
+        host = f"127.0.0.1:{full.getsockname()[1]}"
+        spec = SandboxSpec(image=images.debian, allow_hosts=[host])
+        box = site.controller(start_controller).client().create(spec)
+        with times_out_after(20):
+            assert status(box, f"CONNECT {host} HTTP/1.1") == 502
+
+
+@pytest.mark.not_on("kubernetes", reason="it enters the container through the engine")
+def test_the_wait_for_a_controller(start_controller, site, plain_host, images, engine):
+    controller = site.controller(start_controller)
+    box = controller.client().create(SandboxSpec(image=images.debian, allow_hosts=[plain_host]))
+    proxy = output(box, "printenv http_proxy").strip()
+    curl = ["curl", "-so", "/dev/null", "-w", "%{http_code}", "--noproxy", "", "-x", proxy]
+    container = engine.containers.get(box.container_id)
+    assert container.exec_run([*curl, plain_host]).output == b"200"
+    controller.stop()
+    with times_out_after(5):
+        assert container.exec_run([*curl, plain_host]).output == b"503"

@@ -74,6 +74,27 @@ def test_the_shortest_time(small, field, reason):
         small(**{field: 0})
 
 
+def test_the_longest_image(engine, create, images, unique):
+    name, tag = f"localhost/sandgate-test-{unique}".ljust(255, "n"), "t" * 128
+    engine.api.tag(images.busybox, name, tag)
+    try:
+        box = create(image=f"{name}:{tag}")
+        assert output(box, "echo ran") == "ran\n"
+        box.destroy()
+    finally:
+        engine.api.remove_image(f"{name}:{tag}")
+    with refused("INVALID_ARGUMENT", "is not an image", field="image"):
+        create(image=f"{name}:".ljust(513, "t"))
+
+
+def test_a_services_name(small, images):
+    service = Service(image=images.busybox, command="sleep 600", ready="true")
+    box = small(name="n" * 63, services={"s" * 63: service})
+    assert output(box.service("s" * 63), "echo ran") == "ran\n"
+    with refused("INVALID_ARGUMENT"):
+        small(services={"s" * 64: service})
+
+
 def test_the_longest_wait_for_readiness(small):
     assert small(ready="true", ready_timeout_seconds=3600).state.status == "running"
     with refused("INVALID_ARGUMENT", field="ready_timeout_seconds"):
