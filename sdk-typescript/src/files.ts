@@ -47,7 +47,7 @@ export class SandboxFiles {
     return toText(await this.readFile(path, options));
   }
 
-  /** Replaces a file atomically, and makes its parents. */
+  /** Replaces a file once all of its content has arrived, and makes its parents. */
   async writeFile(path: string, data: Data, options: FileOptions & { mode?: number } = {}) {
     const bytes = toBuffer(data);
     const entries = () => [{ mode: options.mode, data: pieces(bytes) }];
