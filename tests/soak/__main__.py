@@ -30,7 +30,7 @@ SHORT = Size(3000, callers=16, sandboxes=6, faults=12, bad_requests=400, parser_
 STAGES = ("load", "faults", "json", "parsers")
 
 parser = argparse.ArgumentParser(prog="./tests/run soak --", description=__doc__)
-parser.add_argument("--short", action="store_true", help="a few minutes, as in CI")
+parser.add_argument("--short", action="store_true", help="a few minutes")
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--only", nargs="+", choices=STAGES, default=STAGES)
 parser.add_argument("--calls", type=int, help="in each of `load` and `faults`")
