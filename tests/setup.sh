@@ -315,10 +315,10 @@ pytest=(pytest -q -n "${SANDGATE_TEST_WORKERS:-4}")
 
 # The part `operations`. The core leaves these out, to stay within a quarter of an hour.
 # shellcheck disable=SC2034
-operations_tests=(tests/e2e/test_{access_,history,secrets_}*.py
+operations_tests=(tests/e2e/test_{access_,history,repeated_,secrets_}*.py
   tests/e2e/test_{adopt,broken_guest,call_limits,certificate_files,cli_operator,disk_limit}.py
   tests/e2e/test_{egress_resets,engines,http_connections,memory_limit,monitoring,operations}.py
-  tests/e2e/test_{pools,pulls,recovery,refused_connections,repeated_lifecycle,resume}.py
+  tests/e2e/test_{network,pools,pulls,python_cleanup,recovery,refused_connections,resume}.py
   tests/e2e/test_{revocation,silence,stalled_logs,tls}.py)
 
 # For a second engine: all end-to-end tests but those of the clients, of access and of the API alone.
