@@ -68,7 +68,7 @@ def test_a_damaged_or_unwritable_history_stops_no_sandbox_and_leaves_gaps(gate, 
     assert output(box, "echo works") == "works\n"
     with refused("INTERNAL", "events.db"):
         story(client)
-    assert "history not written" in gate.log_text()
+    eventually(lambda: "history not written" in gate.log_text())
     file.rmdir()
     kept.rename(file)
     assert story(client)[2:] == [("gap", "write_failed")]
