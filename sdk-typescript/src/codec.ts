@@ -32,7 +32,8 @@ export function decode(type: string, json: any): any {
   // A copy, since a small Buffer shares its memory with others.
   if (type === "bytes") return new Uint8Array(Buffer.from(json, "base64"));
   if (type === "number") return Number(json);
-  if (type === "duration") return parseFloat(json) * 1000;
+  // Multiplying by 1000 would turn "64.855s" into 64855.00000000001.
+  if (type === "duration") return Number(json.replace("s", "e3"));
   if (type === "timestamp") return new Date(json);
   const [names, fields] = [enums[type], messages[type]];
   if (names) return names[json] ?? json;
