@@ -129,7 +129,8 @@ mod tests {
 
         #[test]
         fn prop_seconds_are_positive_and_bounded(number in prop_oneof![any::<f64>(), -1e3..1e5]) {
-            let is_valid = (1e-9..=86_400.0).contains(&number);
+            // A duration is rounded to the nearest nanosecond.
+            let is_valid = (0.5e-9..=86_400.0).contains(&number);
             prop_assert_eq!(Seconds::try_from(number).is_ok(), is_valid);
         }
     }
