@@ -2,13 +2,12 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { enums, messages } from "../dist/api.js";
 import { decode, encode } from "../dist/codec.js";
-import { noise } from "./setup.js";
+import { seededBelow } from "./setup.js";
 
 const TEXTS = ["", "a", "é\n\0", "😀", "constructor", "__proto__", "toString"];
 const NUMBERS = [0, 1, -1, 0.5, 2 ** 32, Number.MAX_SAFE_INTEGER, Infinity, NaN];
 
-const random = noise(2_000_000).values();
-const below = (limit) => random.next().value % limit;
+const below = seededBelow(2_000_000);
 const choose = (items) => items[below(items.length)];
 const some = (make) => Array.from({ length: below(3) }, make);
 

@@ -1,11 +1,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { frames } from "../dist/session.js";
-import { noise } from "./setup.js";
+import { noise, seededBelow } from "./setup.js";
 
 test("prop_frames_are_the_same_however_the_bytes_are_split", async () => {
-  const random = noise(100_000).values();
-  const below = (limit) => random.next().value % limit;
+  const below = seededBelow(100_000);
   for (let round = 0; round < 200; round++) {
     const sent = Array.from({ length: below(5) }, () => {
       const length = below(20);

@@ -23,6 +23,12 @@ export function noise(size) {
   return new Uint8Array(createHash("shake256", { outputLength: size }).update("seed").digest());
 }
 
+/** Gives a function that draws a seeded number below a limit of at most 256, `count` times. */
+export function seededBelow(count) {
+  const random = noise(count).values();
+  return (limit) => random.next().value % limit;
+}
+
 /** As `deepEqual`, without a diff of megabytes. */
 export function assertSame(received, expected) {
   assert.ok(Buffer.compare(received, expected) === 0, `${received.length} bytes, which differ`);

@@ -1,6 +1,7 @@
 """The limits of commands and their output."""
 
 import pytest
+from workloads import exit_of, info_of
 
 from harness import eventually
 from harness.outcomes import output, refused
@@ -89,16 +90,11 @@ def write_unread(raw, box, process_id, size, then="sleep 600"):
     next(events)
     events.cancel()
     raw.call("WriteStdin", **at, close=True)
-    eventually(lambda: listed(raw, box)[process_id].output_bytes == size)
-
-
-def listed(raw, box):
-    processes = raw.call("ListProcesses", sandbox_id=box.id).processes
-    return {each.process_id: each for each in processes}
+    eventually(lambda: info_of(box, process_id).output_bytes == size)
 
 
 def kept_bytes(raw, box, process_id):
-    size = listed(raw, box)[process_id].output_bytes
+    size = info_of(box, process_id).output_bytes
     events = raw.stream("Attach", sandbox_id=box.id, process_id=process_id, passive=True)
     dropped = next(event for event in events if not event.HasField("started")).gap.length
     events.cancel()
@@ -129,7 +125,7 @@ def test_the_output_kept_for_finished_commands(raw, create, images, memory, tota
 
     def finish(process_id, size):
         write_unread(raw, box, process_id, size, then="exit 3")
-        eventually(lambda: listed(raw, box)[process_id].HasField("exit"))
+        exit_of(box, process_id)
 
     finish("old", size)
     finish("new", size)
