@@ -24,6 +24,7 @@ from hosts.packages import unpacked
 
 BUSYBOX = "localhost/sandgate-test-busybox:arm64"
 PACKAGES = ("base-files", "busybox-static", "docker.io", "linux-image-cloud-arm64")
+KERNEL_ARGUMENTS = f"{qemu.KERNEL_ARGUMENTS} root=/dev/nvme0n1 rootwait init=/init panic=-1"
 # No package was configured, so this does all that the machine needs.
 INIT = """#!/bin/busybox sh
 set -e
@@ -83,7 +84,7 @@ def booted(scratch: Path) -> Iterator[str]:
     address = f"tcp://127.0.0.1:{port}"
     options = ["-machine", "virt", "-cpu", "cortex-a72", "-m", "3072"]
     options += ["-kernel", str(next(root.glob("boot/vmlinuz-*")))]
-    options += ["-append", "root=/dev/nvme0n1 rootwait rw init=/init panic=-1 mitigations=off"]
+    options += ["-append", KERNEL_ARGUMENTS]
     # The kernel has NVMe and ext4 built in, so it needs no initrd.
     options += ["-drive", f"id=disk,file={disk},format=raw,if=none,cache=unsafe"]
     options += ["-device", "nvme,drive=disk,serial=root"]

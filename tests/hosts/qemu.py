@@ -12,6 +12,8 @@ from harness import CACHE, eventually
 from hosts.packages import NEWEST_SUITE, bootstrap_newest
 
 BOOT_SECONDS = 900
+# Interrupts are slow in emulation, and with precise timers Go's programs cause thousands a second.
+KERNEL_ARGUMENTS = "rw mitigations=off init_on_alloc=0 highres=off"
 PACKAGES = {"x86_64": "qemu-system-x86", "aarch64": "qemu-system-arm"}
 
 
@@ -40,7 +42,8 @@ def running(
 ) -> Iterator[None]:
     """Starts a machine, and waits until it `answers`. `ports` are ours and the machine's."""
     with tempfile.NamedTemporaryFile() as console:
-        command = [*emulator(cpu), *options, "-accel", "tcg,thread=multi", "-smp", "2"]
+        # A second emulated CPU costs as much as it gives.
+        command = [*emulator(cpu), *options, "-accel", "tcg", "-smp", "1"]
         command += ["-nodefaults", "-no-reboot", "-display", "none"]
         command += ["-serial", f"file:{console.name}", "-device", "virtio-rng-pci"]
         command += [

@@ -18,7 +18,7 @@ from hosts import qemu, vm_image
 from hosts.qemu import BOOT_SECONDS
 
 KERNEL_ARGUMENTS = (
-    "root=/dev/vda rw console=ttyS0 quiet mitigations=off "
+    f"{qemu.KERNEL_ARGUMENTS} root=/dev/vda console=ttyS0 quiet systemd.mask=user@0.service "
     f"systemd.default_timeout_start_sec={BOOT_SECONDS} "
     f"systemd.default_device_timeout_sec={BOOT_SECONDS}"
 )
