@@ -10,6 +10,10 @@ from sandgate import SandboxSpec
 HOUR = 3600
 
 
+def test_the_tests_know_that_the_engine_is_elsewhere(host):
+    assert host.name == "remote"
+
+
 def test_the_sandbox_has_the_engines_clock_and_is_reached_over_the_bridge(sandbox, cli):
     assert time.time() - int(output(sandbox, "date +%s")) == pytest.approx(12 * HOUR, abs=HOUR)
     report = cli("doctor").stdout.decode()

@@ -1,6 +1,7 @@
 """Prints the kind of the machine's engine, or `absent`, or fails with a remedy if it refuses."""
 
 import os
+import platform
 import sys
 
 import docker
@@ -32,10 +33,14 @@ def remedy(error):
 
 def kind(engine: docker.DockerClient) -> str:
     """The engine's name among the tests' hosts."""
-    if "name=rootless" in (engine.info().get("SecurityOptions") or ()):
+    info = engine.info()
+    if "name=rootless" in (info.get("SecurityOptions") or ()):
         return "rootless"
     parts = engine.version().get("Components") or ()
-    return "podman" if any("Podman" in part["Name"] for part in parts) else "docker"
+    if any("Podman" in part["Name"] for part in parts):
+        return "podman"
+    # As with Docker Desktop, whose virtual machine has its own files and loopback.
+    return "docker" if info["KernelVersion"] == platform.release() else "remote"
 
 
 if __name__ == "__main__":
