@@ -12,7 +12,8 @@ need_rust_targets() {
   local target missing=()
   for target; do has_rust_target "$target" || missing+=("$target"); done
   ((${#missing[@]})) || return 0
-  if have micromamba; then
+  # conda-forge has no musl target for arm64, and only Debian's compilers can stand in for it.
+  if on_debian && have micromamba; then
     # It leaves the machine's own Rust as it is. Without its dependencies, it uses the machine's cc.
     # shellcheck disable=SC2046  # One word for each package.
     need_conda --no-deps rust=1.94.0 \

@@ -251,11 +251,15 @@ need_docker_26() {
 # Sets DOCKER_HOST, if it is not set, to the first engine's socket that this user may open.
 find_engine() {
   [[ -z ${DOCKER_HOST:-} ]] || return 0
-  local socket context='' own=${XDG_RUNTIME_DIR:-/run/user/$EUID}
+  local socket context='' machine='' own=${XDG_RUNTIME_DIR:-/run/user/$EUID}
   if have docker; then
     context=$(docker context inspect --format '{{.Endpoints.docker.Host}}' 2>/dev/null) || true
   fi
-  for socket in "${context#unix://}" /var/run/docker.sock "$own"/{docker,podman/podman}.sock; do
+  if [[ $(uname) == Darwin ]] && have podman; then
+    machine=$(podman machine inspect --format '{{.ConnectionInfo.PodmanSocket.Path}}' 2>/dev/null) || true
+  fi
+  for socket in "${context#unix://}" /var/run/docker.sock "$own"/{docker,podman/podman}.sock \
+    /run/podman/podman.sock "$machine"; do
     if [[ -S $socket && -w $socket ]]; then export DOCKER_HOST=unix://$socket && return; fi
   done
 }

@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 import tarfile
 
 import pytest
@@ -17,11 +18,13 @@ def contents(messages):
 
 
 def test_prop_a_tree_is_packed_as_an_archive_that_tarfile_reads(tmp_path, cases):
+    # A Mac's filesystem refuses a name that is not UTF-8.
+    folders = ["", "d/", "é" * 90 + "/"] + ([] if sys.platform == "darwin" else ["\udce9/"])
     for number, rng in enumerate(cases):
         root, files = tmp_path / str(number), {}
         root.mkdir()
         for index in range(rng.randrange(4)):
-            name = rng.choice(["", "d/", "é" * 90 + "/", "\udce9/"]) + str(index)
+            name = rng.choice(folders) + str(index)
             size = rng.choice([0, 511, 512, 513, CHUNK_BYTES, CHUNK_BYTES + 1, 2 * CHUNK_BYTES])
             files[name] = rng.randbytes(size)
             (root / name).parent.mkdir(exist_ok=True)

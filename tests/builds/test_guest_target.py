@@ -123,6 +123,13 @@ def test_with_a_rust_that_is_not_rustups_the_scripts_say_one_line(system, host, 
     assert remedy in line
 
 
+def test_the_images_script_names_the_library_that_fedora_lacks(system):
+    env = system(LINUX)
+    done = subprocess.run([ROOT / "deploy/image/build"], env=env, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "glibc-static" in done.stderr
+
+
 def test_a_system_with_static_glibc_gets_no_target_added(build_script, system):
     env = system(LINUX, static_libc=True)
     assert need_rust(env).returncode == 0

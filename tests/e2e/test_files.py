@@ -4,6 +4,7 @@ import hashlib
 import os
 import random
 import stat
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -74,7 +75,8 @@ def test_a_tree_goes_both_ways_twice_with_modes_links_and_any_name(any_image, tm
     (source / "empty").mkdir()
     (source / "locked/inner/object").write_bytes(b"\0\xff")
     (source / "run").write_text("#!/bin/sh\n")
-    (source / os.fsdecode(b"caf\xe9")).write_bytes(b"")
+    # A Mac's filesystem refuses a name that is not UTF-8.
+    (source / ("café" if sys.platform == "darwin" else os.fsdecode(b"caf\xe9"))).write_bytes(b"")
     (source / "relative").symlink_to("locked/inner")
     (source / "dangling").symlink_to("/nowhere")
     modes = {"locked/inner/object": 0o444, "locked/inner": 0o500, "locked": 0o555, "run": 0o777}

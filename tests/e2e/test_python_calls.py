@@ -134,7 +134,7 @@ def test_a_process_is_followed_on_one_loop_after_another(shared_sandbox, caplog)
 
 def test_a_loop_that_ends_takes_its_connection_along(shared_sandbox):
     def descriptors():
-        return len(os.listdir("/proc/self/fd"))
+        return len(os.listdir("/dev/fd"))
 
     box = AsyncSandbox.from_handle(shared_sandbox)
     asyncio.run(box.stat("/"))

@@ -267,6 +267,7 @@ def is_alive(pid):
     return False
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it finds the controller in /proc")
 def test_a_local_controller_ends_with_its_process_and_its_sandboxes_are_found_again(
     local_state, images
 ):

@@ -7,7 +7,9 @@ from loopback_servers import file_server
 
 from harness.outcomes import output
 
-pytestmark = pytest.mark.not_on("kubernetes", reason="a pod has neither host paths nor its network")
+pytestmark = pytest.mark.not_on(
+    "kubernetes", "remote", reason="they use this machine's folders and network"
+)
 
 APT_DOWNLOADS = "/var/lib/apt/lists/partial /var/cache/apt/archives/partial"
 CONTROL = """\

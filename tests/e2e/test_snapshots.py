@@ -129,9 +129,10 @@ def test_a_volume_is_saved_as_it_is_now(engine, make_image, create):
         assert layers(engine, copy)[:1] == layers(engine, original)
 
 
-@NEEDS_AN_ENGINE
+@pytest.mark.not_on("kubernetes", "remote", reason="it mounts a folder of this machine")
 @pytest.mark.parametrize("target", ["/in", "/workspace/in"])
 def test_a_mounted_host_folder_is_left_out(create, images, tmp_path, target):
+    tmp_path.chmod(0o755)
     (tmp_path / "private").write_text("the host's")
     volumes = {str(tmp_path): {"bind": target, "mode": "ro"}}
     original = create(image=images.busybox, volumes=volumes, read_only_root=target != "/in")

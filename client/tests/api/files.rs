@@ -35,7 +35,9 @@ async fn a_tree_goes_both_ways_with_modes_links_and_odd_names() {
     let local = tempfile::tempdir().unwrap();
     let (source, copy) = (local.path().join("source"), local.path().join("new/copy"));
     fs::create_dir_all(source.join("a/empty")).unwrap();
-    for name in [&b"-n"[..], b"line\nbreak", b"latin\xe9", "報告 📄".as_bytes()] {
+    // A Mac's filesystem refuses a name that is not UTF-8.
+    let latin: &[u8] = if cfg!(target_os = "macos") { b"latin" } else { b"latin\xe9" };
+    for name in [&b"-n"[..], b"line\nbreak", latin, "報告 📄".as_bytes()] {
         fs::write(source.join("a").join(OsStr::from_bytes(name)), name).unwrap();
     }
     for size in [0, 256 << 10, (3 << 20) + 1] {
