@@ -11,6 +11,7 @@ import os
 from typing import Protocol
 
 import docker
+from requests.adapters import Retry
 
 from harness.controller import Controller
 from harness.waiting import SLOWDOWN, eventually
@@ -52,7 +53,11 @@ class EngineHost:
 
     @functools.cached_property
     def engine(self):
-        return docker.from_env(timeout=300 * SLOWDOWN)
+        engine = docker.from_env(timeout=300 * SLOWDOWN)
+        # A Podman that systemd started exits when idle, and drops a request that comes just then.
+        for adapter in engine.api.adapters.values():
+            adapter.max_retries = Retry(1)
+        return engine
 
     def settings(self):
         return {}
