@@ -1,8 +1,11 @@
 """A secret's value goes to its hosts, and nowhere else."""
 
 import base64
+import gzip
+import io
 import json
 import ssl
+import tarfile
 import time
 from types import SimpleNamespace
 
@@ -46,6 +49,13 @@ for line in connection.sock.makefile():
     if line.startswith("HTTP/"):
         print(line.split()[1])
 """
+
+
+def content_of(image):
+    """All its layers and settings. The containerd image store keeps layers compressed."""
+    with tarfile.open(fileobj=io.BytesIO(b"".join(image.save()))) as archive:
+        blobs = [archive.extractfile(each).read() for each in archive if each.isfile()]
+    return b"".join(gzip.decompress(blob) if blob[:2] == b"\x1f\x8b" else blob for blob in blobs)
 
 
 def holds(data, value=VALUE):
@@ -230,7 +240,7 @@ def test_a_snapshot_has_neither_the_value_nor_its_use(gate, site, images, engine
         snapshot = sandbox.snapshot()
     with client.managed(SandboxSpec(image=snapshot.image)) as copy:
         assert run(copy, 'echo "$TOKEN$https_proxy$SSL_CERT_FILE"') == "\n"
-        saved = b"".join(engine.images.get(copy.refresh().image_id).save())
+        saved = content_of(engine.images.get(copy.refresh().image_id))
     assert holds(saved, placeholder) and not holds(saved)
 
 
