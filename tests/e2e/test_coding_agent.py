@@ -1,7 +1,6 @@
 """A Deep Agent does a real task, and reaches nothing but the test's mirror on loopback."""
 
 import subprocess
-import tarfile
 
 import pytest
 from loopback_servers import file_server
@@ -96,8 +95,8 @@ def test_an_agent_changes_a_real_package_and_hands_back_the_diff(backend_with, m
 
     agent.run(f"cd {RELEASE} && git diff >/workspace/change.diff")
     (diff,) = backend.download_files(["/workspace/change.diff"])
-    with tarfile.open(mirror_files.directory() / f"simple/six/{RELEASE}.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    archive = mirror_files.directory() / f"simple/six/{RELEASE}.tar.gz"
+    subprocess.run(["tar", "-xzf", archive], cwd=tmp_path, check=True)
     subprocess.run(["git", "apply"], input=diff.content, cwd=tmp_path / RELEASE, check=True)
     assert NEW_CODE in (tmp_path / RELEASE / "six.py").read_text()
     assert NEW_TEST in (tmp_path / RELEASE / "test_six.py").read_text()
