@@ -231,8 +231,9 @@ def test_a_create_reads_a_foreign_builds_settings_at_most_once(
     client.create(SandboxSpec(image=image, platform=f"linux/{FOREIGN}"))
     engine_proxy.sent.clear()
     client.create(SandboxSpec(image=image, platform=f"linux/{FOREIGN}"))
-    # Only the containerd image store needs a helper container for that.
-    assert len(re.findall(rb"POST /containers/create\S*helper-", engine_proxy.sent)) <= 1
+    # Only the containerd image store needs a helper for that. Its first create is refused, since
+    # this image has no command.
+    assert len(re.findall(rb"POST /containers/create\S*helper-", engine_proxy.sent)) <= 2
 
 
 def test_an_image_with_no_build_for_the_platform_says_so(push_builds, start_with, registry):
