@@ -183,7 +183,6 @@ def test_a_folder_that_selinux_closes_is_refused_with_the_remedy(
     assert client.create(spec).state.status == "running"
 
 
-@pytest.mark.not_on("gvisor", reason="the host's OOM killer ends the whole sandbox")
 def test_no_upload_relies_on_an_entry_for_its_destination(engine_proxy, start_controller, images):
     """Newer engines skip such an entry in silence, which would leave the directory to root."""
     client = start_controller(env=engine_proxy.env).client()
@@ -195,6 +194,7 @@ def test_no_upload_relies_on_an_entry_for_its_destination(engine_proxy, start_co
     assert names and all(name.strip(b"./") for name in names)
 
 
+@pytest.mark.not_on("gvisor", reason="the host's OOM killer ends the whole sandbox")
 def test_a_kill_is_not_blamed_on_an_earlier_lack_of_memory(create, engine):
     sandbox = create(mem_limit="64m")
     assert sandbox.exec(["python3", "-c", "b'x' * (256 << 20)"]).out_of_memory
